@@ -1,0 +1,1 @@
+"""In-memory building blocks: keyed rows, selections of keys and times, and the local calendar."""

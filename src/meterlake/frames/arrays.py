@@ -1,0 +1,81 @@
+"""Operations on NumPy arrays that hold many groups end to end."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where each run of equal rows begins.
+
+    >>> run_starts(np.array([4, 4, 7, 4])).tolist()
+    [0, 2, 3]
+    """
+    first = np.zeros(len(columns[0]), bool)
+    first[:1] = True
+    for column in columns:
+        first[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(first)
+
+
+def run_lengths(starts: Array, total: int) -> Array:
+    return np.diff(starts, append=total)
+
+
+def expand(begin: Array, count: Array) -> Array:
+    """Concatenate the ranges begin[i] .. begin[i] + count[i].
+
+    >>> expand(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    index = np.repeat(begin - (np.cumsum(count) - count), count)
+    index += np.arange(len(index))
+    return index
+
+
+def owners(count: Array) -> Array:
+    """For each element of `expand`, the range it came from."""
+    return np.repeat(np.arange(len(count), dtype=np.int32), count)
+
+
+def group_order(code: Array) -> Array:
+    """The stable order of rows by a non-negative 32-bit code. Runs move as one, so merging is cheap."""
+    starts = run_starts(code)
+    packed = code[starts].astype(np.int64) << 32
+    packed |= np.arange(len(starts))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    if len(starts) == len(code):
+        return packed
+    return expand(starts[packed], run_lengths(starts, len(code))[packed])
+
+
+class Timeline:
+    """Finds instants among rows that are sorted by group and then time."""
+
+    def __init__(self, group: Array, time: Array) -> None:
+        self._floor = int(time.min()) - 1 if len(time) else 0
+        self._span = (int(time.max()) if len(time) else 0) - self._floor + 2
+        self._groups = int(group.max()) + 1 if len(group) else 0
+        self.position = self._position(group, time)
+
+    def _position(self, group: Array, time: Array) -> Array:
+        if (self._groups + 1) * self._span >= 2**62:
+            return group + 1j * time  # NumPy orders complex numbers by real part, then imaginary
+        position = np.multiply(group, self._span, dtype=np.int64)
+        position += time
+        return position
+
+    def _probe(self, group: Array, time: Array) -> Array:
+        return self._position(np.minimum(group, self._groups), np.clip(time, self._floor, self._floor + self._span - 1))
+
+    def before(self, group: Array, time: Array) -> Array:
+        """How many rows come before each instant: the index of the first row at or after it."""
+        return np.searchsorted(self.position, self._probe(group, time), "left")
+
+    def through(self, group: Array, time: Array) -> Array:
+        """How many rows come before or at each instant."""
+        return np.searchsorted(self.position, self._probe(group, time), "right")

@@ -1,0 +1,90 @@
+"""The periods of each grid in a time zone. Days and months are local; shorter periods count from local midnight."""
+
+import datetime as dt
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from meterlake.clock import DAY, FOREVER, GRIDS, NEVER, to_datetime, to_instant
+from meterlake.frames.arrays import Array, expand
+from meterlake.frames.selection import Selection
+
+_FIRST_DAY = dt.date(1970, 1, 1)
+
+
+@lru_cache(maxsize=1 << 17)
+def _midnight(zone: str, day: int) -> int:
+    return to_instant(to_date(day), zone)
+
+
+def to_date(day: int) -> dt.date:
+    """The date of a day number, which counts from 1970."""
+    return _FIRST_DAY + dt.timedelta(days=int(day))
+
+
+@dataclass(frozen=True)
+class Calendar:
+    zone: str
+
+    def day_number(self, instant: int) -> int:
+        return (to_datetime(instant, self.zone).date() - _FIRST_DAY).days
+
+    def midnights(self, days: Array) -> Array:
+        return np.array([_midnight(self.zone, day) for day in days.tolist()], np.int64)
+
+    def edges(self, grid: str, first: int, last: int) -> Array:
+        """Period boundaries, from one at or before `first` to one after `last`. `1y` is accepted beside the grids."""
+        begin, end = self.day_number(first), self.day_number(last)
+        if grid in ("1mo", "1y"):
+            since, until = np.array([begin, end], "M8[D]").astype("M8[M]" if grid == "1mo" else "M8[Y]")
+            return self.midnights(np.arange(since, until + 2).astype("M8[D]").astype(np.int64))
+        days = self.midnights(np.arange(begin, end + 2))
+        if grid == "1d":
+            return days
+        step = GRIDS[grid]
+        count = -(np.diff(days) // -step)
+        return np.r_[np.repeat(days[:-1], count) + expand(np.zeros_like(count), count) * step, days[-1]]
+
+    def locate(self, grid: str, time: Array) -> tuple[Array, Array]:
+        """Period boundaries that cover the instants, and the period that each lies in."""
+        if not len(time):
+            return np.zeros(2, np.int64), np.zeros(0, np.int64)
+        edges = self.edges(grid, int(time.min()), int(time.max()))
+        if len(edges) == 2:
+            return edges, np.zeros(len(time), np.int64)
+        return edges, np.searchsorted(edges, time, "right") - 1
+
+    def floor(self, grid: str, time: Array) -> Array:
+        return self._boundary(grid, time, 0)
+
+    def ceil(self, grid: str, time: Array) -> Array:
+        return self._boundary(grid, time - 1, 1, unbounded=time)
+
+    def _boundary(self, grid: str, time: Array, shift: int, unbounded: Array | None = None) -> Array:
+        result = np.array(time if unbounded is None else unbounded, np.int64)
+        bounded = (time > NEVER // 2) & (time < FOREVER // 2)
+        edges, period = self.locate(grid, time[bounded])
+        result[bounded] = edges[period + shift]
+        return result
+
+    def start(self, grid: str, instant: int) -> int:
+        return int(self.floor(grid, np.array([instant]))[0])
+
+    def finish(self, grid: str, instant: int) -> int:
+        """The end of the period that an instant lies in."""
+        return int(self.ceil(grid, np.array([instant + 1]))[0])
+
+    def align(self, grid: str, selection: Selection) -> Selection:
+        """Widen a selection to whole periods."""
+        return selection.moved(self.floor(grid, selection.begin), self.ceil(grid, selection.end))
+
+    def days(self, time: Array) -> Array:
+        """The local day number of each instant."""
+        edges, period = self.locate("1d", time)
+        return (period + self.day_number(int(edges[0]) + DAY // 2)).astype(np.int32)
+
+    def dates(self, periods: list[tuple[int, int]]) -> list[dt.date]:
+        """The local days that these stretches of time touch."""
+        spans = (range(self.day_number(begin), self.day_number(end - 1) + 1) for begin, end in periods)
+        return [to_date(day) for day in sorted({day for span in spans for day in span})]

@@ -1,0 +1,77 @@
+"""Row keys. A key's text columns are joined into one string, so that it sorts and matches as one value."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from meterlake.frames.arrays import Array
+
+# Sorts before every printable character, so joined keys sort as their columns do. Intake refuses it in ids.
+SEPARATOR = "\x1f"
+
+Keys = pa.Array
+"""Joined keys, sorted and distinct. Rows refer to them by position, their `code`."""
+
+
+def join(*columns: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*columns, SEPARATOR)
+
+
+def split(joined: pa.Array, width: int) -> list[pa.Array]:
+    if width == 1:
+        return [joined]
+    parts = pc.split_pattern(joined, SEPARATOR)
+    return [pc.list_element(parts, index) for index in range(width)]
+
+
+def label(joined: str) -> str:
+    """A key as people write it."""
+    return joined.replace(SEPARATOR, "/")
+
+
+def encode(joined: pa.Array | Iterable[str]) -> tuple[Keys, Array]:
+    """Sort the distinct keys, and give each input its position among them."""
+    if not isinstance(joined, pa.Array):
+        joined = pa.array(joined, pa.string())
+    encoded = joined.dictionary_encode()
+    order = pc.array_sort_indices(encoded.dictionary)
+    rank = np.empty(len(order), np.int32)
+    rank[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
+    return encoded.dictionary.take(order), rank[encoded.indices.to_numpy()]
+
+
+def unify(sets: Sequence[Keys], codes: Sequence[Array]) -> tuple[Keys, list[Array]]:
+    """Merge several sets of keys, and restate the codes that refer to each."""
+    if all(keys is sets[0] or keys.equals(sets[0]) for keys in sets[1:]):
+        return sets[0], list(codes)
+    merged, position = encode(pa.concat_arrays(sets))
+    maps = np.split(position, np.cumsum([len(keys) for keys in sets])[:-1])
+    return merged, [mapping[code] for mapping, code in zip(maps, codes, strict=True)]
+
+
+def position(keys: Keys, joined: pa.Array | Sequence[str]) -> Array:
+    """How many of the keys sort before each value."""
+    values = joined if isinstance(joined, pa.Array) else pa.array(joined, pa.string())
+    return pc.search_sorted(keys, values).to_numpy().astype(np.int32)
+
+
+def locate(keys: Keys, joined: pa.Array) -> Array:
+    """Each value's position among the keys, or -1."""
+    if not len(keys) or not len(joined):
+        return np.full(len(joined), -1, np.int32)
+    found = np.minimum(position(keys, joined[:1])[0] + np.arange(len(joined), dtype=np.int32), len(keys) - 1)
+    if keys.take(found).equals(joined):
+        return found
+    found = np.minimum(position(keys, joined), len(keys) - 1)
+    return np.where(pc.equal(keys.take(found), joined).to_numpy(zero_copy_only=False), found, -1)
+
+
+def compact(keys: Keys, code: Array) -> tuple[Keys, Array]:
+    """Drop the keys that no code refers to."""
+    used = np.zeros(len(keys), bool)
+    used[code] = True
+    if used.all():
+        return keys, code
+    return keys.filter(used), (np.cumsum(used, dtype=np.int32) - 1)[code]

@@ -1,0 +1,151 @@
+"""Rows of a table in memory: a key, an instant and Arrow columns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import Array, Timeline, expand, group_order, run_starts
+from meterlake.frames.keys import Keys
+from meterlake.frames.selection import Selection
+
+TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+def repeated(text: str, count: int) -> pa.Array:
+    """A text column with one value."""
+    return labels([text], np.zeros(count, np.int32))
+
+
+def labels(texts: Sequence[str] | pa.Array, index: Array) -> pa.Array:
+    """A text column from a list of values and each row's position in it."""
+    return pa.DictionaryArray.from_arrays(index.astype(np.int32, copy=False), pa.array(texts, pa.string()), safe=False)
+
+
+def optional(values: Array) -> pa.Array:
+    """A number column in which NaN and infinity are missing."""
+    missing = ~np.isfinite(values)
+    return pa.array(values, mask=missing if missing.any() else None)
+
+
+def flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Most methods expect rows sorted by key and time, as `sorted`, `merge` and every read return them."""
+
+    keys: Keys
+    code: Array
+    time: Array
+    columns: dict[str, pa.Array]
+
+    @staticmethod
+    def of(keys: Keys, code: Array, time: Array, /, **columns: Any) -> "Rows":
+        rows = Rows(keys, np.asarray(code, np.int32), np.asarray(time, np.int64), {})
+        return rows.assign(**columns)
+
+    @staticmethod
+    def merge(parts: Iterable["Rows"]) -> "Rows":
+        """Concatenate and sort. Rows of one key and instant keep the order of the parts."""
+        parts = list(parts)
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0].sorted()
+        keys, codes = keyset.unify([part.keys for part in parts], [part.code for part in parts])
+        columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return Rows(keys, np.concatenate(codes), np.concatenate([part.time for part in parts]), columns).sorted()
+
+    def __len__(self) -> int:
+        return len(self.code)
+
+    def __getitem__(self, name: str) -> Array:
+        """A column as NumPy; missing numbers are NaN."""
+        column = self.columns[name]
+        return (column.dictionary_decode() if column.type == TEXT else column).to_numpy(zero_copy_only=False)
+
+    def assign(self, **columns: Any) -> "Rows":
+        arrays = {name: data if isinstance(data, pa.Array) else pa.array(data) for name, data in columns.items()}
+        return replace(self, columns=self.columns | arrays)
+
+    def select(self, names: Iterable[str]) -> "Rows":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def take(self, index: Array | slice) -> "Rows":
+        if isinstance(index, slice):
+            columns = {name: column[index] for name, column in self.columns.items()}
+        else:
+            if index.dtype == bool:
+                if index.all():
+                    return self
+                index = np.flatnonzero(index)
+            positions = pa.array(index)
+            columns = {name: column.take(positions) for name, column in self.columns.items()}
+        return Rows(self.keys, self.code[index], self.time[index], columns)
+
+    def sorted(self) -> "Rows":
+        code, time, order = self.code, self.time, None
+        if np.any(code[1:] < code[:-1]):
+            order = group_order(code)
+            code, time = code[order], time[order]
+        if np.any((time[1:] < time[:-1]) & (code[1:] == code[:-1])):
+            by_time = np.argsort(Timeline(code, time).position, kind="stable")
+            order, time = by_time if order is None else order[by_time], time[by_time]
+        if order is None:
+            return self
+        positions = pa.array(order)
+        return Rows(self.keys, code, time, {name: column.take(positions) for name, column in self.columns.items()})
+
+    def on(self, keys: Keys) -> "Rows":
+        """The same rows over another set of keys, less those of keys that it lacks."""
+        if keys is self.keys:
+            return self
+        code = keyset.locate(keys, self.keys)[self.code]
+        return replace(self, keys=keys, code=code).take(code >= 0)
+
+    def compact(self) -> "Rows":
+        keys, code = keyset.compact(self.keys, self.code)
+        return replace(self, keys=keys, code=code)
+
+    def joined_keys(self) -> pa.Array:
+        return self.keys.take(self.code)
+
+    def inside(self, selection: Selection) -> Array:
+        """The positions of the rows that a selection covers."""
+        selection = selection.on(self.keys)
+        timeline = Timeline(self.code, self.time)
+        first = timeline.before(selection.code, selection.begin)
+        return expand(first, timeline.before(selection.code, selection.end) - first)
+
+    def within(self, selection: Selection) -> "Rows":
+        index = self.inside(selection)
+        return self if len(index) == len(self) else self.take(index)
+
+    def outside(self, selection: Selection) -> "Rows":
+        keep = np.ones(len(self), bool)
+        keep[self.inside(selection)] = False
+        return self.take(keep)
+
+    def instants(self) -> Selection:
+        return Selection.of(self.keys, self.code, self.time, self.time + 1)
+
+    def extent(self, apart: int | None = None) -> Selection:
+        """Each key's first to last instant, broken where its rows lie more than `apart` from each other."""
+        starts = run_starts(self.code)
+        if apart is not None:
+            breaks = np.flatnonzero(np.diff(self.time) > apart) + 1
+            starts = np.union1d(starts, breaks) if len(breaks) else starts
+        lasts = np.r_[starts[1:], len(self)][: len(starts)] - 1
+        return Selection(self.keys, self.code[starts], self.time[starts], self.time[lasts] + 1)
+
+    def repeats(self) -> Array:
+        """Whether each row has the key and instant of the row before it."""
+        same = np.zeros(len(self), bool)
+        same[1:] = (self.time[1:] == self.time[:-1]) & (self.code[1:] == self.code[:-1])
+        return same

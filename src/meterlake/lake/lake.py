@@ -1,0 +1,78 @@
+"""Opens a lake, and publishes drafts to it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from meterlake.lake import catalog, delta, log
+from meterlake.lake.log import Snapshot
+from meterlake.lake.store import Store, save
+
+if TYPE_CHECKING:
+    from meterlake.lake.draft import Draft
+
+
+@dataclass(frozen=True)
+class Lake:
+    store: Store
+
+    def snapshot(self) -> Snapshot:
+        return log.load(self.store) or Snapshot()
+
+    @contextmanager
+    def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[Snapshot]:
+        """Be the only writer, with whatever a crash or a move left undone put right."""
+        with self.store.lock(waiting):
+            self.store.clear_scratch()
+            snapshot = self.snapshot()
+            if not self.is_current(snapshot):
+                self._follow(snapshot)
+            try:
+                yield snapshot
+            finally:
+                self.store.clear_scratch()
+
+    def _marker(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.store.local / "_followed.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def _stamp(self, snapshot: Snapshot) -> list[Any]:
+        """What the catalog was made from. Its size shows a catalog that is missing or that someone wrote to."""
+        file = self.store.local / catalog.FILE
+        return [snapshot.state["lake_id"], snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
+
+    def is_current(self, snapshot: Snapshot) -> bool:
+        """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
+        return not snapshot.version or self._marker().get("stamp") == self._stamp(snapshot)
+
+    def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
+        delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))
+        if snapshot.version % log.CHECKPOINT_EVERY == 0:
+            log.checkpoint(self.store, snapshot)
+        views = catalog.refresh(self.store, snapshot, views or {})
+        save(self.store.local / "_followed.json", json.dumps({"stamp": self._stamp(snapshot), "views": views}).encode())
+
+    def publish(self, draft: "Draft", now: int) -> Snapshot:
+        """Make a draft's files durable, commit them with one record, then let Delta readers and DuckDB see them."""
+        snapshot = draft.snapshot(now)
+        record = snapshot.record(draft.base)
+        if not record["tables"] and not record["state"]:
+            self.discard(draft)
+            return draft.base
+        live = {file[0] for change in record["tables"].values() for file in change["add"]}
+        self.store.sync(sorted(live | draft.attached))
+        # From here the files may be part of the lake, even if the commit seems to fail, so they are never discarded.
+        draft.written -= live
+        log.append(self.store, record)
+        self.discard(draft)
+        self._follow(snapshot, self._marker().get("views") if draft.base.version else None)
+        return snapshot
+
+    def discard(self, draft: "Draft") -> None:
+        """Remove the files that a draft wrote and no publish names."""
+        while draft.written:
+            self.store.remove(draft.written.pop())
