@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from meterlake import options
 from meterlake.clock import BASE_GRIDS, HOUR
 from meterlake.errors import SettingsError, UsageError
-from meterlake.intake.mapping import Mapping
+from meterlake.intake.mapping import Mapping, encoding_name
 from meterlake.options import duration, flag, integer, one_of, option, share, text, zone
 
 FILE = "meterlake.toml"
@@ -44,6 +44,7 @@ class Settings:
     settle_after: int = option(26 * HOUR, duration)
     completeness: float = option(0.95, share)
     completeness_blocks: bool = option(False, flag)
+    registry_encoding: str = option("", encoding_name)
 
 
 def check_name(name: str, where: str = "") -> str:

@@ -189,6 +189,7 @@ REPAIRS = Table(
         AUTHOR,
         Column("reason", "text", "Why."),
         Column("created_at", "timestamp", "When it was made."),
+        Column("sequence", "long", "Its place in the order that repairs were made in."),
     ),
 )
 VERDICTS = Table(

@@ -25,6 +25,15 @@ def run_lengths(starts: Array, total: int) -> Array:
     return np.diff(starts, append=total)
 
 
+def last_of_runs(starts: Array, total: int) -> Array:
+    return starts + run_lengths(starts, total) - 1
+
+
+def run_lasts(*columns: Array) -> Array:
+    """The last row of each run of equal rows."""
+    return last_of_runs(run_starts(*columns), len(columns[0]))
+
+
 def expand(begin: Array, count: Array) -> Array:
     """Concatenate the ranges begin[i] .. begin[i] + count[i].
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, Timeline, expand, group_order, run_starts
+from meterlake.frames.arrays import last_of_runs, Array, Timeline, expand, group_order, run_starts
 from meterlake.frames.keys import Keys
 from meterlake.frames.selection import Selection
 
@@ -29,6 +29,12 @@ def optional(values: Array) -> pa.Array:
     """A number column in which NaN and infinity are missing."""
     missing = ~np.isfinite(values)
     return pa.array(values, mask=missing if missing.any() else None)
+
+
+def among(column: pa.Array, *texts: str) -> Array:
+    """Whether each row of a text column is one of these."""
+    matches = np.array([text in texts for text in column.dictionary.to_pylist()] + [False])
+    return matches[column.indices.fill_null(-1).to_numpy() if column.null_count else column.indices.to_numpy()]
 
 
 def flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
@@ -141,7 +147,7 @@ class Rows:
         if apart is not None:
             breaks = np.flatnonzero(np.diff(self.time) > apart) + 1
             starts = np.union1d(starts, breaks) if len(breaks) else starts
-        lasts = np.r_[starts[1:], len(self)][: len(starts)] - 1
+        lasts = last_of_runs(starts, len(self))
         return Selection(self.keys, self.code[starts], self.time[starts], self.time[lasts] + 1)
 
     def repeats(self) -> Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from meterlake.clock import FOREVER, NEVER
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, Timeline, expand, owners, run_starts
+from meterlake.frames.arrays import last_of_runs, Array, Timeline, expand, owners, run_starts
 from meterlake.frames.keys import Keys
 
 Times = Array | int
@@ -90,16 +90,24 @@ class Selection:
     def moved(self, begin: Times, end: Times) -> "Selection":
         return Selection.of(self.keys, self.code, begin, end)
 
+    def merged(self) -> "Selection":
+        """Restore order among windows that were built by hand."""
+        return self.moved(self.begin, self.end)
+
     def pad(self, before: Times, after: Times) -> "Selection":
         return self.moved(self.begin - before, self.end + after)
 
     def clip(self, begin: Times, end: Times) -> "Selection":
         return self.moved(np.maximum(self.begin, begin), np.minimum(self.end, end))
 
+    def touching(self, other: "Selection") -> "Selection":
+        """With the whole of each of the other's windows that it overlaps. Both must be over the same keys."""
+        return self | other.take(self.overlaps(other.code, other.begin, other.end)) if len(other) else self
+
     def hull(self) -> "Selection":
         """One window a key, from its first instant to its last."""
         starts = run_starts(self.code)
-        lasts = np.r_[starts[1:], len(self)][: len(starts)] - 1
+        lasts = last_of_runs(starts, len(self))
         return Selection(self.keys, self.code[starts], self.begin[starts], self.end[lasts])
 
     def periods(self) -> list[tuple[int, int]]:

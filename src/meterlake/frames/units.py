@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from meterlake.clock import FOREVER, NEVER
+from meterlake.clock import FOREVER, GRIDS, NEVER
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection, Times
@@ -96,6 +96,13 @@ def plan(
         part = selection.clip(begin, end)
         if len(part):
             yield [part.take(piece).compact() for piece in share(part.code, rows(part) + 8, workers)]
+
+
+def on_grid(selection: Selection, calendar: Calendar, workers: int, reading: str, writing: str) -> list[Selection]:
+    """Units of whole periods of the grid `writing`, sized for the rows of the grid `reading`."""
+    cuts = "1mo" if writing == "1mo" else "1d"
+    runs = plan(calendar.align(writing, selection), calendar, workers, GRIDS[reading], grid=cuts)
+    return list(chain.from_iterable(runs))
 
 
 def share(code: Array, weight: Array, workers: int) -> list[slice]:

@@ -32,7 +32,7 @@ def unescape(value: Any) -> str:
     return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", character, text(value))
 
 
-def _encoding(value: Any) -> str:
+def encoding_name(value: Any) -> str:
     try:
         name = codecs.lookup(text(value)).name
     except LookupError as problem:
@@ -87,7 +87,7 @@ class Mapping:
     meter_id: str = option("", _name, "the meter's id (default: the file's name)")
     funcid: str = option("", text, "COL that says what each row measures")
     funcid_prefix: str = option("", _name, "text put before every funcid")
-    wide: str = option("", one_of("meters"), "meters: each value column is a meter, not a funcid")
+    wide: str = option("", one_of("meters", "times"), "meters or times: each value column is one, not a funcid")
     building: str = option("", _name, f"the building (default: the E-file's province, else {DEFAULT_BUILDING})")
     timezone: str = option("", options.zone, "the zone of times without an offset (default: the project's)")
     where: tuple[str, ...] = option((), _pairs, "COL=TEXT or COL!=TEXT: read only such rows; repeats")
@@ -96,7 +96,7 @@ class Mapping:
     date_order: str = option("", one_of("dmy", "mdy", "ymd"), "dmy, mdy or ymd, where the column does not show it")
     decimal: str = option("", one_of(".", ","), "the decimal mark, where the column does not show it")
     format: str = option("", one_of(*FORMATS), ", ".join(FORMATS) + " (default: from the file)")
-    encoding: str = option("", _encoding, "the text encoding, such as gb18030 (default: utf-8)")
+    encoding: str = option("", encoding_name, "the text encoding, such as gb18030 (default: utf-8)")
     separator: str = option("", _separator, r"the field separator, such as \t or \u0001 (default: from the file)")
     replace: tuple[str, ...] = option((), _pairs, "OLD=NEW: replace characters before reading; repeats")
     sheet: str = option("", text, "the Excel sheet, E-language class, or JSON or XML record path")
@@ -113,7 +113,7 @@ class Mapping:
             raise UsageError("--time and --value go together", "", "Give both, or neither for the standard columns.")
         if len(self.time) > 2:
             raise UsageError("--time was given more than twice", "", "Give one column, or a date and a time column.")
-        if sum(map(bool, (self.meter, self.meter_id, self.wide))) > 1:
+        if sum(map(bool, (self.meter, self.meter_id, self.wide == "meters"))) > 1:
             raise UsageError("--meter, --meter-id and --wide each say where the meter comes from", "", "Give one.")
         return self
 

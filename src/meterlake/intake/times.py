@@ -3,7 +3,6 @@
 import datetime as dt
 import re
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -22,6 +21,8 @@ _LATEST = 200 * 366 * DAY
 _EXCEL_EPOCH = 25569
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _SPLIT = r"^\s*(?P<date>.*?)(?:[\sT_,日]+(?P<clock>(?:[上下]午\s*)?\d\d?[:：时].*?))?\s*$"
+# A spreadsheet's 2.02403E+13 has lost its digits, so an exponent counts only after enough of them.
+_NUMBER = r"^\s*(\d+([.,]\d+)?([eE]0)?|\d[.,]\d{9,}[eE]\+?\d+)\s*$"
 _DATE = re.compile(r"(?:[a-z]{3,9},? (?=\d.*\D\d+$|[a-z]))??(\d{1,4}|[a-z]+)([-/.年 ]+)(\d\d?|[a-z]+)[-/.月, ]+(\d{1,4})[日.]?")
 _CLOCK = re.compile(
     r"(?:(?P<half>[上下])午 *)?(?P<h>\d\d?)[:时](?:(?P<m>\d\d?)分?(?::?(?P<s>\d\d?(?:[.,]\d+)?)秒?)?)? *(?P<ampm>[ap]m)? *"
@@ -61,7 +62,12 @@ def read_date(text: str, order: str) -> int:
             order = "ymd"
         elif second.isalpha() or (mark == "." and not order):
             order = "dmy"
-        fields = dict(zip(order or "dmy", (first, second, third), strict=True))
+        elif not order:
+            either = {read_date(text, "dmy"), read_date(text, "mdy")} - {UNREADABLE}
+            return either.pop() if len(either) == 1 and len(third) == 4 else UNREADABLE
+        fields = dict(zip(order, (first, second, third), strict=True))
+        if len(fields["d"]) > 2 or len(fields["y"]) not in (2, 4):
+            return UNREADABLE
         parts = [fields["y"], fields["m"], fields["d"]]
     else:
         return UNREADABLE
@@ -153,16 +159,15 @@ def read(column: pa.Array, order: str = "", *, epochs: bool = True) -> Times:
     """Read a column of distinct times. Without `epochs`, a number must be the 14 digits of a date and time."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_timestamps(column)
-    if (numbers := _cast(column, pa.float64())) is not None:
-        return _from_numbers(numbers.to_numpy(zero_copy_only=False), epochs)
+    if (numbers := _cast(column, pa.int64() if column.type == pa.string() else pa.float64())) is not None:
+        return _from_numbers(numbers.to_numpy(zero_copy_only=False).astype(float), epochs)
     for zone in (None, "UTC"):
         if (stamps := _cast(column, pa.timestamp("us", zone))) is not None:
             return _from_timestamps(stamps)
     column = column.fill_null("")
     times = Times(np.full(len(column), UNREADABLE), np.zeros(len(column), bool))
-    numeric = pc.match_substring_regex(column, r"^\s*\d+([.,]\d+)?([eE]\+?\d+)?\s*$").to_numpy(zero_copy_only=False)
+    numeric = pc.match_substring_regex(column, _NUMBER).to_numpy(zero_copy_only=False)
     if numeric.any():
-        # A spreadsheet's 2.02403E+13 has lost its digits, and must not pass for a time.
         texts = pc.replace_substring(pc.utf8_trim_whitespace(column.filter(numeric)), ",", ".")
         found = _from_numbers(texts.cast(pa.float64()).to_numpy(), epochs)
         times.value[numeric], times.absolute[numeric] = found.value, found.absolute
@@ -186,24 +191,30 @@ def read_columns(columns: list[pa.Array], order: str, epochs: bool) -> tuple[Tim
     return _add(times.value[index], _clocks(columns[1])), np.arange(len(index))
 
 
-def order_evidence(column: pa.Array) -> tuple[Counter[str], str]:
-    """Votes for day-first and month-first, and a date that reads differently each way."""
-    votes: Counter[str] = Counter()
-    doubtful = ""
+def unordered_dates(column: pa.Array) -> set[str]:
+    """The dates in a column whose spelling does not show which part is the day."""
     if pa.types.is_temporal(column.type):
-        return votes, doubtful
-    dates = pc.extract_regex(distinct(column)[0], r"^\s*(?P<date>\d\d?[-/ ]\d\d?[-/ ]\d{2,4}\b)").drop_null()
-    for text in pc.unique(pc.struct_field(dates, "date")).to_pylist():
-        day_first, month_first = read_date(text, "dmy"), read_date(text, "mdy")
-        if UNREADABLE in (day_first, month_first) and day_first != month_first:
-            votes["dmy" if month_first == UNREADABLE else "mdy"] += 1
-        elif day_first != month_first:
-            doubtful = doubtful or text
-        if len(re.split(r"\D", text)[2]) == 2 and read_date(text, "ymd") not in (UNREADABLE, day_first, month_first):
-            votes["ymd?"] += 1
-        else:
-            votes["not ymd"] += 1
-    return votes, doubtful or (text if votes["ymd?"] else "")
+        return set()
+    dates = pc.extract_regex(distinct(column)[0], r"^\s*(?P<date>\d\d?[-/ ]\d\d?[-/ ](?:\d{4}|\d\d))(?:\D|$)")
+    return set(pc.unique(pc.struct_field(dates.drop_null(), "date")).to_pylist())
+
+
+def settle_order(dates: set[str]) -> str | None:
+    """The order of day, month and year that these dates show, or None if two orders fit them and disagree.
+
+    >>> settle_order({"1/2/2024", "13/2/2024"}), settle_order({"1/2/2024"}), settle_order({"24/3/4", "24/3/15"})
+    ('dmy', None, 'ymd')
+    """
+    readings = {order: np.array([read_date(text, order) for text in dates]) for order in ("dmy", "mdy", "ymd")}
+    readable = {order: days[days != UNREADABLE] for order, days in readings.items()}
+    most = max(map(len, readable.values()))
+    fitting = [order for order, days in readable.items() if len(days) == most]
+    if most and "ymd" in fitting and len(fitting) > 1:
+        # A year read as a day, or a day as a year, scatters the dates over decades.
+        spans = {order: np.ptp(readable[order]) for order in fitting}
+        fitting = [order for order in fitting if spans[order] <= min(spans.values()) + 360 * DAY]
+    agreed = all(np.array_equal(readings[order], readings[fitting[0]]) for order in fitting)
+    return fitting[0] if agreed else None
 
 
 @lru_cache(maxsize=1 << 17)

@@ -51,7 +51,7 @@ def _decode(data: bytes) -> str:
         raise not_text("UTF-8", error) from error
 
 
-def _find_separator(sample: str) -> str:
+def find_separator(sample: str) -> str:
     """The separator that cuts most lines into the same number of fields. A comma is last: it may be a decimal mark."""
     if named := re.match(r'"?sep=(.)', sample):
         return named[1]
@@ -71,7 +71,7 @@ def open_sheet(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> She
     head = text.head_bytes(path)
     skipped = text.offset_of(head, mapping.skip_rows + 1)
     sample = _decode(head[skipped:])
-    separator = _UNIT_SEPARATOR if long else separator or _find_separator(sample)
+    separator = _UNIT_SEPARATOR if long else separator or find_separator(sample)
     rows, _ = text.split_lines("".join(re.findall(r"[^\n]*\n?", sample)[: 2 * HEAD_ROWS]), separator, True)
     rows = [(line + mapping.skip_rows, cells) for line, cells in rows if any(cell.strip() for cell in cells)]
 
@@ -81,7 +81,8 @@ def open_sheet(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> She
         for index, span in enumerate(text.spans(path, begin, True)):
             yield partial(text.parse, span, dialect, 1 if index else first)
 
-    return Sheet("csv", rows[:HEAD_ROWS], blocks, decimal="." if separator == "," else "")
+    whole = len(head) == path.stat().st_size and head.count(b"\n") < HEAD_ROWS
+    return Sheet("csv", rows[:HEAD_ROWS], blocks, decimal="." if separator == "," else "", head_is_all=whole)
 
 
 def _as_text(columns: list[pa.Array]) -> list[pa.Array] | None:

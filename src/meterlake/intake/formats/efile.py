@@ -84,7 +84,7 @@ def open_sheet(path: Path, encoding: str) -> Sheet:
         for index, span in enumerate(text.spans(path, text.offset_of(head, first), False)):
             yield partial(text.parse, span, dialect, 1 if index else first)
 
-    return Sheet("efile", [(number, ["@", *names])], blocks, decimal=".", defaults={"decimal": "."})
+    return Sheet("efile", [(number, ["@", *names])], blocks)
 
 
 def _is_ascii(values: pa.Array) -> bool:

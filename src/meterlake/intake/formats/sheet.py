@@ -64,8 +64,13 @@ class Sheet:
     declared: int | None = None
     decimal: str = ""
     """The decimal mark to assume where a number could be read either way."""
+    typed: bool = False
+    """Whether the format has numbers of its own, so that no decimal mark need be looked for."""
+    head_is_all: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)
     """Mapping options that the format itself fixes."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each funcid, where the file says."""
 
 
 def from_lines(rows: Sequence[Line], width: int, separator: str = ",", exact: bool = False) -> Block:
@@ -93,7 +98,7 @@ def of_lines(format: str, lines: Callable[[], Iterable[Line]], **facts: Any) -> 
             yield partial(from_lines, batch, width)
 
     head = list(islice((row for row in lines() if any(cell.strip() for cell in row[1])), HEAD_ROWS))
-    return Sheet(format, head, blocks, **{"decimal": "."} | facts)
+    return Sheet(format, head, blocks, decimal=".", head_is_all=len(head) < HEAD_ROWS, **facts)
 
 
 def cell_text(value: Any) -> str:

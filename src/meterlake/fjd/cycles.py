@@ -1,0 +1,58 @@
+"""Each reading's collect cycle: as declared, or learned from the steps near by."""
+
+import numpy as np
+
+from meterlake.clock import DAY, FOREVER, SECOND
+from meterlake.fjd.points import Points
+from meterlake.fjd.series import Mark, Series
+from meterlake.frames.arrays import Array, run_lengths, run_starts
+
+MONTH = 31 * DAY
+GAP = 1.5
+"""A step longer than this many cycles is a gap."""
+_SIDE = 4
+_MINUTES = np.array([1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440, 7 * 1440, 31 * 1440])
+_USUAL = np.r_[1, 2, 5, 10, 15, 20, 30, _MINUTES * 60] * SECOND
+_BETWEEN = np.sqrt(_USUAL[1:] * _USUAL[:-1].astype(float))
+
+
+def _snap(steps: Array) -> Array:
+    """Take a step within a tenth of a usual cycle as that cycle, and any other as whole seconds."""
+    usual = _USUAL[np.searchsorted(_BETWEEN, steps)]
+    return np.where(np.abs(steps - usual) * 10 <= usual, usual, np.maximum(steps // SECOND, 1) * SECOND)
+
+
+def learned(series: Series, alone: int) -> Array:
+    """The lower median of the step after each reading and the four on either side; `alone` for a lone reading."""
+    steps = np.diff(series.time, append=0)
+    lasts = np.flatnonzero(~series.has_next)
+    lone = np.isin(lasts, series.start)
+    steps[lasts] = np.where(lone, alone, steps[lasts - 1])
+    starts = run_starts(steps)
+    snapped = _snap(steps[starts])
+    cycles = np.repeat(snapped, run_lengths(starts, len(steps)))
+    changes = starts[1:][snapped[1:] != snapped[:-1]]
+    changes = changes[series.has_next[changes - 1]]
+    if not len(changes):
+        return cycles
+    near = np.zeros(len(cycles), bool)
+    near[np.clip(changes[:, None] + np.arange(-_SIDE, _SIDE), 0, len(cycles) - 1)] = True
+    rows = np.flatnonzero(near & series.has_next)
+    index, lane = rows[:, None] + np.arange(-_SIDE, _SIDE + 1), series.lane[rows]
+    inside = (index >= series.start[lane][:, None]) & (index < series.start[lane + 1][:, None] - 1)
+    window = np.where(inside, cycles.take(index, mode="clip"), FOREVER)
+    window.sort(axis=1)
+    cycles[rows] = window[np.arange(len(rows)), (inside.sum(axis=1) - 1) // 2]
+    cycles[lasts[~lone]] = cycles[lasts[~lone] - 1]
+    return cycles
+
+
+def of(series: Series, points: Points, alone: int) -> Array:
+    sent = series.mark < Mark.OLD_FINAL
+    real = series.keep(sent)
+    cycles = learned(real, alone) if len(real) else np.zeros(0, np.int64)
+    if real is not series:
+        first, end = real.start[series.lane], real.start[series.lane + 1]
+        cycles = np.where(first < end, np.r_[cycles, alone][np.maximum(np.cumsum(sent) - 1, first)], alone)
+    declared = points.setting("collect_cycle", series.code, series.time)
+    return np.where(declared > 0, declared.astype(np.int64) * SECOND, cycles) if declared.any() else cycles

@@ -1,0 +1,80 @@
+"""Finds the history that each long gap's shape needs, and lists the gaps."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from meterlake.clock import GRIDS
+from meterlake.fjd import series as loading
+from meterlake.fjd import shapes
+from meterlake.fjd.points import Inputs
+from meterlake.fjd.registers import Register, Shape
+from meterlake.fjd.slots import Steps
+from meterlake.frames import units
+from meterlake.frames.arrays import Array
+from meterlake.frames.calendar import to_date
+from meterlake.frames.rows import Rows, optional
+from meterlake.frames.selection import Selection
+
+INTERPOLATED = "interpolated"
+
+
+def worth_shaping(length: Array, grid: str) -> Array:
+    return (length >= max(shapes.SHORTEST, GRIDS[grid] + 1)) & (length <= shapes.LONGEST)
+
+
+def knots(inputs: Inputs, begin: int, end: int) -> Array:
+    edges = inputs.original.calendar.edges(inputs.grid, begin, end)
+    return np.r_[begin, edges[(edges > begin) & (edges < end)], end]
+
+
+class Shaper:
+    def __init__(self, inputs: Inputs, register: Register) -> None:
+        self.inputs, self.register = inputs, register
+        self.methods: dict[int, str] = {}
+        """How each gap that has been tried is filled."""
+
+    def eligible(self, gaps: Array) -> Array:
+        return worth_shaping(self.register.steps.length[gaps], self.inputs.grid) & (self.register.amount[gaps] > 0)
+
+    def shapes(self, gaps: Array) -> Iterator[tuple[int, Shape]]:
+        register, calendar, points = self.register, self.inputs.original.calendar, self.register.points
+        gaps = gaps[self.eligible(gaps)]
+        self.methods |= dict.fromkeys(gaps.tolist(), INTERPOLATED)
+        code, begin = register.series.code[gaps], register.series.time[gaps]
+        end = begin + register.steps.length[gaps]
+        if not len(gaps):
+            return
+        wanted = Selection.of(points.keys, code, begin - shapes.LOOK_BACK, end + shapes.BESIDE + 1)
+        held = np.minimum(wanted.end, points.last[wanted.code]) - np.maximum(wanted.begin, points.first[wanted.code])
+        for piece in units.share(wanted.code, np.maximum(held, 0) / points.activity.spacing[wanted.code] + 1, 1):
+            part = wanted.take(piece)
+            history = loading.load(self.inputs, points, part)
+            rows = np.flatnonzero((code >= part.code[0]) & (code <= part.code[-1]))
+            for row, lane in zip(rows, history.lanes.overlapping(code[rows], begin[rows], end[rows])[0], strict=True):
+                own, gap = slice(*history.start[lane : lane + 2]), int(gaps[row])
+                dial = shapes.History(history.time[own], history.value[own] * register.sign[code[row]])
+                times = knots(self.inputs, begin[row], end[row])
+                if found := shapes.similar_days(dial, times, register.amount[gap], register.steps.cycle[gap], calendar):
+                    today = calendar.day_number(begin[row])
+                    self.methods[gap] = "shaped like " + ", ".join(str(to_date(today - back)) for back in sorted(found[1]))
+                    yield gap, (times, found[0])
+
+
+def listed(steps: Steps, gaps: Array, windows: Selection, shaper: Shaper | None) -> Rows:
+    """Rows of `fjd_gaps` for the gaps that start in the windows."""
+    series = steps.series
+    gaps = gaps[windows.contains(series.code[gaps], series.time[gaps])]
+    begin, end = series.time[gaps], series.time[gaps + 1]
+    rows = Rows.of(windows.keys, series.code[gaps], begin, time_end=end, reach_begin=begin, reach_end=end)
+    if not shaper:
+        return rows
+    wide = shaper.eligible(gaps)
+    for _ in shaper.shapes(np.setdiff1d(gaps[wide], list(shaper.methods))):
+        pass
+    return rows.assign(
+        amount=optional(shaper.register.amount[gaps]),
+        method=np.array([shaper.methods.get(gap, INTERPOLATED) for gap in gaps.tolist()], object),
+        reach_begin=begin - wide * shapes.LOOK_BACK,
+        reach_end=end + wide * shapes.BESIDE,
+    )

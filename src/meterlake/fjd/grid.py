@@ -1,0 +1,139 @@
+"""Computes the base grid for a unit of work, from readings and verdicts alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from meterlake.checks import integrity
+from meterlake.clock import FOREVER, GRIDS, NEVER, SECOND
+from meterlake.fjd import adjustments, cycles, gaps
+from meterlake.fjd.levels import STATES, Levels
+from meterlake.fjd.points import Inputs, Points
+from meterlake.fjd.registers import Register
+from meterlake.fjd.series import Series, usable
+from meterlake.fjd.slots import Slots, Steps
+from meterlake.frames.arrays import Array, run_starts
+from meterlake.frames.rows import Rows, labels, optional
+from meterlake.frames.selection import Selection
+from meterlake.intake.mapping import DATA_TYPES
+from meterlake.lake import parquet
+from meterlake.lake.shelf import Edit, Shelf
+
+
+@dataclass(frozen=True)
+class Outputs:
+    fjd: Shelf
+    gaps: Shelf
+    extremes: Shelf
+    states: Shelf
+
+
+@dataclass
+class Gridded:
+    edits: list[Edit]
+    cycles: Rows
+    """The `collect_cycle` of each point whose newest reading is in the unit."""
+
+
+class _Unit:
+    def __init__(self, inputs: Inputs, outputs: Outputs, selection: Selection) -> None:
+        self.inputs, self.outputs, self.points = inputs, outputs, Points(inputs, selection)
+        self.calendar = inputs.original.calendar
+        self.parts: dict[str, list[Rows]] = {name: [] for name in vars(outputs)}
+        self.newest_cycle = np.zeros(len(selection.keys))
+
+    def add(self, series: Series, verdicts: Rows, windows: Selection, registers: bool) -> None:
+        inputs, points, keys = self.inputs, self.points, windows.keys
+        cycle = cycles.of(series, points, GRIDS[inputs.grid])
+        lanes = np.flatnonzero(~series.more_after & (np.diff(series.start) > 0))
+        self.newest_cycle[series.lanes.code[lanes]] = cycle[series.start[lanes + 1] - 1] // SECOND
+        if registers:
+            register = Register(series, points, verdicts, cycle)
+            slots = Slots(register.steps, points, windows, self.calendar, inputs.grid)
+            shaper = gaps.Shaper(inputs, register)
+            values, amounts = register.values(slots, shaper.shapes), register.amount
+            self.parts["gaps"].append(gaps.listed(register.steps, register.gaps, windows, shaper))
+        else:
+            levels = Levels(series, points, cycle, self.calendar, inputs.clock)
+            slots = Slots(levels.steps, points, windows, self.calendar, inputs.grid)
+            values, amounts = levels.values(slots), np.where(points.are("Interval")[series.code], series.value, np.nan)
+            self.parts["gaps"].append(gaps.listed(levels.steps, levels.gaps, windows, None))
+            self.parts["extremes"].append(levels.extremes(slots, keys))
+            self.parts["states"].append(levels.states(slots, keys))
+        self._audit(slots, amounts, values.pop("usage"))
+        columns = values | slots.quality() | {"adjustment": np.zeros(len(slots))}
+        state = points.are(*STATES)[slots.code]
+        columns["multiplier"][state] = 1
+        columns["slot_value"][(slots.covered == 0) & ~(state & (columns["slot_value"] > 0))] = np.nan
+        empty = np.isnan(columns["slot_value"]) & np.isnan(columns["data_value"]) & (columns["received"] == 0)
+        self.parts["fjd"].append(Rows.of(keys, slots.code, slots.start, **columns).take(~empty))
+
+    def _audit(self, slots: Slots, amounts: Array, usage: Array) -> None:
+        """A run of slots holds all of the steps that lie within it, and no more than part of the two at its ends."""
+        if not len(slots):
+            return
+        steps: Steps = slots.steps
+        first, last = slots.firsts, slots.firsts + slots.count
+        low, high = slots.step[first], slots.step[last]
+        padded = np.r_[amounts, 0]
+        within = np.add.reduceat(padded, np.column_stack([low, high]).ravel())[::2] * (high > low)
+        found = np.add.reduceat(usage, np.cumsum(slots.count) - slots.count)
+        partial = [(slots.into[cut] > 0) & (slots.into[cut] < steps.length[slots.step[cut]]) for cut in (first, last)]
+        expected = within + amounts[high] * (slots.into[last] == steps.length[high]) * (steps.length[high] > 0)
+        expected -= amounts[low] * (slots.into[first] == steps.length[low]) * (steps.length[low] > 0)
+        leeway = np.abs(amounts[low]) * partial[0] + np.abs(amounts[high]) * partial[1]
+        size = np.add.reduceat(np.abs(usage), np.cumsum(slots.count) - slots.count) + np.abs(expected)
+        size += (np.abs(steps.series.value[low]) + np.abs(steps.series.value[high])) * 1e-4
+        runs = Rows.of(self.points.keys, steps.series.code[low], slots.cut[first])
+        integrity.equal(self.outputs.fjd, runs, found, expected, size + leeway / integrity.TOLERANCE, "the readings")
+
+
+def _join_split_slots(rows: Rows, points: Points) -> Rows:
+    """Where a registry row ends inside a slot, the slot has a part under each rule, perhaps with another multiplier."""
+    if not rows.repeats().any():
+        return rows
+    starts = run_starts(rows.code, rows.time)
+    joined, value = rows.take(starts), np.nan_to_num(rows["slot_value"])
+    sums = {name: np.add.reduceat(rows[name], starts) for name in ("skipped", "coverage", "measured_share", "received")}
+    sums |= {name: np.minimum(sums[name].round(12), 1) for name in ("coverage", "measured_share")}
+    is_mean = points.are("Inst", "AcIn")
+    weight = np.where(is_mean[rows.code], rows["coverage"], 1)
+    with np.errstate(invalid="ignore"):
+        total = np.add.reduceat(value * rows["multiplier"] * weight, starts) / joined["multiplier"]
+        total /= np.where(is_mean[joined.code], sums["coverage"], 1)
+    split = np.diff(starts, append=len(rows)) > 1
+    total[sums["coverage"] == 0] = np.nan
+    worst = np.maximum.reduceat(rows["slot_flag"] % 3, starts)
+    columns = sums | {"slot_value": total, "slot_flag": np.where(worst > 0, worst, joined["slot_flag"])}
+    columns["adjustment"] = np.where(is_mean[joined.code], 0, np.nan_to_num(total) - np.add.reduceat(value, starts))
+    return joined.assign(**{name: np.where(split, new, joined[name]) for name, new in columns.items()})
+
+
+def _no_slots(outputs: Outputs, selection: Selection) -> Rows:
+    rows = outputs.fjd.empty().on(selection.keys)
+    return rows.select(name for name in rows.columns if name != "data_type")
+
+
+def compute(inputs: Inputs, outputs: Outputs, selection: Selection) -> Gridded:
+    unit = _Unit(inputs, outputs, selection)
+    points, periods = unit.points, adjustments.periods(unit.points)
+    wide = selection.touching(periods)
+    wide = wide.take(points.gridded[wide.code])
+    is_register = points.are("Acc", "Prepaid", "AcIn")
+    for series, verdicts, windows in usable(inputs, points, wide):
+        for family, registers in ((is_register, True), (~is_register, False)):
+            if len(own := series.of_points(family)):
+                unit.add(own, verdicts, windows.take(family[windows.code]), registers)
+    rows = _join_split_slots(Rows.merge([_no_slots(outputs, selection), *unit.parts.pop("fjd")]), points)
+    if len(periods):
+        rows = adjustments.apply(rows, inputs, points, wide).within(selection)
+    rows = rows.assign(data_type=labels(DATA_TYPES, points.kind[rows.code]))
+    rows = rows.assign(**{name: optional(rows[name]) for name in ("data_value", "slot_value")})
+    edits = [outputs.fjd.put(rows, selection)]
+    for name, parts in unit.parts.items():
+        shelf: Shelf = getattr(outputs, name)
+        found = Rows.merge([shelf.empty().on(selection.keys), *(parquet.conform(shelf.table, part) for part in parts)])
+        edits.append(shelf.put(found.within(selection), selection))
+    newest = selection.take(selection.end == FOREVER).moved(NEVER, FOREVER).code
+    cycle = np.minimum(unit.newest_cycle[newest], 2**31 - 1).astype(np.int32)
+    return Gridded(edits, Rows.of(selection.keys, newest, np.zeros(len(newest)), collect_cycle=cycle))

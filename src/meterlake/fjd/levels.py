@@ -1,0 +1,112 @@
+"""Points that are not registers, on the grid: amounts per interval, levels such as power, and states."""
+
+import numpy as np
+
+from meterlake.clock import DAY, HOUR, SECOND
+from meterlake.fjd.cycles import GAP, MONTH
+from meterlake.fjd.points import Points
+from meterlake.fjd.series import Mark, Series
+from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
+from meterlake.frames.arrays import Array, run_lengths, run_starts
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.keys import Keys
+from meterlake.frames.rows import Rows
+
+STATES = ("Step", "Enumv", "Boolv")
+
+
+def _one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
+    """The length of one cycle from, or up to, each instant. From a local midnight, days and months are the calendar's."""
+    length = cycle.copy()
+    for grid, nominal in (("1d", cycle == DAY), ("1mo", (cycle >= 28 * DAY) & (cycle <= MONTH))):
+        rows = np.flatnonzero(nominal)
+        rows = rows[calendar.floor(grid, time[rows]) == time[rows]]
+        other = np.where(backwards[rows], calendar.floor(grid, time[rows] - 1), calendar.ceil(grid, time[rows] + 1))
+        length[rows] = np.abs(other - time[rows])
+    return length
+
+
+class Levels:
+    def __init__(self, series: Series, points: Points, cycle: Array, calendar: Calendar, clock: int) -> None:
+        self.series, self.points = series, points
+        code, apart = series.code, to_next(series)
+        pulse, state = points.pulse[code], points.are(*STATES)[code]
+        per_interval = (points.are("Interval") | (points.stamped & ~points.are(*STATES)))[code]
+        is_gap = (apart > GAP * cycle) & (per_interval | ~pulse)
+        self.gaps = np.flatnonzero(is_gap & ~pulse)
+        self.held = per_interval | state | pulse
+        """Whether a value holds through its step, rather than moving in a line to the next."""
+        flag = np.where(self.held, series.mark, step_flags(series))
+        flag[is_gap & state] = np.maximum(flag[is_gap & state], Mark.ESTIMATED)
+        length = np.where(is_gap & ~state, 0, apart)
+        newest = ~series.has_next & ~series.more_after[series.lane] & pulse & ~per_interval
+        length[newest] = np.maximum(clock - series.time[newest], 0)
+        begin = series.time
+        if per_interval.any():
+            backwards = points.end_stamped[code] & per_interval
+            length = np.where(backwards, np.roll(length, 1), length)
+            cycle = np.where(backwards & np.roll(series.has_next, 1), np.roll(cycle, 1), cycle)
+            open_ended = np.flatnonzero(per_interval & (length == 0))
+            length[open_ended] = _one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)
+            begin = begin - length * backwards
+        self.steps = Steps(series, begin, length, flag.astype(np.int8), cycle)
+
+    def values(self, slots: Slots) -> dict[str, Array]:
+        value, length, are = self.series.value, self.steps.length, self.points.are
+        slot, step, since, until = slots.pieces()
+        slope = np.where(self.held[step], 0, (np.roll(value, -1) - value)[step] / length[step])
+        mean = value[step] + slope * ((since + until) / 2)
+        code = slots.code[slot]
+        per = np.select([are("Interval")[code], are("InAc")[code]], [length[step], HOUR], slots.covered[slot])
+        amount = np.bincount(slot, mean * ((until - since) / per), len(slots))
+        slot, reading = slots.readings()
+        changes = np.bincount(slot, self._changes()[reading], len(slots))
+        amount = np.where(are(*STATES)[slots.code], changes, amount)
+        start = np.where(are("Interval")[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots))
+        return {"data_value": start, "skipped": np.zeros(len(slots)), "slot_value": amount, "usage": amount}
+
+    def _changes(self) -> Array:
+        series = self.series
+        return (series.value != np.roll(series.value, 1)) & np.roll(series.has_next, 1)
+
+    def _at_start(self, slots: Slots) -> Array:
+        """The value that holds at each slot's start, or else the nearest reading within two cycles."""
+        series, steps, step = self.series, self.steps, slots.step[slots.left]
+        following = step + series.has_next[step]
+        holds = self.held[step] & (slots.start <= steps.begin[step] + steps.length[step])
+        distance = np.abs(series.time[np.array([step, following])] - slots.start)
+        nearest = np.where(holds | (distance[0] <= distance[1]), step, following)
+        return np.where(holds | (distance.min(axis=0) <= 2 * slots.cycle), series.value[nearest], np.nan)
+
+    def extremes(self, slots: Slots, keys: Keys) -> Rows:
+        """Rows of fjd_statinst."""
+        slot, reading = slots.readings()
+        wanted = self.points.are("Inst", "InAc")[slots.code[slot]]
+        slot, reading = slot[wanted], reading[wanted]
+        value, time = self.series.value[reading] * slots.multiplier[slot], self.series.time[reading]
+        starts = run_starts(slots.code[slot], slots.start[slot])
+        count = run_lengths(starts, len(slot))
+        group = np.repeat(np.arange(len(starts)), count)
+        columns = {"readings": count, "mean_value": np.bincount(group, value, len(starts)) / count}
+        for name, extreme in (("min", np.minimum), ("max", np.maximum)):
+            found = extreme.reduceat(value, starts) if len(starts) else value
+            hits = np.flatnonzero(value == found[group])
+            columns |= {f"{name}_value": found, f"{name}_time": time[hits[run_starts(group[hits])]]}
+        return Rows.of(keys, slots.code[slot[starts]], slots.start[slot[starts]], **columns)
+
+    def states(self, slots: Slots, keys: Keys) -> Rows:
+        """Rows of servicedata_state."""
+        if not self.points.are(*STATES).any():
+            slot = step = since = until = entered = reading = np.zeros(0, np.int64)
+        else:
+            (slot, step, since, until), (entered, reading) = slots.pieces(), slots.readings()
+        changed = self._changes()[reading]
+        seconds = np.r_[(until - since) / SECOND, np.zeros(changed.sum())]
+        slot, state = np.r_[slot, entered[changed]], self.series.value[np.r_[step, reading[changed]]]
+        order = np.lexsort((state, slots.start[slot], slots.code[slot]))
+        order = order[self.points.are(*STATES)[slots.code[slot[order]]]]
+        starts = run_starts(slots.code[slot[order]], slots.start[slot[order]], state[order])
+        group, first = np.repeat(np.arange(len(starts)), run_lengths(starts, len(order))), order[starts]
+        columns = {"state": state[first], "seconds": np.bincount(group, seconds[order], len(starts)).astype(float)}
+        changes = np.bincount(group[order >= len(step)], minlength=len(starts))
+        return Rows.of(keys, slots.code[slot[first]], slots.start[slot[first]], changes=changes, **columns)

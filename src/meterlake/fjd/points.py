@@ -1,0 +1,139 @@
+"""What a unit of work knows about its points, as arrays by key code."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from meterlake import tables
+from meterlake.clock import FOREVER, HOUR, NEVER, SECOND
+from meterlake.frames import units
+from meterlake.frames.arrays import Array, Timeline, expand, owners
+from meterlake.frames.keys import Keys
+from meterlake.frames.rows import Rows, among
+from meterlake.frames.selection import Selection
+from meterlake.intake.mapping import DATA_TYPES
+from meterlake.lake.draft import Draft
+from meterlake.lake.shelf import Shelf
+
+UNTYPED = -1
+
+
+def per_key(rows: Rows, values: Array, default: float) -> Array:
+    spread = np.full(len(rows.keys), default, values.dtype)
+    spread[rows.code] = values
+    return spread
+
+
+def filled(rows: Rows, name: str, default: float) -> Array:
+    return rows.columns[name].fill_null(default).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Activity:
+    keys: Keys
+    first: Array
+    last: Array
+    spacing: Array
+    """The mean time between its readings."""
+    cycle: Array
+    """Its latest collect cycle, or 0."""
+
+    @staticmethod
+    def load(shelf: Shelf, selection: Selection | None = None) -> "Activity":
+        points = None if selection is None else selection.moved(NEVER, FOREVER)
+        rows = shelf.read(points, ["first_time", "last_time", "readings", "collect_cycle"])
+        first, last, count = rows["first_time"], rows["last_time"], rows["readings"]
+        spacing = np.where(count > 1, np.maximum((last - first) // np.maximum(count - 1, 1), 1), HOUR)
+        cycle = filled(rows, "collect_cycle", 0).astype(np.int64) * SECOND
+        columns = (first, FOREVER), (last, NEVER), (spacing, HOUR), (cycle, 0)
+        return Activity(rows.keys, *(per_key(rows, values, default) for values, default in columns))
+
+    def plan(self, selection: Selection, draft: Draft, at_most: int = FOREVER) -> Iterator[list[Selection]]:
+        """Units sized for these points' readings, or for a row every `at_most` if that is more."""
+        spacing = np.minimum(self.spacing, at_most)
+        return units.plan(selection, draft.calendar, draft.workers.count, spacing, first=self.first, last=self.last)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables that judging and gridding read, and the facts that they go by."""
+
+    original: Shelf
+    activity: Shelf
+    settings: Shelf
+    swaps: Shelf
+    repairs: Shelf
+    verdicts: Shelf
+    grid: str
+    clock: int
+
+    @staticmethod
+    def of(draft: Draft) -> "Inputs":
+        read = tables.ORIGINAL, tables.POINT_ACTIVITY, tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS, tables.VERDICTS
+        return Inputs(*map(draft.shelf, read), draft.state["grid"], draft.state["clock"])  # type: ignore[arg-type,call-arg]
+
+
+def in_force(repairs: Rows) -> Rows:
+    """The repairs that have not been revoked."""
+    revoking = among(repairs.columns["kind"], "revoke")
+    return repairs.take(~revoking & ~among(repairs.columns["repair_id"], *repairs.take(revoking)["revokes"]))
+
+
+class Points:
+    def __init__(self, inputs: Inputs, selection: Selection) -> None:
+        whole = selection.moved(NEVER, FOREVER)
+        self.keys = selection.keys
+        self.activity = Activity.load(inputs.activity, selection)
+        names = ["time_begin", "time_end", "data_type", "collect_cycle", "multiplier", "rollover", "max_rate", "pulse", "stamp"]
+        rows = inputs.settings.read(whole, names)
+        self.rules = Rows(rows.keys, rows.code, filled(rows, "time_begin", NEVER), rows.columns).sorted()
+        """Each point's stretches of validity, with `time` as their begin."""
+        self.rule_end = filled(self.rules, "time_end", FOREVER)
+        types = rows.columns["data_type"]
+        kinds = np.array([DATA_TYPES.index(name) for name in types.dictionary.to_pylist()], np.int8)
+        self.kind = per_key(rows, kinds[types.indices.to_numpy()], UNTYPED)
+        self.pulse = per_key(rows, rows["pulse"], False)
+        self.stamped = per_key(rows, among(rows.columns["stamp"], "start", "end"), False)
+        self.end_stamped = per_key(rows, among(rows.columns["stamp"], "end"), False)
+        self.repairs = in_force(inputs.repairs.read(whole))
+        self.swaps = self._swaps(inputs.swaps.read(whole))
+        self.first, self.last = self.activity.first.copy(), self.activity.last.copy()
+        for added in (self.swaps, self.repairs_of("reading")):
+            np.minimum.at(self.first, added.code, added.time - 1)
+            np.maximum.at(self.last, added.code, added.time)
+
+    def _swaps(self, recorded: Rows) -> Rows:
+        repaired = self.repairs_of("swap")
+        repaired = repaired.assign(old_final=repaired.columns["value"]).select(recorded.columns)
+        swaps = Rows.merge([recorded, repaired])
+        return swaps.take(np.roll(~swaps.repeats(), -1) & self.are("Acc", "Prepaid", "AcIn")[swaps.code])
+
+    def are(self, *types: str) -> Array:
+        return np.isin(self.kind, [DATA_TYPES.index(name) for name in types])
+
+    @property
+    def gridded(self) -> Array:
+        return (self.kind != UNTYPED) & ~self.are("text")
+
+    def repairs_of(self, kind: str) -> Rows:
+        """Sorted by point and time, and then from the oldest to the newest."""
+        rows = self.repairs.take(among(self.repairs.columns["kind"], kind))
+        return rows.take(np.lexsort((rows["sequence"], rows.time, rows.code)))
+
+    def setting(self, name: str, code: Array, time: Array) -> Array:
+        """A numeric setting at each instant, 0 where it is not given. Outside every rule, the nearest one counts."""
+        values = filled(self.rules, name, 0)
+        if not values.any():
+            return np.zeros(len(code), values.dtype)
+        first = np.searchsorted(self.rules.code, np.arange(len(self.keys) + 1))
+        if np.diff(first).max() == 1:
+            return per_key(self.rules, values, 0)[code]
+        index = np.maximum(Timeline(self.rules.code, self.rules.time).through(code, time) - 1, first[code])
+        return values[np.minimum(index, len(values) - 1)]
+
+    def rules_of(self, code: Array) -> tuple[Array, Array]:
+        """Every pairing of these points with one of their rules: the position in `code`, and the rule."""
+        first = np.searchsorted(self.rules.code, code)
+        count = np.searchsorted(self.rules.code, code, "right") - first
+        return owners(count), expand(first, count)

@@ -1,0 +1,92 @@
+"""Registers on the grid: the dial at each edge by monotone cubic interpolation, and the usage between edges."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from meterlake.clock import HOUR
+from meterlake.fjd.cycles import GAP
+from meterlake.fjd.faults import Kind
+from meterlake.fjd.points import Points
+from meterlake.fjd.series import Mark, Series
+from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
+from meterlake.frames.arrays import Array, expand, owners
+from meterlake.frames.rows import Rows
+
+Shape = tuple[Array, Array]
+"""Instants in a gap, and the share of its usage up to each."""
+
+
+def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
+    """The slope at the reading between two steps (Fritsch and Butland, 1984), as SciPy's PCHIP has it."""
+    weights = 2 * far + near, far + 2 * near
+    product = near_rate * far_rate
+    return np.divide((weights[0] + weights[1]) * product, weights[0] * far_rate + weights[1] * near_rate, out=product, where=product > 0)
+
+
+def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
+    """How far the dial has moved, `into` each of these steps. A step of no length is the end of a dial."""
+    neighbours = step - 1, step, np.minimum(step + 1, len(length) - 1)
+    before, own, after = (length[index].astype(float) for index in neighbours)
+    rates = [amount[index] / np.maximum(time, 1) for index, time in zip(neighbours, (before, own, after), strict=True)]
+    slopes = [_slope(own, before, rates[1], rates[0]), _slope(own, after, rates[1], rates[2])]
+    for slope, missing, other, other_rate in ((slopes[0], before, after, rates[2]), (slopes[1], after, before, rates[0])):
+        end = np.flatnonzero(missing <= 1)
+        span = other[end] * (other[end] > 1)
+        bend = (rates[1][end] - other_rate[end]) * own[end] / (own[end] + span) * (span > 0)
+        slope[end] = np.maximum(rates[1][end] + bend, 0)
+    share = into / own
+    rest = 1 - share
+    moved = share * (amount[step] * share * (3 - 2 * share) + own * rest * (slopes[0] * rest - slopes[1] * share))
+    return np.clip(moved, 0, amount[step])
+
+
+class Register:
+    """A series of dial readings, with what the verdicts say about each step."""
+
+    def __init__(self, series: Series, points: Points, verdicts: Rows, cycle: Array) -> None:
+        self.points, self.series = points, series
+        self.sign = np.where(points.are("Prepaid"), -1.0, 1.0)
+        length, flag = to_next(series), step_flags(series)
+        self.amount = np.diff(series.value, append=0.0)
+        if points.are("Prepaid").any():
+            self.amount *= self.sign[series.code]
+        self.amount[~series.has_next] = 0
+        booked = verdicts.take(~np.isnan(verdicts["amount"])).within(series.lanes)
+        step = series.timeline.before(booked.code, booked.time) - 1
+        loaded = (step >= 0) & series.has_next[step] & (series.code[step] == booked.code)
+        self.judged, kind, amount = step[loaded], booked["kind"][loaded], booked["amount"][loaded]
+        self.skipped = amount - self.amount[self.judged]
+        self.amount[self.judged] = amount
+        self.modulus = np.zeros(len(series))
+        self.modulus[self.judged] = self.skipped * (kind == Kind.ROLLOVER)
+        self.gaps = np.flatnonzero(length * 2 > cycle * int(GAP * 2))
+        self.gaps = self.gaps[~points.pulse[series.code[self.gaps]]]
+        guessed = np.r_[self.gaps, self.judged[(kind != Kind.ROLLOVER) & (kind != Kind.RECORDED_SWAP)]]
+        flag[guessed] = np.maximum(flag[guessed], Mark.ESTIMATED)
+        self.steps = Steps(series, series.time, length, flag, cycle)
+
+    def values(self, slots: Slots, shapes: Callable[[Array], Iterable[tuple[int, Shape]]]) -> dict[str, Array]:
+        """`shapes` gives a better course than the interpolation for some of the gaps that it is asked about."""
+        step, moved = slots.step, np.zeros(len(slots.step))
+        inside = np.flatnonzero(slots.into)
+        moved[inside] = progress(self.steps.length, self.amount, step[inside], slots.into[inside])
+        first, end = np.searchsorted(step, self.gaps), np.searchsorted(step, self.gaps, "right")
+        spans = dict(zip(self.gaps.tolist(), zip(first.tolist(), end.tolist(), strict=True), strict=True))
+        for gap, shape in shapes(self.gaps[first < end]):
+            cuts = slice(*spans[gap])
+            moved[cuts] = self.amount[gap] * np.interp(slots.cut[cuts] - shape[0][0], shape[0] - shape[0][0], shape[1])
+        sign = self.sign[self.series.code[step]] if (self.sign < 0).any() else 1.0
+        dial, skipped = self.series.value[step] + sign * moved, np.zeros(len(slots))
+        if len(self.judged):
+            wrapped = self.modulus[step] * (dial >= self.modulus[step])
+            dial -= wrapped
+            passed = np.searchsorted(self.judged, step)
+            count = slots.across(passed)
+            skipped = np.bincount(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
+            skipped += slots.across(wrapped)
+        usage = np.maximum(slots.across(sign * dial) + skipped, 0)
+        as_rate = self.points.are("AcIn")[slots.code]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value = np.where(as_rate, usage * HOUR / slots.covered, usage) if as_rate.any() else usage
+        return {"data_value": dial[slots.left], "skipped": skipped, "slot_value": value, "usage": usage}

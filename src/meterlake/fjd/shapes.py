@@ -1,0 +1,75 @@
+"""The course of usage inside a gap, taken from the most similar of the days before. The gap's total is known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from meterlake.clock import DAY, HOUR
+from meterlake.fjd.cycles import GAP
+from meterlake.frames.arrays import Array
+from meterlake.frames.calendar import Calendar
+
+DAYS = 28
+SHORTEST, LONGEST = HOUR, 14 * DAY
+BESIDE = 2 * HOUR
+"""How much of the usage just before and after a gap goes into finding similar days."""
+LOOK_BACK = DAYS * DAY + 2 * BESIDE
+ALIKE = 7
+
+
+@dataclass(frozen=True)
+class History:
+    """A rising dial's readings as sent, so that no shape depends on a distant verdict."""
+
+    time: Array
+    value: Array
+
+
+def similar_days(history: History, knots: Array, total: float, cycle: int, calendar: Calendar) -> tuple[Array, list[int]] | None:
+    """The share of a gap's usage up to each knot, and how many days back the models for it lie; None without any.
+
+    The knots run from the last reading before the gap to the first after it.
+    """
+    begin, end = int(knots[0]), int(knots[-1])
+    window = slice(np.searchsorted(history.time, begin - LOOK_BACK), np.searchsorted(history.time, end + BESIDE, "right"))
+    time, value = history.time[window] - begin, history.value[window]
+    if len(time) < 3:
+        return None
+    rise = np.diff(value)
+    faults = np.r_[0, np.cumsum((rise < 0) | (np.diff(time) > GAP * cycle) | ((value[:-1] == 0) & (rise > 0)))]
+    today = calendar.day_number(begin)
+    midnights = calendar.midnights(np.arange(today, today - DAYS - 1, -1))
+    shift = midnights - midnights[0]
+    reach = np.array([BESIDE, BESIDE // 4])
+    probes = np.r_[-reach, knots - begin, end - begin + reach[::-1]] + shift[:, None]
+
+    def measured(first: int, last: int) -> Array:
+        low, high = np.searchsorted(time, probes[:, first], "right") - 1, np.searchsorted(time, probes[:, last])
+        return (low >= 0) & (high < len(time)) & (faults.take(low, mode="clip") == faults.take(high, mode="clip"))
+
+    usage = np.diff(np.interp(probes, time, value), axis=1)
+    inner, totals = usage[:, 2:-2], usage[:, 2:-2].sum(axis=1)
+    days = np.flatnonzero(measured(2, -3) & (totals > 0) & (shift < 0))
+    if not len(days):
+        return None
+    rates, mean_rate = usage / np.diff(probes[0]), total / (end - begin)
+    distance = np.abs(np.log(totals[days] / total)) * W[0]
+    for sides, columns, weights in ((measured(0, 2), [0, 1], (W[1], W[2])), (measured(-3, -1), [-1, -2], (W[1], W[2]))):
+        if sides[0]:
+            own, other = rates[0, columns], rates[days][:, columns]
+            unlike = np.abs(other - own) / (other + own + mean_rate * W[3])
+            distance += np.where(sides[days], unlike @ weights, 0.5 * sum(weights))
+    distance += W[4] * (days % 7 != 0) + W[5] * days / DAYS
+    days = days[np.argsort(distance, kind="stable")[:ALIKE]]
+    shapes = inner[days] / totals[days, None]
+    line = np.diff(knots) / (end - begin)
+    return np.r_[0, np.cumsum(_blend(shapes, line))].clip(0, 1), days.tolist()
+
+
+W = [1.0, 0.5, 0.5, 0.5, 0.05, 0.1]
+
+
+def _blend(shapes: Array, line: Array) -> Array:
+    typical = np.median(shapes, axis=0)
+    typical = typical + max(1 - typical.sum(), 0) * shapes.mean(axis=0)
+    return typical / typical.sum()

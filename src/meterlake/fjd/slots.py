@@ -1,0 +1,153 @@
+"""Lays the base grid over a series: which slots there are, and which of the series' steps each one spans."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from meterlake.clock import SECOND
+from meterlake.fjd.points import Points
+from meterlake.fjd.series import Mark, Series
+from meterlake.frames.arrays import Array, Timeline, expand, owners
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.selection import Selection
+
+FINER_THAN_CYCLE = 3
+FINER = 1.2
+"""A period is finer than a collect cycle that is this many times as long. sql/macros.sql has the same number."""
+_CREDIT = 1 << 20
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The stretch of time that each reading of a series speaks for."""
+
+    series: Series
+    begin: Array
+    length: Array
+    flag: Array
+    cycle: Array
+
+
+class Slots:
+    """Slot k runs from cut `left[k]` to the next cut. Cuts are slot edges, held within the data and the rule."""
+
+    def __init__(self, steps: Steps, points: Points, windows: Selection, calendar: Calendar, grid: str) -> None:
+        """A last reading that lies on an edge opens a slot of its own."""
+        series, self.steps = steps.series, steps
+        lane = series.lane_of(windows)
+        has_data = series.start[lane] < series.start[lane + 1]
+        windows, lane = windows.take(has_data), lane[has_data]
+        window, rule = points.rules_of(windows.code)
+        first, last = series.start[lane[window]], series.start[lane[window] + 1] - 1
+        valid = points.rules.time[rule], points.rule_end[rule]
+        data = steps.begin[first], steps.begin[last] + steps.length[last]
+        begin = np.maximum.reduce([windows.begin[window], valid[0], data[0]])
+        end = np.minimum.reduce([windows.end[window], valid[1], data[1] + (steps.length[last] == 0)])
+        real = begin < end
+        edges, index = calendar.locate(grid, np.r_[begin[real], end[real] - 1])
+        low, high = np.split(index, 2)
+        self.count = high - low + 1
+
+        def per_cut(values: Array) -> Array:
+            return np.repeat(values[real], self.count + 1)
+
+        edge = edges[expand(low, self.count + 1)]
+        bound = np.clip(edge, per_cut(valid[0]), per_cut(valid[1])) if (valid[0] > edges[0]).any() or (valid[1] < edges[-1]).any() else edge
+        self.cut = np.clip(bound, per_cut(data[0]), per_cut(data[1]))
+        timeline = series.timeline if steps.begin is series.time else Timeline(series.code, steps.begin)
+        through = timeline.through(per_cut(windows.code[window]), bound)
+        self.step = np.clip(through - 1, per_cut(first), per_cut(last))
+        """The step that each cut lies in."""
+        self.ahead = self.step + (steps.begin[self.step] < bound)
+        """The first reading at or after each slot edge."""
+        self.into = np.minimum(self.cut - steps.begin[self.step], steps.length[self.step])
+        self.firsts = np.cumsum(self.count + 1) - self.count - 1
+        self.left = expand(self.firsts, self.count)
+        self.code = np.repeat(windows.code[window][real], self.count)
+        self.start, self.length = edge[self.left], np.diff(edge)[self.left]
+        self.multiplier = np.repeat(points.rules["multiplier"][rule][real], self.count)
+        self.cycle = steps.cycle[self.step[self.left]]
+
+    def __len__(self) -> int:
+        return len(self.left)
+
+    def across(self, at_cuts: Array) -> Array:
+        """How much a running total grows in each slot."""
+        return np.diff(at_cuts)[self.left]
+
+    def time_in(self, mask: Array | None = None) -> Array:
+        """How much of each slot the steps, or the flagged ones, speak for."""
+        length = self.steps.length if mask is None else self.steps.length * mask
+        into = self.into if mask is None else self.into * mask[self.step]
+        return self.across((np.cumsum(length) - length)[self.step] + into)
+
+    @cached_property
+    def covered(self) -> Array:
+        return self.time_in()
+
+    def pieces(self) -> tuple[Array, Array, Array, Array]:
+        """Every overlap of a slot and a step: the slot, the step, and from where to where within the step."""
+        first = self.step[self.left]
+        count = self.step[self.left + 1] - first + 1
+        slot, step = owners(count), expand(first, count)
+        begin, length = self.steps.begin[step], self.steps.length[step]
+        since = np.clip(self.cut[self.left][slot] - begin, 0, length)
+        until = np.clip(self.cut[self.left + 1][slot] - begin, 0, length)
+        real = until > since
+        return slot[real], step[real], since[real], until[real]
+
+    def readings(self) -> tuple[Array, Array]:
+        """Every reading that lies in a slot: the slot, and the reading."""
+        count = self.across(self.ahead)
+        return owners(count), expand(self.ahead[self.left], count)
+
+    def _received(self) -> Array:
+        """Readings that come much sooner than their cycle count in part, so that a burst cannot hide a silence."""
+        steps, series = self.steps, self.steps.series
+        sent = series.mark < Mark.REPAIRED
+        credit = sent * np.int64(_CREDIT)
+        apart = np.diff(steps.begin)
+        soon = np.flatnonzero((apart * 4 < steps.cycle[:-1] * 3) & series.has_next[:-1] & sent[:-1] & sent[1:])
+        credit[soon + 1] = apart[soon] / steps.cycle[soon] * _CREDIT
+        received = self.across(np.r_[0, np.cumsum(credit)][self.ahead]) / _CREDIT
+        return received.round(4) if len(soon) else received
+
+    def quality(self) -> dict[str, Array]:
+        """The columns that say how far each slot can be trusted."""
+        steps, step = self.steps, self.step[self.left]
+        plain = np.where(self.cycle > FINER * self.length, np.int8(FINER_THAN_CYCLE), np.int8(0))
+        measured, slot_flag = self.covered, plain
+        on_reading = self.into[self.left] == 0
+        data_flag = plain * ~on_reading
+        if steps.flag.any() or steps.series.mark.any():
+            measured = self.covered - self.time_in(steps.flag != 0)
+            slot_flag = np.where(measured < self.covered, np.int8(Mark.ESTIMATED), plain)
+            slot_flag[self.time_in(steps.flag == Mark.REPAIRED) > 0] = Mark.REPAIRED
+            mark = steps.series.mark[step]
+            own = np.where(on_reading, mark * (mark <= Mark.REPAIRED), steps.flag[step])
+            data_flag = np.where(own != 0, own, data_flag)
+        return {
+            "data_flag": data_flag,
+            "slot_flag": slot_flag,
+            "coverage": self.covered / self.length,
+            "measured_share": measured / self.length,
+            "multiplier": self.multiplier,
+            "collect_cycle": np.minimum(self.cycle // SECOND, 2**31 - 1).astype(np.int32),
+            "received": self._received(),
+        }
+
+
+def step_flags(series: Series) -> Array:
+    """Each step is as good as the worse of the readings at its ends."""
+    if not series.mark.any():
+        return np.zeros(len(series), np.int8)
+    mark = series.mark * (series.mark <= Mark.REPAIRED)
+    return np.maximum(mark, np.roll(mark, -1) * series.has_next).astype(np.int8)
+
+
+def to_next(series: Series) -> Array:
+    """The time from each reading to the next, and 0 for a lane's last."""
+    apart = np.diff(series.time, append=0)
+    apart[~series.has_next] = 0
+    return apart

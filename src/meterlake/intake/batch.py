@@ -1,0 +1,209 @@
+"""Takes deliveries into a draft: archives each, reads it, and merges the batch into `original`."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from meterlake import changes as changed
+from meterlake.changes import Changes
+from meterlake.checks.failure import CheckFailedError
+from meterlake.clock import to_instant
+from meterlake.errors import DeliveryError, MeterlakeError
+from meterlake.fjd.points import Activity
+from meterlake.frames.arrays import Array
+from meterlake.frames.selection import Selection
+from meterlake.intake import activity, archive, ledger, merge
+from meterlake.intake.arrival import COMMAND, Arrival
+from meterlake.intake.formats import efile
+from meterlake.intake.ledger import Entry, Ledger
+from meterlake.intake.reading import Reading, read_file
+from meterlake.intake.reasons import Reason
+from meterlake.intake.spool import Spool
+from meterlake.lake.draft import Draft
+from meterlake.lake.schema import Table
+from meterlake.lake.shelf import Edit
+from meterlake.registry import additions
+from meterlake.registry.points import PointRules
+from meterlake.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SOURCE_FILES, SUPERSEDED
+
+FULL_ROWS = 4_000_000
+FULL_FILES = 20_000
+_NO_ROWS = dict.fromkeys(("rows_read", "rows_accepted", "rows_duplicate", "rows_quarantined", "readings"), 0)
+
+log = logging.getLogger("meterlake")
+
+
+class Batch:
+    def __init__(self, draft: Draft, rules: PointRules) -> None:
+        self.draft, self.rules, self.ledger = draft, rules, Ledger(draft)
+        self.entries: list[Entry] = []
+        self.arrivals: list[Arrival] = []
+        self.additions: additions.Additions = {}
+        self._text_points = rules.for_text()
+        self._spools = {table: Spool(draft.store.scratch) for table in (ORIGINAL, ORIGINAL_TEXT)}
+        self._loaded: list[tuple[Entry, Reading]] = []
+        self._leaving: list[Entry] = []
+
+    @property
+    def full(self) -> bool:
+        return sum(spool.rows for spool in self._spools.values()) >= FULL_ROWS or len(self.entries) >= FULL_FILES
+
+    def take(self, arrival: Arrival, copy: Path, now: int) -> Entry:
+        """Take in a file that has been fetched to a scratch path."""
+        sha256 = archive.checksum(copy)
+        fingerprint = ledger.fingerprint(arrival, sha256, self.draft.calendar.zone)
+        entry = {"delivery_id": self.ledger.new_id(sha256, fingerprint), "received_at": now, "sha256": sha256}
+        entry |= {"bytes": copy.stat().st_size}
+        self.read(entry, arrival, copy)
+        self.draft.attached.add(archive.keep(self.draft.store, copy, sha256))
+        self.arrivals.append(arrival)
+        return entry
+
+    def read(self, entry: Entry, arrival: Arrival, path: Path, waive_count: bool = False) -> None:
+        """Fill in a ledger entry by reading its file."""
+        exchange = efile.parse_name(arrival.name)
+        entry |= _NO_ROWS | {
+            "source": arrival.source,
+            "name": arrival.name.encode("utf-8", "replace").decode(),
+            "priority": arrival.priority,
+            "issued_at": entry["received_at"],
+            "mapping": arrival.mapping.to_json(),
+            "fingerprint": ledger.fingerprint(arrival, entry["sha256"], self.draft.calendar.zone),
+            "rows_declared": exchange.rows if exchange else arrival.declared,
+            "system_code": exchange and exchange.system,
+            "source_table": exchange and exchange.table,
+            "count_waived": False,
+        }
+        if twin := self.ledger.loaded_twin(entry["fingerprint"]):
+            entry |= {"status": "duplicate", "reason": f"The same as delivery {twin}."}
+        else:
+            marks = {spool: spool.mark() for spool in self._spools.values()}
+            tally = Reading(entry["delivery_id"], self.draft, *self._spools.values())
+            try:
+                self._load(entry, arrival, path, tally, waive_count)
+            except DeliveryError as error:
+                for spool, mark in marks.items():
+                    spool.back_to(mark)
+                entry |= {"status": "rejected", "reason": str(error)}
+        self.ledger.record(entry)
+        self.entries.append(entry)
+
+    def _load(self, entry: Entry, arrival: Arrival, path: Path, tally: Reading, waive_count: bool) -> None:
+        if exchange := efile.parse_name(arrival.name):
+            try:
+                entry["issued_at"] = to_instant(exchange.issued, arrival.mapping.timezone or efile.ZONE)
+            except ValueError as error:
+                raise DeliveryError(f"The stamp {exchange.issued} in its name is not a time", "", "Rename it.") from error
+        try:
+            read_file(tally, path, arrival.name, arrival.mapping, entry["received_at"], self._text_points)
+        except (MeterlakeError, OSError):
+            raise
+        except Exception as error:
+            # Whatever one file does to a reader, the files after it must still load.
+            log.debug("Reading %s failed", arrival.name, exc_info=True)
+            remedy = "Check that it is whole and of the format that it seems to be."
+            raise DeliveryError(f"It cannot be read ({type(error).__name__}: {error})", "", remedy) from error
+        declared = tally.declared if entry["rows_declared"] is None else entry["rows_declared"]
+        entry |= {"format": tally.format, "rows_declared": declared, "rows_read": tally.rows, "rows_skipped": tally.skipped}
+        miscounted = declared not in (None, tally.rows + tally.skipped)
+        if miscounted and not waive_count:
+            remedy = f"Ask for it again, or load it as it is with: meterlake replay {entry['delivery_id']} --accept"
+            raise DeliveryError(f"It declares {declared} rows but has {tally.rows + tally.skipped}", "", remedy)
+        fault = tally.first_fault
+        if arrival.mapping.time and not tally.readings and fault and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT):
+            raise DeliveryError(f"No row can be read: {fault.detail}", f"line {fault.line}", "Check --time and --value.")
+        for layout in tally.layouts if tally.points else ():
+            self.additions |= additions.wanted(self.rules, layout, tally.points[0], arrival.source == COMMAND)
+        entry |= {"status": "loaded", "reason": None, "count_waived": miscounted, "readings": tally.readings}
+        entry |= {"rows_quarantined": tally.quarantined, "first_time": None, "last_time": None}
+        if tally.readings:
+            entry |= {"first_time": tally.first_time, "last_time": tally.last_time}
+        if tally.layouts:
+            entry["mapping"] = replace(arrival.mapping, timezone=tally.layouts[0].zone).to_json()
+            entry["target"] = ledger.target(entry["sha256"], tally.layouts)
+            for old in self.ledger.corrected_by(entry):
+                self.withdraw(old, f"Replaced by delivery {entry['delivery_id']}, the same file with other options.")
+                entry["reason"] = f"Replaces delivery {old['delivery_id']}, the same file with other options."
+        self._loaded.append((entry, tally))
+
+    def withdraw(self, entry: Entry, reason: str) -> Entry:
+        if entry["status"] == "loaded":
+            self._leaving.append(entry)
+        entry = entry | {"status": "withdrawn", "reason": reason}
+        self.ledger.record(entry)
+        return entry
+
+    def _shelves(self, table: Table) -> merge.Shelves:
+        precedence = {
+            entry["delivery_id"]: (entry["priority"], entry["issued_at"], entry["sha256"], entry["delivery_id"])
+            for entry, _ in self._loaded
+        }
+        shelves = (self.draft.shelf(one) for one in (table, SUPERSEDED[table.name], POINT_ACTIVITY, DELIVERIES))
+        return merge.Shelves(*shelves, precedence)  # type: ignore[arg-type,call-arg]
+
+    def _stored(self) -> tuple[int, int]:
+        tables = self.draft.tables
+        return sum(tables[table.name].rows for table in (*self._spools, *SUPERSEDED.values())), tables[QUARANTINE.name].rows
+
+    def finish(self) -> Changes:
+        """Write the batch to the draft, and say which readings changed."""
+        draft, results = self.draft, []
+        readings, quarantined = self._stored()
+
+        def edits(outcomes: Iterator[merge.Merged]) -> Iterator[Edit]:
+            for outcome in outcomes:
+                results.append(replace(outcome, edits=[]))
+                yield from outcome.edits
+
+        for entry in (entry for entry in self._leaving if entry["readings"]):
+            points = Activity.load(draft.shelf(POINT_ACTIVITY))
+            span = Selection.whole(points.keys, entry["first_time"], entry["last_time"] + 1)
+            for table in self._spools:
+                for shares in points.plan(span, draft):
+                    remove = partial(merge.remove, self._shelves(table), entry["delivery_id"])
+                    draft.apply(edits(draft.workers.map(remove, shares)))
+        if results:
+            emptied = changed.selection(changed.merge(outcome.changes for outcome in results))
+            activity.find_ends(draft, Selection.whole(emptied.compact().keys))
+        for table, spool in self._spools.items():
+            draft.apply(edits(draft.workers.map(partial(merge.add, self._shelves(table)), spool.shares(draft.workers.count))))
+            spool.back_to(0)
+        gone = Edit(QUARANTINE, Selection.whole(entry["delivery_id"] for entry in self._leaving))
+        draft.apply([gone, *(edit for _, tally in self._loaded for edit in tally.quarantine)])
+        self._count_rows(results)
+        if self.ledger.unsaved:
+            self.ledger.save()
+        if memos := [arrival.memo for arrival in self.arrivals if arrival.memo]:
+            draft.insert(SOURCE_FILES, memos, Selection.whole(memo["file_key"] for memo in memos))
+        self._balance(readings, quarantined, sum(outcome.removed for outcome in results))
+        return changed.merge(outcome.changes for outcome in results)
+
+    def _count_rows(self, results: list[merge.Merged]) -> None:
+        repeats: dict[str, list[Array]] = defaultdict(list)
+        for outcome in results:
+            for delivery_id, lines in outcome.duplicates.items():
+                repeats[delivery_id].append(lines)
+        for entry, tally in self._loaded:
+            lines = repeats.get(entry["delivery_id"])
+            entry["rows_duplicate"] = tally.duplicate_rows(np.concatenate(lines)) if lines else 0
+            entry["rows_accepted"] = tally.sound_rows - entry["rows_duplicate"]
+
+    def _balance(self, readings: int, quarantined: int, removed: int) -> None:
+        """The files must have gained what the ledger says, or nothing of this batch is published."""
+        faults = [
+            f"{entry['name']}: {entry['rows_read']} rows read, {booked} accounted for"
+            for entry, _ in self._loaded
+            if (booked := entry["rows_accepted"] + entry["rows_duplicate"] + entry["rows_quarantined"]) != entry["rows_read"]
+        ]
+        readings += sum(entry["readings"] for entry, _ in self._loaded) - removed
+        quarantined += sum(entry["rows_quarantined"] for entry, _ in self._loaded)
+        quarantined -= sum(entry["rows_quarantined"] for entry in self._leaving)
+        if (readings, quarantined) != self._stored():
+            faults.append(f"the ledger has {readings} readings and {quarantined} bad rows, the files {self._stored()}")
+        if faults:
+            raise CheckFailedError("row_balance", "intake", faults)

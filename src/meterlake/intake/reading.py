@@ -1,0 +1,184 @@
+"""Reads one delivered file from end to end, into the spools and the quarantine."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.clock import FOREVER, NEVER
+from meterlake.errors import DeliveryError, suggest
+from meterlake.frames.arrays import Array
+from meterlake.frames.rows import Rows, repeated
+from meterlake.intake import doubts, formats
+from meterlake.intake import layout as planning
+from meterlake.intake.convert import Converted, convert
+from meterlake.intake.formats.sheet import Broken, Sheet
+from meterlake.intake.header import MisfitError
+from meterlake.intake.layout import Layout
+from meterlake.intake.mapping import Mapping
+from meterlake.intake.reasons import Reason
+from meterlake.intake.spool import Spool
+from meterlake.lake.draft import Draft
+from meterlake.lake.shelf import Edit
+from meterlake.registry.points import PointRules
+from meterlake.tables import QUARANTINE
+
+RAW_CHARACTERS = 10_000
+
+
+@dataclass
+class Reading:
+    """The tally of one file as it is read."""
+
+    delivery_id: str
+    draft: Draft
+    numbers: Spool
+    texts: Spool
+    format: str = ""
+    declared: int | None = None
+    layouts: list[Layout] = field(default_factory=list)
+    rows: int = 0
+    sound_rows: int = 0
+    skipped: int = 0
+    readings: int = 0
+    first_time: int = FOREVER
+    last_time: int = NEVER
+    points: list[pa.Array] = field(default_factory=list)
+    """Its points, kept only where the mapping types them."""
+    quarantine: list[Edit] = field(default_factory=list)
+    bad_lines: list[Array] = field(default_factory=list)
+    first_fault: Broken | None = None
+    uneven: list[dict[str, Array]] = field(default_factory=list)
+
+    @property
+    def quarantined(self) -> int:
+        return sum(map(len, self.bad_lines))
+
+    def duplicate_rows(self, lines: Array) -> int:
+        """How many rows are not quarantined and have nothing but repeated readings, given those readings' lines."""
+        lines, repeats = np.unique(lines, return_counts=True)
+        needed = np.ones(len(lines), np.int64)
+        for part in self.uneven:
+            _, here, there = np.intersect1d(lines, part["line"], assume_unique=True, return_indices=True)
+            needed[here] = part["count"][there]
+        return int(((repeats >= needed) & ~np.isin(lines, np.concatenate([[], *self.bad_lines]))).sum())
+
+    def keep(self, rows: Rows, layout: Layout) -> None:
+        if not len(rows):
+            return
+        self.readings += len(rows)
+        self.first_time = min(self.first_time, int(rows.time.min()))
+        self.last_time = max(self.last_time, int(rows.time.max()))
+        if layout.mapping.time or layout.mapping.type:
+            self.points = [pa.concat_arrays([*self.points, rows.compact().keys]).unique()]
+        rows = rows.assign(delivery_id=repeated(self.delivery_id, len(rows)))
+        if "text" in rows.columns:
+            is_text = rows.columns["text"].is_valid().to_numpy(zero_copy_only=False)
+            rows, text = rows.select(name for name in rows.columns if name != "text"), rows.columns["text"]
+            self.texts.add(rows.assign(data=text).take(is_text))
+            rows = rows.take(~is_text)
+        self.numbers.add(rows)
+
+    def refuse(self, bad: list[Broken], shift: int = 0) -> None:
+        if not bad:
+            return
+        self.first_fault = self.first_fault or next((row._replace(line=row.line + shift) for row in bad if row.reason != Reason.NO_VALUE), None)
+        lines, reasons, details, raws = zip(*bad, strict=True)
+        self.bad_lines.append(np.array(lines) + shift)
+        zeros = np.zeros(len(bad))
+        columns = {"reason": list(map(str, reasons)), "detail": details, "raw": [raw[:RAW_CHARACTERS] for raw in raws]}
+        rows = Rows.of(pa.array([self.delivery_id]), zeros, zeros, line=self.bad_lines[-1], **columns)
+        self.quarantine.append(self.draft.shelf(QUARANTINE).put(rows))
+        self.draft.written.update(file.path for file in self.quarantine[-1].files)
+
+
+def choose(sheets: list[Sheet], mapping: Mapping, name: str, zone: str) -> list[tuple[Sheet, Layout]]:
+    """The sheet that the mapping names, or else every one that it fits."""
+    if mapping.sheet:
+        titles = [sheet.name for sheet in sheets]
+        wanted = mapping.sheet.casefold()
+        named = [sheet for sheet in sheets if wanted in (sheet.name.casefold(), sheet.name.casefold().split("::")[0])]
+        if not named and wanted.isdecimal():
+            named = sheets[int(wanted) - 1 : int(wanted)]
+        if not named:
+            remedy = f"{suggest(mapping.sheet, titles)}It has: {', '.join(titles)}."
+            raise DeliveryError(f'It has no sheet "{mapping.sheet}"', "", remedy)
+        sheets = named
+    fitting, errors = [], []
+    for sheet in [sheet for sheet in sheets if sheet.head] or sheets[:1]:
+        try:
+            fitting.append((sheet, planning.plan(sheet, mapping, name, zone)))
+        except MisfitError as error:
+            errors.append(error)
+    if not fitting:
+        raise errors[0]
+    return fitting
+
+
+def read_file(
+    tally: Reading, path: Path, name: str, mapping: Mapping, received_at: int, text_points: PointRules
+) -> None:
+    scratch: list[Path] = []
+
+    def new_scratch() -> Path:
+        scratch.append(tally.draft.store.scratch())
+        return scratch[-1]
+
+    try:
+        sheets = formats.open_sheets(path, name, mapping, new_scratch)
+        chosen = choose(sheets, mapping, name, tally.draft.calendar.zone)
+        for index, (sheet, layout) in enumerate(chosen):
+            tally.format, tally.declared = sheet.format, sheet.declared
+            tally.layouts.append(layout)
+            # Each further sheet of a workbook counts its rows from the next ten million.
+            shift = index * 10**7 if sheet.format == "excel" else 0
+            _read_sheet(tally, sheet, layout, partial(convert, layout, received_at, text_points), shift)
+    finally:
+        for file in scratch:
+            file.unlink(missing_ok=True)
+
+
+def _read_sheet(tally: Reading, sheet: Sheet, layout: Layout, parse: Callable[..., Converted], shift: int) -> None:
+    jobs = ((load, following is None) for load, following in pairwise(chain(layout.blocks(sheet), [None])))
+    unsettled, days, ascending = [], [], 0
+    sums: Array | float = 0.0
+    results: Iterator[Converted] = tally.draft.workers.map(parse, jobs)
+    for block in results:
+        sums = sums + block.sums
+        if block.last_row and _is_total(block.last_row[1], np.asarray(sums)):
+            total = block.last_row[0]
+            block.bad.append(total)
+            block.sound -= 1
+            block.readings, block.unsettled = (rows.take(rows["line"] != total.line) for rows in (block.readings, block.unsettled))
+        tally.rows += block.rows
+        tally.sound_rows += block.sound
+        tally.skipped += block.skipped
+        tally.keep(_shifted(block.readings, shift, "line"), layout)
+        tally.refuse(block.bad, shift)
+        if len(block.uneven["line"]):
+            tally.uneven.append(block.uneven | {"line": block.uneven["line"] + shift})
+        unsettled += [_shifted(block.unsettled, shift, "line")] if len(block.unsettled) else []
+        days += [_shifted(block.days, shift, "first", "last")] if block.days else []
+        ascending += block.ascending
+        shift += block.span
+    if unsettled:
+        rows, bad = doubts.settle(Rows.merge(unsettled), days, ascending >= 0)
+        tally.keep(rows, layout)
+        listed = set(np.concatenate([[], *tally.bad_lines]).tolist())
+        bad = sorted({row.line: row for row in bad if row.line not in listed}.values())
+        tally.sound_rows -= len(bad)
+        tally.refuse(bad)
+
+
+def _shifted(rows: Rows, lines: int, *names: str) -> Rows:
+    return rows.assign(**{name: rows[name] + lines for name in names}) if lines else rows
+
+
+def _is_total(last: Array, sums: Array) -> bool:
+    """Whether each value of the last row is the sum of its column's others; `sums` includes that row."""
+    filled = ~np.isnan(last)
+    return bool(np.any(last[filled] != 0) and np.allclose(2 * last[filled], sums[filled], rtol=1e-4))

@@ -1,0 +1,1 @@
+"""The registry folder: what people say about their points, in CSV or Excel."""

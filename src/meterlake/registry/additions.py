@@ -1,0 +1,90 @@
+"""Writes what a mapping says about its points into registry/points.csv."""
+
+import csv
+import io
+from typing import Any
+
+import pyarrow as pa
+
+from meterlake.errors import DeliveryError
+from meterlake.frames import keys as keyset
+from meterlake.frames.keys import SEPARATOR
+from meterlake.intake.formats import delimited
+from meterlake.intake.header import fold
+from meterlake.intake.layout import Layout
+from meterlake.lake.store import save
+from meterlake.registry import folder
+from meterlake.registry.points import PointRules
+from meterlake.settings import Settings
+
+FILE = f"{folder.FOLDER}/points.csv"
+HEADER = ["building", "meter", "funcid", "data_type", "name", "unit", "collect_cycle", "multiplier"]
+
+Additions = dict[str, dict[str, Any]]
+"""For each point, the cells of its row."""
+
+
+def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool) -> Additions:
+    """The rows to add or change. A saved source may only type new points; a command may also correct its own rows."""
+    mapping, found = layout.mapping, {}
+    by_funcid = {mapping.funcid_prefix + item.funcid: item for item in layout.series if isinstance(item.funcid, str)}
+    for key in points.to_pylist():
+        building, meter, funcid = key.split(SEPARATOR)
+        series = by_funcid.get(funcid, layout.series[0])
+        said = {"data_type": series.type, "unit": series.unit or layout.units.get(funcid), "stamp": mapping.stamp}
+        said |= {"collect_cycle": mapping.collect_cycle, "multiplier": mapping.multiplier}  # type: ignore[dict-item]
+        said = {name: value for name, value in said.items() if value}
+        timeline = rules.timeline(rules.matching(key))
+        point = {"building": building, "meter": meter, "funcid": funcid}
+        if not timeline:
+            if series.type:
+                found[key] = point | said | {"added_by": "mapping"}
+            continue
+        rule = timeline[-1]
+        if rule.stamp == "end" and not mapping.stamp and mapping.time:
+            cause = f"{keyset.label(key)} is stamped at the end of its intervals, and this mapping does not say so"
+            raise DeliveryError(cause, rule.place, "Add --stamp end, or --stamp start to change the point.")
+        held = {name: getattr(rule, name) for name in said} | ({"stamp": rule.stamp or "start"} if mapping.stamp else {})
+        if not (differing := [name for name in said if said[name] != held[name]]):
+            continue
+        own = rules.matching(key)[0] == (building, meter, funcid)
+        clashing = [name for name in differing if getattr(rule, name) not in (None, 1.0)]
+        if len(timeline) == 1 and (rule.place.startswith(f"{FILE},") or not own) and (not clashing or (may_change and not rule.listed)):
+            inherited = {name: getattr(rule, name) for name in (*HEADER[3:], "rollover", "max_rate", "stamp", "pulse")}
+            found[key] = point | ({} if own else inherited | {"added_by": "mapping"}) | said
+        elif clashing or "stamp" in differing or "multiplier" in differing:
+            name = (clashing or differing)[0]
+            cause = f"The mapping gives {keyset.label(key)} the {name} {said[name]}, and the registry {held[name]}"
+            raise DeliveryError(cause, rule.place, "Make them agree, then replay this delivery.")
+    return found
+
+
+def write(settings: Settings, additions: Additions) -> None:
+    """Add or change rows, keeping the file's separator, its other rows and its own columns."""
+    path, encoding = settings.folder / FILE, settings.registry_encoding or "utf-8-sig"
+    text = path.read_text(encoding) if path.exists() else ""
+    separator = delimited.find_separator(text)
+    rows = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+    header = next((row for row in rows if "funcid" in map(fold, row)), None)
+    if header is None:
+        rows.append(header := list(HEADER))
+    for name in dict.fromkeys(name for cells in additions.values() for name, value in cells.items() if value):
+        if fold(name) not in map(fold, header):
+            header.append(name)
+    column = {fold(name): index for index, name in enumerate(header)}
+    held = {}
+    for row in rows[rows.index(header) + 1 :]:
+        row += [""] * (len(header) - len(row) if row else 0)
+        held[SEPARATOR.join(row[column[name]].strip() for name in HEADER[:3] if row)] = row
+    for key, cells in additions.items():
+        if key not in held:
+            rows.append(held.setdefault(key, [""] * len(header)))
+        for name, value in cells.items():
+            if value:
+                # An exponent reads the same whichever decimal mark the file has.
+                exact = isinstance(value, float) and separator != "," and "e" not in repr(value)
+                held[key][column[fold(name)]] = f"{value}e0" if exact else str(value)
+    output = io.StringIO()
+    csv.writer(output, delimiter=separator, lineterminator="\n").writerows(rows)
+    data = output.getvalue().encode(encoding)
+    save(path, data.removeprefix(b"\xef\xbb\xbf") if output.getvalue().isascii() else data)

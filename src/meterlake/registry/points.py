@@ -1,0 +1,195 @@
+"""registry/points: what each point is, and which row applies to it when."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake import options
+from meterlake.clock import FOREVER, NEVER
+from meterlake.errors import RegistryError
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import Array, expand, owners
+from meterlake.frames.keys import SEPARATOR, Keys
+from meterlake.frames.rows import Rows
+from meterlake.intake.mapping import DATA_TYPES, cycle
+from meterlake.lake import parquet
+from meterlake.registry.sheets import Page, pages
+from meterlake.settings import Settings
+from meterlake.tables import POINT_SETTINGS
+
+REQUIRED = ("funcid", "data_type")
+OPTIONAL = ("building", "meter", "name", "unit", "collect_cycle", "multiplier", "rollover", "max_rate")
+OPTIONAL += ("time_begin", "time_end", "pulse", "stamp", "min_completeness", "added_by")  # type: ignore[assignment]
+ANY_BUILDING = "*"
+
+Scope = tuple[str, str, str]
+"""Building, meter and funcid; an empty building or meter matches all."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    time_begin: int
+    time_end: int
+    data_type: str
+    name: str | None
+    unit: str | None
+    collect_cycle: int | None
+    multiplier: float
+    rollover: float | None
+    max_rate: float | None
+    pulse: bool
+    stamp: str | None
+    min_completeness: float | None
+    listed: bool
+    extra: str | None
+    place: str
+
+
+class PointRules:
+    def __init__(self, rules: dict[Scope, list[Rule]]) -> None:
+        self.rules = rules
+
+    def __bool__(self) -> bool:
+        return bool(self.rules)
+
+    def matching(self, key: str) -> tuple[Scope, ...]:
+        """The scopes that have rules for a point, the most specific first."""
+        building, meter, funcid = key.split(SEPARATOR) if key else ("", "", "")
+        scopes = ((building, meter, funcid), ("", meter, funcid), (building, "", funcid), ("", "", funcid))
+        return tuple(scope for scope in scopes if scope in self.rules)
+
+    def timeline(self, scopes: tuple[Scope, ...]) -> list[Rule]:
+        """At each time, the most specific rule that is valid then."""
+        rules = [rule for scope in scopes for rule in self.rules[scope]]
+        if not rules or (rules[0].time_begin, rules[0].time_end) == (NEVER, FOREVER):
+            return rules[:1]
+        retired = max(rule.time_end for rule in self.rules[scopes[0]])
+        found: list[Rule] = []
+        for begin, end in pairwise(sorted({time for rule in rules for time in (rule.time_begin, rule.time_end)})):
+            rule = next((rule for rule in rules if rule.time_begin <= begin < rule.time_end), None)
+            if rule and found and found[-1].place == rule.place and found[-1].time_end == begin:
+                found[-1] = replace(found[-1], time_end=end)
+            elif rule:
+                # After its own row ends a meter's readings still count, but it is no longer expected to send.
+                threshold = 0.0 if begin >= retired else rule.min_completeness
+                found.append(replace(rule, time_begin=begin, time_end=end, min_completeness=threshold))
+        for rule in found:
+            if (rule.data_type, rule.stamp, rule.pulse) != (found[0].data_type, found[0].stamp, found[0].pulse):
+                cause = f"One point would change its data_type, stamp or pulse from that of {found[0].place}"
+                raise RegistryError(cause, rule.place, "Make them agree, or send the new kind under another funcid.")
+        return found
+
+    def for_text(self) -> "PointRules":
+        """Only what it takes to tell text points."""
+        funcids = {scope[2] for scope, rules in self.rules.items() if rules[0].data_type == "text"}
+        return PointRules({scope: rules for scope, rules in self.rules.items() if scope[2] in funcids})
+
+    def are_text(self, keys: Keys) -> Array:
+        found = (self.matching(key) for key in keys.to_pylist())
+        return np.array([bool(scopes) and self.rules[scopes[0]][0].data_type == "text" for scopes in found], bool)
+
+    def named(self, seen: Iterable[str]) -> list[str]:
+        """The points that rules name outright. One with no building stands under * until such a meter is seen."""
+        loose = {scope[1:] for scope in self.rules if scope[1] and not scope[0]}
+        if loose:
+            loose -= {tuple(key.split(SEPARATOR)[1:]) for key in seen}
+        exact = [scope for scope in self.rules if scope[0] and scope[1]]
+        return [SEPARATOR.join(scope) for scope in (*exact, *((ANY_BUILDING, *rest) for rest in loose))]
+
+    def resolve(self, keys: Keys) -> Rows:
+        """Rows of `point_settings` for these points."""
+        groups: dict[tuple[Scope, ...], int] = {}
+        group = np.array([groups.setdefault(self.matching(key), len(groups)) for key in keys.to_pylist()], np.int64)
+        timelines = [self.timeline(scopes) for scopes in groups]
+        sizes = np.array([len(rules) for rules in timelines], np.int64)
+        index = expand((np.cumsum(sizes) - sizes)[group], sizes[group])
+        rules = [rule for rules in timelines for rule in rules]
+        columns: dict[str, Any] = {c.name: [getattr(rule, c.name) for rule in rules] for c in POINT_SETTINGS.columns}
+        for name in ("time_begin", "time_end"):
+            columns[name] = [None if time in (NEVER, FOREVER) else time for time in columns[name]]
+        distinct = Rows.of(keys, np.zeros(len(rules)), np.zeros(len(rules)), **columns)
+        rows = parquet.conform(POINT_SETTINGS, distinct).take(index)
+        return replace(rows, code=owners(sizes[group]))
+
+
+def validity(page: Page) -> tuple[list[int], list[int]]:
+    begins, ends = page.instants("time_begin", NEVER), page.instants("time_end", FOREVER)
+    for row, (begin, end) in enumerate(zip(begins, ends, strict=True)):
+        if end <= begin:
+            raise page.error(row, "time_end", "time_end is not after time_begin")
+    return begins, ends
+
+
+def refuse_overlaps(rows: list[Any], subject: str) -> None:
+    """Sorts rows that have time_begin, time_end and place."""
+    rows.sort(key=lambda row: row.time_begin)
+    for earlier, later in pairwise(rows):
+        if later.time_begin < earlier.time_end:
+            remedy = "Delete one, or give them time_begin and time_end that do not overlap."
+            raise RegistryError(f"Two rows apply to {subject} at once: this and {earlier.place}", later.place, remedy)
+
+
+def extras(page: Page) -> list[str | None]:
+    """Each row's cells in the user's own columns, as JSON."""
+    rows = ({name: page.cells[name][row] for name in page.own_columns} for row in range(len(page)))
+    return [json.dumps(row, ensure_ascii=False) if row else None for row in rows]
+
+
+def positive(page: Page, column: str) -> list[Any]:
+    values = page.numbers(column)
+    for row, value in enumerate(values):
+        if value is not None and value <= 0:
+            raise page.error(row, column, f"{column} must be above 0", "Correct it, or leave it empty.")
+    return values
+
+
+def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
+    page.text("data_type", required=True)
+    meters, multipliers, thresholds = page.ids("meter"), page.numbers("multiplier", 1.0), page.numbers("min_completeness")
+    if 0 in multipliers:
+        raise page.error(multipliers.index(0), "multiplier", "A multiplier of 0 would erase all usage")
+    for row, value in enumerate(thresholds):
+        if value is not None and not 0 <= value <= 1:
+            raise page.error(row, "min_completeness", f"{value:g} is not a share", "Write it as 0.95 or 95%.")
+    pulses = [word.casefold() == "pulse" for word in page.text("collect_cycle")]
+    rules = map(
+        Rule,
+        *validity(page),
+        page.parsed("data_type", options.one_of(*DATA_TYPES)),
+        page.parsed("name", str),
+        page.parsed("unit", str),
+        page.parsed("collect_cycle", lambda word: None if word.casefold() == "pulse" else cycle(word)),
+        multipliers,
+        positive(page, "rollover"),
+        positive(page, "max_rate"),
+        map(max, pulses, page.flags("pulse")),
+        page.parsed("stamp", options.one_of("start", "end")),
+        thresholds,
+        (bool(meter) and not added for meter, added in zip(meters, page.text("added_by"), strict=True)),
+        extras(page),
+        map(page.place, range(len(page))),
+    )
+    return zip(zip(page.ids("building"), meters, page.ids("funcid", required=True), strict=True), rules, strict=True)
+
+
+def load(settings: Settings) -> PointRules:
+    rules: dict[Scope, list[Rule]] = defaultdict(list)
+    for page in pages(settings, "points", REQUIRED, OPTIONAL):
+        for scope, rule in _rules(page):
+            rules[scope].append(rule)
+    for scope, found in rules.items():
+        if len(found) > 1:
+            refuse_overlaps(found, "/".join(part or "*" for part in scope))
+    return PointRules(dict(rules))
+
+
+def all_keys(rules: PointRules, seen: Keys) -> Keys:
+    """Every point that is seen or named."""
+    named = rules.named(key.as_py() for key in seen)
+    return keyset.encode(pa.concat_arrays([seen, pa.array(named, pa.string())]))[0] if named else seen

@@ -1,0 +1,195 @@
+"""Reads registry tables as people keep them, with errors that name the file, row and column."""
+
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.errors import DeliveryError, RegistryError
+from meterlake.frames.arrays import Array
+from meterlake.intake import formats, numbers, times
+from meterlake.intake.formats.sheet import Sheet
+from meterlake.intake.header import filled_width, fold, with_names
+from meterlake.intake.mapping import Mapping
+from meterlake.registry import folder
+from meterlake.settings import Settings
+
+_YES = {"1", "true", "yes", "y", "x", "是", "wahr", "pulse"}
+_NO = {"", "0", "false", "no", "n", "否", "falsch"}
+
+
+@dataclass
+class Page:
+    """One table of the registry, as columns of trimmed text."""
+
+    title: str
+    lines: list[int]
+    cells: dict[str, list[str]]
+    own_columns: list[str]
+    """The user's columns, beyond those that we read."""
+    zone: str
+    decimal: str
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def place(self, row: int, column: str = "") -> str:
+        return f"{self.title}, line {self.lines[row]}" + (f", column {column}" if column else "")
+
+    def error(self, row: int, column: str, cause: str, remedy: str = "Correct that cell.") -> RegistryError:
+        return RegistryError(cause, self.place(row, column), remedy)
+
+    def text(self, column: str, *, required: bool = False) -> list[str]:
+        values = self.cells.get(column, [""] * len(self))
+        if required and "" in values:
+            raise self.error(values.index(""), column, f"{column} is empty", "Fill it in, or delete the row.")
+        return values
+
+    def ids(self, column: str, *, required: bool = False) -> list[str]:
+        """Ids, where * is the same as blank."""
+        values = [value[2:-1] if value.startswith('="') else value for value in self.text(column, required=required)]
+        for row, value in enumerate(values):
+            if not value.isprintable() and any(character < " " for character in value):
+                raise self.error(row, column, f"{value!r} has a control character")
+            if required and value == "*":
+                raise self.error(row, column, f"{column} cannot be *", "Name it.")
+        return ["" if value == "*" else value for value in values]
+
+    def parsed(self, column: str, read: Callable[[str], Any], default: Any = None) -> list[Any]:
+        known = {"": default}
+        for row, value in enumerate(self.text(column)):
+            if value not in known:
+                try:
+                    known[value] = read(value)
+                except ValueError as problem:
+                    raise self.error(row, column, str(problem)) from problem
+        return [known[value] for value in self.text(column)]
+
+    def flags(self, column: str) -> list[bool]:
+        def read(value: str) -> bool:
+            if value.casefold() not in _YES | _NO:
+                raise ValueError(f'"{value}" is not true or false')
+            return value.casefold() in _YES
+
+        return self.parsed(column, read, False)
+
+    def numbers(self, column: str, default: Any = None, *, required: bool = False) -> list[Any]:
+        """Numbers, which may be written as percentages."""
+        written = self.text(column, required=required)
+        if not any(written):
+            return [default] * len(self)
+        texts = pa.array([value.rstrip("%").rstrip() for value in written], pa.string())
+        votes, doubtful = numbers.decimal_evidence(texts, "")
+        mark = (votes or self._decimal_votes).most_common(1)
+        if not mark and (unsure := [text for sign, text in doubtful.items() if sign != self.decimal]):
+            cause = f"In {unsure[0]} the mark could be decimal or thousands"
+            remedy = "Leave thousands marks out, or write a fourth decimal."
+            raise self.error(texts.to_pylist().index(unsure[0]), column, cause, remedy)
+        values, _ = numbers.read(texts, numbers.Style(mark[0][0] if mark else "."))
+        for row in np.flatnonzero(np.isnan(values)).tolist():
+            if written[row]:
+                raise self.error(row, column, f'"{written[row]}" is not a number')
+        pairs = zip(values.tolist(), written, strict=True)
+        return [default if not text else value / 100 if text.endswith("%") else value for value, text in pairs]
+
+    @cached_property
+    def _decimal_votes(self) -> Counter[str]:
+        read = [values[:1000] for name, values in self.cells.items() if name not in self.own_columns]
+        return numbers.decimal_evidence(pa.array([value for values in read for value in values], pa.string()), "")[0]
+
+    def instants(self, column: str, default: Any = None, *, required: bool = False, repeats: bool = False) -> list[Any]:
+        """With `repeats`, a local time listed twice when the clocks go back means first one hour, then the other."""
+        written = self.text(column, required=required)
+        if not any(written):
+            return [default] * len(self)
+        texts = pa.array(written, pa.string())
+        dates = times.unordered_dates(texts)
+        order = times.settle_order(dates) if dates else ""
+        if order is None:
+            row = next(row for row, value in enumerate(written) if value.startswith(min(dates)))
+            raise self.error(row, column, f"{min(dates)} could be day-first or month-first", "Write it as 2024-03-04.")
+        stamps = times.read(texts, order)
+        first, second = times.localize(stamps, self.zone)
+        filled: Array = np.array([bool(value) for value in written])
+        for row in np.flatnonzero(filled & ((stamps.value == times.UNREADABLE) | (first != second))).tolist():
+            if stamps.value[row] == times.UNREADABLE:
+                raise self.error(row, column, f'"{written[row]}" is not a time', "Write it as 2024-03-04 15:00.")
+            if not repeats or second[row] < first[row]:
+                cause = f"{written[row]} occurs {'twice' if second[row] > first[row] else 'never'} in {self.zone}"
+                raise self.error(row, column, cause, "Add its offset, as in 2024-10-27 02:30+01:00.")
+            first[row] = second[row] if written[row] in written[max(row - 60, 0) : row] else first[row]
+        return [instant if text else default for instant, text in zip(first.tolist(), written, strict=True)]
+
+
+def read_page(title: str, sheet: Sheet, required: Sequence[str], optional: Sequence[str], zone: str) -> Page:
+    known = {fold(name): name for name in (*required, *optional)}
+    header = with_names(sheet.head, list(known.values()))
+    names = [known.get(fold(name), name.strip()) for name in header.names] if header else []
+    place = f"{title}, line {header.line if header else 1}"
+    for index, name in enumerate(names):
+        close = get_close_matches(fold(name), [key for key in known if known[key] not in names], 1, 0.85)
+        if close and name not in known.values():
+            remedy = f'Call it "{known[close[0]]}", or something less alike if it is a column of your own.'
+            raise RegistryError(f'The column "{name}" looks like a misspelling', place, remedy)
+        if name and name.casefold() in map(str.casefold, names[:index]):
+            raise RegistryError(f'There are two columns called "{name}"', place, "Rename or delete one.")
+    if not header or (missing := [name for name in required if name not in names]):
+        cause = f"There is no column {missing[0] if header else required[0]}"
+        raise RegistryError(cause, place, f"The header needs {', '.join(required)}.")
+    lines: list[int] = []
+    rows: list[tuple[str, ...]] = []
+    shift, width = 0, max(filled_width(names), 1)
+    for load in sheet.blocks(header.line + 1, width, frozenset(range(width))):
+        block = load()
+        for broken in block.broken:
+            remedy = "Put quotes around a cell that has the separator in it."
+            raise RegistryError(f"The row has {broken.detail}", f"{title}, line {broken.line + shift}", remedy)
+        for line, *cells in zip(block.lines.tolist(), *(column.to_pylist() for column in block.columns), strict=True):
+            row = tuple("" if cell is None else str(cell).strip() for cell in cells)
+            if any(row) and not (row[0].startswith(("# ", "```")) and not any(row[1:])):
+                lines.append(line + shift)
+                rows.append(row)
+        shift += block.span
+    columns = {name: [row[index] for row in rows] for index, name in enumerate(names[:width]) if name}
+    return Page(title, lines, columns, [name for name in columns if name not in known.values()], zone, sheet.decimal)
+
+
+def read_pages(
+    path: Path, title: str, required: Sequence[str], optional: Sequence[str], settings: Settings, kind: str = ""
+) -> Iterator[Page]:
+    """The tables in one file; with `kind`, only the sheets of that name."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            mapping, copy = Mapping(encoding=settings.registry_encoding), Path(scratch, "copy")
+            data = path.read_bytes()
+            # Unlike a delivery, a file kept by hand is whole even when its last line is short and has no end.
+            copy.write_bytes(data + b"\n" if path.suffix.lower() in (".csv", ".tsv", ".txt") and b"\n" in data and b"\0" not in data else data)
+            sheets = formats.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
+            for sheet in sheets:
+                if sheet.head and (not kind or fold(sheet.name) == fold(kind)):
+                    name = f"{title}, sheet {sheet.name}" if len(sheets) > 1 else title
+                    yield read_page(name, sheet, required, optional, settings.timezone)
+                    if not kind:
+                        return
+        except DeliveryError as error:
+            remedy = "Save it as CSV UTF-8 or Excel, or set registry_encoding in meterlake.toml."
+            raise RegistryError(error.cause, title, remedy) from error
+
+
+def pages(settings: Settings, kind: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Page]:
+    """Every table of one kind: files called `points.csv`, `points-east.xlsx` and so on, and sheets called `points`."""
+    for path in folder.files(settings.folder):
+        title = str(path.relative_to(settings.folder))
+        own = fold(path.stem.replace(".", "-").split("-")[0]) == fold(kind) or fold(path.stem) == fold(kind)
+        if path.suffix.lower() == ".json" or not path.stat().st_size:
+            continue
+        if own or path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            yield from read_pages(path, title, required, optional, settings, "" if own else kind)

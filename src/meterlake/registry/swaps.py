@@ -1,0 +1,40 @@
+"""registry/swaps: the last reading of an old meter and the first of the one that replaced it."""
+
+from typing import Any
+
+from meterlake.errors import RegistryError, suggest
+from meterlake.frames import keys as keyset
+from meterlake.frames.keys import SEPARATOR, Keys
+from meterlake.registry.points import ANY_BUILDING, PointRules
+from meterlake.registry.sheets import pages
+from meterlake.settings import Settings
+
+REGISTERS = ("Acc", "Prepaid", "AcIn")
+
+
+def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, Any]]:
+    """Rows of `swaps`, each with its `place`. `points` are those seen or named."""
+    found: dict[tuple[str, int], dict[str, Any]] = {}
+    buildings: dict[str, list[str]] = {}
+    for page in pages(settings, "swaps", ("meter", "funcid", "time", "old_final", "new_initial"), ("building",)):
+        if len(page) and not buildings:
+            for key in points.to_pylist():
+                buildings.setdefault(key.split(SEPARATOR, 1)[1], []).append(key.split(SEPARATOR, 1)[0])
+        names = page.ids("building"), page.ids("meter", required=True), page.ids("funcid", required=True)
+        values = (page.numbers(name, required=True) for name in ("old_final", "new_initial"))
+        columns = zip(*names, page.instants("time", required=True), *values, strict=True)
+        for row, (building, meter, funcid, time, old, new) in enumerate(columns):
+            candidates = [building] if building else buildings.get(f"{meter}{SEPARATOR}{funcid}", [ANY_BUILDING])
+            if len(candidates) > 1:
+                raise page.error(row, "building", f"{meter} is in several buildings", "Name the building.")
+            key = SEPARATOR.join((candidates[0], meter, funcid))
+            timeline = rules.timeline(rules.matching(key))
+            if not timeline or timeline[0].data_type not in REGISTERS:
+                hint = suggest(keyset.label(key), map(keyset.label, points[:20_000].to_pylist())) if not timeline else ""
+                cause = f"{keyset.label(key)} is not a register in the registry"
+                raise RegistryError(cause, page.place(row), f"{hint}Only Acc, Prepaid and AcIn points have swaps.")
+            if (key, time) in found:
+                raise page.error(row, "time", f"This swap is also in {found[key, time]['place']}", "Delete one.")
+            point = {"building": candidates[0], "meter": meter, "funcid": funcid}
+            found[key, time] = point | {"time": time, "old_final": old, "new_initial": new, "place": page.place(row)}
+    return list(found.values())
