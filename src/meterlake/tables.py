@@ -248,10 +248,9 @@ PENDING = Table(
 CHECKS = Table(
     "checks",
     "The latest result of each check, for each day that it was run on.",
-    (Column("check_name", "text", "The check."),),
-    DATA_TIME._replace(comment="The start of the day checked; for a check of the whole lake, the day it last changed."),
+    (Column("check_name", "text", "The check."), Column("layer", "text", "The layer that it guards.")),
+    DATA_TIME._replace(comment="The start of the day checked; for a check of the whole lake, the day it last ran."),
     (
-        Column("layer", "text", "The layer that it guards."),
         Column("daily", "boolean", "Whether it judges one day, rather than the whole lake."),
         Column("passed", "boolean", "Whether it found nothing wrong."),
         Column("blocking", "boolean", "Whether a failure holds data back."),
@@ -318,12 +317,12 @@ FORMULAS = Table(
         Column("role", "text", "For an energy node: formula, sum, share or remainder."),
         Column("floor_area", "double", "Floor area in square metres."),
         Column("formula", "text", "The formula, as written."),
-        Column("shape", "text", "For a formula that is not a weighted sum, its SQL over operands x0, x1 and so on."),
+        Column("shape", "text", "For a formula that is not a weighted sum, its SQL over the lists x, of operands, and c, of constants."),
         Column("additive", "boolean", "Whether it is computed on the base grid and summed upward."),
-        Column("need_all_var_data", "boolean", "Whether a missing operand leaves it without a value."),
-        Column("operands", "integer", "How many operands it has."),
+        Column("constants", "text", "The numbers that `shape` refers to, as JSON."),
+        Column("operand_count", "integer", "How many operands it has."),
+        Column("required_count", "integer", "How many of them it has no value without."),
         Column("level", "integer", "How many other formulas lie between it and the points."),
-        Column("digest", "text", "Changes whenever its figures would."),
     ),
 )
 FORMULA_TERMS = Table(
@@ -335,12 +334,36 @@ FORMULA_TERMS = Table(
         TIME_BEGIN,
         TIME_END,
         Column("position", "integer", "The operand's number in the formula, from 0."),
-        Column("source", "text", "servicedata, objectdata, energydata, dial, next_dial or movement."),
+        Column("source", "text", "servicedata, objectdata, energydata, or dial for a point's fjd value."),
         Column("source_building", "text", "The operand's building."),
         Column("source_sign", "text", "Its meter, object_sign or model_sign."),
         Column("source_part", "text", "Its funcid or node_sign."),
         Column("weight", "double", "What it is multiplied by, unit conversion included."),
+        Column("next_period", "boolean", "Whether the next period's value is meant."),
+        Column("required", "boolean", "Whether the formula has no value without it."),
     ),
+)
+OBJECT_POINTS = Table(
+    "object_points",
+    "The imported object model: which point each info point of an object is. Filter on either side to look up.",
+    (BUILDING, OBJECT[1], Column("info_code", "text", "The info point, such as runStatus; its funcid in objectdata.")),
+    None,
+    (
+        *POINT[1:],
+        Column("known", "boolean", "Whether that point is registered or has been seen."),
+        NAME,
+        Column("class_code", "text", "The object's class."),
+        Column("local_id", "text", "The object's id on site."),
+        Column("extra", "text", "The object's static info points, as JSON."),
+    ),
+)
+WITHHELD = Table(
+    "withheld",
+    "Days of points that have no servicedata because they are incomplete and completeness_blocks is set.",
+    POINT,
+    DATA_TIME,
+    (),
+    "year",
 )
 
 
@@ -404,7 +427,7 @@ def derived(base: str) -> list[Table]:
         for grid in grids_from(base)
         for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
     ]
-    return [VERDICTS, GAPS, fjd(base), RECEPTION, *gridded, FORMULAS, FORMULA_TERMS, POINT_SETTINGS, SWAPS, PENDING]
+    return [VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, PENDING]
 
 
 KEPT = [
@@ -419,5 +442,10 @@ KEPT = [
     CHECKS,
     RESTATEMENTS,
     COMPUTE_LOG,
+    POINT_SETTINGS,
+    SWAPS,
+    FORMULAS,
+    FORMULA_TERMS,
+    OBJECT_POINTS,
 ]
 """The tables that no rebuild empties."""

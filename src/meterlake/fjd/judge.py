@@ -12,6 +12,7 @@ from meterlake.fjd.hearing import Hearing
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.series import CONTEXT, Margins, Mark, Series
 from meterlake.frames.arrays import Array, last_of_runs, run_starts
+from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows, optional
 from meterlake.frames.selection import Selection
 from meterlake.lake import parquet
@@ -76,12 +77,8 @@ def judge(inputs: Inputs, gaps: Shelf, changed: Selection) -> Judged:
 
 def _differences(old: Rows, new: Rows) -> Selection:
     """Where two sets of verdicts disagree on anything that the grid uses."""
-    both = Rows.merge([old, new])
-    both = both.take(both["kind"] != Kind.NOTE)
-    fields = [both.code, both.time, both["kind"], both["time_end"], both["reach_begin"], np.nan_to_num(both["amount"])]
-    order = np.lexsort(fields[::-1])
-    starts = run_starts(*(field[order] for field in fields))
-    single = both.take(order[starts[starts == last_of_runs(starts, len(order))]])
+    old, new = (rows.take(rows["kind"] != Kind.NOTE) for rows in (old, new))
+    single = differing(old, new, ["kind", "time_end", "reach_begin", "amount"])
     return Selection.of(single.keys, single.code, single["reach_begin"], single["reach_end"] + 1)
 
 

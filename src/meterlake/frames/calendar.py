@@ -30,6 +30,9 @@ class Calendar:
     def day_number(self, instant: int) -> int:
         return (to_datetime(instant, self.zone).date() - _FIRST_DAY).days
 
+    def day_start(self, instant: int) -> int:
+        return _midnight(self.zone, self.day_number(instant))
+
     def midnights(self, days: Array) -> Array:
         return np.array([_midnight(self.zone, day) for day in days.tolist()], np.int64)
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import duckdb
 
 FILE = "catalog.duckdb"
+_FIGURES = ("original", "servicedata", "reception")
 _LOCAL_TIME = "The time on the project's wall clock."
 
 
@@ -42,7 +43,7 @@ def scan(store: Store, table: Table, files: Iterable[DataFile]) -> str:
 def macros(snapshot: Snapshot) -> dict[str, str]:
     """The statement that creates each macro: the lake's own constants, then those that the models share."""
     state = snapshot.state
-    timed = [file for stored in snapshot.tables.values() if stored.table.grid for file in stored.files]
+    timed = [file for name, stored in snapshot.tables.items() if name.startswith(_FIGURES) for file in stored.files]
     constants = {
         "lake_zone": literal(state["timezone"]),
         "lake_grid": literal(state["grid"]),
@@ -51,6 +52,9 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
         "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state['clock'])})",
         "lake_last_time": f"make_timestamptz({max((file.last_time for file in timed), default=state['clock'])})",
     }
+    rows = "".join(f", ({literal(name)}, {int(seconds)})" for name, seconds in state["senders"].items())
+    senders = f"(VALUES ('', 0){rows}) AS sender (source, every_seconds)"
+    constants["lake_sources"] = f"TABLE SELECT * FROM {senders} WHERE source <> ''"
     return {name: f"CREATE OR REPLACE MACRO {name}() AS {value}" for name, value in constants.items()} | state["macros"]
 
 

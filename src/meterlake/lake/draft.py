@@ -29,6 +29,10 @@ class Applied:
     """For each key, from the first to the last row added or removed."""
     rows: int = 0
 
+    def inside(self, selection: Selection) -> "Applied":
+        """Narrowed to the selection that was recomputed, which may have holes."""
+        return Applied(selection & self.touched, self.rows)
+
 
 class Draft:
     def __init__(self, store: Store, base: Snapshot, zone: str, workers: Workers) -> None:
@@ -57,6 +61,11 @@ class Draft:
 
     def shelf(self, table: Table) -> Shelf:
         return Shelf(self.store, table, self.calendar, self.tables[table.name].files, self.tail)
+
+    def published(self, table: Table) -> Shelf:
+        """The table as it was before this draft."""
+        stored = self.base.tables.get(table.name)
+        return Shelf(self.store, table, self.calendar, stored.files if stored else ())
 
     def snapshot(self, published_at: int = 0) -> Snapshot:
         tables = {
@@ -173,13 +182,3 @@ def _write_merged(shelf: Shelf, job: tuple[list[Rows], list[DataFile]]) -> list[
     parts, files = job
     rows = Rows.merge([*(shelf.read_file(file) for file in sorted(files, key=lambda file: file.first_time)), *parts])
     return [file for piece in shelf.split_tail(rows) for file in shelf.write(piece)]
-
-
-def everything(draft: Draft, table: Table, begin: int = NEVER, end: int = FOREVER) -> Selection:
-    """Every key that a table holds between two instants."""
-    shelf = draft.shelf(table)
-    files = (file for file in shelf.files if file.first_time < end and file.last_time >= begin)
-    found = Selection.whole([])
-    for file in files:
-        found |= Selection.whole(shelf.read_file(file, []).keys, begin, end)
-    return found

@@ -1,15 +1,36 @@
 """Finds the registry's files without reading them."""
 
 import hashlib
+import re
 from pathlib import Path
 
 FOLDER = "registry"
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".json")
+TEXTS = (".csv", ".tsv", ".txt")
+WORKBOOKS = (".xlsx", ".xls", ".ods")
+SUFFIXES = (*TEXTS, *WORKBOOKS, ".json")
 
 
 def files(project: Path) -> list[Path]:
     found = (path for path in (project / FOLDER).rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
     return sorted(path for path in found if not path.name.startswith((".", "~$")))
+
+
+def is_kind(path: Path, kind: str) -> bool:
+    """
+    >>> [is_kind(Path(name), "energy_model") for name in ("Energy model.csv", "energy_model-east.xlsx", "energy.csv")]
+    [True, True, False]
+    """
+    return bool(re.match(kind.replace("_", "[ _-]?") + r"(?![^\W_])", path.stem, re.IGNORECASE))
+
+
+def mentions(project: Path, *kinds: str) -> bool:
+    """Whether any file may hold rows of these kinds. A CSV file with only its header line does not."""
+    for path in files(project):
+        if path.suffix.lower() in WORKBOOKS or path.suffix.lower() in kinds:
+            return True
+        if any(is_kind(path, kind) for kind in kinds) and len(path.read_bytes().strip().splitlines()) > 1:
+            return True
+    return False
 
 
 def digest(paths: list[Path], *also: str) -> str:

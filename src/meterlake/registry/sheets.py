@@ -171,7 +171,7 @@ def read_pages(
             mapping, copy = Mapping(encoding=settings.registry_encoding), Path(scratch, "copy")
             data = path.read_bytes()
             # Unlike a delivery, a file kept by hand is whole even when its last line is short and has no end.
-            copy.write_bytes(data + b"\n" if path.suffix.lower() in (".csv", ".tsv", ".txt") and b"\n" in data and b"\0" not in data else data)
+            copy.write_bytes(data + b"\n" if path.suffix.lower() in folder.TEXTS and b"\n" in data and b"\0" not in data else data)
             sheets = formats.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
             for sheet in sheets:
                 if sheet.head and (not kind or fold(sheet.name) == fold(kind)):
@@ -188,8 +188,8 @@ def pages(settings: Settings, kind: str, required: Sequence[str], optional: Sequ
     """Every table of one kind: files called `points.csv`, `points-east.xlsx` and so on, and sheets called `points`."""
     for path in folder.files(settings.folder):
         title = str(path.relative_to(settings.folder))
-        own = fold(path.stem.replace(".", "-").split("-")[0]) == fold(kind) or fold(path.stem) == fold(kind)
+        own = folder.is_kind(path, kind)
         if path.suffix.lower() == ".json" or not path.stat().st_size:
             continue
-        if own or path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        if own or path.suffix.lower() in folder.WORKBOOKS:
             yield from read_pages(path, title, required, optional, settings, "" if own else kind)

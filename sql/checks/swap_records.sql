@@ -1,0 +1,9 @@
+-- Check: no swap record is contradicted by the readings around it. Such a record is not used.
+-- Layer: fjd
+SELECT building, meter, funcid, swap.local_time, old_final, new_initial
+FROM (
+    SELECT building, meter, funcid, time, local_time, old_final, new_initial FROM swaps
+    UNION ALL
+    SELECT building, meter, funcid, time, local_time, value, new_initial FROM repairs WHERE kind = 'swap'
+) AS swap
+SEMI JOIN (SELECT building, meter, funcid, time_end AS time FROM fjd_verdicts WHERE kind = 5) USING (building, meter, funcid, time);

@@ -1,0 +1,25 @@
+-- Grain: one row per point and period.
+-- Meaning: the dial or state at the period's start; a level's mean from an hour up; an Interval point's sum.
+-- Kind: view
+-- Grids: coarser
+SELECT
+    building, meter, funcid, period.data_time,
+    CASE
+        WHEN data_type = 'Interval' THEN sum(data_value)
+        WHEN data_type = 'Inst' AND period.seconds >= 1800 AND sum(coverage) > 0 THEN sum(slot_value * coverage) / sum(coverage)
+        WHEN data_type = 'InAc' AND period.seconds >= 1800 AND sum(coverage) > 0
+            THEN sum(slot_value) * 3600 / sum(coverage * base.seconds)
+        ELSE arg_min(data_value, slot.data_time)
+    END AS data_value,
+    CASE
+        WHEN data_type = 'Interval' OR (data_type IN ('Inst', 'InAc') AND period.seconds >= 1800)
+            THEN period_flag(slot_flag, collect_cycle, period.seconds)
+        WHEN arg_min(data_flag, slot.data_time) = 3 THEN period_flag(0, collect_cycle, period.seconds)
+        ELSE arg_min(data_flag, slot.data_time)
+    END AS data_flag,
+    data_type, sum(skipped) AS skipped, sum(adjustment) AS adjustment,
+    period.day, timezone(lake_zone(), period.data_time) AS local_time
+FROM fjd_15min AS slot
+JOIN periods_1d AS period ON period.slot_time = slot.data_time
+JOIN periods_15min AS base ON base.slot_time = slot.data_time
+GROUP BY building, meter, funcid, data_type, period.data_time, period.day, period.seconds;

@@ -1,0 +1,53 @@
+-- Macros that the models share. The lake adds its constants: lake_zone(), lake_grid(), lake_clock() and so on.
+
+CREATE OR REPLACE MACRO grid_seconds(grid) AS
+    CASE grid WHEN '1min' THEN 60 WHEN '5min' THEN 300 WHEN '15min' THEN 900 WHEN '1h' THEN 3600 END;
+
+CREATE OR REPLACE MACRO local_midnight(day) AS timezone(lake_zone(), CAST(day AS TIMESTAMP));
+
+CREATE OR REPLACE MACRO seconds_between(since, until) AS (epoch_us(until) - epoch_us(since)) / 1e6;
+
+-- An aggregate: repaired beats estimated, and measured parts are flagged 3 only while the period is finer than the cycle.
+CREATE OR REPLACE MACRO period_flag(flag, cycle, seconds) AS
+    CAST(CASE WHEN max(flag % 3) > 0 THEN max(flag % 3) WHEN max(cycle) > 1.2 * max(seconds) THEN 3 ELSE 0 END AS TINYINT);
+
+-- One row for each formula and period in which it has a value. `operands` has source, building, sign, part and a
+-- figure's columns. A missing operand is left out of the sum and lowers coverage; a required one leaves no row.
+CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions, periods) AS TABLE
+    WITH term AS (
+        SELECT
+            term.building, term.sign, term.part, term.position, term.required, term.time_begin, term.time_end,
+            CASE WHEN term.next_period THEN period.previous_time ELSE period.data_time END AS data_time,
+            term.weight * operand.data_value AS data_value,
+            operand.data_flag, operand.coverage, operand.measured_share, operand.collect_cycle, period.seconds
+        FROM query_table(operands) AS operand
+        JOIN query_table(terms) AS term
+            ON operand.source = term.source AND operand.building = term.source_building
+            AND operand.sign = term.source_sign AND operand.part = term.source_part
+        JOIN query_table(periods) AS period ON period.slot_time = operand.data_time
+        WHERE term.layer = wanted_layer AND operand.data_value IS NOT NULL
+    ),
+    total AS (
+        SELECT
+            building, sign, part, data_time,
+            fsum(data_value) AS data_value,
+            period_flag(data_flag, collect_cycle, seconds) AS data_flag,
+            sum(coverage) AS coverage, min(coverage) AS least_coverage,
+            sum(measured_share) AS measured_share, min(measured_share) AS least_measured,
+            max(collect_cycle) AS collect_cycle,
+            count(*) AS present, count_if(required) AS required,
+            list(data_value ORDER BY position) AS operand_values
+        FROM term
+        WHERE coalesce(data_time >= time_begin, true) AND coalesce(data_time < time_end, true)
+        GROUP BY ALL
+    )
+    SELECT
+        total.building, total.sign, total.part, data_time, data_value, data_flag,
+        CASE WHEN shape IS NULL THEN coverage / greatest(formula.operand_count, present) ELSE least_coverage END AS coverage,
+        CASE WHEN shape IS NULL THEN measured_share / greatest(formula.operand_count, present) ELSE least_measured END AS measured_share,
+        collect_cycle, additive, shape, constants, operand_values
+    FROM total
+    JOIN query_table(definitions) AS formula
+        ON formula.building = total.building AND formula.sign = total.sign AND formula.part = total.part
+    WHERE formula.layer = wanted_layer AND total.required >= formula.required_count
+        AND coalesce(data_time >= formula.time_begin, true) AND coalesce(data_time < formula.time_end, true);

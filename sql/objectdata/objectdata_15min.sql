@@ -1,0 +1,16 @@
+-- Grain: one row per object, funcid and slot of the base grid in which its formula has a value.
+-- Meaning: the weighted sum of its operands. Where a formula has a `shape`, the engine applies that to operand_values.
+-- Grids: base
+-- Runs: by formula level
+WITH operands AS (
+    SELECT 'servicedata' AS source, building, meter AS sign, funcid AS part, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
+    FROM servicedata_15min
+    UNION ALL
+    SELECT 'objectdata', building, object_sign, funcid, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
+    FROM objectdata_15min
+    UNION ALL
+    SELECT 'dial', building, meter, funcid, data_time, data_value, data_flag, 1, (data_flag % 3 = 0)::INT, collect_cycle
+    FROM fjd_15min
+)
+SELECT * RENAME (sign AS object_sign, part AS funcid)
+FROM weighted_sums('objectdata', operands, formula_terms, formulas, periods_15min);

@@ -1,0 +1,21 @@
+-- Grain: one row per key and period that has a value.
+-- Meaning: the highest slot of the base grid in the period, and when it was.
+-- Kind: view
+-- Grids: all
+-- Layers: servicedata, objectdata, energydata
+-- Column data_value: The highest value of a slot.
+-- Column max_time: The start of that slot; the earliest, if several are equal.
+-- Column max_local_time: max_time on the project's wall clock.
+-- Column demand: That slot's usage per hour, such as kW from kWh. NULL for means.
+SELECT
+    building, meter, funcid, period.data_time,
+    max(slot.data_value) AS data_value,
+    arg_min(slot.data_time, (-slot.data_value, slot.data_time)) AS max_time,
+    timezone(lake_zone(), max_time) AS max_local_time,
+    max(slot.data_value * 3600 / base.seconds) FILTER (additive) AS demand,
+    arg_min(slot.data_flag, (-slot.data_value, slot.data_time)) AS data_flag,
+    period.day, timezone(lake_zone(), period.data_time) AS local_time
+FROM servicedata_15min AS slot
+JOIN periods_1d AS period ON period.slot_time = slot.data_time
+JOIN periods_15min AS base ON base.slot_time = slot.data_time
+GROUP BY building, meter, funcid, period.data_time, period.day;

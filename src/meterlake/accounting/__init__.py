@@ -1,0 +1,1 @@
+"""From points to what people account for: objects, energy trees, tenants, cost and carbon."""

@@ -1,0 +1,126 @@
+"""What the registry says about objects and energy nodes, before any name in it is looked up."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from meterlake.accounting.names import Subject
+from meterlake.clock import FOREVER, NEVER
+from meterlake.errors import RegistryError
+from meterlake.intake.mapping import DEFAULT_BUILDING
+from meterlake.registry import folder
+from meterlake.registry.points import positive, refuse_overlaps, validity
+from meterlake.registry.sheets import Page, pages
+from meterlake.settings import Settings
+
+DEFAULT_FUNCID = "usage"
+DEFAULT_MODEL = "energy"
+_SHARED = ("building", "formula", "members", "name", "unit", "time_begin", "time_end", "need_all_var_data", "floor_area")
+_STATIC = {"id", "classCode", "projectId", "objType", "name", "localId", "localName", "createApp", "updateApp", "bimId"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One row: a subject's formula for a stretch of time."""
+
+    subject: Subject
+    place: str
+    time_begin: int = NEVER
+    time_end: int = FOREVER
+    formula: str = ""
+    members: str = ""
+    name: str | None = None
+    unit: str | None = None
+    need_all: bool = False
+    floor_area: float | None = None
+    parent: str = ""
+    ratio: float | None = None
+    share_by: str = ""
+
+    def error(self, cause: str, remedy: str) -> RegistryError:
+        return RegistryError(cause, self.place, remedy)
+
+
+def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterator[Definition]:
+    buildings = (building or DEFAULT_BUILDING for building in page.ids("building"))
+    return map(
+        Definition,
+        (Subject(layer, *names) for names in zip(buildings, signs, parts, strict=True)),
+        map(page.place, range(len(page))),
+        *validity(page),
+        page.text("formula"),
+        page.text("members"),
+        page.parsed("name", str),
+        page.parsed("unit", str),
+        page.flags("need_all_var_data"),
+        positive(page, "floor_area"),
+        page.ids("parent"),
+        page.numbers("ratio"),
+        page.text("share_by"),
+    )
+
+
+def load(settings: Settings) -> dict[Subject, list[Definition]]:
+    rows: list[Definition] = []
+    for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_SHARED)):
+        funcids = [funcid or DEFAULT_FUNCID for funcid in page.ids("funcid")]
+        rows += _rows(page, "objectdata", page.ids("object_sign", required=True), funcids)
+    for page in pages(settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_SHARED)):
+        models = [model or DEFAULT_MODEL for model in page.ids("model_sign")]
+        rows += _rows(page, "energydata", models, page.ids("node_sign", required=True))
+    found = defaultdict(list)
+    for row in rows:
+        if row.formula and row.members:
+            raise row.error("The row has both a formula and members", "Keep one; a formula can name another object.")
+        if row.subject.layer == "objectdata" and not (row.formula or row.members):
+            raise row.error("The object has no formula", "Give it a formula, or members.")
+        if row.ratio is not None and row.share_by:
+            raise row.error("The row has both a ratio and share_by", "Keep one.")
+        found[row.subject].append(row)
+    for subject, own in found.items():
+        refuse_overlaps(own, str(subject))
+    return dict(found)
+
+
+def _objects_in(document: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+    """The objects in a list, or in a service's reply that wraps one."""
+    if isinstance(document, dict) and "id" in document:
+        yield document
+    elif isinstance(document, dict | list) and depth < 8:
+        for item in document.values() if isinstance(document, dict) else document:
+            yield from _objects_in(item, depth + 1)
+
+
+def object_model(settings: Settings, points: set[Subject] | Any) -> list[dict[str, Any]]:
+    """Rows of `object_points`, from the JSON files in the registry."""
+    buildings = defaultdict(list)
+    rows: dict[tuple[str, str, str], dict[str, Any]] = {}
+    for path in (path for path in folder.files(settings.folder) if path.suffix.lower() == ".json"):
+        place = str(path.relative_to(settings.folder))
+        try:
+            document = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise RegistryError(f"The object model is not JSON: {error}", place, "Export it again.") from error
+        for point in () if buildings else points:
+            buildings[f"{point.sign}-{point.part}"].append(point)
+        for item in _objects_in(document):
+            if str(item.get("valid", 1)) in ("0", "False"):
+                continue
+            project = str(item.get("projectId") or "")
+            texts = {code: value for code, value in item.items() if isinstance(value, str) and code not in _STATIC}
+            links = {code: value for code, value in texts.items() if value in buildings or re.fullmatch(r"\w+-\d+", value, re.A)}
+            static = json.dumps({code: value for code, value in item.items() if code not in links}, ensure_ascii=False)
+            for code, value in links.items():
+                found = [point for point in buildings.get(value, ()) if not project or point.building in (project, project.removeprefix("Pj"))]
+                point = found[0] if len(found) == 1 else Subject("", project.removeprefix("Pj") or DEFAULT_BUILDING, *value.rsplit("-", 1))
+                key = point.building, str(item["id"]), code
+                if key in rows or not f"{key[1]}{code}".isprintable():
+                    raise RegistryError(f"The object id {key[1]!r} is repeated or unprintable", place, "Export it again.")
+                rows[key] = dict(zip(("building", "object_sign", "info_code"), key, strict=True))
+                rows[key] |= {"meter": point.sign, "funcid": point.part, "known": len(found) == 1, "extra": static, "place": place}
+                names = {"name": item.get("localName") or item.get("name"), "class_code": item.get("classCode"), "local_id": item.get("localId")}
+                rows[key] |= {name: value and str(value) for name, value in names.items()}
+    return list(rows.values())

@@ -1,0 +1,44 @@
+"""Units of measure, and conversion within a dimension."""
+
+import unicodedata
+
+_KWH = {"wh": 1e-3, "kwh": 1, "mwh": 1e3, "gwh": 1e6, "j": 1 / 3.6e6, "kj": 1 / 3600, "mj": 1 / 3.6, "gj": 1e3 / 3.6}
+_FAMILIES: dict[str, dict[str, float]] = {
+    "energy": _KWH | {"度": 1, "千瓦时": 1, "万kwh": 1e4, "万千瓦时": 1e4, "therm": 29.3071, "mmbtu": 293.071},
+    "reactive energy": {"varh": 1e-3, "kvarh": 1, "mvarh": 1e3},
+    "power": {"w": 1e-3, "kw": 1, "mw": 1e3, "千瓦": 1},
+    "volume": {"l": 1e-3, "dl": 1e-4, "m3": 1, "立方米": 1, "升": 1e-3, "万m3": 1e4, "ft3": 0.028316846592},
+    "mass": {"g": 1e-3, "kg": 1, "t": 1e3, "吨": 1e3, "千克": 1},
+}
+_KNOWN = {name: (family, size) for family, sizes in _FAMILIES.items() for name, size in sizes.items()}
+
+
+def measure(unit: str) -> tuple[str, float]:
+    """A unit's dimension and size. One that we do not know is a dimension of its own."""
+    name = "".join(unicodedata.normalize("NFKC", unit).casefold().split()).replace("·", "").replace("^", "")
+    return _KNOWN.get(name, (name, 1.0))
+
+
+def factor(source: str | None, target: str | None) -> float | None:
+    """What turns one unit into another; 1 if either is not stated, and None if they measure different things.
+
+    >>> factor("Wh", "kWh"), factor("m³", "L"), factor("kWh", "m3"), factor(None, "kWh")
+    (0.001, 1000.0, None, 1.0)
+    """
+    if not source or not target:
+        return 1.0
+    (dimension, size), (other, other_size) = measure(source), measure(target)
+    return size / other_size if dimension == other else None
+
+
+def of_figures(unit: str | None, data_type: str) -> str | None:
+    """The unit of servicedata, from the unit of the readings.
+
+    >>> of_figures("kW", "InAc"), of_figures("m3/h", "InAc"), of_figures("kWh", "AcIn"), of_figures("m3", "AcIn")
+    ('kWh', 'm3', 'kW', 'm3/h')
+    """
+    if unit and data_type == "InAc":
+        return unit[:-2] if unit.endswith("/h") else f"{unit}h"
+    if unit and data_type == "AcIn":
+        return unit[:-1] if unit.lower().endswith(("wh", "varh")) else f"{unit}/h"
+    return unit

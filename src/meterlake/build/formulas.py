@@ -1,0 +1,133 @@
+"""Builds objectdata and energydata."""
+
+import hashlib
+from itertools import pairwise
+
+import numpy as np
+
+from meterlake import changes as changed
+from meterlake import tables
+from meterlake.accounting import evaluate
+from meterlake.accounting.evaluate import Layer
+from meterlake.build.journal import Journal
+from meterlake.build.registry import replace_table
+from meterlake.changes import Changes
+from meterlake.checks import integrity
+from meterlake.clock import grids_from
+from meterlake.frames.arrays import run_starts
+from meterlake.frames.compare import differing
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.lake import parquet
+from meterlake.lake.draft import Draft
+from meterlake.models import coded
+from meterlake.models.library import Library
+from meterlake.models.session import Session
+from meterlake.registry import folder
+from meterlake.settings import Settings
+
+LAYERS = ("objectdata", "energydata")
+_COMPUTED = ["time_begin", "time_end", "shape", "constants", "additive", "operand_count", "required_count"]
+
+
+def _basis(draft: Draft) -> str:
+    """A digest of all that compiling depends on."""
+    files = [file.path for file in draft.tables[tables.POINT_SETTINGS.name].files]
+    digest = hashlib.sha256(repr((draft.state["registry"], draft.state["points"], files)).encode())
+    if draft.state.get("has_members"):
+        rows = draft.shelf(tables.POINT_ACTIVITY).read(None, ["area", "description", "first_time"])
+        for name in ("area", "description"):
+            encoded = rows.columns[name].dictionary_decode().dictionary_encode(null_encoding="encode")
+            digest.update(repr(encoded.dictionary.to_pylist()).encode() + encoded.indices.to_numpy().tobytes())
+        digest.update(rows["first_time"].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def compile_registry(draft: Draft, settings: Settings) -> dict[str, Selection]:
+    """Store the compiled formulas if they may have changed. Returns where each layer's figures are out of date."""
+    if draft.state.get("formulas") == _basis(draft):
+        return {}
+    formulas, terms, links = [], [], []
+    if folder.mentions(settings.folder, "objects", "energy_model", ".json"):
+        from meterlake.accounting.compiler import Compiler
+
+        with Session(draft.store, draft.snapshot()) as session:
+            compiler = Compiler(settings, session)
+            compiler.compile()
+        formulas, terms, links = compiler.formulas, compiler.terms, compiler.object_points
+        draft.state["has_members"] = compiler.has_members
+    replace_table(draft, tables.OBJECT_POINTS, parquet.from_records(tables.OBJECT_POINTS, links))
+    moved = []
+    for table, records in ((tables.FORMULAS, formulas), (tables.FORMULA_TERMS, terms)):
+        old, new = replace_table(draft, table, parquet.from_records(table, records))
+        moved.append(differing(old, new, _COMPUTED if table is tables.FORMULAS else list(new.columns)))
+    draft.state["formulas"] = _basis(draft)
+    return {layer: Selection.union(evaluate.validity(evaluate.of_layer(rows, layer)) for rows in moved) for layer in LAYERS}
+
+
+def all_formulas(draft: Draft) -> dict[str, Selection]:
+    rows = draft.shelf(tables.FORMULAS).read(None, [])
+    return {layer: Selection.whole(evaluate.of_layer(rows, layer).keys) for layer in LAYERS}
+
+
+def _with_figures(draft: Draft, selection: Selection) -> Selection:
+    base = draft.state["grid"]
+    names = [tables.fjd(base).name, *(tables.figures(layer, base).name for layer in LAYERS)]
+    files = [file for name in names for file in draft.tables[name].files]
+    first, last = min((file.first_time for file in files), default=0), max((file.last_time for file in files), default=-1)
+    return selection.clip(draft.calendar.start(base, first - 1), last + 1)
+
+
+def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
+    """The operands' changes, restated for the formulas that read them."""
+    parts = []
+    for source, links in layer.links.items():
+        if (own := causes.get("servicedata" if source == "dial" else source)) and len(links.terms):
+            row, term = links.pairs(own.keys, own.code)
+            parts.append(Rows(links.terms.keys, links.terms.code[term], own.time[row], own.take(row).columns))
+    rows = changed.merge(parts)
+    if not len(rows):
+        return rows
+    cause = rows.columns["cause"].indices.to_numpy()
+    order = np.lexsort((cause, rows.code))
+    starts = run_starts(rows.code[order], cause[order])
+    return rows.take(order[starts]).assign(until=np.maximum.reduceat(rows["until"][order], starts)).sorted()
+
+
+def build(draft: Draft, library: Library, journal: Journal, name: str, edited: Selection, causes: dict[str, Changes]) -> None:
+    """`edited` is where the formulas themselves changed. Adds this layer's changes to `causes`."""
+    grids, calendar = grids_from(draft.state["grid"]), draft.calendar
+    base = tables.figures(name, grids[0])
+    if not draft.tables[tables.FORMULAS.name].files and not draft.tables[base.name].files:
+        return
+    layer = Layer(draft, library.models[base.name])
+    keys, edited = layer.formulas.keys, _with_figures(draft, edited)
+    own = changed.of(edited, f"registry: {'objects' if name == 'objectdata' else 'energy model'}")
+    for _ in range(int(layer.level.max(initial=0)) + 1):
+        causes[name] = changed.merge([own, _causes(layer, causes)])
+    journal.reason = changed.summary(causes[name])
+    gone = edited - Selection.whole(keys)
+
+    def by_level(grid: str, wanted: np.ndarray) -> None:
+        table = tables.figures(name, grid)
+        for level in np.unique(layer.level[wanted]):
+            stale = edited.on(keys)
+            for source, links in layer.links.items():
+                read = tables.fjd(grids[0]) if source == "dial" else tables.figures(source, grid)
+                stale |= links.readers(journal.touched[read.name], calendar, grid)
+            stale = stale.on(keys)
+            with journal.timing(table.name):
+                journal.note(table.name, layer.compute(stale.take((wanted & (layer.level == level))[stale.code]), grid))
+
+    for grid in grids if len(gone) else ():
+        table = tables.figures(name, grid)
+        journal.note(table.name, draft.put(table, draft.shelf(table).empty(), calendar.align(grid, gone)))
+    by_level(grids[0], np.ones(len(keys), bool))
+    summed = Selection.of(keys, np.flatnonzero(layer.additive))
+    for finer, grid in pairwise(grids):
+        source, table = tables.figures(name, finer), tables.figures(name, grid)
+        stale = (journal.touched[source.name] | edited) & summed
+        with journal.timing(table.name):
+            journal.note(table.name, coded.derive(draft, library.models[table.name], source, table, stale))
+        by_level(grid, ~layer.additive)
+    integrity.audit(draft, name, journal.touched[base.name], Selection.whole([]))

@@ -1,0 +1,82 @@
+"""Brings the lake's copy of the registry's points and swaps up to date, and says which points that changes."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from meterlake import changes as changed
+from meterlake.changes import Changes
+from meterlake.clock import FOREVER, NEVER
+from meterlake.errors import RegistryError
+from meterlake.fjd.faults import Kind
+from meterlake.frames.compare import differing
+from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.lake import parquet
+from meterlake.lake.draft import Draft
+from meterlake.lake.schema import Table
+from meterlake.lake.shelf import Shelf
+from meterlake.registry import points, swaps
+from meterlake.registry.points import PointRules
+from meterlake.settings import Settings
+from meterlake.tables import POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
+
+_DESCRIPTIVE = ("name", "unit", "min_completeness", "listed", "extra")
+
+
+def replace_table(draft: Draft, table: Table, new: Rows) -> tuple[Rows, Rows]:
+    """Store rows in place of an untimed or small table, rewriting only the keys that differ. Returns old and new."""
+    old, new = draft.shelf(table).read(), parquet.conform(table, new)
+    moved = differing(old, new, list(new.columns))
+    if len(moved):
+        keys = Selection.of(moved.keys, moved.code)
+        draft.put(table, new.within(keys), keys)
+    return old, new
+
+
+def _own_columns(rules: PointRules) -> dict[str, str]:
+    """The user's columns and their SQL types. Ids such as 007 stay text."""
+    columns: dict[str, str] = {}
+    for extra in dict.fromkeys(rule.extra for found in rules.rules.values() for rule in found if rule.extra):
+        for name, value in json.loads(extra).items():
+            name = next((known for known in columns if known.lower() == name.lower()), name)
+            numeric = not value or re.fullmatch(r"-?(0|[1-9]\d{0,12})(\.\d+)?(e0)?", value)
+            columns[name] = columns.get(name, "DOUBLE") if numeric else "VARCHAR"
+    return columns
+
+
+def sync(draft: Draft, settings: Settings, rules: PointRules) -> tuple[Changes, list[dict[str, Any]]]:
+    """Returns the changes, and the swap records that are new."""
+    keys = points.all_keys(rules, draft.shelf(POINT_ACTIVITY).read(None, []).keys)
+    old, new = replace_table(draft, POINT_SETTINGS, rules.resolve(keys))
+    draft.state["point_columns"] = _own_columns(rules)
+    moved = differing(old, new, [name for name in new.columns if name not in _DESCRIPTIVE])
+    retyped = Selection.of(moved.keys, moved.code)
+    # A point that is new to the lake is built because of its delivery, not because of the registry.
+    known = Rows.merge([draft.published(POINT_ACTIVITY).read(retyped, []), old.select([]).on(retyped.keys)])
+    retyped = retyped.take(np.isin(retyped.code, known.code))
+    records = swaps.load(settings, rules, keys)
+    old, new = replace_table(draft, SWAPS, parquet.from_records(SWAPS, records))
+    moved = differing(old, new, list(new.columns))
+    fresh = set(zip(moved.joined_keys().to_pylist(), moved.time.tolist(), strict=True))
+    changes = [changed.of(retyped, "registry: points"), changed.of(moved.instants().pad(1, 0), "registry: swaps")]
+    return changed.merge(changes), [record for record in records if (key_of(record), record["time"]) in fresh]
+
+
+def key_of(record: dict[str, Any]) -> str:
+    return SEPARATOR.join(record[name] for name in ("building", "meter", "funcid"))
+
+
+def refuse_contradicted(draft: Draft, records: list[dict[str, Any]]) -> None:
+    """New swap records must fit the readings around them."""
+    times = np.array([record["time"] for record in records], np.int64)
+    rows = draft.shelf(VERDICTS).read(Selection.whole(map(key_of, records), times - 1, times))
+    rows = rows.take(rows["kind"] == Kind.CONTRADICTED_SWAP)
+    wrong = set(zip(rows.joined_keys().to_pylist(), rows["time_end"].tolist(), strict=True))
+    for record in records:
+        if (key_of(record), record["time"]) in wrong:
+            cause = f"The readings around this swap of {record['meter']} contradict its old_final or new_initial"
+            raise RegistryError(cause, record["place"], "Check its time and both values. Nothing was changed.")

@@ -1,0 +1,28 @@
+"""The facts that a lake was built with, against those of the project now. Light, so that an idle run is quick."""
+
+from typing import Any
+
+from meterlake.clock import GRIDS, MINUTE, SECOND
+from meterlake.models import files
+from meterlake.registry import folder
+from meterlake.settings import Settings
+
+
+def wanted(settings: Settings, now: int) -> dict[str, Any]:
+    """The lake's clock moves in steps, so that between two steps a run with no new files has nothing to do."""
+    step = min(GRIDS[settings.grid], 15 * MINUTE)
+    return {
+        "timezone": settings.timezone,
+        "grid": settings.grid,
+        "completeness": settings.completeness,
+        "completeness_blocks": settings.completeness_blocks,
+        "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
+        "clock": now - now % step,
+        "registry": folder.digest(folder.files(settings.folder), settings.timezone, settings.registry_encoding),
+        "built_in": files.built_in_digest(),
+        "own_models": folder.digest(files.own_paths(settings.folder)),
+    }
+
+
+def differences(held: dict[str, Any], settings: Settings, now: int) -> list[str]:
+    return [name for name, value in wanted(settings, now).items() if held.get(name) != value]

@@ -1,0 +1,104 @@
+"""Runs the checks that are SQL files, and keeps the `checks` table."""
+
+import datetime as dt
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from meterlake.checks.failure import CheckFailedError
+from meterlake.clock import FOREVER, NEVER, to_instant
+from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.selection import Selection
+from meterlake.lake.draft import Draft
+from meterlake.lake.schema import DataFile, Table
+from meterlake.models.library import Model
+from meterlake.models.session import Session, Wanted
+from meterlake.tables import CHECKS
+
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    layer: str
+    day: dt.date | None
+    """None for a check of the whole lake."""
+    blocking: bool
+    failing_rows: int = 0
+    detail: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failing_rows
+
+
+def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
+    """Picks the files that may hold figures for any of these sorted days."""
+    begins = [to_instant(day, zone) for day in days]
+    ends = [to_instant(day + dt.timedelta(days=1), zone) for day in days]
+
+    def wanted(table: Table, file: DataFile) -> bool:
+        at = bisect_left(ends, file.first_time + 1)
+        return not table.grid or table.grid == "1mo" or (at < len(days) and begins[at] <= file.last_time)
+
+    return wanted
+
+
+def on_days(days: Sequence[dt.date]) -> str:
+    """An SQL condition. Constants, unlike a subquery, let DuckDB skip the other days early."""
+    listed = ", ".join(f"DATE '{day}'" for day in days)
+    return f"day BETWEEN DATE '{days[0]}' AND DATE '{days[-1]}' AND day IN ({listed})"
+
+
+def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
+    """A daily check is run for these sorted days."""
+    summary = f"count(*) AS count, min(offending, {EXAMPLES}) AS examples FROM (\n{check.sql}\n) AS offending"
+    found: dict[Any, dict[str, Any]]
+    if not check.says("daily"):
+        session.bind(check.inputs)
+        found = {None: session.rows(f"SELECT {summary}")[0]}
+    elif days:
+        session.bind(check.inputs, holding_days(days, session.snapshot.state["timezone"]))
+        rows = session.rows(f"SELECT day, {summary} WHERE {on_days(days)} GROUP BY day")
+        found = {day: {"count": 0, "examples": []} for day in days} | {row["day"]: row for row in rows}
+    else:
+        return []
+    return [Outcome(check.name, check.layer, day, blocking, row["count"], _detail(row)) for day, row in found.items()]
+
+
+def _detail(found: dict[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+    examples = [
+        ", ".join(f"{name} {shown(value)}" for name, value in row.items() if name != "day" and value is not None)
+        for row in found["examples"] or ()
+    ]
+    more = found["count"] - len(examples)
+    return "; ".join(examples + [f"and {more:,} more"] * (more > 0))
+
+
+def failures(error: CheckFailedError, draft: Draft) -> list[Outcome]:
+    days = draft.calendar.dates([(time, time + 1) for time in set(error.times)])
+    detail = "; ".join(error.faults[:EXAMPLES])
+    return [Outcome(error.check, error.layer, day, True, max(len(error.points), 1), detail) for day in days or [None]]  # type: ignore[list-item]
+
+
+def save(draft: Draft, outcomes: Iterable[Outcome], now: int, forget: Sequence[tuple[str, int, int]] = ()) -> None:
+    """Store outcomes in place of the earlier ones. `forget` names further checks and times whose rows no longer hold."""
+    today, records = draft.calendar.start("1d", now), {}
+    windows = list(forget)
+    for outcome in outcomes:
+        time = to_instant(outcome.day, draft.calendar.zone) if outcome.day else today
+        key = outcome.check + SEPARATOR + outcome.layer
+        windows.append((key, time, time + 1) if outcome.day else (key, NEVER, FOREVER))
+        facts = {"check_name": outcome.check, "layer": outcome.layer, "data_time": time, "daily": bool(outcome.day)}
+        facts |= {"passed": outcome.passed, "blocking": outcome.blocking, "failing_rows": outcome.failing_rows}
+        records[key, time] = facts | {"detail": outcome.detail, "checked_at": now}
+    if windows:
+        keys, begins, ends = zip(*windows, strict=True)
+        draft.insert(CHECKS, list(records.values()), Selection.whole(keys, np.array(begins), np.array(ends)))

@@ -1,0 +1,1 @@
+"""SQL models: reading their files, ordering them, and running them in DuckDB."""
