@@ -317,7 +317,11 @@ FORMULAS = Table(
         Column("role", "text", "For an energy node: formula, sum, share or remainder."),
         Column("floor_area", "double", "Floor area in square metres."),
         Column("formula", "text", "The formula, as written."),
-        Column("shape", "text", "For a formula that is not a weighted sum, its SQL over the lists x, of operands, and c, of constants."),
+        Column(
+            "shape",
+            "text",
+            "For a formula that is not a weighted sum, its SQL over the lists x, of operands, and c, of constants.",
+        ),
         Column("additive", "boolean", "Whether it is computed on the base grid and summed upward."),
         Column("constants", "text", "The numbers that `shape` refers to, as JSON."),
         Column("operand_count", "integer", "How many operands it has."),

@@ -69,7 +69,9 @@ class Compiler:
         rows = definitions.load(settings)
         self.recipes: dict[Subject, list[Recipe]] = defaultdict(list)
         nodes = {subject: own for subject, own in rows.items() if subject.layer == "energydata"}
-        objects = (Recipe(row, text=row.formula) for subject, own in rows.items() if subject not in nodes for row in own)
+        objects = (
+            Recipe(row, text=row.formula) for subject, own in rows.items() if subject not in nodes for row in own
+        )
         for recipe in (*objects, *tree.recipes(nodes), *self._imported(rows)):
             self.recipes[recipe.row.subject].append(recipe)
         self.names = Names(self.points, self.recipes)
@@ -84,8 +86,13 @@ class Compiler:
                 yield Recipe(row, fixed={"_point": point}, text="_point")
 
     def compile(self) -> None:
-        resolved = {subject: [(recipe, *self._resolve(recipe)) for recipe in own] for subject, own in self.recipes.items()}
-        graph = {subject: {one for *_, sources in own for one in sources if one in resolved} for subject, own in resolved.items()}
+        resolved = {
+            subject: [(recipe, *self._resolve(recipe)) for recipe in own] for subject, own in self.recipes.items()
+        }
+        graph = {
+            subject: {one for *_, sources in own for one in sources if one in resolved}
+            for subject, own in resolved.items()
+        }
         try:
             order = list(TopologicalSorter(graph).static_order())
         except CycleError as error:
@@ -93,7 +100,9 @@ class Compiler:
             cause = "These formulas depend on each other in a circle: " + " needs ".join(map(str, circle))
             raise self.recipes[circle[0]][0].row.error(cause, "Take one of them out of the other's formula.") from error
         for subject in order:
-            level = max((self.natures[one].level + 1 for one in graph[subject] if one.layer == subject.layer), default=0)
+            level = max(
+                (self.natures[one].level + 1 for one in graph[subject] if one.layer == subject.layer), default=0
+            )
             for recipe, parsed, sources in resolved[subject]:
                 with _at(recipe.row):
                     self._add(recipe, parsed, sources, level)
@@ -104,7 +113,9 @@ class Compiler:
         with _at(recipe.row):
             parsed = syntax.parse(recipe.text)
             if number := next(filter(self.names.is_point, parsed.numbers), None):
-                raise FormulaError(f"{number} is a number, and also a point", f"For the point write {written(*number.split('.'))}.")
+                raise FormulaError(
+                    f"{number} is a number, and also a point", f"For the point write {written(*number.split('.'))}."
+                )
             owner = recipe.row.subject
             return parsed, [recipe.fixed.get(name[0]) or self.names.resolve(name, owner) for name in parsed.names]
 
@@ -112,7 +123,9 @@ class Compiler:
         if source not in self.natures:
             facts = self.points[source._replace(layer="servicedata")]
             if facts.data_type in (None, "text"):
-                raise FormulaError(f"The point {source} has no figures", "Give it a numeric data_type in registry/points.")
+                raise FormulaError(
+                    f"The point {source} has no figures", "Give it a numeric data_type in registry/points."
+                )
             unit = facts.unit if source.layer == "dial" else units.of_figures(facts.unit, facts.data_type or "")
             self.natures[source] = Nature(unit, source.layer != "dial" and facts.data_type not in ("Inst", "AcIn"), 0)
         return self.natures[source]
@@ -125,11 +138,16 @@ class Compiler:
         point = source._replace(layer="servicedata")
         multiplier = self.points[point].multiplier
         if not multiplier:
-            raise FormulaError(f"The multiplier of {point} changes over time", "Use its servicedata, which has it applied.")
+            raise FormulaError(
+                f"The multiplier of {point} changes over time", "Use its servicedata, which has it applied."
+            )
         return Term(point, weight / multiplier * (-1 if self.points[point].data_type == "Prepaid" else 1))
 
     def _is_dial(self, source: Subject) -> bool:
-        return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in ("Acc", "Prepaid")
+        return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in (
+            "Acc",
+            "Prepaid",
+        )
 
     def _linear(self, parsed: Parsed, sources: list[Subject]) -> list[Term] | None:
         found = syntax.weights(parsed.tree, parsed.constants)
@@ -163,11 +181,16 @@ class Compiler:
                 found.append(targets.setdefault(units.measure(own)[0], own))
                 factor = units.factor(own, found[-1]) or 1.0
                 if factor != 1 and math.isclose(abs(term.weight), factor):
-                    raise FormulaError(f"{own} would be converted to {found[-1]} twice", "Leave the factor out; units are converted for you.")
+                    raise FormulaError(
+                        f"{own} would be converted to {found[-1]} twice",
+                        "Leave the factor out; units are converted for you.",
+                    )
                 term.weight *= factor
         kinds = list(dict.fromkeys(found))
         if is_sum and len(kinds) > 1:
-            raise FormulaError(f"The formula adds {kinds[0]} to {kinds[1]}", "Convert one in an object of its own, with its unit.")
+            raise FormulaError(
+                f"The formula adds {kinds[0]} to {kinds[1]}", "Convert one in an object of its own, with its unit."
+            )
         if is_sum and unit and kinds and kinds != [unit] and any(abs(term.weight) == 1 for term in terms):
             raise FormulaError(f"{kinds[0]} is not {unit}", "Multiply by the conversion factor, or correct the unit.")
         return unit or (kinds[0] if len(kinds) == 1 else None)
@@ -179,7 +202,9 @@ class Compiler:
         shape, uses = syntax.shape(parsed.pattern, steps)
 
         def of_use(use: Use) -> syntax.Quantity:
-            nature = self.nature(self._term(use if use.when != "m" or use.name in steps else Use("x", use.name), sources).source)
+            nature = self.nature(
+                self._term(use if use.when != "m" or use.name in steps else Use("x", use.name), sources).source
+            )
             return float(nature.additive), nature.unit and units.measure(nature.unit)[0]
 
         found = syntax.quantity(parsed.tree, of_use, parsed.constants)
@@ -207,7 +232,9 @@ class Compiler:
             for term in terms:
                 term.weight *= row.ratio
         if known and (known.additive != additive or (row.unit and known.unit and units.factor(unit, known.unit) != 1)):
-            raise FormulaError("This row gives another kind of figure, or unit, than the one before", "Use another sign.")
+            raise FormulaError(
+                "This row gives another kind of figure, or unit, than the one before", "Use another sign."
+            )
         self.natures[row.subject] = Nature(unit, additive, level)
         need_all = row.need_all or bool(shape) or (not additive and not row.members)
         key = dict(zip(("layer", "building", "sign", "part"), row.subject, strict=True))
@@ -216,8 +243,18 @@ class Compiler:
             facts = {"position": position if shape else 0, "weight": term.weight, "next_period": term.next_period}
             facts |= {"required": need_all or term.source == recipe.required}
             self.terms.append(key | source | facts | _valid(max(row.time_begin, term.since), row.time_end))
-        about = {"name": row.name, "unit": unit, "parent": row.parent or None, "role": recipe.role, "floor_area": row.floor_area}
-        about |= {"formula": row.formula or row.members or None, "shape": shape, "constants": json.dumps(constants or [])}
+        about = {
+            "name": row.name,
+            "unit": unit,
+            "parent": row.parent or None,
+            "role": recipe.role,
+            "floor_area": row.floor_area,
+        }
+        about |= {
+            "formula": row.formula or row.members or None,
+            "shape": shape,
+            "constants": json.dumps(constants or []),
+        }
         for begin, end, count in _counts(terms, row):
             counts = {"operand_count": count, "required_count": count if need_all else int(bool(recipe.required))}
             self.formulas.append(key | about | counts | {"additive": additive, "level": level} | _valid(begin, end))

@@ -18,7 +18,17 @@ from meterlake.settings import Settings
 
 DEFAULT_FUNCID = "usage"
 DEFAULT_MODEL = "energy"
-_SHARED = ("building", "formula", "members", "name", "unit", "time_begin", "time_end", "need_all_var_data", "floor_area")
+_SHARED = (
+    "building",
+    "formula",
+    "members",
+    "name",
+    "unit",
+    "time_begin",
+    "time_end",
+    "need_all_var_data",
+    "floor_area",
+)
 _STATIC = {"id", "classCode", "projectId", "objType", "name", "localId", "localName", "createApp", "updateApp", "bimId"}
 
 
@@ -68,7 +78,9 @@ def load(settings: Settings) -> dict[Subject, list[Definition]]:
     for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_SHARED)):
         funcids = [funcid or DEFAULT_FUNCID for funcid in page.ids("funcid")]
         rows += _rows(page, "objectdata", page.ids("object_sign", required=True), funcids)
-    for page in pages(settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_SHARED)):
+    for page in pages(
+        settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_SHARED)
+    ):
         models = [model or DEFAULT_MODEL for model in page.ids("model_sign")]
         rows += _rows(page, "energydata", models, page.ids("node_sign", required=True))
     found = defaultdict(list)
@@ -111,16 +123,40 @@ def object_model(settings: Settings, points: set[Subject] | Any) -> list[dict[st
                 continue
             project = str(item.get("projectId") or "")
             texts = {code: value for code, value in item.items() if isinstance(value, str) and code not in _STATIC}
-            links = {code: value for code, value in texts.items() if value in buildings or re.fullmatch(r"\w+-\d+", value, re.A)}
+            links = {
+                code: value
+                for code, value in texts.items()
+                if value in buildings or re.fullmatch(r"\w+-\d+", value, re.A)
+            }
             static = json.dumps({code: value for code, value in item.items() if code not in links}, ensure_ascii=False)
             for code, value in links.items():
-                found = [point for point in buildings.get(value, ()) if not project or point.building in (project, project.removeprefix("Pj"))]
-                point = found[0] if len(found) == 1 else Subject("", project.removeprefix("Pj") or DEFAULT_BUILDING, *value.rsplit("-", 1))
+                found = [
+                    point
+                    for point in buildings.get(value, ())
+                    if not project or point.building in (project, project.removeprefix("Pj"))
+                ]
+                point = (
+                    found[0]
+                    if len(found) == 1
+                    else Subject("", project.removeprefix("Pj") or DEFAULT_BUILDING, *value.rsplit("-", 1))
+                )
                 key = point.building, str(item["id"]), code
                 if key in rows or not f"{key[1]}{code}".isprintable():
-                    raise RegistryError(f"The object id {key[1]!r} is repeated or unprintable", place, "Export it again.")
+                    raise RegistryError(
+                        f"The object id {key[1]!r} is repeated or unprintable", place, "Export it again."
+                    )
                 rows[key] = dict(zip(("building", "object_sign", "info_code"), key, strict=True))
-                rows[key] |= {"meter": point.sign, "funcid": point.part, "known": len(found) == 1, "extra": static, "place": place}
-                names = {"name": item.get("localName") or item.get("name"), "class_code": item.get("classCode"), "local_id": item.get("localId")}
+                rows[key] |= {
+                    "meter": point.sign,
+                    "funcid": point.part,
+                    "known": len(found) == 1,
+                    "extra": static,
+                    "place": place,
+                }
+                names = {
+                    "name": item.get("localName") or item.get("name"),
+                    "class_code": item.get("classCode"),
+                    "local_id": item.get("localId"),
+                }
                 rows[key] |= {name: value and str(value) for name, value in names.items()}
     return list(rows.values())

@@ -103,7 +103,9 @@ def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Sel
     for shape in shapes.unique().to_pylist():
         own = formulas.take(pc.equal(shapes, shape).to_numpy(zero_copy_only=False))
         constants = pa.array(map(json.loads, own["constants"]), pa.list_(pa.float64()))
-        inputs: dict[str, pa.Table | coded.Stream] = {"formulas": _bind(own.assign(constants=constants), tables.FORMULAS, model.layer)}
+        inputs: dict[str, pa.Table | coded.Stream] = {
+            "formulas": _bind(own.assign(constants=constants), tables.FORMULAS, model.layer)
+        }
         bound = []
         for source in SOURCES:
             links = Links.of(terms.take(np.isin(terms.code, own.code)), source)
@@ -118,8 +120,12 @@ def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Sel
         # `shape` is our own compiler's output, made only of checked arithmetic.
         value = f"TRY(CAST({shape} AS DOUBLE))" if shape else "data_value"
         named = f"SELECT *, operand_values AS x, constants AS c FROM (\n{model.sql}\n)"
-        computed = f"SELECT * EXCLUDE (x, c, operand_values, constants, shape) REPLACE ({value} AS data_value) FROM ({named})"
-        rows = coded.query(f"SELECT * FROM ({computed}) WHERE isfinite(data_value)", inputs, output.table, selection.keys)
+        computed = (
+            f"SELECT * EXCLUDE (x, c, operand_values, constants, shape) REPLACE ({value} AS data_value) FROM ({named})"
+        )
+        rows = coded.query(
+            f"SELECT * FROM ({computed}) WHERE isfinite(data_value)", inputs, output.table, selection.keys
+        )
         parts.append(rows.within(selection))
     return output.put(Rows.merge(parts), selection)
 
@@ -142,7 +148,9 @@ class Layer:
         shelves["dial"] = draft.shelf(tables.fjd(base))
         spacing = GRIDS[grid] / np.clip(np.bincount(self.terms.code, minlength=len(selection.keys)), 1, 4)
         selection = draft.calendar.align(grid, selection)
-        runs = units.plan(selection, draft.calendar, draft.workers.count, spacing, grid="1mo" if grid == "1mo" else "1d")
+        runs = units.plan(
+            selection, draft.calendar, draft.workers.count, spacing, grid="1mo" if grid == "1mo" else "1d"
+        )
         jobs = ((part, self.formulas.on(part.keys), self.terms.on(part.keys)) for run in runs for part in run)
         edits = draft.workers.map(partial(_run_unit, self.model, base, shelves), jobs)
         return draft.apply(edits)[shelves[self.name].table.name].inside(selection)

@@ -11,7 +11,18 @@ from meterlake.clock import FOREVER, NEVER
 from meterlake.errors import suggest
 from meterlake.models.session import Session
 
-_ALLOWED = (exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Paren, exp.Neg, exp.And, exp.Or, exp.Not)
+_ALLOWED = (
+    exp.Column,
+    exp.Identifier,
+    exp.Literal,
+    exp.Boolean,
+    exp.Null,
+    exp.Paren,
+    exp.Neg,
+    exp.And,
+    exp.Or,
+    exp.Not,
+)
 _ALLOWED += (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between, exp.Like, exp.ILike, exp.Is)  # type: ignore[assignment]
 _CHANGING = {"first_time", "last_time", "readings", "collect_cycle"}
 

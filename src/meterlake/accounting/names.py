@@ -38,7 +38,9 @@ def written(*parts: str) -> str:
     >>> written("M-1", "PAP"), written("1001", "10101")
     ('"M-1".PAP', '"1001"."10101"')
     """
-    return ".".join(part if re.fullmatch(r"[^\W\d]\w*", part) else '"' + part.replace('"', '""') + '"' for part in parts)
+    return ".".join(
+        part if re.fullmatch(r"[^\W\d]\w*", part) else '"' + part.replace('"', '""') + '"' for part in parts
+    )
 
 
 class Names:

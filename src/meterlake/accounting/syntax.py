@@ -67,7 +67,11 @@ def parse(text: str) -> Parsed:
     """
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"The formula is longer than {MAX_LENGTH:,} characters", "Use a members filter.")
-    text = re.sub(rf"({_QUOTED})|[^\"\[“]+", lambda part: part[1] or part[0].translate(_FULL_WIDTH), text.strip().removeprefix("="))
+    text = re.sub(
+        rf"({_QUOTED})|[^\"\[“]+",
+        lambda part: part[1] or part[0].translate(_FULL_WIDTH),
+        text.strip().removeprefix("="),
+    )
     names: dict[tuple[str, ...], int] = {}
     numbers, pattern, at, depth = [], [], 0, 0
     while at < len(text):
@@ -102,9 +106,13 @@ def _tree(pattern: str) -> Node:
     try:
         tree = sqlglot.parse_one(f"({pattern})", dialect="duckdb")
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
-        raise FormulaError("The formula does not parse", "Check its brackets and the signs between its names.") from error
+        raise FormulaError(
+            "The formula does not parse", "Check its brackets and the signs between its names."
+        ) from error
     for node in tree.walk():
-        if not isinstance(node, _ALLOWED) or (isinstance(node, exp.Column) and not re.fullmatch(r"[xnc]\d+", node.name)):
+        if not isinstance(node, _ALLOWED) or (
+            isinstance(node, exp.Column) and not re.fullmatch(r"[xnc]\d+", node.name)
+        ):
             raise FormulaError("The formula is not plain arithmetic", "Check that there is a sign between its names.")
     return tree
 
@@ -165,7 +173,9 @@ def quantity(node: Node, of_use: Callable[[Use], Quantity], constants: Sequence[
         found = [known for part in parts if part is not None and (known := quantity(part, of_use, constants))]
         kinds = {kind for _, kind in found if kind}
         if len(kinds) > 1:
-            raise FormulaError(f"The formula adds or compares {' and '.join(sorted(kinds))}", "Convert one in an object of its own.")
+            raise FormulaError(
+                f"The formula adds or compares {' and '.join(sorted(kinds))}", "Convert one in an object of its own."
+            )
         powers = {power for power, _ in found}
         return (powers.pop() if len(powers) == 1 else float("nan"), next(iter(kinds), None)) if found else None
 
@@ -179,7 +189,9 @@ def quantity(node: Node, of_use: Callable[[Use], Quantity], constants: Sequence[
         branches = node.args["ifs"] if isinstance(node, exp.Case) else [node]
         for branch in branches:
             quantity(branch.this, of_use, constants)
-        return alike([*(branch.args["true"] for branch in branches), node.args.get("default") or node.args.get("false")])
+        return alike(
+            [*(branch.args["true"] for branch in branches), node.args.get("default") or node.args.get("false")]
+        )
     if isinstance(node, exp.Mul | exp.Div):
         left, right = (quantity(side, of_use, constants) for side in (node.left, node.right))
         if not right or (not left and isinstance(node, exp.Mul)):

@@ -28,7 +28,10 @@ def _stretches(rows: Sequence[Definition], within: Definition) -> Iterator[tuple
     """`within`, cut wherever one of the rows starts or ends, each piece with the rows that apply in it."""
     cuts = {time for row in (*rows, within) for time in (row.time_begin, row.time_end)}
     for begin, end in pairwise(sorted(time for time in cuts if within.time_begin <= time <= within.time_end)):
-        yield replace(within, time_begin=begin, time_end=end), [row for row in rows if row.time_begin <= begin < row.time_end]
+        yield (
+            replace(within, time_begin=begin, time_end=end),
+            [row for row in rows if row.time_begin <= begin < row.time_end],
+        )
 
 
 def _parent(row: Definition) -> Subject:
@@ -68,9 +71,13 @@ def _share_group(row: Definition) -> tuple[object, ...]:
 
 
 def _sourced(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
-    source, fixed = (f"({row.formula.removeprefix('=')})", {}) if row.formula else ("_parent", {"_parent": _parent(row)})
+    source, fixed = (
+        (f"({row.formula.removeprefix('=')})", {}) if row.formula else ("_parent", {"_parent": _parent(row)})
+    )
     if not row.share_by:
-        yield Recipe(row, "formula" if row.formula or row.members else "share", fixed, text="" if row.members else source)
+        yield Recipe(
+            row, "formula" if row.formula or row.members else "share", fixed, text="" if row.members else source
+        )
         return
     for piece, sharers in _stretches(sharing, row):
         if row.share_by.lower() == BY_AREA:
@@ -109,11 +116,17 @@ def recipes(nodes: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
         if _has_source(row):
             for recipe in _sourced(row, sharing[_share_group(row)] if row.share_by else []):
                 yield replace(recipe, row=replace(recipe.row, floor_area=area))
-        for piece, present in _stretches(list(filter(has_figures, children.get(row.subject, ()))), replace(row, floor_area=area)):
+        for piece, present in _stretches(
+            list(filter(has_figures, children.get(row.subject, ()))), replace(row, floor_area=area)
+        ):
             fixed = {f"_{index}": child.subject for index, child in enumerate(present)}
             if present and not _has_source(row):
                 yield Recipe(piece, "sum", fixed, text=" + ".join(fixed))
             elif present and not _shares_out_whole(present):
-                rest = Definition(row.subject._replace(part=row.subject.part + REMAINDER), row.place, piece.time_begin, piece.time_end)
+                rest = Definition(
+                    row.subject._replace(part=row.subject.part + REMAINDER), row.place, piece.time_begin, piece.time_end
+                )
                 rest = replace(rest, name="Unmetered", parent=row.subject.part, floor_area=area)
-                yield Recipe(rest, "remainder", fixed | {"_parent": row.subject}, row.subject, " - ".join(["_parent", *fixed]))
+                yield Recipe(
+                    rest, "remainder", fixed | {"_parent": row.subject}, row.subject, " - ".join(["_parent", *fixed])
+                )

@@ -62,7 +62,9 @@ def compile_registry(draft: Draft, settings: Settings) -> dict[str, Selection]:
         old, new = replace_table(draft, table, parquet.from_records(table, records))
         moved.append(differing(old, new, _COMPUTED if table is tables.FORMULAS else list(new.columns)))
     draft.state["formulas"] = _basis(draft)
-    return {layer: Selection.union(evaluate.validity(evaluate.of_layer(rows, layer)) for rows in moved) for layer in LAYERS}
+    return {
+        layer: Selection.union(evaluate.validity(evaluate.of_layer(rows, layer)) for rows in moved) for layer in LAYERS
+    }
 
 
 def all_formulas(draft: Draft) -> dict[str, Selection]:
@@ -74,7 +76,10 @@ def _with_figures(draft: Draft, selection: Selection) -> Selection:
     base = draft.state["grid"]
     names = [tables.fjd(base).name, *(tables.figures(layer, base).name for layer in LAYERS)]
     files = [file for name in names for file in draft.tables[name].files]
-    first, last = min((file.first_time for file in files), default=0), max((file.last_time for file in files), default=-1)
+    first, last = (
+        min((file.first_time for file in files), default=0),
+        max((file.last_time for file in files), default=-1),
+    )
     return selection.clip(draft.calendar.start(base, first - 1), last + 1)
 
 
@@ -94,7 +99,9 @@ def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
     return rows.take(order[starts]).assign(until=np.maximum.reduceat(rows["until"][order], starts)).sorted()
 
 
-def build(draft: Draft, library: Library, journal: Journal, name: str, edited: Selection, causes: dict[str, Changes]) -> None:
+def build(
+    draft: Draft, library: Library, journal: Journal, name: str, edited: Selection, causes: dict[str, Changes]
+) -> None:
     """`edited` is where the formulas themselves changed. Adds this layer's changes to `causes`."""
     grids, calendar = grids_from(draft.state["grid"]), draft.calendar
     base = tables.figures(name, grids[0])

@@ -3,7 +3,7 @@
 import datetime as dt
 import logging
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ from meterlake.build.journal import Journal
 from meterlake.changes import Changes
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
-from meterlake.checks.reporting import Outcome
 from meterlake.clock import DAY, FOREVER, NEVER
-from meterlake.errors import MeterlakeError, RegistryError
+from meterlake.errors import RegistryError
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
@@ -25,7 +24,8 @@ from meterlake.lake.draft import Draft
 from meterlake.models import files
 from meterlake.models.library import Library
 from meterlake.models.session import Session
-from meterlake.registry.points import PointRules, load
+from meterlake.registry.points import PointRules
+from meterlake.results import Outcome, Result
 from meterlake.settings import Settings
 
 SILENT_DAYS_CHECKED = 7
@@ -33,16 +33,6 @@ SILENT_DAYS_CHECKED = 7
 ATTEMPTS = 3
 
 log = logging.getLogger("meterlake")
-
-
-@dataclass
-class Built:
-    days: dict[str, list[dt.date]] = field(default_factory=dict)
-    """For each layer, the days whose figures were recomputed."""
-    log: list[dict[str, Any]] = field(default_factory=list)
-    checks: list[Outcome] = field(default_factory=list)
-    problems: list[MeterlakeError] = field(default_factory=list)
-    restated: int = 0
 
 
 def prepare(draft: Draft, settings: Settings, now: int) -> None:
@@ -72,8 +62,10 @@ def install_models(draft: Draft) -> Library:
 
 
 class Build:
-    def __init__(self, draft: Draft, settings: Settings, now: int) -> None:
-        self.draft, self.settings, self.now, self.result = draft, settings, now, Built()
+    def __init__(self, draft: Draft, settings: Settings, now: int, recheck: bool = False) -> None:
+        """With `recheck`, every check is run on every day, whether or not anything changed."""
+        self.recheck = recheck
+        self.draft, self.settings, self.now, self.result = draft, settings, now, Result()
         self.before = draft.base.state
         self.library = install_models(draft)
         self.journal = Journal()
@@ -86,8 +78,8 @@ class Build:
     def _changed(self, table: str) -> bool:
         return self.draft.tables[table] is not self.draft.base.tables.get(table)
 
-    def run(self, rules: PointRules | None, changes: Changes, everything: bool = False) -> Built:
-        """`rules` is the registry, if it has been read already. With `everything`, no figure is taken over."""
+    def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
+        """`rules` reads the registry. With `everything`, no figure is taken over."""
         draft = self.draft
         everything = everything or (bool(self.before) and self._differs("timezone", "grid", "built_in"))
         changes = changed.merge([changes, self._registry_changes(rules), self._waiting()])
@@ -98,18 +90,24 @@ class Build:
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile(everything)
         failures = self._figures(changes)
-        self._check(failures, everything)
-        self.result.log = self.journal.records(draft.base.version + 1, self.now)
-        if self.result.log:
-            draft.insert(tables.COMPUTE_LOG, self.result.log)
+        self._check(failures, everything or self.recheck)
+        draft.state["settled"] = not failures and not self.result.problems
+        self.result.computed = self.journal.records(draft.base.version + 1, self.now)
+        if self.result.computed:
+            draft.insert(tables.COMPUTE_LOG, self.result.computed)
         return self.result
 
-    def _registry_changes(self, rules: PointRules | None) -> Changes:
+    def expect_swaps(self, records: list[dict[str, Any]]) -> None:
+        """New swap records, each with its `place`. The build is refused if the readings contradict one."""
+        self._swaps += records
+
+    def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         draft = self.draft
         count = draft.tables[tables.POINT_ACTIVITY.name].rows
         if draft.state.get("points") == count and not self._differs("registry"):
             return changed.none()
-        changes, self._swaps = registry.sync(draft, self.settings, load(self.settings) if rules is None else rules)
+        changes, swaps = registry.sync(draft, self.settings, rules())
+        self.expect_swaps(swaps)
         draft.state["points"] = count
         self.library = install_models(draft)
         return changes
@@ -122,7 +120,9 @@ class Build:
     def _start_afresh(self) -> Changes:
         for table in tables.derived(self.settings.grid):
             self.draft.clear(table)
-        known = (self.draft.shelf(table).read(None, []).keys for table in (tables.POINT_ACTIVITY, tables.POINT_SETTINGS))
+        known = (
+            self.draft.shelf(table).read(None, []).keys for table in (tables.POINT_ACTIVITY, tables.POINT_SETTINGS)
+        )
         return changed.of(Selection.union(map(Selection.whole, known)), "rebuild")
 
     def _compile(self, everything: bool) -> None:
@@ -186,6 +186,12 @@ class Build:
     def _days(self, table: str) -> list[dt.date]:
         return self.draft.calendar.dates(self.journal.touched[table].periods())
 
+    def _checked_days(self, layer: str) -> list[dt.date]:
+        if not self.recheck or layer not in tables.LAYER_KEYS:
+            return self.result.days.get(layer, [])
+        files = self.draft.tables[tables.figures(layer, self.settings.grid).name].files
+        return self.draft.calendar.dates([(file.first_time, file.last_time + 1) for file in files])
+
     def _completeness_days(self, everything: bool = False) -> tuple[list[dt.date], int]:
         """The ended days whose completeness may have changed, and the instant from which any day's may have."""
         draft, clock = self.draft, self.draft.state["clock"]
@@ -201,33 +207,46 @@ class Build:
         since = draft.calendar.day_start(max(since, first))
         silence, today = SILENT_DAYS_CHECKED * DAY, draft.calendar.day_start(clock)
         spans = [(since, last + silence), (max(since, today - silence), today), *touched.periods()]
-        return draft.calendar.dates([(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]), since
+        return draft.calendar.dates(
+            [(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]
+        ), since
 
     def _starts_moved(self, touched: Selection) -> bool:
         """Whether a point's first reading changed, and with it the days on which points are expected to send."""
         shelves = self.draft.published(tables.POINT_ACTIVITY), self.draft.shelf(tables.POINT_ACTIVITY)
-        return not np.array_equal(*(shelf.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for shelf in shelves))
+        return not np.array_equal(
+            *(shelf.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for shelf in shelves)
+        )
 
     def _check(self, failures: list[CheckFailedError], everything: bool) -> None:
         draft, result, base = self.draft, self.result, self.settings.grid
         result.days = {"fjd": self._days(tables.fjd(base).name)}
         result.days |= {layer: self._days(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
         for layer, days in result.days.items():
-            result.checks += [Outcome(name, layer, day, True) for name in (integrity.UNIQUE, integrity.CONSERVED) for day in days]
+            result.checks += [
+                Outcome(name, layer, day, True) for name in (integrity.UNIQUE, integrity.CONSERVED) for day in days
+            ]
         forget = []
         if not failures and (everything or self._changed(tables.PENDING.name) or self.before.get("formulas_waiting")):
             rows = draft.shelf(tables.CHECKS).read(None, ["passed"])
-            audits = (integrity.UNIQUE + SEPARATOR, integrity.CONSERVED + SEPARATOR)
-            failed = zip(rows.take(~rows["passed"]).joined_keys().to_pylist(), rows.time[~rows["passed"]].tolist(), strict=True)
+            audits = tuple(
+                name + (SEPARATOR if self.recheck or not everything else "")
+                for name in (integrity.UNIQUE, integrity.CONSERVED)
+            )
+            failed = zip(
+                rows.take(~rows["passed"]).joined_keys().to_pylist(), rows.time[~rows["passed"]].tolist(), strict=True
+            )
             forget = [(key, time, time + 1) for key, time in failed if key.startswith(audits)]
         result.checks += [outcome for error in failures for outcome in reporting.failures(error, draft)]
         ended, since = self._completeness_days(everything)
         forget.append((f"completeness{SEPARATOR}fjd", since, FOREVER))
         with Session(draft.store, draft.snapshot()) as session:
             for check in self.library.checks:
-                blocking = check.says("blocking") or (check.name == "completeness" and self.settings.completeness_blocks)
+                blocking = check.says("blocking") or (
+                    check.name == "completeness" and self.settings.completeness_blocks
+                )
                 stale = everything or any(map(self._changed, session.stored_behind(check.inputs)))
                 if check.says("daily") or stale or (check.says("clock") and self._differs("clock", "senders")):
-                    days = ended if check.name == "completeness" else result.days.get(check.layer, [])
+                    days = ended if check.name == "completeness" else self._checked_days(check.layer)
                     result.checks += reporting.run(session, check, days, blocking)
         reporting.save(draft, result.checks, self.now, forget if result.checks else ())

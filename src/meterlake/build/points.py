@@ -72,7 +72,14 @@ def build_fjd(draft: Draft, changed: Selection, journal: Journal) -> None:
     _save_cycles(draft, cycles)
 
 
-def derive(draft: Draft, library: Library, journal: Journal, layer: str, also: Selection | None = None, without: Selection | None = None) -> None:
+def derive(
+    draft: Draft,
+    library: Library,
+    journal: Journal,
+    layer: str,
+    also: Selection | None = None,
+    without: Selection | None = None,
+) -> None:
     """Run a layer's built-in models in order. `also` and `without` are for the first step from fjd."""
     for model in library.built(layer):
         source = next(library.stored[name] for name in model.inputs if name in library.stored)

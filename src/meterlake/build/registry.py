@@ -8,7 +8,6 @@ import numpy as np
 
 from meterlake import changes as changed
 from meterlake.changes import Changes
-from meterlake.clock import FOREVER, NEVER
 from meterlake.errors import RegistryError
 from meterlake.fjd.faults import Kind
 from meterlake.frames.compare import differing
@@ -18,7 +17,6 @@ from meterlake.frames.selection import Selection
 from meterlake.lake import parquet
 from meterlake.lake.draft import Draft
 from meterlake.lake.schema import Table
-from meterlake.lake.shelf import Shelf
 from meterlake.registry import points, swaps
 from meterlake.registry.points import PointRules
 from meterlake.settings import Settings

@@ -1,6 +1,7 @@
 """Records each change to the total of a day that was already closed, with its cause."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from meterlake.clock import DAY, FOREVER, NEVER
 from meterlake.frames import keys as keyset
 from meterlake.frames import units
 from meterlake.frames.arrays import Timeline
+from meterlake.frames.calendar import to_date
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows, labels, optional
 from meterlake.frames.selection import Selection
@@ -20,10 +22,22 @@ from meterlake.lake.draft import Draft
 from meterlake.lake.shelf import Shelf
 
 
-def _moved(old: Shelf, new: Shelf, months: Shelf, selection: Selection) -> Rows:
-    """The days whose totals differ, for keys that had figures before: a first load restates nothing."""
+def _restated(old: Shelf, new: Shelf, months: Shelf, selection: Selection) -> Rows:
+    """Only keys that had figures before count: a first load restates nothing."""
     known = months.read(selection.moved(NEVER, FOREVER), []).code
-    selection = selection.take(np.isin(selection.code, known))
+    return _moved(old, new, selection.take(np.isin(selection.code, known)))
+
+
+def moved_totals(draft: Draft, layer: str, touched: Selection) -> list[dict[str, Any]]:
+    """Each day's total, closed or not, that the draft changes."""
+    daily = tables.figures(layer, "1d")
+    days = _moved(draft.published(daily), draft.shelf(daily), touched)
+    subjects, dates = map(keyset.label, days.joined_keys().to_pylist()), map(to_date, draft.calendar.days(days.time))
+    rows = zip(subjects, dates, pa.table(days.columns).to_pylist(), strict=True)
+    return [{"layer": layer, "subject": subject, "day": day} | values for subject, day, values in rows]
+
+
+def _moved(old: Shelf, new: Shelf, selection: Selection) -> Rows:
     before, after = old.read(selection, ["data_value"]), new.read(selection, ["data_value"])
     days = Rows.merge([before.select([]), after.select([])])
     days = days.take(~days.repeats())
@@ -67,9 +81,11 @@ def record(draft: Draft, layer: str, touched: Selection, changes: Changes, close
         return 0
     parts = units.on_grid(closed, draft.calendar, draft.workers.count, "1d", "1d")
     shelf, edits = draft.shelf(tables.RESTATEMENTS), []
-    for days in filter(len, draft.workers.map(partial(_moved, old, draft.shelf(daily), months), parts)):
+    for days in filter(len, draft.workers.map(partial(_restated, old, draft.shelf(daily), months), parts)):
         named = zip(daily.key, keyset.split(days.keys, 3), strict=True)
-        days = days.assign(cause=_causes(days, changes), **{column.name: labels(part, days.code) for column, part in named})
+        days = days.assign(
+            cause=_causes(days, changes), **{column.name: labels(part, days.code) for column, part in named}
+        )
         days = days.assign(restated_at=np.full(len(days), now), version=np.full(len(days), draft.base.version + 1))
         keys, code = keyset.encode(keyset.join(layer, pc.replace_substring(days.keys, SEPARATOR, "/")))
         edits.append(shelf.put(Rows(keys, code[days.code], days.time, days.columns).sorted()))

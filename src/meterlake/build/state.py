@@ -3,6 +3,7 @@
 from typing import Any
 
 from meterlake.clock import GRIDS, MINUTE, SECOND
+from meterlake.lake.log import Snapshot
 from meterlake.models import files
 from meterlake.registry import folder
 from meterlake.settings import Settings
@@ -18,11 +19,13 @@ def wanted(settings: Settings, now: int) -> dict[str, Any]:
         "completeness_blocks": settings.completeness_blocks,
         "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
         "clock": now - now % step,
-        "registry": folder.digest(folder.files(settings.folder), settings.timezone, settings.registry_encoding),
+        "registry": folder.current_digest(settings),
         "built_in": files.built_in_digest(),
         "own_models": folder.digest(files.own_paths(settings.folder)),
     }
 
 
-def differences(held: dict[str, Any], settings: Settings, now: int) -> list[str]:
-    return [name for name, value in wanted(settings, now).items() if held.get(name) != value]
+def is_settled(snapshot: Snapshot, settings: Settings, now: int) -> bool:
+    """Whether a build without new files would change nothing."""
+    same = all(snapshot.state.get(name) == value for name, value in wanted(settings, now).items())
+    return same and bool(snapshot.state["settled"])

@@ -29,7 +29,9 @@ def fail(check: str, shelf: Shelf, rows: Rows, what: list[str]) -> CheckFailedEr
         f"{table.name} {keyset.label(key)} at {show(time, shelf.calendar.zone)}: {text}"
         for key, time, text in zip(keys, rows.time.tolist(), what, strict=False)
     ]
-    return CheckFailedError(check, layer, faults, sorted(set(keys)) if table.key == tables.POINT else (), rows.time.tolist())
+    return CheckFailedError(
+        check, layer, faults, sorted(set(keys)) if table.key == tables.POINT else (), rows.time.tolist()
+    )
 
 
 def unique(shelf: Shelf, rows: Rows) -> Rows:
@@ -41,7 +43,10 @@ def unique(shelf: Shelf, rows: Rows) -> Rows:
 def equal(shelf: Shelf, rows: Rows, found: Array, expected: Array, scale: Array, source: str) -> None:
     wrong = np.abs(found - expected) > TOLERANCE * scale
     if wrong.any():
-        what = [f"{a!r}, but {b!r} from {source}" for a, b in zip(found[wrong][:5].tolist(), expected[wrong].tolist(), strict=False)]
+        what = [
+            f"{a!r}, but {b!r} from {source}"
+            for a, b in zip(found[wrong][:5].tolist(), expected[wrong].tolist(), strict=False)
+        ]
         raise fail(CONSERVED, shelf, rows.take(wrong), what)
 
 
@@ -89,9 +94,13 @@ def audit(draft: Draft, layer: str, selection: Selection, withheld: Selection) -
     """Read a layer's files back, on every grid, wherever the selection touches them."""
     grids, workers = grids_from(draft.state["grid"]), draft.workers
     shelves = [draft.shelf(tables.figures(layer, grid)) for grid in grids]
-    steps = [(partial(_audit_grid, *pair), *names) for pair, names in zip(pairwise(shelves), pairwise(grids), strict=True)]
+    steps = [
+        (partial(_audit_grid, *pair), *names) for pair, names in zip(pairwise(shelves), pairwise(grids), strict=True)
+    ]
     if layer == "servicedata":
-        steps.insert(0, (partial(_audit_base, draft.shelf(tables.fjd(grids[0])), shelves[0], withheld), grids[0], grids[0]))
+        steps.insert(
+            0, (partial(_audit_base, draft.shelf(tables.fjd(grids[0])), shelves[0], withheld), grids[0], grids[0])
+        )
     for check, fine, coarse in steps:
         for _ in workers.map(check, units.on_grid(selection, draft.calendar, workers.count, fine, coarse)):
             pass

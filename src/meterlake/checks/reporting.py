@@ -3,7 +3,6 @@
 import datetime as dt
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,24 +15,10 @@ from meterlake.lake.draft import Draft
 from meterlake.lake.schema import DataFile, Table
 from meterlake.models.library import Model
 from meterlake.models.session import Session, Wanted
+from meterlake.results import Outcome
 from meterlake.tables import CHECKS
 
 EXAMPLES = 3
-
-
-@dataclass(frozen=True)
-class Outcome:
-    check: str
-    layer: str
-    day: dt.date | None
-    """None for a check of the whole lake."""
-    blocking: bool
-    failing_rows: int = 0
-    detail: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return not self.failing_rows
 
 
 def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:

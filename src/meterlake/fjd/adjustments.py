@@ -21,19 +21,32 @@ def apply(rows: Rows, inputs: Inputs, points: Points, windows: Selection) -> Row
     if not len(repairs):
         return rows
     calendar = inputs.original.calendar
-    edges = [calendar.edges(inputs.grid, begin, end) for begin, end in zip(repairs.time, repairs["time_end"], strict=True)]
-    starts = [found[(found >= begin) & (found < end)] for found, begin, end in zip(edges, repairs.time, repairs["time_end"], strict=True)]
+    edges = [
+        calendar.edges(inputs.grid, begin, end) for begin, end in zip(repairs.time, repairs["time_end"], strict=True)
+    ]
+    starts = [
+        found[(found >= begin) & (found < end)]
+        for found, begin, end in zip(edges, repairs.time, repairs["time_end"], strict=True)
+    ]
     blank = Rows.of(rows.keys, np.repeat(repairs.code, list(map(len, starts))), np.concatenate(starts)).sorted()
     blank = blank.take(~blank.repeats()).outside(rows.instants())
     columns = {name: np.zeros(len(blank), rows[name].dtype) for name in rows.columns}
     multiplier = points.setting("multiplier", blank.code, blank.time)
-    columns |= {"data_value": np.full(len(blank), np.nan), "slot_value": np.full(len(blank), np.nan), "multiplier": multiplier}
+    columns |= {
+        "data_value": np.full(len(blank), np.nan),
+        "slot_value": np.full(len(blank), np.nan),
+        "multiplier": multiplier,
+    }
     columns["collect_cycle"] += (calendar.ceil(inputs.grid, blank.time + 1) - blank.time) // SECOND
     rows = Rows.merge([rows, blank.assign(**columns)])
-    changed = {name: rows[name].copy() for name in ("slot_value", "slot_flag", "coverage", "measured_share", "adjustment")}
+    changed = {
+        name: rows[name].copy() for name in ("slot_value", "slot_flag", "coverage", "measured_share", "adjustment")
+    }
     value, measured, multiplier = changed["slot_value"], changed["measured_share"], rows["multiplier"]
     for row in np.lexsort((repairs["sequence"], repairs["override"])).tolist():
-        slots = rows.inside(Selection.of(rows.keys, repairs.code[row : row + 1], repairs.time[row], repairs["time_end"][row]))
+        slots = rows.inside(
+            Selection.of(rows.keys, repairs.code[row : row + 1], repairs.time[row], repairs["time_end"][row])
+        )
         open_slots = slots if repairs["override"][row] else slots[measured[slots] < 1]
         fixed = np.setdiff1d(slots, open_slots)
         remainder = repairs["value"][row] - (value[fixed] * multiplier[fixed]).sum()

@@ -269,7 +269,9 @@ def _is_glitch_in_balance(data: Readings, dial: Dial, first: int, last: int, not
         return True
     rates = _rates(data, dial, first, last, note)
     steepest = max(departure, data.value[last] - data.value[last - 1])
-    usual = max(3 * _beside(rates, first, last)[0] * _hours(data, first, first + 1), 1.5 * _beside(rates, first, last)[2])
+    usual = max(
+        3 * _beside(rates, first, last)[0] * _hours(data, first, first + 1), 1.5 * _beside(rates, first, last)[2]
+    )
     return steepest > usual if data.value[first + 1] == 0 else usual > 0 and steepest > 3 * usual
 
 
@@ -332,7 +334,11 @@ def _judge_fall(data: Readings, dial: Dial, start: int, note: Array) -> int:
                     _set_aside(data, peak, high, Kind.GLITCH.value, note)
                     high = earlier
                     continue
-        if following <= dial.last and not data.pinned[low] and _is_stranded(data, dial, rates, high, low, following, note):
+        if (
+            following <= dial.last
+            and not data.pinned[low]
+            and _is_stranded(data, dial, rates, high, low, following, note)
+        ):
             _set_aside(data, start, following - 1, Kind.GLITCH.value, note)
             start = following
             continue
@@ -355,14 +361,24 @@ def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, 
         _set_aside(data, start, dial.last, Kind.PENDING.value, note)
         return dial.last
     wrapped = -1.0 if dial.prepaid else _wrapped(dial, top, bottom, plausible)
-    if wrapped < 0 and start < low and not _is_outlier(data, low - 1, low, _beside(rates, high, low)) and data.value[low - 1] == 0:
+    if (
+        wrapped < 0
+        and start < low
+        and not _is_outlier(data, low - 1, low, _beside(rates, high, low))
+        and data.value[low - 1] == 0
+    ):
         zero = low - 1
         while zero > start and data.value[zero - 1] == 0:
             zero -= 1
         _set_aside(data, start, zero - 1, Kind.GLITCH.value, note)
         _book(data, zero, Kind.RESET.value, 0.0)
         return low
-    on_zero = wrapped >= 0 and low == start + 1 and data.value[start] == 0 and wrapped - bottom <= _plausible(data, rates, high, start)
+    on_zero = (
+        wrapped >= 0
+        and low == start + 1
+        and data.value[start] == 0
+        and wrapped - bottom <= _plausible(data, rates, high, start)
+    )
     if on_zero:
         _book(data, start, Kind.ROLLOVER.value, wrapped - bottom)
         return low

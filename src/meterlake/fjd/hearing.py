@@ -1,20 +1,16 @@
 """Finds the suspect steps in a series, puts them to the rules in `faults`, and writes down the verdicts."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from meterlake.clock import FOREVER, HOUR, NEVER
 from meterlake.fjd import faults, kernels
-from meterlake.fjd import series as loading
-from meterlake.fjd.faults import CORE_FIRST, CORE_LAST, REACH_FIRST, REACH_LAST, Dial, Kind
-from meterlake.fjd.points import Inputs, Points
-from meterlake.fjd.series import CONTEXT, Margins, Mark, Series
+from meterlake.fjd.faults import CORE_LAST, REACH_FIRST, REACH_LAST, Dial, Kind
+from meterlake.fjd.points import Points
+from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, last_of_runs, run_starts
 from meterlake.frames.rows import Rows, optional
 from meterlake.frames.selection import Selection
 from meterlake.lake import parquet
-from meterlake.lake.shelf import Edit
 from meterlake.tables import VERDICTS
 
 
@@ -53,8 +49,13 @@ class Hearing:
     def _note(self, notes: Array, dials: Dial) -> None:
         self._notes.append((notes, dials))
         lane = self.series.lane[notes[:, CORE_LAST]]
-        self._need(lane[notes[:, REACH_FIRST] < np.where(dials.first == self.series.start[lane], dials.first, -9)],
-                   lane[notes[:, REACH_LAST] > np.where(dials.last + 1 == self.series.start[lane + 1], dials.last, len(self.series) + 9)])
+        self._need(
+            lane[notes[:, REACH_FIRST] < np.where(dials.first == self.series.start[lane], dials.first, -9)],
+            lane[
+                notes[:, REACH_LAST]
+                > np.where(dials.last + 1 == self.series.start[lane + 1], dials.last, len(self.series) + 9)
+            ],
+        )
 
     def _need(self, lanes_before: Array, lanes_after: Array) -> None:
         series = self.series
@@ -84,7 +85,9 @@ class Hearing:
             suspect[1:-1] |= (limit[1:] > 0) & (rise[1:] * HOUR > limit[1:] * np.diff(time))
         swaps = np.flatnonzero(series.mark >= Mark.OLD_FINAL)
         rules = points.rules.take(points.rules.time > NEVER)
-        changes = np.r_[swaps, swaps + 1, series.timeline.before(rules.code, rules.time) if len(rules) else []].astype(int)
+        changes = np.r_[swaps, swaps + 1, series.timeline.before(rules.code, rules.time) if len(rules) else []].astype(
+            int
+        )
         suspect[changes] = True
         after = np.flatnonzero(suspect[:-1] & (rise > 0))
         standstill = np.minimum(np.searchsorted(still_to, after - 1), len(still_to))
@@ -141,7 +144,9 @@ class Hearing:
             wrong[row] |= data.step[standing].any() or (pending | ((behind > 0) & (behind < 0.01))).any()
         return new[wrong] - 1
 
-    def rows(self, kind: Array | int, first: Array, last: Array, earliest: Array, latest: Array, **columns: Array) -> Rows:
+    def rows(
+        self, kind: Array | int, first: Array, last: Array, earliest: Array, latest: Array, **columns: Array
+    ) -> Rows:
         series = self.series
         rows = Rows.of(series.lanes.keys, series.code[first], series.time[first], time_end=series.time[last], **columns)
         rows = rows.assign(kind=np.broadcast_to(kind, len(rows)).astype(np.int8))
@@ -172,5 +177,13 @@ class Hearing:
         before = after - 1
         while (skipped := fate[before] != 0).any():
             before -= skipped
-        amounts = {"from_value": series.value[before], "to_value": series.value[after], "amount": self.data.amount[after]}
-        return [self.notes(), self.rows(fate[first], first, last, first, last, **values), self.rows(step[after], after, after, before, after, **amounts)]
+        amounts = {
+            "from_value": series.value[before],
+            "to_value": series.value[after],
+            "amount": self.data.amount[after],
+        }
+        return [
+            self.notes(),
+            self.rows(fate[first], first, last, first, last, **values),
+            self.rows(step[after], after, after, before, after, **amounts),
+        ]

@@ -4,20 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meterlake.clock import FOREVER, HOUR, NEVER
 from meterlake.fjd import adjustments
 from meterlake.fjd import series as loading
-from meterlake.fjd.faults import CORE_FIRST, CORE_LAST, REACH_FIRST, REACH_LAST, Dial, Kind
+from meterlake.fjd.faults import Kind
 from meterlake.fjd.hearing import Hearing
 from meterlake.fjd.points import Inputs, Points
-from meterlake.fjd.series import CONTEXT, Margins, Mark, Series
-from meterlake.frames.arrays import Array, last_of_runs, run_starts
+from meterlake.fjd.series import CONTEXT, Margins, Series
+from meterlake.frames.arrays import Array
 from meterlake.frames.compare import differing
-from meterlake.frames.rows import Rows, optional
+from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.lake import parquet
 from meterlake.lake.shelf import Edit, Shelf
-from meterlake.tables import VERDICTS
 
 
 @dataclass

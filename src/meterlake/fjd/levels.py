@@ -62,7 +62,9 @@ class Levels:
         slot, reading = slots.readings()
         changes = np.bincount(slot, self._changes()[reading], len(slots))
         amount = np.where(are(*STATES)[slots.code], changes, amount)
-        start = np.where(are("Interval")[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots))
+        start = np.where(
+            are("Interval")[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots)
+        )
         return {"data_value": start, "skipped": np.zeros(len(slots)), "slot_value": amount, "usage": amount}
 
     def _changes(self) -> Array:

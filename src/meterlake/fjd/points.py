@@ -70,7 +70,14 @@ class Inputs:
 
     @staticmethod
     def of(draft: Draft) -> "Inputs":
-        read = tables.ORIGINAL, tables.POINT_ACTIVITY, tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS, tables.VERDICTS
+        read = (
+            tables.ORIGINAL,
+            tables.POINT_ACTIVITY,
+            tables.POINT_SETTINGS,
+            tables.SWAPS,
+            tables.REPAIRS,
+            tables.VERDICTS,
+        )
         return Inputs(*map(draft.shelf, read), draft.state["grid"], draft.state["clock"])  # type: ignore[arg-type,call-arg]
 
 
@@ -85,7 +92,17 @@ class Points:
         whole = selection.moved(NEVER, FOREVER)
         self.keys = selection.keys
         self.activity = Activity.load(inputs.activity, selection)
-        names = ["time_begin", "time_end", "data_type", "collect_cycle", "multiplier", "rollover", "max_rate", "pulse", "stamp"]
+        names = [
+            "time_begin",
+            "time_end",
+            "data_type",
+            "collect_cycle",
+            "multiplier",
+            "rollover",
+            "max_rate",
+            "pulse",
+            "stamp",
+        ]
         rows = inputs.settings.read(whole, names)
         self.rules = Rows(rows.keys, rows.code, filled(rows, "time_begin", NEVER), rows.columns).sorted()
         """Each point's stretches of validity, with `time` as their begin."""

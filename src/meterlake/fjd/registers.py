@@ -21,7 +21,12 @@ def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
     """The slope at the reading between two steps (Fritsch and Butland, 1984), as SciPy's PCHIP has it."""
     weights = 2 * far + near, far + 2 * near
     product = near_rate * far_rate
-    return np.divide((weights[0] + weights[1]) * product, weights[0] * far_rate + weights[1] * near_rate, out=product, where=product > 0)
+    return np.divide(
+        (weights[0] + weights[1]) * product,
+        weights[0] * far_rate + weights[1] * near_rate,
+        out=product,
+        where=product > 0,
+    )
 
 
 def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
@@ -30,7 +35,10 @@ def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
     before, own, after = (length[index].astype(float) for index in neighbours)
     rates = [amount[index] / np.maximum(time, 1) for index, time in zip(neighbours, (before, own, after), strict=True)]
     slopes = [_slope(own, before, rates[1], rates[0]), _slope(own, after, rates[1], rates[2])]
-    for slope, missing, other, other_rate in ((slopes[0], before, after, rates[2]), (slopes[1], after, before, rates[0])):
+    for slope, missing, other, other_rate in (
+        (slopes[0], before, after, rates[2]),
+        (slopes[1], after, before, rates[0]),
+    ):
         end = np.flatnonzero(missing <= 1)
         span = other[end] * (other[end] > 1)
         bend = (rates[1][end] - other_rate[end]) * own[end] / (own[end] + span) * (span > 0)

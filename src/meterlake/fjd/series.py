@@ -175,7 +175,11 @@ def usable(inputs: Inputs, points: Points, windows: Selection) -> Iterator[tuple
         _, before, after = series.around(windows, CONTEXT)
         short = margins.widen(windows.code[before], windows.code[after])
         if not short[windows.code].all():
-            yield _with_repairs(series.of_points(~short), points, verdicts), verdicts, windows.take(~short[windows.code])
+            yield (
+                _with_repairs(series.of_points(~short), points, verdicts),
+                verdicts,
+                windows.take(~short[windows.code]),
+            )
         windows = windows.take(short[windows.code])
 
 

@@ -25,13 +25,17 @@ class History:
     value: Array
 
 
-def similar_days(history: History, knots: Array, total: float, cycle: int, calendar: Calendar) -> tuple[Array, list[int]] | None:
+def similar_days(
+    history: History, knots: Array, total: float, cycle: int, calendar: Calendar
+) -> tuple[Array, list[int]] | None:
     """The share of a gap's usage up to each knot, and how many days back the models for it lie; None without any.
 
     The knots run from the last reading before the gap to the first after it.
     """
     begin, end = int(knots[0]), int(knots[-1])
-    window = slice(np.searchsorted(history.time, begin - LOOK_BACK), np.searchsorted(history.time, end + BESIDE, "right"))
+    window = slice(
+        np.searchsorted(history.time, begin - LOOK_BACK), np.searchsorted(history.time, end + BESIDE, "right")
+    )
     time, value = history.time[window] - begin, history.value[window]
     if len(time) < 3:
         return None

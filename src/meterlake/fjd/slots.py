@@ -53,7 +53,11 @@ class Slots:
             return np.repeat(values[real], self.count + 1)
 
         edge = edges[expand(low, self.count + 1)]
-        bound = np.clip(edge, per_cut(valid[0]), per_cut(valid[1])) if (valid[0] > edges[0]).any() or (valid[1] < edges[-1]).any() else edge
+        bound = (
+            np.clip(edge, per_cut(valid[0]), per_cut(valid[1]))
+            if (valid[0] > edges[0]).any() or (valid[1] < edges[-1]).any()
+            else edge
+        )
         self.cut = np.clip(bound, per_cut(data[0]), per_cut(data[1]))
         timeline = series.timeline if steps.begin is series.time else Timeline(series.code, steps.begin)
         through = timeline.through(per_cut(windows.code[window]), bound)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import last_of_runs, Array, Timeline, expand, group_order, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, group_order, last_of_runs, run_starts
 from meterlake.frames.keys import Keys
 from meterlake.frames.selection import Selection
 

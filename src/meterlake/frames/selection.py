@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from meterlake.clock import FOREVER, NEVER
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import last_of_runs, Array, Timeline, expand, owners, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, last_of_runs, owners, run_starts
 from meterlake.frames.keys import Keys
 
 Times = Array | int

@@ -98,7 +98,9 @@ class Batch:
             try:
                 entry["issued_at"] = to_instant(exchange.issued, arrival.mapping.timezone or efile.ZONE)
             except ValueError as error:
-                raise DeliveryError(f"The stamp {exchange.issued} in its name is not a time", "", "Rename it.") from error
+                raise DeliveryError(
+                    f"The stamp {exchange.issued} in its name is not a time", "", "Rename it."
+                ) from error
         try:
             read_file(tally, path, arrival.name, arrival.mapping, entry["received_at"], self._text_points)
         except (MeterlakeError, OSError):
@@ -109,14 +111,26 @@ class Batch:
             remedy = "Check that it is whole and of the format that it seems to be."
             raise DeliveryError(f"It cannot be read ({type(error).__name__}: {error})", "", remedy) from error
         declared = tally.declared if entry["rows_declared"] is None else entry["rows_declared"]
-        entry |= {"format": tally.format, "rows_declared": declared, "rows_read": tally.rows, "rows_skipped": tally.skipped}
+        entry |= {
+            "format": tally.format,
+            "rows_declared": declared,
+            "rows_read": tally.rows,
+            "rows_skipped": tally.skipped,
+        }
         miscounted = declared not in (None, tally.rows + tally.skipped)
         if miscounted and not waive_count:
             remedy = f"Ask for it again, or load it as it is with: meterlake replay {entry['delivery_id']} --accept"
             raise DeliveryError(f"It declares {declared} rows but has {tally.rows + tally.skipped}", "", remedy)
         fault = tally.first_fault
-        if arrival.mapping.time and not tally.readings and fault and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT):
-            raise DeliveryError(f"No row can be read: {fault.detail}", f"line {fault.line}", "Check --time and --value.")
+        if (
+            arrival.mapping.time
+            and not tally.readings
+            and fault
+            and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT)
+        ):
+            raise DeliveryError(
+                f"No row can be read: {fault.detail}", f"line {fault.line}", "Check --time and --value."
+            )
         for layout in tally.layouts if tally.points else ():
             self.additions |= additions.wanted(self.rules, layout, tally.points[0], arrival.source == COMMAND)
         entry |= {"status": "loaded", "reason": None, "count_waived": miscounted, "readings": tally.readings}
@@ -148,7 +162,9 @@ class Batch:
 
     def _stored(self) -> tuple[int, int]:
         tables = self.draft.tables
-        return sum(tables[table.name].rows for table in (*self._spools, *SUPERSEDED.values())), tables[QUARANTINE.name].rows
+        return sum(tables[table.name].rows for table in (*self._spools, *SUPERSEDED.values())), tables[
+            QUARANTINE.name
+        ].rows
 
     def finish(self) -> Changes:
         """Write the batch to the draft, and say which readings changed."""
@@ -169,9 +185,12 @@ class Batch:
                     draft.apply(edits(draft.workers.map(remove, shares)))
         if results:
             emptied = changed.selection(changed.merge(outcome.changes for outcome in results))
+            draft.state["points"] = None
             activity.find_ends(draft, Selection.whole(emptied.compact().keys))
         for table, spool in self._spools.items():
-            draft.apply(edits(draft.workers.map(partial(merge.add, self._shelves(table)), spool.shares(draft.workers.count))))
+            draft.apply(
+                edits(draft.workers.map(partial(merge.add, self._shelves(table)), spool.shares(draft.workers.count)))
+            )
             spool.back_to(0)
         gone = Edit(QUARANTINE, Selection.whole(entry["delivery_id"] for entry in self._leaving))
         draft.apply([gone, *(edit for _, tally in self._loaded for edit in tally.quarantine)])
@@ -198,7 +217,8 @@ class Batch:
         faults = [
             f"{entry['name']}: {entry['rows_read']} rows read, {booked} accounted for"
             for entry, _ in self._loaded
-            if (booked := entry["rows_accepted"] + entry["rows_duplicate"] + entry["rows_quarantined"]) != entry["rows_read"]
+            if (booked := entry["rows_accepted"] + entry["rows_duplicate"] + entry["rows_quarantined"])
+            != entry["rows_read"]
         ]
         readings += sum(entry["readings"] for entry, _ in self._loaded) - removed
         quarantined += sum(entry["rows_quarantined"] for entry, _ in self._loaded)

@@ -19,7 +19,9 @@ from meterlake.registry.points import PointRules
 
 EARLIEST = to_instant("1990-01-01", "UTC")
 _REASONS: list[Reason | None] = [None, *Reason]
-_ESTIMATED = r"(?i)^(1|e\d*|s\d*|f\d+|true|yes|ja|est\.?|estim.*|geschat|gesch.tzt|stimat.|substit.*|interpol.*|估.*|补.*)$"
+_ESTIMATED = (
+    r"(?i)^(1|e\d*|s\d*|f\d+|true|yes|ja|est\.?|estim.*|geschat|gesch.tzt|stimat.|substit.*|interpol.*|估.*|补.*)$"
+)
 
 
 @dataclass
@@ -67,7 +69,10 @@ def _points(block: Block, layout: Layout, series: Series) -> tuple[pa.Array, Arr
         combined = np.ravel_multi_index([index for _, index in parts], [len(texts) for texts, _ in parts])
         encoded = pa.array(combined).dictionary_encode()
         picks = np.unravel_index(encoded.dictionary.to_numpy(), [len(texts) for texts, _ in parts])
-        columns, code = [texts.take(pick) for (texts, _), pick in zip(parts, picks, strict=True)], encoded.indices.to_numpy()
+        columns, code = (
+            [texts.take(pick) for (texts, _), pick in zip(parts, picks, strict=True)],
+            encoded.indices.to_numpy(),
+        )
     else:
         lead = varying[0] if varying else 0
         columns, code = [texts if at == lead else texts[0] for at, (texts, _) in enumerate(parts)], parts[lead][1]
@@ -194,8 +199,16 @@ def convert(layout: Layout, received_at: int, text_points: PointRules, job: tupl
         {"line": block.lines[several], "count": given[several]},
         sums=np.array(sums),
     )
-    if is_last and layout.mapping.time and count > 3 and not fault[-1] and stamps.value[when[-1]] <= stamps.value[when[-2]]:
-        total = Broken(int(block.lines[-1]), Reason.TOTAL_ROW, EXPLANATIONS[Reason.TOTAL_ROW], block.raw(np.array([count - 1]))[0])
+    if (
+        is_last
+        and layout.mapping.time
+        and count > 3
+        and not fault[-1]
+        and stamps.value[when[-1]] <= stamps.value[when[-2]]
+    ):
+        total = Broken(
+            int(block.lines[-1]), Reason.TOTAL_ROW, EXPLANATIONS[Reason.TOTAL_ROW], block.raw(np.array([count - 1]))[0]
+        )
         result.last_row = total, np.array(last_values)
     _note_order(result, layout)
     return result
@@ -210,7 +223,9 @@ def _mark_doubts(
     if not twice.any() and not midnight.any():
         return rows, np.zeros(len(rows), bool)
     other = second.copy()
-    other[midnight] = times.localize(times.Times(stamps.value[midnight] + DAY, stamps.absolute[midnight]), layout.zone)[0]
+    other[midnight] = times.localize(times.Times(stamps.value[midnight] + DAY, stamps.absolute[midnight]), layout.zone)[
+        0
+    ]
     raw = np.full(len(rows), None)
     raw[twice[when]] = block.raw(np.flatnonzero(twice[when]))
     return rows.assign(other=other[when], raw=pa.array(raw, pa.string())), (twice | midnight)[when]

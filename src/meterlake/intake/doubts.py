@@ -20,7 +20,10 @@ def settle(rows: Rows, days: list[Rows], ascending: bool) -> tuple[Rows, list[Br
         choice[~twice] = _ends_day(rows.take(~twice), Rows.merge(days).on(rows.keys), ascending)
     lost = rows.take(choice < 0)
     reason = Reason.AMBIGUOUS_TIME
-    bad = [Broken(line, reason, EXPLANATIONS[reason], raw) for line, raw in zip(lost["line"].tolist(), lost["raw"], strict=True)]
+    bad = [
+        Broken(line, reason, EXPLANATIONS[reason], raw)
+        for line, raw in zip(lost["line"].tolist(), lost["raw"], strict=True)
+    ]
     columns = {name: column for name, column in rows.columns.items() if name not in ("other", "raw")}
     settled = Rows(rows.keys, rows.code, np.where(choice == 1, rows["other"], rows.time), columns)
     return settled.take(choice >= 0).sorted(), bad

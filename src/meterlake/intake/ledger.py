@@ -51,7 +51,9 @@ class Ledger:
         self._loaded["delivery_id"] = loaded.joined_keys()
 
     def _taken(self, delivery_id: str) -> bool:
-        return delivery_id in self.unsaved or (len(self._ids) > 0 and keyset.locate(self._ids, pa.array([delivery_id]))[0] >= 0)
+        return delivery_id in self.unsaved or (
+            len(self._ids) > 0 and keyset.locate(self._ids, pa.array([delivery_id]))[0] >= 0
+        )
 
     def new_id(self, sha256: str, fingerprint: str) -> str:
         first = sha256[:8] + fingerprint[:4]
@@ -75,7 +77,9 @@ class Ledger:
     def corrected_by(self, entry: Entry) -> list[Entry]:
         """Earlier loads of the same bytes into the same points, read with other options."""
         earlier = map(self.find, self._loaded_with("target", entry["target"]))
-        return [old for old in earlier if old["mapping"] != entry["mapping"] and old["delivery_id"] != entry["delivery_id"]]
+        return [
+            old for old in earlier if old["mapping"] != entry["mapping"] and old["delivery_id"] != entry["delivery_id"]
+        ]
 
     def record(self, entry: Entry) -> None:
         self.unsaved[entry["delivery_id"]] = entry
@@ -92,7 +96,9 @@ class Ledger:
         found = self.draft.records(DELIVERIES, Selection.whole([reference] if reference in names else names))
         if not found:
             rows = self.draft.shelf(DELIVERIES).read(None, ["name"])
-            named = rows.take(pc.equal(rows.columns["name"].dictionary_decode(), reference).to_numpy(zero_copy_only=False))
+            named = rows.take(
+                pc.equal(rows.columns["name"].dictionary_decode(), reference).to_numpy(zero_copy_only=False)
+            )
             found = self.draft.records(DELIVERIES, Selection.whole(named.joined_keys()))
         found = [entry for entry in found if entry["status"] != "duplicate"] or found
         if len(found) > 1:

@@ -91,7 +91,9 @@ def add(shelves: Shelves, share: Share) -> Merged:
         timeline = Timeline(held.code, held.time)
         clash |= timeline.before(new.code, new.time) < timeline.through(new.code, new.time)
     if not clash.any():
-        return Merged([original.put(new), activity.after_adding(shelves.activity, new, new)], changed.from_readings(new))
+        return Merged(
+            [original.put(new), activity.after_adding(shelves.activity, new, new)], changed.from_readings(new)
+        )
 
     contested = new.take(clash).instants()
     old = original.read(contested)
@@ -122,7 +124,10 @@ def remove(shelves: Shelves, delivery_id: str, selection: Selection) -> Merged:
     def its(rows: Rows) -> Array:
         return pc.equal(rows.columns["delivery_id"].dictionary_decode(), delivery_id).to_numpy(zero_copy_only=False)
 
-    gone = [rows.take(its(rows)) for rows in (shelf.read(selection, ["delivery_id"]) for shelf in (original, shelves.superseded))]
+    gone = [
+        rows.take(its(rows))
+        for rows in (shelf.read(selection, ["delivery_id"]) for shelf in (original, shelves.superseded))
+    ]
     vacated, contested = gone[0].instants(), Rows.merge(gone).instants()
     rivals = Rows.merge([original.read(contested - vacated), shelves.superseded.read(contested, names)])
     rivals = rivals.take(~its(rivals))

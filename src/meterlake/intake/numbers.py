@@ -13,7 +13,8 @@ EMPTY = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-", "--", "无", "\\n"
 _TRUTH = {"true": "1", "false": "0"}
 _UNIT = r"^[-+]?[\d.,' ]*\d ?(?P<unit>[\pL°%][\pL°%/·]*[23]?)$"
 _SPELLING = {
-    mark: rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)?([{mark}]\d*)?$" for mark, group in ((".", ","), (",", "."))
+    mark: rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)?([{mark}]\d*)?$"
+    for mark, group in ((".", ","), (",", "."))
 }
 _EXPONENT = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)[eE][-+]?\d+$"
 
@@ -39,7 +40,9 @@ def _tidy(column: pa.Array, unit: str = "") -> pa.Array:
         texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
     texts = pc.utf8_trim_whitespace(texts)
     if unit:
-        texts = pc.if_else(pc.ends_with(texts, unit), pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(texts, 0, -len(unit))), texts)
+        texts = pc.if_else(
+            pc.ends_with(texts, unit), pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(texts, 0, -len(unit))), texts
+        )
     return texts
 
 
@@ -104,5 +107,7 @@ def decimal_evidence(column: pa.Array, unit: str) -> tuple[Counter[str], dict[st
     texts = texts.filter(_matches(texts, "[.,]"))
     point, comma = (_matches(texts, _SPELLING[mark]) for mark in ".,")
     doubtful = texts.filter(point & comma)
-    examples = {mark: found[0].as_py() for mark in ".," if len(found := doubtful.filter(pc.match_substring(doubtful, mark)))}
+    examples = {
+        mark: found[0].as_py() for mark in ".," if len(found := doubtful.filter(pc.match_substring(doubtful, mark)))
+    }
     return +Counter({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}), examples

@@ -86,7 +86,9 @@ class Reading:
     def refuse(self, bad: list[Broken], shift: int = 0) -> None:
         if not bad:
             return
-        self.first_fault = self.first_fault or next((row._replace(line=row.line + shift) for row in bad if row.reason != Reason.NO_VALUE), None)
+        self.first_fault = self.first_fault or next(
+            (row._replace(line=row.line + shift) for row in bad if row.reason != Reason.NO_VALUE), None
+        )
         lines, reasons, details, raws = zip(*bad, strict=True)
         self.bad_lines.append(np.array(lines) + shift)
         zeros = np.zeros(len(bad))
@@ -153,7 +155,9 @@ def _read_sheet(tally: Reading, sheet: Sheet, layout: Layout, parse: Callable[..
             total = block.last_row[0]
             block.bad.append(total)
             block.sound -= 1
-            block.readings, block.unsettled = (rows.take(rows["line"] != total.line) for rows in (block.readings, block.unsettled))
+            block.readings, block.unsettled = (
+                rows.take(rows["line"] != total.line) for rows in (block.readings, block.unsettled)
+            )
         tally.rows += block.rows
         tally.sound_rows += block.sound
         tally.skipped += block.skipped

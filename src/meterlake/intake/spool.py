@@ -71,7 +71,9 @@ class Spool:
             self._held += len(rows)
             self._parts.append(rows)
             return
-        table = pa.table({"_key": pa.DictionaryArray.from_arrays(rows.code, rows.keys), "_time": rows.time} | rows.columns)
+        table = pa.table(
+            {"_key": pa.DictionaryArray.from_arrays(rows.code, rows.keys), "_time": rows.time} | rows.columns
+        )
         self._parts.append(_Spilled(path := self._scratch()))
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
@@ -80,7 +82,10 @@ class Spool:
         """A place to go back to. Many small parts are merged here, between deliveries."""
         recent = self._parts[self._tidied :]
         if len(recent) >= _TIDY_PARTS:
-            if all(isinstance(part, Rows) for part in recent) and sum(size for _, size in self._samples[self._tidied :]) < 10**6:
+            if (
+                all(isinstance(part, Rows) for part in recent)
+                and sum(size for _, size in self._samples[self._tidied :]) < 10**6
+            ):
                 merged = Rows.merge(part for part in recent if isinstance(part, Rows))
                 self.back_to(self._tidied)
                 self.add(merged)

@@ -23,7 +23,9 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _SPLIT = r"^\s*(?P<date>.*?)(?:[\sT_,日]+(?P<clock>(?:[上下]午\s*)?\d\d?[:：时].*?))?\s*$"
 # A spreadsheet's 2.02403E+13 has lost its digits, so an exponent counts only after enough of them.
 _NUMBER = r"^\s*(\d+([.,]\d+)?([eE]0)?|\d[.,]\d{9,}[eE]\+?\d+)\s*$"
-_DATE = re.compile(r"(?:[a-z]{3,9},? (?=\d.*\D\d+$|[a-z]))??(\d{1,4}|[a-z]+)([-/.年 ]+)(\d\d?|[a-z]+)[-/.月, ]+(\d{1,4})[日.]?")
+_DATE = re.compile(
+    r"(?:[a-z]{3,9},? (?=\d.*\D\d+$|[a-z]))??(\d{1,4}|[a-z]+)([-/.年 ]+)(\d\d?|[a-z]+)[-/.月, ]+(\d{1,4})[日.]?"
+)
 _CLOCK = re.compile(
     r"(?:(?P<half>[上下])午 *)?(?P<h>\d\d?)[:时](?:(?P<m>\d\d?)分?(?::?(?P<s>\d\d?(?:[.,]\d+)?)秒?)?)? *(?P<ampm>[ap]m)? *"
     r"(?:(?P<utc>z|utc|gmt)|[a-z]{0,5}(?P<sign>[+-])(?P<oh>\d\d?)(?::?(?P<om>\d\d))?)?"
@@ -152,7 +154,9 @@ def _clocks(column: pa.Array) -> Times:
 
 
 def _add(dates: Array, clocks: Times) -> Times:
-    return Times(np.where(np.minimum(dates, clocks.value) == UNREADABLE, UNREADABLE, dates + clocks.value), clocks.absolute)
+    return Times(
+        np.where(np.minimum(dates, clocks.value) == UNREADABLE, UNREADABLE, dates + clocks.value), clocks.absolute
+    )
 
 
 def read(column: pa.Array, order: str = "", *, epochs: bool = True) -> Times:
@@ -238,7 +242,9 @@ def localize(times: Times, zone: str) -> tuple[Array, Array]:
         first_day = int(day.min())
         days = np.flatnonzero(np.bincount(day - first_day))
         around = np.zeros((days[-1] + 1, 2), np.int64)
-        around[days] = [(_offsets(zone, at - HOUR)[0], _offsets(zone, at + DAY)[1]) for at in ((days + first_day) * DAY).tolist()]
+        around[days] = [
+            (_offsets(zone, at - HOUR)[0], _offsets(zone, at + DAY)[1]) for at in ((days + first_day) * DAY).tolist()
+        ]
         found = around[day - first_day]
         changing = np.flatnonzero(found[:, 0] != found[:, 1])
         if len(changing):

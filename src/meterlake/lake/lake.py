@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from meterlake.lake import catalog, delta, log
 from meterlake.lake.log import Snapshot
-from meterlake.lake.store import Store, save
+from meterlake.lake.store import Store, is_locked, save
 
 if TYPE_CHECKING:
     from meterlake.lake.draft import Draft
@@ -48,6 +48,11 @@ class Lake:
     def is_current(self, snapshot: Snapshot) -> bool:
         """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
         return not snapshot.version or self._marker().get("stamp") == self._stamp(snapshot)
+
+    def is_being_followed(self, snapshot: Snapshot) -> bool:
+        """Whether a live writer is between its commit and the catalog, so that the catalog in place is good to read."""
+        stamp = self._marker().get("stamp")
+        return bool(stamp) and stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
 
     def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
         delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))

@@ -106,6 +106,15 @@ def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
         yield
 
 
+def is_locked(path: Path) -> bool:
+    with path.open("a") as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 @dataclass(frozen=True)
 class FolderStore(Store):
     local: Path

@@ -104,7 +104,9 @@ def _run_unit(model: Model, source: Shelf, output: Shelf, without: Selection, se
     return output.put(result.outside(without) if len(without) else result, selection)
 
 
-def derive(draft: Draft, model: Model, source: Table, output: Table, selection: Selection, without: Selection | None = None) -> Applied:
+def derive(
+    draft: Draft, model: Model, source: Table, output: Table, selection: Selection, without: Selection | None = None
+) -> Applied:
     """Recompute the periods of a model that a selection touches, leaving out the rows in `without`."""
     reading, writing = draft.shelf(source), draft.shelf(output)
     if not len(selection) or not (reading.files or writing.files):

@@ -31,8 +31,16 @@ class Model:
         return " ".join(part[:1].upper() + part[1:] for part in parts)
 
     def as_view(self) -> dict[str, Any]:
-        columns = {name.removeprefix("column "): text for name, text in self.header.items() if name.startswith("column ")}
-        return {"name": self.name, "sql": self.sql, "inputs": list(self.inputs), "comment": self.comment, "columns": columns}
+        columns = {
+            name.removeprefix("column "): text for name, text in self.header.items() if name.startswith("column ")
+        }
+        return {
+            "name": self.name,
+            "sql": self.sql,
+            "inputs": list(self.inputs),
+            "comment": self.comment,
+            "columns": columns,
+        }
 
 
 def tables_read(sql: str) -> list[str]:
@@ -62,7 +70,9 @@ def _renamings(file: ModelFile, base: str) -> Iterator[tuple[str, Callable[[str]
     names, serves = grids_from(base), file.header.get("grids")
     choices: list[dict[str, str]] = [{"15min": base} if serves == "base" else {}]
     if serves in ("all", "coarser"):
-        choices = [{"1d": grid, "1h": names[at - 1], "15min": base} for at, grid in enumerate(names) if at or serves == "all"]
+        choices = [
+            {"1d": grid, "1h": names[at - 1], "15min": base} for at, grid in enumerate(names) if at or serves == "all"
+        ]
     for layer in re.split(r",\s*", file.header.get("layers", "")):
         for grids in choices:
             yield layer or file.header.get("layer", file.folder), partial(_renamed, grids, layer)
@@ -82,7 +92,9 @@ def _with_own_columns(points: Model, columns: dict[str, str]) -> Model:
             added.append(f", TRY_CAST({value} AS {kind}) AS {identifier(shown)}")
             header[f"column {shown}"] = "From the registry."
     changes = f" REPLACE ({', '.join(replaced)})" if replaced else ""
-    return replace(points, sql=f"SELECT * EXCLUDE (extra){changes}{''.join(added)} FROM (\n{points.sql}\n)", header=header)
+    return replace(
+        points, sql=f"SELECT * EXCLUDE (extra){changes}{''.join(added)} FROM (\n{points.sql}\n)", header=header
+    )
 
 
 class Library:
@@ -90,7 +102,8 @@ class Library:
         """What each file reads is kept in the lake's state, since loading sqlglot would slow every run."""
         known = state.get("reads", {})
         state["reads"] = {
-            file.digest: known[file.digest] if file.digest in known else tables_read(file.query) for file in files.built_in()
+            file.digest: known[file.digest] if file.digest in known else tables_read(file.query)
+            for file in files.built_in()
         }
         models, checks = {}, []
         for file in files.built_in():

@@ -49,7 +49,9 @@ class Session:
                 query = self.views[name]["sql"]
             else:
                 stored = self.snapshot.tables[name]
-                query = catalog.scan(self.store, stored.table, (file for file in stored.files if wanted(stored.table, file)))
+                query = catalog.scan(
+                    self.store, stored.table, (file for file in stored.files if wanted(stored.table, file))
+                )
             if self._bound.get(name) != query:
                 catalog.create_view(self.connection, name, query)
                 self._bound[name] = query

@@ -44,12 +44,18 @@ def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool
         if rule.stamp == "end" and not mapping.stamp and mapping.time:
             cause = f"{keyset.label(key)} is stamped at the end of its intervals, and this mapping does not say so"
             raise DeliveryError(cause, rule.place, "Add --stamp end, or --stamp start to change the point.")
-        held = {name: getattr(rule, name) for name in said} | ({"stamp": rule.stamp or "start"} if mapping.stamp else {})
+        held = {name: getattr(rule, name) for name in said} | (
+            {"stamp": rule.stamp or "start"} if mapping.stamp else {}
+        )
         if not (differing := [name for name in said if said[name] != held[name]]):
             continue
         own = rules.matching(key)[0] == (building, meter, funcid)
         clashing = [name for name in differing if getattr(rule, name) not in (None, 1.0)]
-        if len(timeline) == 1 and (rule.place.startswith(f"{FILE},") or not own) and (not clashing or (may_change and not rule.listed)):
+        if (
+            len(timeline) == 1
+            and (rule.place.startswith(f"{FILE},") or not own)
+            and (not clashing or (may_change and not rule.listed))
+        ):
             inherited = {name: getattr(rule, name) for name in (*HEADER[3:], "rollover", "max_rate", "stamp", "pulse")}
             found[key] = point | ({} if own else inherited | {"added_by": "mapping"}) | said
         elif clashing or "stamp" in differing or "multiplier" in differing:

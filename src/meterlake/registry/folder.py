@@ -4,6 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
+from meterlake.settings import Settings
+
 FOLDER = "registry"
 TEXTS = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xls", ".ods")
@@ -39,3 +41,7 @@ def digest(paths: list[Path], *also: str) -> str:
     for path in paths:
         total.update(f"\0{path.name}\0".encode() + path.read_bytes())
     return total.hexdigest()[:16]
+
+
+def current_digest(settings: Settings) -> str:
+    return digest(files(settings.folder), settings.timezone, settings.registry_encoding)

@@ -1,5 +1,6 @@
 """registry/points: what each point is, and which row applies to it when."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable
@@ -90,6 +91,10 @@ class PointRules:
         funcids = {scope[2] for scope, rules in self.rules.items() if rules[0].data_type == "text"}
         return PointRules({scope: rules for scope, rules in self.rules.items() if scope[2] in funcids})
 
+    def digest(self) -> str:
+        types = sorted((scope, rules[0].data_type) for scope, rules in self.rules.items())
+        return hashlib.sha256(repr(types).encode()).hexdigest()[:16]
+
     def are_text(self, keys: Keys) -> Array:
         found = (self.matching(key) for key in keys.to_pylist())
         return np.array([bool(scopes) and self.rules[scopes[0]][0].data_type == "text" for scopes in found], bool)
@@ -151,7 +156,11 @@ def positive(page: Page, column: str) -> list[Any]:
 
 def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
     page.text("data_type", required=True)
-    meters, multipliers, thresholds = page.ids("meter"), page.numbers("multiplier", 1.0), page.numbers("min_completeness")
+    meters, multipliers, thresholds = (
+        page.ids("meter"),
+        page.numbers("multiplier", 1.0),
+        page.numbers("min_completeness"),
+    )
     if 0 in multipliers:
         raise page.error(multipliers.index(0), "multiplier", "A multiplier of 0 would erase all usage")
     for row, value in enumerate(thresholds):

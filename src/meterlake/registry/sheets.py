@@ -171,7 +171,9 @@ def read_pages(
             mapping, copy = Mapping(encoding=settings.registry_encoding), Path(scratch, "copy")
             data = path.read_bytes()
             # Unlike a delivery, a file kept by hand is whole even when its last line is short and has no end.
-            copy.write_bytes(data + b"\n" if path.suffix.lower() in folder.TEXTS and b"\n" in data and b"\0" not in data else data)
+            copy.write_bytes(
+                data + b"\n" if path.suffix.lower() in folder.TEXTS and b"\n" in data and b"\0" not in data else data
+            )
             sheets = formats.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
             for sheet in sheets:
                 if sheet.head and (not kind or fold(sheet.name) == fold(kind)):

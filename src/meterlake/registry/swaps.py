@@ -30,7 +30,9 @@ def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, 
             key = SEPARATOR.join((candidates[0], meter, funcid))
             timeline = rules.timeline(rules.matching(key))
             if not timeline or timeline[0].data_type not in REGISTERS:
-                hint = suggest(keyset.label(key), map(keyset.label, points[:20_000].to_pylist())) if not timeline else ""
+                hint = (
+                    suggest(keyset.label(key), map(keyset.label, points[:20_000].to_pylist())) if not timeline else ""
+                )
                 cause = f"{keyset.label(key)} is not a register in the registry"
                 raise RegistryError(cause, page.place(row), f"{hint}Only Acc, Prepaid and AcIn points have swaps.")
             if (key, time) in found:

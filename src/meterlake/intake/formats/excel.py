@@ -34,4 +34,6 @@ def open_sheets(path: Path, skip_rows: int = 0) -> list[Sheet]:
 
         return [of_lines("excel", partial(lines, name), name=name) for name in book.sheet_names]
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise DeliveryError(f"The workbook cannot be read: {error}", "", "Save it again, without a password.") from error
+        raise DeliveryError(
+            f"The workbook cannot be read: {error}", "", "Save it again, without a password."
+        ) from error

@@ -1,0 +1,3 @@
+from meterlake.cli import console
+
+console()

@@ -1,0 +1,43 @@
+"""The `meterlake` command."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from meterlake.cli import commands
+from meterlake.cli.arguments import parser
+from meterlake.errors import MeterlakeError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0: all well. 1: a delivery was rejected or a blocking check failed. 2: wrong usage or settings."""
+    arguments = parser().parse_args(argv)
+    log, progress = logging.getLogger("meterlake"), logging.StreamHandler()
+    log.addHandler(progress)
+    log.setLevel(logging.INFO if arguments.command == "demo" or sys.stderr.isatty() else logging.WARNING)
+    try:
+        return getattr(commands, arguments.command)(arguments) or 0
+    except MeterlakeError as error:
+        print(f"meterlake: {error}", file=sys.stderr)
+        return error.exit_code
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        print(f"meterlake: {error.strerror or error}{place}. Put that right and run again.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("meterlake: Interrupted. What was published stands, and the next run does the rest.", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(progress)
+
+
+def console() -> None:
+    # pyarrow imports pandas if it is installed, which takes longer than a small run. We do not use it.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    # Nothing here multiplies matrices, and starting OpenBLAS's threads costs time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.exit(main())

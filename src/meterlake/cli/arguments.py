@@ -1,0 +1,113 @@
+"""The commands and their flags."""
+
+import argparse
+import dataclasses
+
+from meterlake.clock import BASE_GRIDS
+from meterlake.intake.mapping import Mapping
+
+Parser = argparse.ArgumentParser
+
+
+def _shared(parser: Parser, default: object) -> None:
+    parser.add_argument("--project", metavar="DIR", default=default, help="the project folder (default: this one)")
+    parser.add_argument("--now", metavar="TIME", default=default, help="the time to go by (default: the clock)")
+
+
+def _mapping(parser: Parser) -> None:
+    group = parser.add_argument_group("reading a foreign layout", "COL is a header, or a number from 1.")
+    for field in dataclasses.fields(Mapping):
+        about, action = field.metadata["about"], "append" if field.default == () else "store"
+        metavar = "COL" if about.startswith("COL") else field.name.split("_")[-1].upper()
+        group.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            action=action,
+            metavar=metavar,
+            help=about,
+            dest=f"mapping_{field.name}",
+        )
+
+
+def _repair(parser: Parser) -> None:
+    parser.add_argument("point", nargs="*", metavar="POINT", help="building/meter/funcid, or the three apart")
+    parser.add_argument(
+        "--time", metavar="TIME", help="the instant, or the period's start; a date or month is all of it"
+    )
+    parser.add_argument("--until", metavar="TIME", help="the period's end, not included")
+    kind = parser.add_mutually_exclusive_group(required=True)
+    kind.add_argument("--reading", type=float, metavar="VALUE", help="set the reading at --time")
+    kind.add_argument("--usage", type=float, metavar="VALUE", help="set the period's usage")
+    kind.add_argument("--set-aside", action="store_true", help="leave the reading, or the period's readings, out")
+    kind.add_argument("--swap", type=float, nargs=2, metavar=("OLD_FINAL", "NEW_INITIAL"), help="record a meter swap")
+    kind.add_argument("--file", metavar="SHEET", help="make the repairs in a CSV or Excel file")
+    kind.add_argument("--revoke", nargs="+", metavar="REPAIR_ID", help="take repairs back")
+    parser.add_argument("--override", action="store_true", help="win over a sound measurement too")
+    parser.add_argument("--author", default="", help="who makes it (default: your login name)")
+    parser.add_argument("--reason", default="", help="why")
+    parser.add_argument(
+        "--preview", "--dry-run", action="store_true", help="show the totals that would move, and change nothing"
+    )
+
+
+def parser() -> Parser:
+    top = Parser("meterlake", description="An open lakehouse for meter data. Start with: meterlake demo DIR")
+    _shared(top, None)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, *formats: str) -> Parser:
+        sub = commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".", allow_abbrev=False)
+        _shared(sub, argparse.SUPPRESS)
+        if formats:
+            sub.add_argument("--format", choices=formats, default=formats[0])
+        return sub
+
+    sub = command("init", "make a new project")
+    sub.add_argument("folder", metavar="DIR", nargs="?")
+    sub.add_argument("--timezone", metavar="TZ", help="such as Asia/Shanghai (default: this machine's)")
+    sub.add_argument("--grid", choices=BASE_GRIDS, default="15min", help="the base grid (default: 15min)")
+    command("demo", "make a project for a generated site, and run it").add_argument("folder", metavar="DIR", nargs="?")
+
+    sub = command("run", "take in the files named, or else every source; build what is stale; check")
+    sub.add_argument("files", nargs="*", metavar="FILE")
+    sub.add_argument("--save", metavar="NAME", help="keep the mapping as a source")
+    sub.add_argument("--dry-run", action="store_true", help="say what would be rebuilt, and change nothing")
+    _mapping(sub)
+    sub = command("replay", "read an archived file again")
+    sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")
+    sub.add_argument("--accept", action="store_true", help="load it even against its declared count")
+    _mapping(sub)
+    sub = command("withdraw", "undo a load")
+    sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")
+    sub.add_argument("--reason", default="")
+    _repair(command("repair", "correct a reading or a period's usage, set readings aside, or record a swap"))
+    sub = command("rebuild", "recompute every figure")
+    sub.add_argument("--from", dest="first_day", metavar="DAY", help="only from this day")
+    sub.add_argument("--to", dest="last_day", metavar="DAY", help="and up to this day, included")
+
+    sub = command("sql", "run a query on the lake", "table", "csv", "json")
+    sub.add_argument("query", metavar="QUERY", help="DuckDB SQL, or - to read it from standard input")
+    sub.add_argument("--as-of", metavar="TIME", help="the lake as it was published then")
+    command("status", "show deliveries, tables and checks", "table", "json")
+    sub = command("check", "audit the whole lake and run every check")
+    sub.add_argument(
+        "--manifest", metavar="FILE", help="instead, list the files in a sender's list that were never loaded"
+    )
+    sub = command("explain", "account for one figure, down to file and line", "tree", "json")
+    sub.add_argument("table", metavar="TABLE")
+    sub.add_argument("key", nargs="+", metavar="KEY", help="such as building meter funcid")
+    sub.add_argument("time", metavar="TIME")
+    sub.add_argument(
+        "--limit", type=int, metavar="N", help="entries in each list (default: 12 in a tree, 1000 in JSON)"
+    )
+    sub.add_argument("--as-of", metavar="TIME", help="the figure as it was published then")
+    sub = command("backtest", "measure how well gaps are filled on your own points", "table", "json")
+    sub.add_argument(
+        "points", nargs="*", metavar="POINT", help="building/meter/funcid (default: the first 20 with usage)"
+    )
+    sub.add_argument("--gaps", type=int, default=200, help="how many gaps to try on each")
+    sub.add_argument("--seed", type=int, default=0)
+
+    sub = command("ui", "open Dagster, with its sensor and schedules running")
+    sub.add_argument("--port", type=int, default=3000)
+    sub.add_argument("--host", default="127.0.0.1")
+    return top

@@ -1,0 +1,157 @@
+"""One function for each command. Each calls `Project` and prints."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from meterlake.cli import text
+from meterlake.errors import UsageError
+from meterlake.project import Project
+from meterlake.results import Result
+
+TABLE_ROWS = 1000
+
+
+def _project(arguments: Namespace) -> Project:
+    return Project(arguments.project or ".", now=arguments.now)
+
+
+def _mapping(arguments: Namespace) -> dict[str, Any]:
+    return {
+        name.removeprefix("mapping_"): value for name, value in vars(arguments).items() if name.startswith("mapping_")
+    }
+
+
+def _report(result: Result) -> int:
+    print(text.summary(result))
+    for problem in result.problems:
+        print(f"meterlake: {problem}", file=sys.stderr)
+    return result.exit_code
+
+
+def _json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2, default=str))
+
+
+def init(arguments: Namespace) -> None:
+    folder = arguments.folder or arguments.project or "."
+    settings = Project.init(folder, timezone=arguments.timezone, grid=arguments.grid, now=arguments.now).settings
+    whose = "" if arguments.timezone else " (this machine's; change it in meterlake.toml)"
+    print(f"Made a project in {folder}, with the time zone {settings.timezone}{whose} and a {settings.grid} grid.")
+    print("Next: say what your points are in registry/points.csv, put files in inbox/, and run `meterlake run` there.")
+
+
+def demo(arguments: Namespace) -> None:
+    from meterlake.demo import tour
+
+    folder = arguments.folder or arguments.project or "demo"
+    project, result = Project.demo(folder, now=arguments.now)
+    program = sys.argv[0] if Path(sys.argv[0]).name == "meterlake" and not shutil.which("meterlake") else "meterlake"
+    print(text.summary(result))
+    print(tour(project, result, f"{shlex.quote(program)} --project {shlex.quote(folder)}"))
+
+
+def run(arguments: Namespace) -> int:
+    options = _mapping(arguments)
+    return _report(
+        _project(arguments).run(arguments.files or None, save=arguments.save, dry_run=arguments.dry_run, **options)
+    )
+
+
+def replay(arguments: Namespace) -> int:
+    return _report(_project(arguments).replay(arguments.delivery, accept=arguments.accept, **_mapping(arguments)))
+
+
+def withdraw(arguments: Namespace) -> int:
+    return _report(_project(arguments).withdraw(arguments.delivery, reason=arguments.reason))
+
+
+def rebuild(arguments: Namespace) -> int:
+    if arguments.last_day and not arguments.first_day:
+        raise UsageError("--to was given without --from", "", "Give both, or --from alone for one day.")
+    return _report(_project(arguments).rebuild(arguments.first_day, arguments.last_day))
+
+
+def repair(arguments: Namespace) -> int:
+    from meterlake.repairs import Repair
+
+    project, about = _project(arguments), {name: getattr(arguments, name) for name in ("author", "reason", "preview")}
+    if arguments.revoke:
+        return _report(project.revoke(*arguments.revoke, **about))
+    if arguments.file:
+        if arguments.override:
+            raise UsageError("--override does not apply to a sheet", "", "Set it for each row, in a column override.")
+        return _report(project.repair(arguments.file, **about))
+    if not arguments.point or not arguments.time:
+        raise UsageError(
+            "A repair needs a point and --time", "", "For example: repair LN/M1/PAP --time 2024-03-04 --usage 12."
+        )
+    values = {"reading": arguments.reading, "usage": arguments.usage, "swap": arguments.swap and arguments.swap[0]}
+    kind = next((kind for kind, value in values.items() if value is not None), "set_aside")
+    new_initial = arguments.swap and arguments.swap[1]
+    one = Repair(
+        tuple(arguments.point), kind, arguments.time, values.get(kind), arguments.until, new_initial, arguments.override
+    )
+    return _report(project.repair(one, **about))
+
+
+def sql(arguments: Namespace) -> None:
+    from meterlake.views import reader
+
+    query = sys.stdin.read() if arguments.query == "-" else arguments.query
+    with reader.reporting_mistakes(), _project(arguments).connect(arguments.as_of) as connection:
+        relation = connection.sql(query)
+        if relation is None:
+            return
+        if arguments.format == "table":
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+            relation.show(max_rows=TABLE_ROWS, max_width=width, max_col_width=200)
+            return
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8") as file:
+            options = "FORMAT csv, HEADER" if arguments.format == "csv" else "FORMAT json, ARRAY"
+            connection.register("answer", relation)
+            connection.execute(f"COPY answer TO ? ({options}, USE_TMP_FILE false)", [file.name])
+            shutil.copyfileobj(file, sys.stdout)
+
+
+def status(arguments: Namespace) -> None:
+    found = _project(arguments).status()
+    _json(found) if arguments.format == "json" else print(text.status(found))
+
+
+def check(arguments: Namespace) -> int:
+    outcomes = _project(arguments).check(arguments.manifest)
+    print(text.manifest(outcomes) if arguments.manifest else text.checks(outcomes))
+    return int(any(outcome.blocking and not outcome.passed for outcome in outcomes))
+
+
+def explain(arguments: Namespace) -> None:
+    limit = arguments.limit or (1000 if arguments.format == "json" else 12)
+    found = _project(arguments).explain(
+        arguments.table, arguments.key, arguments.time, limit=limit, as_of=arguments.as_of
+    )
+    if arguments.format == "json":
+        _json(found)
+    else:
+        from meterlake.cli.tree import render
+
+        print(render(found))
+
+
+def backtest(arguments: Namespace) -> None:
+    found = _project(arguments).backtest(arguments.points, gaps=arguments.gaps, seed=arguments.seed)
+    _json(found) if arguments.format == "json" else print(text.backtest(found))
+
+
+def ui(arguments: Namespace) -> None:
+    project = _project(arguments)
+    project.snapshot()
+    command, environment = project.ui_command(arguments.host, arguments.port)
+    print(f"Starting Dagster at http://{arguments.host}:{arguments.port} (Ctrl-C stops it)", flush=True)
+    os.execve(command[0], command, environment)

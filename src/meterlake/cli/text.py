@@ -1,0 +1,184 @@
+"""What the commands print."""
+
+import datetime as dt
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from meterlake.results import Outcome, Result
+
+SHOWN = 8
+_ADVICE = {
+    "untyped_points": "Type them in registry/points.csv, or give --type; their readings are kept and will be built then.",
+}
+
+
+def number(value: Any) -> str:
+    """
+    >>> number(959636.7100001), number(0.00012), number(1200), number(None)
+    ('959,636.71', '0.00012', '1,200', '-')
+    """
+    if isinstance(value, float):
+        return f"{value:,.3f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 or not value else f"{value:.3g}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def safe(text: str) -> str:
+    """Text from a file must not steer the terminal."""
+    return "".join(letter if letter == "\n" or unicodedata.category(letter) != "Cc" else " " for letter in text)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    rows = list(rows)
+    right = [any(isinstance(row[at], int | float) for row in rows) for at in range(len(header))]
+    cells = [list(header), *([number(value) for value in row] for row in rows)]
+    widths = [max(_width(row[at]) for row in cells) for at in range(len(header))]
+
+    def padded(text: str, at: int) -> str:
+        space = " " * (widths[at] - _width(text))
+        return space + text if right[at] else text + space
+
+    return safe("\n".join("  " + "  ".join(padded(text, at) for at, text in enumerate(row)).rstrip() for row in cells))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun[:-1] + 'ies' if noun.endswith('ery') else noun + 's'}"
+
+
+def _some(items: Sequence[str], separator: str = ", ") -> str:
+    return separator.join([*items[:SHOWN], *[f"and {len(items) - SHOWN:,} more"] * (len(items) > SHOWN)])
+
+
+def _span(days: Sequence[dt.date]) -> str:
+    return str(days[0]) if len(days) == 1 else f"{counted(len(days), 'day')}, {min(days)} to {max(days)}"
+
+
+def _rows(entries: Sequence[dict[str, Any]]) -> str:
+    total = {
+        name: sum(entry[f"rows_{name}"] or 0 for entry in entries)
+        for name in ("read", "accepted", "duplicate", "quarantined")
+    }
+    return f"{counted(total.pop('read'), 'row')} read = " + " + ".join(
+        f"{count:,} {name}" for name, count in total.items()
+    )
+
+
+def _deliveries(entries: list[dict[str, Any]]) -> Iterable[str]:
+    by_status = defaultdict(list)
+    for entry in entries:
+        by_status[entry["status"]].append(entry)
+    for status, found in sorted(by_status.items(), key=lambda item: item[0] == "rejected"):
+        if len(found) > SHOWN and status != "rejected":
+            yield f"{status.capitalize()}: {counted(len(found), 'file')}" + (
+                f", {_rows(found)}." if status == "loaded" else "."
+            )
+            continue
+        for entry in found[:100]:
+            counts = f"{_rows([entry])}. " if status == "loaded" and entry.get("format") != "file" else ""
+            yield f"{status.capitalize()} {entry['name']} (delivery {entry['delivery_id']}): {counts}{entry['reason'] or ''}".rstrip()
+        if len(found) > 100:
+            yield f"And {len(found) - 100:,} more were rejected; see the table deliveries."
+    if any(entry["rows_quarantined"] for entry in by_status["loaded"]):
+        yield 'See the quarantined rows with: meterlake sql "FROM quarantine"'
+
+
+def _failures(outcomes: Iterable[Outcome]) -> Iterable[str]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.check, outcome.layer].append(outcome)
+    for (name, _), found in groups.items():
+        days = sorted(outcome.day for outcome in found if outcome.day)
+        first = min(found, key=lambda outcome: outcome.day or dt.date.min)
+        when = f" on {_span(days)}" if days else ""
+        example = f"{first.day}: " if len(days) > 1 else ""
+        yield f"{'FAILED' if first.blocking else 'Warning'}: {name}{when}. {example}{first.detail}. {_ADVICE.get(name, '')}".rstrip()
+
+
+def summary(result: Result) -> str:
+    lines = list(_deliveries(result.deliveries))
+    for record in result.repairs[:SHOWN]:
+        what = (
+            f"revocation of {record['revokes']}"
+            if record["kind"] == "revoke"
+            else f"{record['kind']} repair {record['repair_id']}"
+        )
+        lines.append(
+            f"{'Recorded' if result.published else 'Would record'} {what} on {record['building']}/{record['meter']}/{record['funcid']}."
+        )
+    if len(result.repairs) > SHOWN:
+        lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
+    if result.new_points:
+        lines.append(f"{counted(len(result.new_points), 'new point')}: {_some(result.new_points)}")
+    if result.published:
+        spans = defaultdict(list)
+        for layer, days in result.days.items():
+            spans[_span(days) if days else ""].append(layer)
+        lines += [f"Built {', '.join(layers)} for {span}." for span, layers in spans.items() if span]
+    elif result.computed and not result.repairs:
+        rows = ([row[name] for name in ("table_name", "keys", "rows", "reason")] for row in result.computed)
+        lines += ["Would rebuild:", table(("table", "keys", "rows", "because of"), rows)]
+    if result.moved:
+        rows = (
+            [row[name] for name in ("layer", "subject", "day", "old_value", "new_value", "change")]
+            for row in result.moved[:60]
+        )
+        lines += [f"{counted(len(result.moved), 'daily total')} {'moved' if result.published else 'would move'}:"]
+        lines += [table(("layer", "of", "day", "before", "after", "change"), rows)]
+    elif result.repairs:
+        lines.append("No daily total moves.")
+    if result.restated and result.published:
+        lines.append(
+            f'Restated {counted(result.restated, "total")} of closed days; see: meterlake sql "FROM restatements"'
+        )
+    said = {"row_count"} if result.rejected else set()
+    lines += _failures(outcome for outcome in result.failed if outcome.check not in said | {"formulas", "own_models"})
+    lines += result.notes
+    return safe("\n".join([*(lines or ["Nothing to do."]), *["Nothing was changed."] * (not result.published)]))
+
+
+def checks(outcomes: list[Outcome]) -> str:
+    latest = list({outcome[:3]: outcome for outcome in outcomes}.values())
+    failed = [outcome for outcome in latest if not outcome.passed]
+    passed = sorted({outcome.check for outcome in latest} - {outcome.check for outcome in failed})
+    return safe("\n".join([f"Passed: {', '.join(passed)}.", *_failures(failed)]))
+
+
+def manifest(outcomes: list[Outcome]) -> str:
+    count = Counter(outcome.passed for outcome in outcomes)
+    lines = [f"Not loaded: {outcome.detail}" for outcome in outcomes if not outcome.passed]
+    return safe(
+        "\n".join([*lines, f"{count[True]:,} of the {counted(len(outcomes), 'file')} in the manifest are loaded."])
+    )
+
+
+def status(found: dict[str, Any]) -> str:
+    deliveries = ", ".join(f"{count:,} {name}" for name, count in found["deliveries"].items()) or "none"
+    results = []
+    for check in found["checks"]:
+        verdict = "passed" if not check["failures"] else "FAILED" if check["blocking"] else "warning"
+        days = f"{check['failures'] or check['runs']:,} of {counted(check['runs'], 'day')}" if check["daily"] else ""
+        latest = f"{check['last_failure']}: " if check["failures"] and check["daily"] else ""
+        results.append((check["check_name"], check["layer"], verdict, days, latest + (check["detail"] or "")[:160]))
+    return "\n".join(
+        [
+            f"Version {found['version']}, published {found['published_at']} ({found['timezone']}), {found['grid']} grid.",
+            f"Points heard from: {found['points']:,}. Deliveries: {deliveries}.\n",
+            table(("table", "rows", "from", "to"), ((name, *facts.values()) for name, facts in found["tables"].items()))
+            + "\n",
+            table(("check", "layer", "result", "on", "latest failure"), results),
+        ]
+    )
+
+
+def backtest(found: list[dict[str, Any]]) -> str:
+    rows = (
+        (row["point"], row["gaps"], *(row[name] and 100 * row[name] for name in ("wape", "line_wape")), row["ratio"])
+        for row in found
+    )
+    heading = "Error on the base grid (WAPE) when gaps of 2 hours to 3 days are cut into measured usage:"
+    return f"{heading}\n{table(('point', 'gaps', 'meterlake %', 'straight line %', 'ratio'), rows)}"

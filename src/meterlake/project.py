@@ -1,0 +1,262 @@
+"""The Python interface. Each command is a method here. Heavy libraries load only in the methods that need them."""
+
+import datetime as dt
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from meterlake import clock
+from meterlake import settings as configuration
+from meterlake.build import state
+from meterlake.clock import Moment
+from meterlake.errors import UsageError
+from meterlake.intake.mapping import Mapping
+from meterlake.lake.lake import Lake
+from meterlake.lake.log import Snapshot
+from meterlake.lake.store import FolderStore
+from meterlake.results import Outcome, Result
+from meterlake.settings import Settings
+
+if TYPE_CHECKING:
+    import duckdb
+    import pyarrow as pa
+
+    from meterlake.repairs import Repair
+    from meterlake.transfer.sources import Look
+    from meterlake.writer import Writer
+
+log = logging.getLogger("meterlake")
+
+Location = str | Path
+
+
+class Project:
+    """A project folder. `now` stands in for the clock. Settings are read afresh by each call."""
+
+    def __init__(self, folder: Location = ".", *, now: Moment | None = None) -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        self.now = None if now is None else self.instant(now, "--now")
+        configuration.load(self.folder)
+
+    @classmethod
+    def init(
+        cls, folder: Location, *, timezone: str | None = None, grid: str = "15min", now: Moment | None = None
+    ) -> "Project":
+        """Make a new project, in the machine's time zone unless told."""
+        from meterlake import scaffold
+
+        scaffold.create(Path(folder).expanduser(), timezone, grid)
+        project = cls(folder, now=now)
+        project.run([])
+        return project
+
+    @classmethod
+    def demo(cls, folder: Location, *, now: Moment | None = None) -> tuple["Project", Result]:
+        """Make a project for a generated site, and run it."""
+        from meterlake import demo
+
+        return demo.create(cls, Path(folder).expanduser(), now)
+
+    @property
+    def settings(self) -> Settings:
+        return configuration.load(self.folder)
+
+    @property
+    def lake(self) -> Lake:
+        return Lake(FolderStore((self.folder / Path(self.settings.lake).expanduser()).resolve()))
+
+    def instant(self, moment: Moment, place: str = "") -> int:
+        try:
+            return clock.to_instant(moment, self.settings.timezone)
+        except ValueError as problem:
+            raise UsageError(f'"{moment}" is not a time', place, "Write it as 2024-03-04 15:00.") from problem
+
+    def clock(self) -> int:
+        return clock.current() if self.now is None else self.now
+
+    @contextmanager
+    def _locked(self) -> Iterator[Snapshot]:
+        with self.lake.locked(lambda: log.warning("Waiting for another writer to finish")) as snapshot:
+            yield snapshot
+
+    @contextmanager
+    def writing(self, *, publish: bool = True, snapshot: Snapshot | None = None) -> Iterator["Writer"]:
+        """Hold the lake's lock, unless the caller does and gives its snapshot."""
+        if snapshot is None:
+            with self._locked() as held, self.writing(publish=publish, snapshot=held) as writer:
+                yield writer
+            return
+        from meterlake.frames.units import Workers
+        from meterlake.writer import Writer
+
+        writer = Writer(self.settings, self.lake, snapshot, self.now, Workers())
+        writer.result.published = publish
+        try:
+            writer.retype()
+            yield writer
+        finally:
+            writer.workers.close()
+
+    def look(self, snapshot: Snapshot | None = None) -> "Look":
+        """The files that are waiting at the sources. Close the result when done."""
+        from meterlake.transfer import sources
+
+        def remembered(keys: list[str]) -> dict[str, str]:
+            from meterlake.transfer.memory import stamps
+
+            return stamps(self.lake.store, snapshot or self.lake.snapshot(), keys)
+
+        return sources.look(self.settings, remembered)
+
+    def run(
+        self,
+        files: Location | Iterable[Location] | None = None,
+        *,
+        save: str | None = None,
+        dry_run: bool = False,
+        **options: Any,
+    ) -> Result:
+        """Take in the files named, or else every source; build what is stale; check.
+
+        `options` are those of a mapping, such as time="date", value=["kWh"], type="Interval".
+        """
+        from meterlake import scaffold
+        from meterlake.transfer import sources
+
+        mapping = Mapping.given(options)
+        if files is None and (mapping != Mapping() or save):
+            raise UsageError("Options for reading a file were given, but no file", "", "Name the file, too.")
+        if save:
+            configuration.check_name(save, "--save")
+        with self._locked() as snapshot:
+            named = [files] if isinstance(files, str | Path) else files
+            found = self.look(snapshot) if named is None else sources.named(named, mapping)
+            try:
+                result = Result(snapshot.version, published=not dry_run)
+                if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
+                    with self.writing(publish=not dry_run, snapshot=snapshot) as writer:
+                        result = writer.run(found.arrivals)
+            finally:
+                found.close()
+            result.problems += found.problems
+            result.notes += [f"Waiting: {text}." for text in found.waiting]
+            if save and not result.rejected and not dry_run:
+                scaffold.save_source(self.folder, save, mapping)
+                result.notes.append(
+                    f"Saved as the source {save}: files put in {self.settings.sources[save].path} are read this way."
+                )
+        return result
+
+    def rebuild(self, first_day: Moment | None = None, last_day: Moment | None = None) -> Result:
+        """Recompute every figure from the readings, registry, repairs and models; or only those of some days."""
+        span = []
+        if first_day is not None:
+            last = clock.to_datetime(self.instant(last_day or first_day), self.settings.timezone).date()
+            span = [self.instant(first_day), self.instant(last + dt.timedelta(days=1))]
+        with self.writing() as writer:
+            return writer.rebuild(*span)
+
+    def replay(self, delivery: str, *, accept: bool = False, **options: Any) -> Result:
+        """Read an archived file again: with `accept` even against its declared count, with `options` another way."""
+        mapping = Mapping.given(options)
+        with self.writing() as writer:
+            return writer.replay(delivery, accept, None if mapping == Mapping() else mapping)
+
+    def withdraw(self, delivery: str, *, reason: str = "") -> Result:
+        """Undo a load. The file stays in the archive."""
+        with self.writing() as writer:
+            return writer.withdraw(delivery, reason)
+
+    def repair(
+        self,
+        repairs: "Repair | Sequence[Repair] | Location",
+        *,
+        author: str = "",
+        reason: str = "",
+        preview: bool = False,
+    ) -> Result:
+        """Make repairs, or those in a spreadsheet. `author` and `reason` go to any that lack them."""
+        from dataclasses import replace
+
+        from meterlake import repairs as repairing
+
+        if isinstance(repairs, str | Path):
+            repairs = repairing.from_sheet(Path(repairs), self.settings)
+        listed = [repairs] if isinstance(repairs, repairing.Repair) else repairs
+        with self.writing(publish=not preview) as writer:
+            repairing.apply(
+                writer, [replace(one, author=one.author or author, reason=one.reason or reason) for one in listed]
+            )
+            return writer.result
+
+    def revoke(self, *repair_ids: str, reason: str, author: str = "", preview: bool = False) -> Result:
+        from meterlake import repairs
+
+        with self.writing(publish=not preview) as writer:
+            repairs.revoke(writer, list(repair_ids), author, reason)
+            return writer.result
+
+    def check(self, manifest: Location | None = None) -> list[Outcome]:
+        """Audit the whole lake and run every check; or, given a sender's manifest, list what was never loaded."""
+        from meterlake.checks import verify
+
+        with self.writing() as writer:
+            if manifest is None:
+                verify.audit(writer)
+                return writer.result.checks
+            return verify.against_manifest(writer, Path(manifest))
+
+    def snapshot(self) -> Snapshot:
+        """The published state, with the catalog made to show it. A running writer is not waited for."""
+        lake = self.lake
+        snapshot = lake.snapshot()
+        if not snapshot.version:
+            self.run([])
+        elif not lake.is_current(snapshot) and not lake.is_being_followed(snapshot):
+            with self._locked():
+                pass
+        else:
+            return snapshot
+        return lake.snapshot()
+
+    def connect(self, as_of: Moment | None = None) -> "duckdb.DuckDBPyConnection":
+        """A read-only DuckDB connection to the lake, as it is or as it was published at a time."""
+        from meterlake.views import reader
+
+        self.snapshot()
+        return reader.connect(
+            self.lake, self.settings.timezone, None if as_of is None else self.instant(as_of, "--as-of")
+        )
+
+    def sql(
+        self, query: str, parameters: Sequence[Any] | dict[str, Any] = (), *, as_of: Moment | None = None
+    ) -> "pa.Table":
+        from meterlake.views import reader
+
+        with reader.reporting_mistakes(), self.connect(as_of) as connection:
+            return connection.execute(query, parameters).to_arrow_table()
+
+    def status(self) -> dict[str, Any]:
+        from meterlake.views import reader, status
+
+        snapshot = self.snapshot()
+        with reader.connect(self.lake, snapshot.state["timezone"]) as connection:
+            return status.status(connection, snapshot)
+
+    def explain(
+        self, table: str, key: str | Sequence[str], time: Moment, *, limit: int = 50, as_of: Moment | None = None
+    ) -> dict[str, Any]:
+        """Account for one figure, down to the readings. Each list is cut to `limit` entries, with its full count."""
+        from meterlake.views import explain
+
+        with self.connect(as_of) as connection:
+            return explain.Explainer(connection, limit).figure(table, key, self.instant(time))
+
+    def backtest(self, points: Sequence[str] = (), *, gaps: int = 200, seed: int = 0) -> list[dict[str, Any]]:
+        """Hide stretches of measured usage, fill them as gaps, and compare the error with a straight line's."""
+        from meterlake.views import backtest
+
+        with self.connect() as connection:
+            return backtest.run(connection, points, gaps, seed)

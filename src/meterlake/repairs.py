@@ -1,0 +1,253 @@
+"""Corrections by people: checks each one, records it, and shows which totals it moves."""
+
+import getpass
+import hashlib
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meterlake import changes as changed
+from meterlake import options, tables
+from meterlake.build import restatements
+from meterlake.build.pipeline import Build
+from meterlake.clock import DAY, Moment, show, to_datetime, to_instant
+from meterlake.errors import UsageError, suggest
+from meterlake.fjd.points import in_force
+from meterlake.frames import keys as keyset
+from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import among
+from meterlake.frames.selection import Selection
+from meterlake.intake.convert import EARLIEST
+from meterlake.lake import parquet
+from meterlake.lake.draft import Draft
+from meterlake.registry import sheets
+from meterlake.registry.points import all_keys
+from meterlake.registry.swaps import REGISTERS
+from meterlake.settings import Settings
+from meterlake.writer import Writer
+
+KINDS = ("reading", "usage", "set_aside", "swap")
+_WITH_USAGE = ("Acc", "Prepaid", "Interval", "InAc")
+_COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Repair:
+    """One correction. `point` is building/meter/funcid; the building may be left out if that leaves one point."""
+
+    point: str | tuple[str, ...]
+    kind: str
+    time: Moment
+    value: float | None = None
+    """The reading, the usage, or a swap's old final reading."""
+    until: Moment | None = None
+    """The end of the period, not included. A date or a month in `time` alone means that whole day or month."""
+    new_initial: float | None = None
+    override: bool = False
+    author: str = ""
+    reason: str = ""
+    place: str = ""
+
+
+def from_sheet(path: Path, settings: Settings) -> list[Repair]:
+    if not path.is_file():
+        raise UsageError("There is no such file", str(path), "Check the name.")
+    found = []
+    for page in sheets.read_pages(path, path.name, ("meter", "funcid", "kind", "time"), _COLUMNS, settings):
+        page.text("kind", required=True)
+        kinds = page.parsed("kind", lambda text: options.one_of(*KINDS)(re.sub("[ -]", "_", text)))
+        times, ends, values = page.instants("time", required=True), page.instants("time_end"), page.numbers("value")
+        names = zip(
+            page.ids("building"), page.ids("meter", required=True), page.ids("funcid", required=True), strict=True
+        )
+        rest = (
+            page.numbers("old_final"),
+            page.numbers("new_initial"),
+            page.flags("override"),
+            page.text("author"),
+            page.text("reason"),
+        )
+        for row, (name, old, new, override, author, reason) in enumerate(zip(names, *rest, strict=True)):
+            time = to_datetime(times[row], settings.timezone)
+            start = time.date() if ":" not in page.text("time")[row] and not (time.hour or time.minute) else time
+            until = ends[row] and to_datetime(ends[row])
+            value = old if values[row] is None else values[row]
+            found.append(
+                Repair(
+                    tuple(filter(None, name)),
+                    kinds[row],
+                    start,
+                    value,
+                    until,
+                    new,
+                    override,
+                    author,
+                    reason,
+                    page.place(row),
+                )
+            )
+    return found
+
+
+def find_point(name: str | tuple[str, ...], known: list[str], place: str = "") -> str:
+    text = name if isinstance(name, str) else "/".join(name)
+    labels = {keyset.label(key): key for key in known}
+    found = (
+        [labels[text]] if text in labels else [key for key in known if keyset.label(key.split(SEPARATOR, 1)[1]) == text]
+    )
+    if len(found) > 1:
+        raise UsageError(
+            f"{text} is in several buildings", place, f"Write one of: {', '.join(map(keyset.label, found[:5]))}."
+        )
+    if not found:
+        raise UsageError(
+            f"There is no point {text}",
+            place,
+            f"{suggest(text, list(labels)[:50_000])}A point is building/meter/funcid.",
+        )
+    return found[0]
+
+
+def _period(repair: Repair, draft: Draft) -> tuple[int, int | None]:
+    zone = draft.calendar.zone
+    try:
+        begin, end = to_instant(repair.time, zone), repair.until and to_instant(repair.until, zone)
+    except ValueError as problem:
+        raise UsageError(
+            f"A time cannot be read: {problem}", repair.place, "Write it as 2024-03-04 15:00."
+        ) from problem
+    if repair.kind in ("reading", "swap"):
+        return begin, None
+    if not end and (whole := re.fullmatch(r"\d{4}[-/]\d\d?([-/]\d\d?)?", str(repair.time).strip())):
+        end = draft.calendar.finish("1d" if whole[1] else "1mo", begin)
+    if not end and repair.kind == "usage":
+        raise UsageError(
+            "A repair of usage needs the end of its period", repair.place, "Give --until, or a date alone."
+        )
+    if end and end <= begin:
+        raise UsageError("The period ends before it begins", repair.place, "Its end is the first instant after it.")
+    return begin, end or begin + 1
+
+
+def _record(repair: Repair, key: str, data_type: str | None, draft: Draft, now: int) -> Record:
+    def refuse(cause: str, remedy: str) -> UsageError:
+        return UsageError(cause, repair.place, f"{remedy} Nothing was changed.")
+
+    (begin, end), grid, label = _period(repair, draft), draft.state["grid"], keyset.label(key)
+    if repair.kind not in KINDS:
+        raise refuse(f'"{repair.kind}" is not a kind of repair', f"The kinds are {', '.join(KINDS)}.")
+    if not repair.reason.strip():
+        raise refuse("A repair needs a reason", "Give --reason.")
+    if data_type in (None, "text") or data_type not in {"usage": _WITH_USAGE, "swap": REGISTERS}.get(
+        repair.kind, [data_type]
+    ):
+        raise refuse(f"{label} is {data_type or 'untyped'}, which takes no {repair.kind} repair", "Check the point.")
+    needed = {"set_aside": [], "swap": [repair.value, repair.new_initial]}.get(repair.kind, [repair.value])
+    if any(value is None or not math.isfinite(value) for value in needed):
+        raise refuse(
+            f"A {repair.kind} repair lacks a value", "A swap needs old_final and new_initial; the others a value."
+        )
+    if begin < EARLIEST or (end or begin) > now + (32 * DAY if repair.kind == "set_aside" else DAY):
+        raise refuse("The repair is dated before 1990 or in the future", "Check its time.")
+    if repair.kind == "usage":
+        if any(draft.calendar.start(grid, time) != time for time in (begin, end or begin)):
+            raise refuse(f"The period does not begin and end on the {grid} grid", "Move its ends to slot edges.")
+        if data_type in REGISTERS and (repair.value or 0) < 0:
+            raise refuse("A register's usage cannot be negative", "Check the value.")
+    point = dict(zip(("building", "meter", "funcid"), key.split(SEPARATOR), strict=True))
+    facts = {name: getattr(repair, name) for name in ("kind", "value", "new_initial", "override", "reason", "place")}
+    return point | facts | {"time": begin, "time_end": end, "author": repair.author or getpass.getuser()}
+
+
+def _windows(records: list[Record]) -> Selection:
+    keys = (SEPARATOR.join(record[column.name] for column in tables.POINT) for record in records)
+    begins = np.array([record["time"] - (record["kind"] == "swap") for record in records])
+    return Selection.whole(keys, begins, np.array([record["time_end"] or record["time"] + 1 for record in records]))
+
+
+def _has_effect(record: Record, draft: Draft) -> bool:
+    window, grid = _windows([record]), draft.state["grid"]
+    if record["kind"] == "set_aside":
+        return bool(len(draft.shelf(tables.ORIGINAL).read(window, [])))
+    slots = draft.shelf(tables.fjd(grid)).read(draft.calendar.align(grid, window), ["data_flag", "slot_flag"])
+    return record["kind"] == "swap" or 2 in slots["data_flag"] or 2 in slots["slot_flag"]
+
+
+def _commit(writer: Writer, draft: Draft, records: list[Record], concerning: list[Record]) -> None:
+    """Store rows of `repairs` and build. `concerning` has, for each, the repair whose time it bears on."""
+    count, now = draft.tables[tables.REPAIRS.name].rows, writer.now
+    for number, record in enumerate(records, count + 1):
+        facts = sorted((name, str(value)) for name, value in record.items() if name != "place")
+        record |= {
+            "created_at": now,
+            "sequence": number,
+            "repair_id": hashlib.sha256(repr((facts, number)).encode()).hexdigest()[:8],
+        }
+    draft.insert(tables.REPAIRS, records)
+    causes = (
+        f"{'revocation of ' * (new is not old)}repair {old['repair_id']}"
+        for new, old in zip(records, concerning, strict=True)
+    )
+    build = Build(draft, writer.settings, now)
+    build.expect_swaps([record for record in records if record["kind"] == "swap"])
+    writer.build(
+        draft,
+        changed.merge(changed.of(_windows([old]), cause) for old, cause in zip(concerning, causes, strict=True)),
+        build=build,
+    )
+    for layer in tables.LAYER_KEYS:
+        writer.result.moved += restatements.moved_totals(
+            draft, layer, build.journal.touched[tables.figures(layer, "1d").name]
+        )
+    for record in records:
+        if record["kind"] != "revoke" and not _has_effect(record, draft):
+            why = (
+                "there is no reading at that time"
+                if record["kind"] == "set_aside"
+                else "the sound readings there stand; to overrule them, repeat it with --override"
+            )
+            subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], draft.calendar.zone)}"
+            writer.result.notes.append(f"The repair of {subject} has no effect now: {why}.")
+    writer.result.repairs += records
+    writer.publish(draft)
+
+
+def apply(writer: Writer, repairs: list[Repair]) -> None:
+    """All of the repairs, or none of them."""
+    with writer.drafting() as draft:
+        rules = writer.rules(draft)
+        known = all_keys(rules, draft.shelf(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist()
+        keys: dict[str | tuple[str, ...], str] = {}
+        records = []
+        for repair in repairs:
+            key = keys[repair.point] = keys.get(repair.point) or find_point(repair.point, known, repair.place)
+            timeline = rules.timeline(rules.matching(key))
+            records.append(_record(repair, key, timeline[0].data_type if timeline else None, draft, writer.now))
+        if not records:
+            raise UsageError("There are no repairs to make", "", "Check that the sheet has rows below its header.")
+        _commit(writer, draft, records, records)
+
+
+def revoke(writer: Writer, repair_ids: list[str], author: str, reason: str) -> None:
+    if not reason.strip():
+        raise UsageError("A revocation needs a reason", "", "Give --reason.")
+    with writer.drafting() as draft:
+        standing = in_force(draft.shelf(tables.REPAIRS).read())
+        found = parquet.to_records(tables.REPAIRS, standing.take(among(standing.columns["repair_id"], *repair_ids)))
+        if missing := set(repair_ids) - {record["repair_id"] for record in found}:
+            remedy = 'List them with: meterlake sql "FROM repairs". Nothing was changed.'
+            raise UsageError(f"No repair {min(missing)} is in force", "", remedy)
+        about = {"kind": "revoke", "author": author or getpass.getuser(), "reason": reason}
+        names = ("building", "meter", "funcid", "time", "time_end")
+        _commit(
+            writer,
+            draft,
+            [{name: old[name] for name in names} | about | {"revokes": old["repair_id"]} for old in found],
+            found,
+        )

@@ -1,0 +1,1 @@
+"""Files in from sources, and out to destinations: folders, FTP, FTPS, SFTP and S3."""

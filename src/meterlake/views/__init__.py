@@ -1,0 +1,1 @@
+"""Ways to look at a published lake. None of them writes to it."""

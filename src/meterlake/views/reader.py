@@ -1,0 +1,50 @@
+"""A read-only DuckDB connection to the published lake."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from meterlake.clock import show
+from meterlake.errors import UsageError
+from meterlake.lake import catalog, log
+from meterlake.lake.lake import Lake
+from meterlake.models.session import configure
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def connect(lake: Lake, zone: str, as_of: int | None = None) -> Connection:
+    connection = duckdb.connect()
+    configure(connection, lake.store, zone)
+    if as_of is None:
+        # Attached, not opened: DuckDB would hand back its cached copy of a catalog that has since been replaced.
+        connection.execute(
+            f"ATTACH {catalog.literal(str(lake.store.local / catalog.FILE))} AS lake (READ_ONLY); USE lake"
+        )
+        return connection
+    snapshot = log.load(lake.store, as_of)
+    if not snapshot:
+        oldest = next(found for found in log.history(lake.store, log.starts(lake.store)[0]) if found.version)
+        remedy = f"The oldest version that it keeps was published at {show(oldest.published_at, zone)}."
+        raise UsageError(f"The lake has no version as old as {show(as_of, zone)}", "--as-of", remedy)
+    connection.execute(";".join(catalog.macros(snapshot).values()))
+    for name, query in catalog.queries(lake.store, snapshot).items():
+        catalog.create_view(connection, name, query)
+    return connection
+
+
+@contextmanager
+def reporting_mistakes() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        remedy = 'List the tables with: meterlake sql "SHOW TABLES".'
+        raise UsageError(f"The query failed. {str(error).rstrip('.')}\n", "", remedy) from error
+
+
+def rows(connection: Connection, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+    cursor = connection.execute(sql, parameters)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

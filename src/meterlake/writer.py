@@ -1,0 +1,185 @@
+"""Everything that changes the lake goes through here: a draft, a build, and one publish."""
+
+import errno
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from meterlake import changes as changed
+from meterlake import clock, tables
+from meterlake.build import pipeline
+from meterlake.build.pipeline import Build
+from meterlake.changes import Changes
+from meterlake.checks.failure import CheckFailedError
+from meterlake.errors import LakeError, SourceError, UsageError
+from meterlake.frames import keys as keyset
+from meterlake.frames.selection import Selection
+from meterlake.frames.units import Workers
+from meterlake.intake import archive, retyping
+from meterlake.intake.arrival import Arrival
+from meterlake.intake.batch import Batch
+from meterlake.intake.ledger import Entry
+from meterlake.intake.mapping import Mapping
+from meterlake.lake.draft import Draft
+from meterlake.lake.lake import Lake
+from meterlake.lake.log import Snapshot
+from meterlake.registry import additions, folder
+from meterlake.registry import points as registry
+from meterlake.registry.points import PointRules
+from meterlake.results import Result
+from meterlake.settings import Settings
+
+log = logging.getLogger("meterlake")
+
+
+class Writer:
+    """Used while the lake's lock is held."""
+
+    def __init__(self, settings: Settings, lake: Lake, snapshot: Snapshot, now: int | None, workers: Workers) -> None:
+        self.settings, self.lake, self.snapshot, self.workers = settings, lake, snapshot, workers
+        self.result = Result(snapshot.version)
+        self._now = now
+        self._noted: dict[str, str] = {}
+        self._rules: tuple[str, PointRules] | None = None
+
+    @property
+    def now(self) -> int:
+        return clock.current() if self._now is None else self._now
+
+    def rules(self, draft: Draft) -> PointRules:
+        """The registry's points, as of the digest that the draft records."""
+        if not self._rules or self._rules[0] != draft.state["registry"]:
+            self._rules = draft.state["registry"], registry.load(self.settings)
+        return self._rules[1]
+
+    @contextmanager
+    def drafting(self) -> Iterator[Draft]:
+        """A draft whose files are removed again unless it is published."""
+        draft = Draft(self.lake.store, self.snapshot, self.settings.timezone, self.workers)
+        try:
+            pipeline.prepare(draft, self.settings, self.now)
+            draft.state |= self._noted
+            yield draft
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
+                raise
+            remedy = "Free some space or correct the permissions, and run again. Nothing has been lost."
+            raise LakeError(f"The lake cannot be written: {error.strerror}", self.lake.store.url(""), remedy) from error
+        finally:
+            self.lake.discard(draft)
+
+    def build(
+        self, draft: Draft, changes: Changes | None = None, everything: bool = False, build: Build | None = None
+    ) -> None:
+        build = build or Build(draft, self.settings, self.now)
+        self.result.add(build.run(lambda: self.rules(draft), changes or changed.none(), everything))
+
+    def publish(self, draft: Draft) -> None:
+        if self.result.published:
+            self.snapshot = self.lake.publish(draft, self.now)
+            self.result.version = self.snapshot.version
+
+    def run(self, arrivals: Iterable[Arrival] = ()) -> Result:
+        """Take files in, a bounded batch to each publish, and build whatever is out of date."""
+        waiting = list(arrivals)[::-1]
+
+        def take(batch: Batch) -> None:
+            while waiting and not batch.full:
+                arrival, copy = waiting.pop(), self.lake.store.scratch()
+                log.info("Reading %s", arrival.name)
+                try:
+                    arrival.fetch(copy)
+                except SourceError as error:
+                    self.result.problems.append(error)
+                else:
+                    batch.take(arrival, copy, self.now)
+
+        self.in_batch(take)
+        while waiting and self.result.published:
+            self.in_batch(take)
+        return self.result
+
+    def in_batch(self, fill: Callable[[Batch], object]) -> None:
+        with self.drafting() as draft:
+            batch = Batch(draft, self.rules(draft))
+            fill(batch)
+            try:
+                changes = batch.finish()
+            except CheckFailedError as error:
+                remedy = "This is a fault in meterlake; please report it. The files are still at their source."
+                raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
+            if batch.additions and self.result.published:
+                additions.write(self.settings, batch.additions)
+                draft.state["registry"] = folder.current_digest(self.settings)
+            known = draft.published(tables.POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
+            fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
+            self.build(draft, changes)
+            self.publish(draft)
+        self.result.new_points += map(keyset.label, changes.keys.take(fresh).to_pylist())
+        self.result.deliveries += batch.ledger.unsaved.values()
+        for arrival in batch.arrivals if self.result.published else ():
+            try:
+                if arrival.release:
+                    arrival.release()
+            except SourceError as error:
+                self.result.problems.append(error)
+
+    def retype(self) -> None:
+        """Read deliveries again where the registry has come to say, or ceased to say, that a point is text."""
+        with self.drafting() as draft:
+            entries = retyping.affected(draft, self.rules(draft)) if self.snapshot.version else []
+            self._noted["text_points"] = self.rules(draft).for_text().digest()
+        if entries:
+            self.in_batch(
+                lambda batch: [self._read_again(batch, entry, None, entry["count_waived"]) for entry in entries]
+            )
+
+    def _read_again(self, batch: Batch, old: Entry, mapping: Mapping | None, accept: bool) -> None:
+        mapping = mapping or Mapping.given(json.loads(old["mapping"]))
+        declared = old["rows_declared"]
+        arrival = Arrival(old["source"], old["name"], Path.touch, mapping, old["priority"], declared)
+        entry = {name: old[name] for name in ("delivery_id", "received_at", "sha256", "bytes")}
+        batch.withdraw(old, "")
+        with archive.opened(self.lake.store, old["sha256"]) as path:
+            batch.read(entry, arrival, path, accept)
+        if old["status"] == "loaded" and entry["status"] != "loaded":
+            raise UsageError(
+                f"Read this way, {old['name']} would not load: {entry['reason']}", "", "Nothing was changed."
+            )
+
+    def replay(self, reference: str, accept: bool, mapping: Mapping | None) -> Result:
+        def again(batch: Batch) -> None:
+            old = batch.ledger.find(reference)
+            source = self.settings.sources.get(old["source"])
+            current = source.mapping if source and source.mapping != Mapping() else None
+            self._read_again(batch, old, mapping or current, accept or old["count_waived"])
+
+        self.in_batch(again)
+        return self.result
+
+    def withdraw(self, reference: str, reason: str) -> Result:
+        def undo(batch: Batch) -> None:
+            entry = batch.ledger.find(reference)
+            if entry["status"] in ("withdrawn", "duplicate"):
+                raise UsageError(
+                    f"Delivery {entry['delivery_id']} is {entry['status']}", "", "It has nothing to withdraw."
+                )
+            batch.withdraw(entry, " ".join(filter(None, (entry["reason"], reason or "Withdrawn by a person."))))
+
+        self.in_batch(undo)
+        return self.result
+
+    def rebuild(self, begin: int | None = None, end: int | None = None) -> Result:
+        """Recompute everything, or every point between two instants."""
+        with self.drafting() as draft:
+            changes = changed.none()
+            if begin is not None and end is not None:
+                points = draft.shelf(tables.POINT_SETTINGS).read(None, []).keys
+                changes = changed.of(Selection.whole(points, begin, end), "rebuild")
+            self.build(draft, changes, everything=begin is None)
+            self.publish(draft)
+        return self.result
