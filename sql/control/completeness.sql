@@ -16,7 +16,7 @@ duty AS (
         activity.collect_cycle AS latest_cycle,
         coalesce(min_completeness, lake_threshold()) AS threshold,
         epoch_us(CASE
-            WHEN listed THEN coalesce(building_first, (SELECT min(building_first) FROM building_start))
+            WHEN listed THEN coalesce(building_first, lake_first)
             ELSE first_time
         END) - CASE WHEN stamp = 'end' THEN coalesce(declared_cycle, latest_cycle, 0) * 1000000::BIGINT ELSE 0 END AS heard_us,
         greatest(epoch_us(time_begin), heard_us) AS since_us,
@@ -24,6 +24,7 @@ duty AS (
     FROM point_settings AS setting
     LEFT JOIN point_activity AS activity USING (building, meter, funcid)
     LEFT JOIN building_start USING (building)
+    CROSS JOIN (SELECT min(building_first) AS lake_first FROM building_start)
     WHERE data_type <> 'text' AND NOT pulse
 ),
 due AS (

@@ -236,7 +236,8 @@ class Project:
         from meterlake.views import reader
 
         with reader.reporting_mistakes(), self.connect(as_of) as connection:
-            return connection.execute(query, parameters).to_arrow_table()
+            answer = connection.sql(query, params=parameters or None)
+            return (connection.sql("SELECT 1 LIMIT 0") if answer is None else answer).to_arrow_table()
 
     def status(self) -> dict[str, Any]:
         from meterlake.views import reader, status

@@ -102,7 +102,7 @@ def _update_withheld(draft: Draft, days: list[dt.date], blocks: bool) -> Selecti
             query = f"""SELECT building, meter, funcid, data_time FROM completeness
                 SEMI JOIN reception_1d USING (building, meter, funcid, day)
                 WHERE ended AND NOT complete AND {reporting.on_days(days)}"""
-            new = parquet.from_arrow(tables.WITHHELD, session.connection.execute(query).to_arrow_table()).sorted()
+            new = parquet.from_arrow(tables.WITHHELD, session.connection.sql(query).to_arrow_table()).sorted()
     moved = differing(old, new, []).instants()
     if len(moved):
         draft.put(tables.WITHHELD, new.within(moved), moved)

@@ -88,25 +88,25 @@ def _is_zero(value: float, dial: Dial) -> bool:
     return value <= 0 and not dial.prepaid
 
 
-def _near(data: Readings, dial: Dial, origin: int, direction: int, note: Array) -> int:
-    """The farthest reading near by, on one side. A run of zeros counts as one reading."""
+def _near(data: Readings, dial: Dial, origin: int, direction: int, times: int, note: Array) -> int:
+    """The farthest reading near by, or `times` as far, on one side. A run of zeros counts as one reading."""
     end, time = dial.last if direction > 0 else dial.first, data.time
     index, count = origin, 0
-    while index != end and count < NEAR_READINGS:
+    while index != end and count < NEAR_READINGS * times:
         index += direction
         count += data.value[index] != 0 or data.value[index - direction] != 0
     own = time[dial.first : dial.last + 1]
     if direction > 0:
-        index = max(index, dial.first + int(np.searchsorted(own, time[origin] + NEAR_TIME + 1)) - 1)
+        index = max(index, dial.first + int(np.searchsorted(own, time[origin] + NEAR_TIME * times + 1)) - 1)
     else:
-        index = min(index, dial.first + int(np.searchsorted(own, time[origin] - NEAR_TIME)))
+        index = min(index, dial.first + int(np.searchsorted(own, time[origin] - NEAR_TIME * times)))
     _look(note, index + direction)
     return index
 
 
-def _rates(data: Readings, dial: Dial, before: int, after: int, note: Array) -> Rates:
+def _rates(data: Readings, dial: Dial, before: int, after: int, note: Array, times: int = 1) -> Rates:
     """Rates come from the readings as sent, so that no verdict depends on a distant one."""
-    first, last = _near(data, dial, before, -1, note), _near(data, dial, after, 1, note)
+    first, last = _near(data, dial, before, -1, times, note), _near(data, dial, after, 1, times, note)
     time, start, end = data.time[first : last + 1], data.value[first:last], data.value[first + 1 : last + 1]
     rise, hours = end - start, (time[1:] - time[:-1]) / HOUR
     moves = np.flatnonzero(rise)
@@ -161,6 +161,12 @@ def _is_outlier(data: Readings, before: int, after: int, usual: tuple[float, flo
     return usual[0] > 0 and rate > 100 * usual[0] and rate > 3 * usual[1]
 
 
+def _is_unprecedented(data: Readings, dial: Dial, before: int, after: int, around: tuple[int, int], note: Array) -> bool:
+    """Before real usage is thrown away, look four times as far for a burst like this step, outside `around`."""
+    top = _beside(_rates(data, dial, around[0], around[1], note, 4), around[0], around[1])[1]
+    return data.value[after] - data.value[before] > 3 * top * _hours(data, before, after)
+
+
 def _estimate(data: Readings, rates: Rates, before: int, after: int) -> float:
     """The movement in a step, at the mean rate of as long a time on either side."""
     wanted, rise, hours = _hours(data, before, after), 0.0, 0.0
@@ -205,15 +211,22 @@ def _kept_before(data: Readings, dial: Dial, index: int, note: Array) -> int:
     return index
 
 
-def _overshoots(data: Readings, dial: Dial, top: float, drop: float, index: int, note: Array) -> bool:
-    """Whether a rise far past the old level is itself a spike, from which the dial returns to its new, low track."""
-    if 2 * (data.value[index] - top) <= drop:
-        return False
-    _look(note, min(index + 3, dial.last + 1))
-    for later in range(index + 1, min(index + 3, dial.last) + 1):
-        if not _is_zero(data.value[later], dial) and 2 * (top - data.value[later]) > drop:
-            return True
+def _is_brief(data: Readings, dial: Dial, track: float, index: int, spent_low: int, note: Array) -> bool:
+    """Whether a rise is itself a spike: the dial is back on its low track sooner than it had been on it."""
+    later = index
+    for _ in range(max(spent_low, 3)):
+        later = _next_real(data, dial, later + 1, note)
+        if later > dial.last:
+            break
+        if 2 * data.value[later] < data.value[index] + track:
+            return data.value[later] >= track and _is_on_track(data, dial, track, index, later, note)
     return False
+
+
+def _is_on_track(data: Readings, dial: Dial, track: float, peak: int, later: int, note: Array) -> bool:
+    """Whether the dial stays low after it has fallen back at `later`, as it would not after one more bad reading."""
+    following = _next_real(data, dial, later + 1, note)
+    return following > dial.last or 2 * data.value[following] < data.value[peak] + track
 
 
 def _excursion(data: Readings, dial: Dial, high: int, low: int, newest: bool, note: Array) -> tuple[int, int]:
@@ -235,7 +248,8 @@ def _excursion(data: Readings, dial: Dial, high: int, low: int, newest: bool, no
             elif slight and value[ahead] >= top:
                 return ahead, -1
             elif 2 * (value[ahead] - track) > drop and 2 * (track - bottom) < drop and 4 * (top - value[ahead]) < drop:
-                if slight or not _overshoots(data, dial, top, drop, ahead, note):
+                exact = slight or 100 * abs(value[ahead] - top) < drop
+                if exact or not _is_brief(data, dial, track, ahead, seen_ahead, note):
                     return ahead, -1
             else:
                 track = value[ahead]
@@ -285,7 +299,7 @@ def _wrapped(dial: Dial, top: float, bottom: float, plausible: float) -> float:
         if modulus >= top and (modulus == dial.modulus or dial.modulus == 0):
             step = modulus - top + bottom
             # A burst may hide a rollover from the rates, but not from a dial that was within a hair of its end.
-            at_the_end = bottom > plausible and modulus - top <= plausible and step < 0.01 * modulus
+            at_the_end = bottom > plausible and step < modulus * (0.01 if modulus - top <= plausible else 0.001)
             if (step <= plausible or at_the_end) and (best < 0 or step < best):
                 best = step
     return best
@@ -328,7 +342,8 @@ def _judge_fall(data: Readings, dial: Dial, start: int, note: Array) -> int:
                 sound -= 1
             sound = sound if value[sound] < value[peak] else peak
             ran_dry = dial.prepaid and value[high] == 0 and -value[sound] > _plausible(data, rates, sound, peak)
-            if sound < peak and (ran_dry or _is_outlier(data, sound, peak, _beside(rates, sound, low))):
+            wild = sound < peak and _is_outlier(data, sound, peak, _beside(rates, sound, low))
+            if (sound < peak and ran_dry) or (wild and _is_unprecedented(data, dial, sound, peak, (sound, low), note)):
                 earlier = _kept_before(data, dial, peak, note)
                 if earlier >= dial.first:
                     _set_aside(data, peak, high, Kind.GLITCH.value, note)
@@ -349,7 +364,10 @@ def _is_stranded(data: Readings, dial: Dial, rates: Rates, high: int, low: int, 
     """Whether the dial leaps on from the reading that it fell to, and stays up."""
     later = _next_real(data, dial, following + 1, note)
     stays = later <= dial.last and data.value[later] >= data.value[following]
-    return stays and _is_outlier(data, low, following, _beside(rates, high, following))
+    usual = _beside(rates, high, following)
+    restarted = not dial.prepaid and data.value[low] <= 3 * usual[0] * _hours(data, high, low)
+    wild = stays and not restarted and _is_outlier(data, low, following, usual)
+    return wild and _is_unprecedented(data, dial, low, following, (high, following), note)
 
 
 def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, low: int, note: Array) -> int:
@@ -357,7 +375,8 @@ def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, 
     top, bottom = data.value[high], data.value[low]
     plausible = _plausible(data, rates, high, low)
     unfinished = rates.first + len(rates.rise) == dial.last and data.time[dial.last] - data.time[low] < NEAR_TIME
-    if top - bottom <= min(plausible, 0.01 * abs(top)) and unfinished and not data.pinned[low : dial.last + 1].any():
+    slight = unfinished and top - bottom <= min(plausible, 0.01 * abs(top))
+    if slight and not data.pinned[low : dial.last + 1].any() and data.value[dial.last] >= bottom:
         _set_aside(data, start, dial.last, Kind.PENDING.value, note)
         return dial.last
     wrapped = -1.0 if dial.prepaid else _wrapped(dial, top, bottom, plausible)
@@ -410,7 +429,8 @@ def judge_rises(data: Readings, dials: Dial, suspects: Array, notes: Array) -> N
     """Settle each suspect rise among the readings that the falls left standing.
 
     A row of `suspects` holds the reading since which the dial stood still, the readings before and after the rise,
-    and flags: the standstill is the meter's start, nothing stands after the rise, a change of meter is likely here.
+    whether the standstill is the meter's start, the end of the readings to hold back if none stands after the rise,
+    and, where a change of meter is likely, how many times the high rate gives it away.
     """
     for row in range(len(suspects)):
         still, before, after, from_start, newest, at_change = suspects[row]
@@ -429,9 +449,12 @@ def judge_rises(data: Readings, dials: Dial, suspects: Array, notes: Array) -> N
         elif dial.prepaid:
             wild = newest and value[after] == 0 and rise > _plausible(data, rates, before, after)
         else:
-            unlike = rate > 1000 * high and step_rate > 3 * top and (high > 0 or newest)
+            unlike = rate > 1000 * high and step_rate > 3 * top
             wild = unlike and value[after] > JUMP_FACTOR * abs(value[before])
-        changed = at_change and _is_outlier(data, before, after, _beside(rates, still, after))
+        changed = step_rate > at_change * high > 0 and step_rate > 3 * top and 100 * rise > abs(value[before])
+        doubtful = (changed or wild) and dial.max_rate == 0 and not dial.prepaid
+        if doubtful and not _is_unprecedented(data, dial, before, after, (still, after), note):
+            changed = wild = False
         if newest and (wild or leading):
             _set_aside(data, after, newest - 1, Kind.PENDING.value, note)
         elif leading and step_rate > 100 * later[0] and step_rate > 3 * later[1]:

@@ -101,7 +101,7 @@ class Hearing:
         repeats = np.minimum(np.searchsorted(still_from, after), len(still_from))
         dry = self.prepaid[series.code[after]] & (value[after] == 0) & (np.r_[still_from, -1][repeats] == after)
         until = np.where(dry, np.r_[still_to, 0][repeats], after)
-        at_change = np.isin(after, changes)
+        at_change = np.select([np.isin(after, changes[: 2 * len(swaps)]), np.isin(after, changes)], [1000, 100], 0)
         is_newest = until + 1 == dials[run]
         if index is not None:
             still, before, after, until = index[still], index[after - 1], index[after], index[until]

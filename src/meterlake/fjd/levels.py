@@ -7,7 +7,7 @@ from meterlake.fjd.cycles import GAP, MONTH
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
-from meterlake.frames.arrays import Array, run_lengths, run_starts
+from meterlake.frames.arrays import sum_by, Array, run_lengths, run_starts
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
@@ -58,9 +58,9 @@ class Levels:
         mean = value[step] + slope * ((since + until) / 2)
         code = slots.code[slot]
         per = np.select([are("Interval")[code], are("InAc")[code]], [length[step], HOUR], slots.covered[slot])
-        amount = np.bincount(slot, mean * ((until - since) / per), len(slots))
+        amount = sum_by(slot, mean * ((until - since) / per), len(slots))
         slot, reading = slots.readings()
-        changes = np.bincount(slot, self._changes()[reading], len(slots))
+        changes = sum_by(slot, self._changes()[reading], len(slots))
         amount = np.where(are(*STATES)[slots.code], changes, amount)
         start = np.where(
             are("Interval")[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots)
@@ -89,7 +89,7 @@ class Levels:
         starts = run_starts(slots.code[slot], slots.start[slot])
         count = run_lengths(starts, len(slot))
         group = np.repeat(np.arange(len(starts)), count)
-        columns = {"readings": count, "mean_value": np.bincount(group, value, len(starts)) / count}
+        columns = {"readings": count, "mean_value": sum_by(group, value, len(starts)) / count}
         for name, extreme in (("min", np.minimum), ("max", np.maximum)):
             found = extreme.reduceat(value, starts) if len(starts) else value
             hits = np.flatnonzero(value == found[group])
@@ -109,6 +109,6 @@ class Levels:
         order = order[self.points.are(*STATES)[slots.code[slot[order]]]]
         starts = run_starts(slots.code[slot[order]], slots.start[slot[order]], state[order])
         group, first = np.repeat(np.arange(len(starts)), run_lengths(starts, len(order))), order[starts]
-        columns = {"state": state[first], "seconds": np.bincount(group, seconds[order], len(starts)).astype(float)}
+        columns = {"state": state[first], "seconds": sum_by(group, seconds[order], len(starts))}
         changes = np.bincount(group[order >= len(step)], minlength=len(starts))
         return Rows.of(keys, slots.code[slot[first]], slots.start[slot[first]], changes=changes, **columns)

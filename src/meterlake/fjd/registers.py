@@ -10,7 +10,7 @@ from meterlake.fjd.faults import Kind
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
-from meterlake.frames.arrays import Array, expand, owners
+from meterlake.frames.arrays import sum_by, Array, expand, owners
 from meterlake.frames.rows import Rows
 
 Shape = tuple[Array, Array]
@@ -91,7 +91,7 @@ class Register:
             dial -= wrapped
             passed = np.searchsorted(self.judged, step)
             count = slots.across(passed)
-            skipped = np.bincount(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
+            skipped = sum_by(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
             skipped += slots.across(wrapped)
         usage = np.maximum(slots.across(sign * dial) + skipped, 0)
         as_rate = self.points.are("AcIn")[slots.code]

@@ -50,6 +50,11 @@ def owners(count: Array) -> Array:
     return np.repeat(np.arange(len(count), dtype=np.int32), count)
 
 
+def sum_by(group: Array, values: Array, groups: int) -> Array:
+    """Each group's sum, added up in the order of the rows."""
+    return np.bincount(group, values, groups).astype(float, copy=False)
+
+
 def group_order(code: Array) -> Array:
     """The stable order of rows by a non-negative 32-bit code. Runs move as one, so merging is cheap."""
     starts = run_starts(code)

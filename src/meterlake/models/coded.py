@@ -81,7 +81,7 @@ def query(sql: str, inputs: dict[str, pa.Table | Stream], output: Table, keys: K
     for name, data in inputs.items():
         connection.register(name, data)
     try:
-        result = connection.execute(sql).to_arrow_table(1 << 24)
+        result = connection.sql(sql).to_arrow_table(1 << 24)
     finally:
         for name in inputs:
             connection.unregister(name)

@@ -57,4 +57,4 @@ class Session:
                 self._bound[name] = query
 
     def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
-        return self.connection.execute(sql, parameters).to_arrow_table().to_pylist()
+        return self.connection.sql(sql, params=parameters or None).to_arrow_table().to_pylist()

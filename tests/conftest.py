@@ -1,0 +1,33 @@
+import shutil
+
+import pytest
+from support import Site
+
+
+@pytest.fixture(scope="session")
+def empty_lakes(tmp_path_factory):
+    """New projects by zone and grid. Copying one is quicker than making it, and shows that a copied project works."""
+    made = {}
+
+    def template(timezone, grid):
+        if (timezone, grid) not in made:
+            made[timezone, grid] = Site.create(tmp_path_factory.mktemp("template") / "site", timezone, grid).folder
+        return made[timezone, grid]
+
+    return template
+
+
+@pytest.fixture
+def new_site(tmp_path, empty_lakes):
+    def make(points="*,*,PAP,Acc", *, timezone="Asia/Shanghai", grid="15min", columns=""):
+        folder = tmp_path / f"site{len(list(tmp_path.glob('site*')))}"
+        site = Site(shutil.copytree(empty_lakes(timezone, grid), folder))
+        site.points(points, columns)
+        return site
+
+    return make
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
