@@ -53,7 +53,9 @@ def register(seed, count=160, cycles=CYCLES, start=START):
         found.faults.append((fault, at))
         if fault == "rollover":
             modulus = 10.0 ** np.ceil(np.log10(max(dial[-1], 1e4)))
-            dial = np.round((dial - dial[at - 1] + modulus - max(steps[at] * rng.uniform(0.1, 0.9), scale * 1e-3)) % modulus, 5)
+            dial = np.round(
+                (dial - dial[at - 1] + modulus - max(steps[at] * rng.uniform(0.1, 0.9), scale * 1e-3)) % modulus, 5
+            )
         elif fault == "reset":
             dial[at:] -= dial[at - 1]
         else:
@@ -78,9 +80,15 @@ def register(seed, count=160, cycles=CYCLES, start=START):
         elif fault == "dip":
             shown[one] = dial[at - 1] - rng.uniform(0.01, 3) * scale
         else:
-            shown[one if fault == "cut" else run] = {"cut": dial[at] // 100, "gap": np.nan, "frozen": dial[at - 1]}[fault]
+            shown[one if fault == "cut" else run] = {"cut": dial[at] // 100, "gap": np.nan, "frozen": dial[at - 1]}[
+                fault
+            ]
     found.total += steps.sum()
-    found.readings = [(found.meter, "PAP", when, round(float(value), 5)) for when, value in zip(times, shown, strict=True) if value == value]
+    found.readings = [
+        (found.meter, "PAP", when, round(float(value), 5))
+        for when, value in zip(times, shown, strict=True)
+        if value == value
+    ]
     return found
 
 

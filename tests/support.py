@@ -45,7 +45,10 @@ def csv_text(readings, building="B"):
 
 def efile(readings, *, declared=None, issued="20240305000100", encoding="gb2312", description="正向有功"):
     """An E-file's name and bytes."""
-    rows = [f"#\t{meter}\tSY\t{funcid}\t{when:%Y%m%d%H%M%S}\t{value}\t{description}" for meter, funcid, when, value in readings]
+    rows = [
+        f"#\t{meter}\tSY\t{funcid}\t{when:%Y%m%d%H%M%S}\t{value}\t{description}"
+        for meter, funcid, when, value in readings
+    ]
     name = f"LN-20240304-{issued}-PIAS-{len(rows) if declared is None else declared}-01.txt"
     return name, "\r\n".join(["@\tID\tAREA\tTYPE\tTIME\tCONTENT\tDESC", *rows, ""]).encode(encoding)
 
@@ -114,7 +117,9 @@ class Site:
         """The exit code and everything printed."""
         output = io.StringIO()
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-            code = main(["--project", str(self.folder), *(["--now", self.now] if self.now else []), *map(str, arguments)])
+            code = main(
+                ["--project", str(self.folder), *(["--now", self.now] if self.now else []), *map(str, arguments)]
+            )
         return code, output.getvalue()
 
     def rows(self, query, *parameters):
@@ -133,7 +138,9 @@ class Site:
 
     def totals(self, where="true", layer="servicedata", grids=GRIDS):
         """The sum at each grid."""
-        query = " UNION ALL ".join(f"SELECT coalesce(sum(data_value), 0) FROM {layer}_{grid} WHERE {where}" for grid in grids)
+        query = " UNION ALL ".join(
+            f"SELECT coalesce(sum(data_value), 0) FROM {layer}_{grid} WHERE {where}" for grid in grids
+        )
         return self.column(query)
 
     def events(self):
@@ -143,7 +150,10 @@ class Site:
         """Every stored table that is not a log."""
         names = [name for name in self.project.snapshot().tables if name not in LOGS and name not in skip]
         with self.project.connect() as connection:
-            return {name: connection.sql(f"SELECT * FROM {name} ORDER BY ALL").to_arrow_table().to_pylist() for name in names}
+            return {
+                name: connection.sql(f"SELECT * FROM {name} ORDER BY ALL").to_arrow_table().to_pylist()
+                for name in names
+            }
 
     def assert_equals_rebuild(self):
         before = self.figures()

@@ -10,7 +10,10 @@ def wrong_totals(site, registers):
     site.write("registry/swaps.csv", generated.swaps_csv(registers))
     site.load([reading for one in registers for reading in one.readings])
     booked = dict(site.rows("SELECT meter, sum(data_value) FROM servicedata_1mo GROUP BY 1"))
-    guesses = {row[0]: row[1:] for row in site.rows("SELECT meter, count(*), sum(amount) FROM events WHERE estimated GROUP BY 1")}
+    guesses = {
+        row[0]: row[1:]
+        for row in site.rows("SELECT meter, count(*), sum(amount) FROM events WHERE estimated GROUP BY 1")
+    }
     wrong = []
     for one in registers:
         count, guessed = guesses.get(one.meter, (0, 0))

@@ -63,7 +63,9 @@ def history(seed):
     readings += series([None if 300 < hour < 310 else 100 + hour + hour % 24 // 3 for hour in range(500)], "L")
     for meter, funcid in [("T", "temp"), ("I", "kwh"), ("W", "kw"), ("S", "mode"), ("A", "alarm"), ("X", "note")]:
         choices = ["on", "007"] if meter == "X" else [0, 1, 2]
-        readings += series([rng.choice([None, *choices, *choices]) for _ in range(80)], meter, funcid, step=rng.choice([600, 3600]))
+        readings += series(
+            [rng.choice([None, *choices, *choices]) for _ in range(80)], meter, funcid, step=rng.choice([600, 3600])
+        )
     return readings, generated.swaps_csv(registers)
 
 
@@ -81,7 +83,10 @@ def test_any_order_and_batching_gives_the_same_tables(new_site, monkeypatch, see
     readings, swaps = history(seed)
     rng = random.Random(seed)
     named = "\n".join(f"B,{meter},PAP,Acc,,,,,,," for meter in ("L",))
-    whole, pieces = (new_site(f"{FIRST_REGISTRY}\n{named}\nB,R,PAP,Acc,,,,,,,", columns=COLUMNS, timezone="Asia/Kolkata") for _ in range(2))
+    whole, pieces = (
+        new_site(f"{FIRST_REGISTRY}\n{named}\nB,R,PAP,Acc,,,,,,,", columns=COLUMNS, timezone="Asia/Kolkata")
+        for _ in range(2)
+    )
 
     def edit_registry(site):
         site.points(f"{LAST_REGISTRY}    {named}", COLUMNS)
@@ -96,7 +101,10 @@ def test_any_order_and_batching_gives_the_same_tables(new_site, monkeypatch, see
         return lambda site: site.run(site.write(f"files/{id(batch)}.csv", csv_text(batch)))
 
     def load_and_withdraw(site):
-        junk = [(meter, funcid, when + dt.timedelta(seconds=rng.choice([0, 7])), 12345) for meter, funcid, when, _ in rng.sample(readings, 30)]
+        junk = [
+            (meter, funcid, when + dt.timedelta(seconds=rng.choice([0, 7])), 12345)
+            for meter, funcid, when, _ in rng.sample(readings, 30)
+        ]
         (entry,) = load(junk)(site).deliveries
         site.project.withdraw(entry["delivery_id"])
 

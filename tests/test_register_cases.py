@@ -10,8 +10,19 @@ from support import hours, series
 CASES = json.loads((Path(__file__).parent / "cases" / "registers.json").read_text())["cases"]
 CASES += [
     {"name": "spike_before_rollover", "values": [9993, 9995, 9997, 50000, 2, 4, 6], "total": 13, "event": "rollover"},
-    {"name": "zeros_over_rollover", "values": [9988, 9990, 9992, 0, 0, 0, 0, 0, 4, 6], "total": 18, "event": "rollover"},
-    {"name": "rollover_onto_zero", "values": [9994, 9996, 9998, 0, 2, 4], "total": 10, "hourly": [2] * 5, "event": "rollover"},
+    {
+        "name": "zeros_over_rollover",
+        "values": [9988, 9990, 9992, 0, 0, 0, 0, 0, 4, 6],
+        "total": 18,
+        "event": "rollover",
+    },
+    {
+        "name": "rollover_onto_zero",
+        "values": [9994, 9996, 9998, 0, 2, 4],
+        "total": 10,
+        "hourly": [2] * 5,
+        "event": "rollover",
+    },
     {"name": "spike_after_reset", "values": [4200, 4202, 4204, 1, 3, 999999, 7, 9], "total": 13, "event": "reset"},
     {"name": "spike_then_zero", "values": [1000, 1001, 5000, 0, 1004, 1005], "total": 5, "event": "glitch"},
     {"name": "uneven_spike", "values": [1000, 1001, 9000, 5000, 1004, 1005], "total": 5, "event": "glitch"},
@@ -23,9 +34,27 @@ CASES += [
     {"name": "bursts_on_a_new_dial", "values": [0.001, 0.002, 11, 11.001, 11.002, 22, 22.001], "total": 22},
     {"name": "minus_one_means_no_reading", "values": [700, 701, -1, -1, 704, 705], "total": 5, "event": "glitch"},
     {"name": "newest_dips", "values": [1000, 1001, 1002, 1003, 1002.5], "total": 3},
-    {"name": "prepaid_false_zero", "values": [50, 48, 0, 44, 42], "total": 8, "point": {"data_type": "Prepaid"}, "event": "glitch"},
-    {"name": "prepaid_runs_dry", "values": [15, 10, 5, 0, 0, 8, 3], "total": 25, "point": {"data_type": "Prepaid"}, "event": "topup"},
-    {"name": "prepaid_spike", "values": [50, 48, 999, 44, 42], "total": 8, "point": {"data_type": "Prepaid"}, "event": "glitch"},
+    {
+        "name": "prepaid_false_zero",
+        "values": [50, 48, 0, 44, 42],
+        "total": 8,
+        "point": {"data_type": "Prepaid"},
+        "event": "glitch",
+    },
+    {
+        "name": "prepaid_runs_dry",
+        "values": [15, 10, 5, 0, 0, 8, 3],
+        "total": 25,
+        "point": {"data_type": "Prepaid"},
+        "event": "topup",
+    },
+    {
+        "name": "prepaid_spike",
+        "values": [50, 48, 999, 44, 42],
+        "total": 8,
+        "point": {"data_type": "Prepaid"},
+        "event": "glitch",
+    },
     {"name": "prepaid_newest_zero", "values": [500, 498, 496, 0, 0], "total": 4, "point": {"data_type": "Prepaid"}},
 ]
 
@@ -35,9 +64,14 @@ def register(site, cases):
     rows, swaps = [], ["building,meter,funcid,time,old_final,new_initial"]
     for case in cases:
         point = case.get("point", {})
-        rows.append(f"B,{case['name']},PAP,{point.get('data_type', 'Acc')}," + ",".join(str(point.get(name, "")) for name in columns))
+        rows.append(
+            f"B,{case['name']},PAP,{point.get('data_type', 'Acc')},"
+            + ",".join(str(point.get(name, "")) for name in columns)
+        )
         if swap := case.get("swap"):
-            swaps.append(f"B,{case['name']},PAP,{hours(swap['after_index'] + 0.5)},{swap['old_final']},{swap['new_initial']}")
+            swaps.append(
+                f"B,{case['name']},PAP,{hours(swap['after_index'] + 0.5)},{swap['old_final']},{swap['new_initial']}"
+            )
     site.points("\n".join(rows), ",".join(columns))
     site.write("registry/swaps.csv", "\n".join(swaps))
 

@@ -15,7 +15,7 @@ from meterlake import options, tables
 from meterlake.build import restatements
 from meterlake.build.pipeline import Build
 from meterlake.clock import DAY, Moment, show, to_datetime, to_instant
-from meterlake.errors import UsageError, suggest
+from meterlake.errors import UsageError
 from meterlake.fjd.points import in_force
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
@@ -28,6 +28,7 @@ from meterlake.registry import sheets
 from meterlake.registry.points import all_keys
 from meterlake.registry.swaps import REGISTERS
 from meterlake.settings import Settings
+from meterlake.views.points import find_point
 from meterlake.writer import Writer
 
 KINDS = ("reading", "usage", "set_aside", "swap")
@@ -93,25 +94,6 @@ def from_sheet(path: Path, settings: Settings) -> list[Repair]:
                 )
             )
     return found
-
-
-def find_point(name: str | tuple[str, ...], known: list[str], place: str = "") -> str:
-    text = name if isinstance(name, str) else "/".join(name)
-    labels = {keyset.label(key): key for key in known}
-    found = (
-        [labels[text]] if text in labels else [key for key in known if keyset.label(key.split(SEPARATOR, 1)[1]) == text]
-    )
-    if len(found) > 1:
-        raise UsageError(
-            f"{text} is in several buildings", place, f"Write one of: {', '.join(map(keyset.label, found[:5]))}."
-        )
-    if not found:
-        raise UsageError(
-            f"There is no point {text}",
-            place,
-            f"{suggest(text, list(labels)[:50_000])}A point is building/meter/funcid.",
-        )
-    return found[0]
 
 
 def _period(repair: Repair, draft: Draft) -> tuple[int, int | None]:

@@ -161,7 +161,9 @@ def _is_outlier(data: Readings, before: int, after: int, usual: tuple[float, flo
     return usual[0] > 0 and rate > 100 * usual[0] and rate > 3 * usual[1]
 
 
-def _is_unprecedented(data: Readings, dial: Dial, before: int, after: int, around: tuple[int, int], note: Array) -> bool:
+def _is_unprecedented(
+    data: Readings, dial: Dial, before: int, after: int, around: tuple[int, int], note: Array
+) -> bool:
     """Before real usage is thrown away, look four times as far for a burst like this step, outside `around`."""
     top = _beside(_rates(data, dial, around[0], around[1], note, 4), around[0], around[1])[1]
     return data.value[after] - data.value[before] > 3 * top * _hours(data, before, after)

@@ -19,10 +19,6 @@ from meterlake.frames.selection import Selection
 INTERPOLATED = "interpolated"
 
 
-def worth_shaping(length: Array, grid: str) -> Array:
-    return (length >= max(shapes.SHORTEST, GRIDS[grid] + 1)) & (length <= shapes.LONGEST)
-
-
 def knots(inputs: Inputs, begin: int, end: int) -> Array:
     edges = inputs.original.calendar.edges(inputs.grid, begin, end)
     return np.r_[begin, edges[(edges > begin) & (edges < end)], end]
@@ -35,7 +31,9 @@ class Shaper:
         """How each gap that has been tried is filled."""
 
     def eligible(self, gaps: Array) -> Array:
-        return worth_shaping(self.register.steps.length[gaps], self.inputs.grid) & (self.register.amount[gaps] > 0)
+        return shapes.is_shaped(self.register.steps.length[gaps], GRIDS[self.inputs.grid]) & (
+            self.register.amount[gaps] > 0
+        )
 
     def shapes(self, gaps: Array) -> Iterator[tuple[int, Shape]]:
         register, calendar, points = self.register, self.inputs.original.calendar, self.register.points

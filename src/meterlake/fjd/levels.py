@@ -7,7 +7,7 @@ from meterlake.fjd.cycles import GAP, MONTH
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
-from meterlake.frames.arrays import sum_by, Array, run_lengths, run_starts
+from meterlake.frames.arrays import Array, run_lengths, run_starts, sum_by
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
@@ -44,7 +44,7 @@ class Levels:
         begin = series.time
         if per_interval.any():
             backwards = points.end_stamped[code] & per_interval
-            length = np.where(backwards, np.roll(length, 1), length)
+            length = np.where(backwards, np.roll(length * series.has_next, 1), length)
             cycle = np.where(backwards & np.roll(series.has_next, 1), np.roll(cycle, 1), cycle)
             open_ended = np.flatnonzero(per_interval & (length == 0))
             length[open_ended] = _one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)

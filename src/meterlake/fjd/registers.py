@@ -10,7 +10,7 @@ from meterlake.fjd.faults import Kind
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
-from meterlake.frames.arrays import sum_by, Array, expand, owners
+from meterlake.frames.arrays import Array, expand, owners, sum_by
 from meterlake.frames.rows import Rows
 
 Shape = tuple[Array, Array]

@@ -1,6 +1,7 @@
 """The course of usage inside a gap, taken from the most similar of the days before. The gap's total is known."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class History:
 
     time: Array
     value: Array
+
+
+def is_shaped(length: Any, slot: int) -> Any:
+    """Whether gaps of these lengths are worth looking for similar days."""
+    return (length >= max(SHORTEST, slot + 1)) & (length <= LONGEST)
 
 
 def similar_days(

@@ -148,7 +148,9 @@ def _parse_regular(data: bytes, dialect: Dialect) -> Block | None:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=dialect.separator, quote_char=dialect.quoted and '"', ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.separator, quote_char=dialect.quoted and '"', ignore_empty_lines=False
+            ),
             pyarrow.csv.ConvertOptions(column_types=types),
         )
     except pa.ArrowInvalid:
