@@ -2,6 +2,8 @@
 
 import datetime as dt
 import logging
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ from meterlake.intake.mapping import Mapping
 from meterlake.lake.lake import Lake
 from meterlake.lake.log import Snapshot
 from meterlake.lake.store import FolderStore
+from meterlake.models.files import packaged
 from meterlake.results import Outcome, Result
 from meterlake.settings import Settings
 
@@ -254,6 +257,17 @@ class Project:
 
         with self.connect(as_of) as connection:
             return explain.Explainer(connection, limit).figure(table, key, self.instant(time))
+
+    def ui_command(self, host: str = "127.0.0.1", port: int = 3000) -> tuple[list[str], dict[str, str]]:
+        """The command and environment that start Dagster on this project. Its own state goes in .dagster/."""
+        home = Path(os.environ.get("DAGSTER_HOME") or self.folder / ".dagster")
+        home.mkdir(parents=True, exist_ok=True)
+        if not (home / "dagster.yaml").exists():
+            (home / "dagster.yaml").write_bytes((packaged("data") / "dagster.yaml").read_bytes())
+        environment = os.environ | {"DAGSTER_HOME": str(home.resolve()), "METERLAKE_PROJECT": str(self.folder)}
+        environment |= {} if self.now is None else {"METERLAKE_NOW": clock.to_datetime(self.now).isoformat()}
+        arguments = ["dev", "--module-name", "meterlake_dagster.definitions", "--host", host, "--port", str(port)]
+        return [sys.executable, "-m", "dagster", *arguments, "--log-level", "warning"], environment
 
     def backtest(self, points: Sequence[str] = (), *, gaps: int = 200, seed: int = 0) -> list[dict[str, Any]]:
         """Hide stretches of measured usage, fill them as gaps, and compare the error with a straight line's."""

@@ -86,11 +86,13 @@ class Writer:
     def run(self, arrivals: Iterable[Arrival] = ()) -> Result:
         """Take files in, a bounded batch to each publish, and build whatever is out of date."""
         waiting = list(arrivals)[::-1]
+        total = len(waiting)
 
         def take(batch: Batch) -> None:
             while waiting and not batch.full:
                 arrival, copy = waiting.pop(), self.lake.store.scratch()
-                log.info("Reading %s", arrival.name)
+                if len(waiting) % max(total // 8, 1) == 0 or len(waiting) + 1 == total:
+                    log.info("Reading file %d of %d: %s", total - len(waiting), total, arrival.name)
                 try:
                     arrival.fetch(copy)
                 except SourceError as error:

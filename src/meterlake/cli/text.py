@@ -47,7 +47,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else noun[:-1] + 'ies' if noun.endswith('ery') else noun + 's'}"
+    plural = {"delivery": "deliveries", "glitch": "glitches"}.get(noun, f"{noun}s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _some(items: Sequence[str], separator: str = ", ") -> str:

@@ -55,9 +55,8 @@ class Shaper:
                 times = knots(self.inputs, begin[row], end[row])
                 if found := shapes.similar_days(dial, times, register.amount[gap], register.steps.cycle[gap], calendar):
                     today = calendar.day_number(begin[row])
-                    self.methods[gap] = "shaped like " + ", ".join(
-                        str(to_date(today - back)) for back in sorted(found[1])
-                    )
+                    models = ", ".join(str(to_date(today - back)) for back in sorted(found[1]))
+                    self.methods[gap] = f"shaped like {models}" if models else "spread evenly"
                     yield gap, (times, found[0])
 
 

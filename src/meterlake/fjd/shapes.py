@@ -62,24 +62,32 @@ def similar_days(
     days = np.flatnonzero(measured(2, -3) & (totals > 0) & (shift < 0))
     if not len(days):
         return None
+    # Days are alike if their totals are, and their usage just before and after; then the same weekday, and recency.
     rates, mean_rate = usage / np.diff(probes[0]), total / (end - begin)
-    distance = np.abs(np.log(totals[days] / total)) * W[0]
-    for sides, columns, weights in ((measured(0, 2), [0, 1], (W[1], W[2])), (measured(-3, -1), [-1, -2], (W[1], W[2]))):
-        if sides[0]:
+    distance = np.abs(np.log(totals[days] / total)) + 0.05 * (days % 7 != 0) + 0.1 * days / DAYS
+    for known, columns in ((measured(0, 2), [0, 1]), (measured(-3, -1), [-1, -2])):
+        if known[0]:
             own, other = rates[0, columns], rates[days][:, columns]
-            unlike = np.abs(other - own) / (other + own + mean_rate * W[3])
-            distance += np.where(sides[days], unlike @ weights, 0.5 * sum(weights))
-    distance += W[4] * (days % 7 != 0) + W[5] * days / DAYS
+            unlike = np.abs(other - own) / (other + own + mean_rate / 2)
+            distance += np.where(known[days], unlike.mean(axis=1), 0.5)
     days = days[np.argsort(distance, kind="stable")[:ALIKE]]
-    shapes = inner[days] / totals[days, None]
-    line = np.diff(knots) / (end - begin)
-    return np.r_[0, np.cumsum(_blend(shapes, line))].clip(0, 1), days.tolist()
+    course, trust = _blend(inner[days] / totals[days, None], np.diff(knots) / (end - begin))
+    return np.r_[0, np.cumsum(course)].clip(0, 1), days.tolist() if trust else []
 
 
-W = [1.0, 0.5, 0.5, 0.5, 0.05, 0.1]
+def _typical(shapes: Array) -> Array:
+    """Slot by slot the median of some days' shares, topped up from their mean where the medians fall short of 1."""
+    median = np.median(shapes, axis=-2)
+    median += np.maximum(1 - median.sum(axis=-1, keepdims=True), 0) * shapes.mean(axis=-2)
+    return median / median.sum(axis=-1, keepdims=True)
 
 
-def _blend(shapes: Array, line: Array) -> Array:
-    typical = np.median(shapes, axis=0)
-    typical = typical + max(1 - typical.sum(), 0) * shapes.mean(axis=0)
-    return typical / typical.sum()
+def _blend(shapes: Array, line: Array) -> tuple[Array, float]:
+    """Trust the similar days over a straight line only as far as they would have predicted each other."""
+    count = len(shapes)
+    if count < 3:
+        trust = 0.5
+    else:
+        others = _typical(shapes[(np.arange(count)[:, None] + np.arange(1, count)) % count])
+        trust = min((0, 0.5, 0.75, 1), key=lambda share: np.abs(share * others + (1 - share) * line - shapes).sum())
+    return trust * _typical(shapes) + (1 - trust) * line, trust
