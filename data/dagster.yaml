@@ -1,3 +1,5 @@
+nux:
+  enabled: false
 telemetry:
   enabled: false
 # The lake has one writer at a time, so more runs at once would only wait.

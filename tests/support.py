@@ -155,10 +155,10 @@ class Site:
                 for name in names
             }
 
-    def assert_equals_rebuild(self):
+    def assert_equals_rebuild(self, exit_code=0):
         before = self.figures()
         result = self.project.rebuild()
-        assert result.exit_code == 0, result.failed
+        assert result.exit_code == exit_code, result.failed
         assert_same_figures(before, self.figures())
         assert not result.restated
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from meterlake.repairs import Repair
     from meterlake.transfer.sources import Look
+    from meterlake.views.graph import Graph
     from meterlake.writer import Writer
 
 log = logging.getLogger("meterlake")
@@ -258,6 +259,22 @@ class Project:
         with self.connect(as_of) as connection:
             return explain.Explainer(connection, limit).figure(table, key, self.instant(time))
 
+    def graph(self) -> "Graph":
+        """The lake's tables and checks, and what each is made from."""
+        from meterlake.views import graph
+
+        return graph.of(self.snapshot())
+
+    def has_work(self) -> bool:
+        """Whether files are waiting, or the settings, registry or models have been edited since the last run."""
+        snapshot = self.lake.snapshot()
+        found = self.look(snapshot)
+        found.close()
+        wanted = state.wanted(self.settings, self.clock())
+        return bool(found.arrivals) or any(
+            snapshot.state.get(name) != wanted[name] for name in wanted.keys() - {"clock"}
+        )
+
     def ui_command(self, host: str = "127.0.0.1", port: int = 3000) -> tuple[list[str], dict[str, str]]:
         """The command and environment that start Dagster on this project. Its own state goes in .dagster/."""
         home = Path(os.environ.get("DAGSTER_HOME") or self.folder / ".dagster")
@@ -266,6 +283,7 @@ class Project:
             (home / "dagster.yaml").write_bytes((packaged("data") / "dagster.yaml").read_bytes())
         environment = os.environ | {"DAGSTER_HOME": str(home.resolve()), "METERLAKE_PROJECT": str(self.folder)}
         environment |= {} if self.now is None else {"METERLAKE_NOW": clock.to_datetime(self.now).isoformat()}
+        environment["METERLAKE_DAGSTER_URL"] = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
         arguments = ["dev", "--module-name", "meterlake_dagster.definitions", "--host", host, "--port", str(port)]
         return [sys.executable, "-m", "dagster", *arguments, "--log-level", "warning"], environment
 

@@ -245,6 +245,7 @@ PENDING = Table(
         Column("cause", "text", "The delivery, repair or registry change."),
     ),
 )
+VERSION = Column("version", "long", "The publish that made it.")
 CHECKS = Table(
     "checks",
     "The latest result of each check, for each day that it was run on.",
@@ -257,9 +258,9 @@ CHECKS = Table(
         Column("failing_rows", "long", "How many offending rows it found."),
         Column("detail", "text", "The first few of them."),
         Column("checked_at", "timestamp", "When it ran."),
+        VERSION,
     ),
 )
-VERSION = Column("version", "long", "The publish that made it.")
 RESTATEMENTS = Table(
     "restatements",
     "Each change to the total of a day that was already closed.",

@@ -90,6 +90,7 @@ class Build:
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile(everything)
         failures = self._figures(changes)
+        self.result.days["original"] = self._days_with_readings(changes)
         self._check(failures, everything or self.recheck)
         draft.state["settled"] = not failures and not self.result.problems
         self.result.computed = self.journal.records(draft.base.version + 1, self.now)
@@ -186,6 +187,16 @@ class Build:
     def _days(self, table: str) -> list[dt.date]:
         return self.draft.calendar.dates(self.journal.touched[table].periods())
 
+    def _days_with_readings(self, changes: Changes) -> list[dt.date]:
+        files = [
+            file for table in (tables.ORIGINAL, tables.ORIGINAL_TEXT) for file in self.draft.tables[table.name].files
+        ]
+        held = Selection.whole(
+            [""] * len(files), *np.array([(file.first_time, file.last_time + 1) for file in files]).reshape(-1, 2).T
+        )
+        periods = np.array(changed.selection(changes).periods()).reshape(-1, 2).T
+        return self.draft.calendar.dates((held & Selection.whole([""] * len(periods[0]), *periods)).periods())
+
     def _checked_days(self, layer: str) -> list[dt.date]:
         if not self.recheck or layer not in tables.LAYER_KEYS:
             return self.result.days.get(layer, [])
@@ -220,19 +231,15 @@ class Build:
 
     def _check(self, failures: list[CheckFailedError], everything: bool) -> None:
         draft, result, base = self.draft, self.result, self.settings.grid
-        result.days = {"fjd": self._days(tables.fjd(base).name)}
+        result.days["fjd"] = self._days(tables.fjd(base).name)
         result.days |= {layer: self._days(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
         for layer, days in result.days.items():
-            result.checks += [
-                Outcome(name, layer, day, True) for name in (integrity.UNIQUE, integrity.CONSERVED) for day in days
-            ]
+            audits = integrity.AUDITS[: 1 if layer == "original" else 2]
+            result.checks += [Outcome(name, layer, day, True) for name in audits for day in days]
         forget = []
         if not failures and (everything or self._changed(tables.PENDING.name) or self.before.get("formulas_waiting")):
             rows = draft.shelf(tables.CHECKS).read(None, ["passed"])
-            audits = tuple(
-                name + (SEPARATOR if self.recheck or not everything else "")
-                for name in (integrity.UNIQUE, integrity.CONSERVED)
-            )
+            audits = tuple(name + (SEPARATOR if self.recheck or not everything else "") for name in integrity.AUDITS)
             failed = zip(
                 rows.take(~rows["passed"]).joined_keys().to_pylist(), rows.time[~rows["passed"]].tolist(), strict=True
             )

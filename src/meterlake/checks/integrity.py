@@ -17,7 +17,7 @@ from meterlake.lake.draft import Draft
 from meterlake.lake.shelf import Shelf
 
 TOLERANCE = 1e-9
-UNIQUE, CONSERVED = "unique_keys", "usage_conserved"
+AUDITS = UNIQUE, CONSERVED = "unique_keys", "usage_conserved"
 
 
 def fail(check: str, shelf: Shelf, rows: Rows, what: list[str]) -> CheckFailedError:

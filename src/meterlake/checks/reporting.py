@@ -83,7 +83,7 @@ def save(draft: Draft, outcomes: Iterable[Outcome], now: int, forget: Sequence[t
         windows.append((key, time, time + 1) if outcome.day else (key, NEVER, FOREVER))
         facts = {"check_name": outcome.check, "layer": outcome.layer, "data_time": time, "daily": bool(outcome.day)}
         facts |= {"passed": outcome.passed, "blocking": outcome.blocking, "failing_rows": outcome.failing_rows}
-        records[key, time] = facts | {"detail": outcome.detail, "checked_at": now}
+        records[key, time] = facts | {"detail": outcome.detail, "checked_at": now, "version": draft.base.version + 1}
     if windows:
         keys, begins, ends = zip(*windows, strict=True)
         draft.insert(CHECKS, list(records.values()), Selection.whole(keys, np.array(begins), np.array(ends)))

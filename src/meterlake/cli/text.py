@@ -118,7 +118,7 @@ def summary(result: Result) -> str:
     if result.published:
         spans = defaultdict(list)
         for layer, days in result.days.items():
-            spans[_span(days) if days else ""].append(layer)
+            spans[_span(days) if days and layer != "original" else ""].append(layer)
         lines += [f"Built {', '.join(layers)} for {span}." for span, layers in spans.items() if span]
     elif result.computed and not result.repairs:
         rows = ([row[name] for name in ("table_name", "keys", "rows", "reason")] for row in result.computed)

@@ -1,0 +1,50 @@
+"""Tells Dagster what the lake has published: a materialization and check results for each changed table and day."""
+
+import datetime as dt
+from collections.abc import Iterator
+
+import dagster as dg
+
+from meterlake import Project
+from meterlake.views import activity
+from meterlake_assets import specs
+
+VERSION = "meterlake/version"
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
+
+
+def reported_version(instance: dg.DagsterInstance, project: Project) -> int:
+    """The lake's version as Dagster last heard of it. Commands and the server publish without it."""
+    event = instance.get_latest_materialization_event(dg.AssetKey(["intake", "deliveries"]))
+    metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
+    lake, _, version = str(metadata[VERSION].value).partition(" ") if VERSION in metadata else ("", "", "")
+    return int(version) if lake == project.snapshot().state["lake_id"] else 0
+
+
+def report(
+    instance: dg.DagsterInstance,
+    project: Project,
+    also: set[dg.AssetKey] | None = None,
+    days: list[dt.date] | None = None,
+) -> Iterator[Event]:
+    """Events for all that is new since the last report; and for the assets `also`, on `days`, whether new or not."""
+    graph = project.graph()
+    asked = [name for name in graph.nodes if specs.asset_key(graph, name) in (also or ())]
+    news = activity.since(project, graph, reported_version(instance, project), asked, days or [])
+    for table, day, rows in news.days:
+        metadata = {"dagster/partition_row_count": rows, "dagster/row_count": news.rows[table]}
+        yield dg.AssetMaterialization(specs.asset_key(graph, table), partition=str(day), metadata=metadata)
+    for table in sorted(news.tables - {"deliveries"}):
+        yield dg.AssetMaterialization(specs.asset_key(graph, table), metadata={"dagster/row_count": news.rows[table]})
+    for check, day, outcome in news.checks:
+        yield dg.AssetCheckEvaluation(
+            specs.asset_key(graph, check.table),
+            check.name,
+            outcome["passed"],
+            {"failing_rows": outcome["failing_rows"], "examples": dg.MetadataValue.text(outcome["detail"] or "")},
+            severity=dg.AssetCheckSeverity.ERROR if outcome["blocking"] else dg.AssetCheckSeverity.WARN,
+            partition=day and str(day),
+        )
+    # Last, so that a run which dies before this point leaves its news to the next one.
+    marker = {"dagster/row_count": news.rows["deliveries"], VERSION: f"{news.lake_id} {news.version}"}
+    yield dg.AssetMaterialization(specs.asset_key(graph, "deliveries"), metadata=marker)

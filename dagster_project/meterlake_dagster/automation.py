@@ -1,0 +1,93 @@
+"""The job that takes in and builds, the sensor that starts it, and the schedule that closes each day."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import dagster as dg
+from meterlake_assets import Meterlake, lake_assets, report
+from meterlake_assets.events import reported_version
+from meterlake_assets.lake import RETRY, log_result
+
+from meterlake import MeterlakeError, Project
+from meterlake.clock import DAY, HOUR, MINUTE
+from meterlake.views.graph import Graph
+from meterlake_dagster.reloading import reload_location
+
+JOB = "meterlake_run"
+TICK_SECONDS = 5
+PAUSE_AFTER_FAILURE_SECONDS = 60
+QUIET = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
+_UNFINISHED = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+
+
+def _run_job(graph: Graph) -> dg.JobDefinition:
+    @dg.op(retry_policy=RETRY)
+    def take_in_and_build(context: dg.OpExecutionContext, meterlake: Meterlake) -> Iterator[object]:
+        try:
+            project = meterlake.project()
+            log_result(context.log, project.run())
+        except MeterlakeError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+        yield from report(context.instance, project)
+        origin = context.run.remote_job_origin
+        if project.graph() != graph and not (origin and reload_location(origin.location_name)):
+            context.log.warning("The lake has new tables or earlier days. Reload the definitions to see them.")
+        yield dg.Output(None)
+
+    @dg.job(
+        name=JOB,
+        config=QUIET,
+        executor_def=dg.in_process_executor,
+        description="Takes in every source and builds what is stale.",
+    )
+    def run() -> None:
+        take_in_and_build()
+
+    return run
+
+
+def _reason_to_run(context: dg.SensorEvaluationContext, project: Project) -> str | None:
+    snapshot = project.snapshot()
+    if project.has_work():
+        return "files or edits are waiting"
+    if reported_version(context.instance, project) < snapshot.version:
+        return "the lake was published to from outside Dagster"
+    return "an hour has passed" if project.clock() - snapshot.state["clock"] >= HOUR else None
+
+
+def _sensor(job: dg.JobDefinition) -> dg.SensorDefinition:
+    @dg.sensor(job=job, minimum_interval_seconds=TICK_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
+    def meterlake_sources(context: dg.SensorEvaluationContext, meterlake: Meterlake) -> dg.RunRequest | dg.SkipReason:
+        """Compares the sources with the ledger. It keeps no cursor and no run key, so a failed run is simply tried again."""
+        if context.instance.get_runs_count(dg.RunsFilter(job_name=JOB, statuses=_UNFINISHED)):
+            return dg.SkipReason("A run is under way.")
+        for last in context.instance.get_run_records(dg.RunsFilter(job_name=JOB), limit=1):
+            if last.dagster_run.is_failure and time.time() - (last.end_time or 0) < PAUSE_AFTER_FAILURE_SECONDS:
+                return dg.SkipReason("The last run failed. The next one starts within a minute.")
+        reason = _reason_to_run(context, meterlake.project())
+        return dg.RunRequest(tags={"meterlake/reason": reason}) if reason else dg.SkipReason("Nothing is waiting.")
+
+    return meterlake_sources
+
+
+def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definitions:
+    project = Project(folder, now=now)
+    graph, settings = project.graph(), project.settings
+    job, closing = _run_job(graph), settings.settle_after % DAY
+    close_day = dg.ScheduleDefinition(
+        name="meterlake_close_day",
+        job=job,
+        cron_schedule=f"{closing % HOUR // MINUTE} {closing // HOUR} * * *",
+        execution_timezone=settings.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        description="Runs as each day closes, settle_after past its end, so that its checks are recorded with or without data.",
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.PreviewWarning)  # checks with partitions
+        assets = lake_assets(graph)
+    resources = {"meterlake": Meterlake(folder=str(project.folder), now=now)}
+    return dg.Definitions(
+        assets=[assets], jobs=[job], sensors=[_sensor(job)], schedules=[close_day], resources=resources
+    )

@@ -1,0 +1,88 @@
+"""The lake's tables and checks, and what each is made from: what an orchestrator shows."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+from meterlake import tables
+from meterlake.checks.integrity import AUDITS
+from meterlake.clock import to_datetime
+from meterlake.lake.log import Snapshot
+from meterlake.lake.schema import Table
+from meterlake.models.library import Library
+
+
+@dataclass(frozen=True)
+class Node:
+    table: Table
+    layer: str
+    inputs: tuple[str, ...]
+    kind: str
+    """sql, polars or python."""
+    daily: bool = False
+    """Whether it stands for its layer day by day."""
+    sql: str = ""
+    lineage: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = ()
+    """For each column, the tables and columns that it is computed from."""
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    layer: str
+    table: str
+    daily: bool
+    blocking: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    zone: str
+    first_day: dt.date
+    nodes: dict[str, Node]
+    checks: list[Check]
+
+
+_AUDITED = {AUDITS[0]: "No key and time has two rows.", AUDITS[1]: "Usage adds up, from the readings to the month."}
+
+
+def of(snapshot: Snapshot) -> Graph:
+    base, zone = snapshot.state["grid"], snapshot.state["timezone"]
+    library, readings, fjd = Library(dict(snapshot.state)), ("original", "point_settings"), tables.fjd(base)
+    days = {"original": tables.ORIGINAL.name, "fjd": fjd.name} | {
+        layer: tables.figures(layer, base).name for layer in tables.LAYER_KEYS
+    }
+    by_code = (
+        ("intake", (), (tables.DELIVERIES,)),
+        ("intake", ("deliveries",), (tables.QUARANTINE,)),
+        ("registry", (), (tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS, tables.FORMULAS)),
+        ("original", ("deliveries",), (tables.ORIGINAL, tables.ORIGINAL_TEXT)),
+        ("fjd", (*readings, "swaps", "repairs"), (tables.VERDICTS,)),
+        ("fjd", (*readings, tables.VERDICTS.name), (fjd, tables.statinst(base))),
+        ("servicedata", (fjd.name,), (tables.states(base),)),
+    )
+    nodes = {
+        table.name: Node(table, layer, inputs, "python", table.name in days.values())
+        for layer, inputs, own in by_code
+        for table in own
+    }
+    for name, model in library.models.items():
+        if name in library.stored:
+            inputs = tuple(read for read in model.inputs if read in nodes)
+            nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
+    guarded = days | {"intake": tables.DELIVERIES.name}
+    checks = [
+        Check(name, layer, table, True, True, about)
+        for layer, table in days.items()
+        for name, about in _AUDITED.items()
+        if (layer, name) != ("original", AUDITS[1])
+    ]
+    checks += [
+        Check(one.name, one.layer, guarded[one.layer], one.says("daily"), one.says("blocking"), one.comment)
+        for one in library.checks
+    ]
+    checks.append(
+        Check("formulas", "objectdata", tables.FORMULAS.name, False, True, "Every formula in the registry compiles.")
+    )
+    times = [file.first_time for table in days.values() for file in snapshot.tables[table].files]
+    return Graph(zone, to_datetime(min(times, default=snapshot.state["clock"]), zone).date(), nodes, checks)

@@ -1,0 +1,175 @@
+"""Each check passes on good data and fails on bad."""
+
+import datetime as dt
+
+import pytest
+from support import START, efile, hours, series
+
+from meterlake import tables
+from meterlake.fjd import registers
+from meterlake.frames.selection import Selection
+from meterlake.models import coded
+
+
+def failing(site):
+    return site.rows("SELECT check_name, CASE WHEN daily THEN day END FROM checks WHERE NOT passed ORDER BY ALL")
+
+
+def test_completeness_counts_silent_meters_and_follows_the_clock(new_site):
+    site = new_site(
+        "B,M1,PAP,Acc,3600,\nB,M2,PAP,Acc,3600,40%\nB,mute,PAP,Acc,3600,", columns="collect_cycle,min_completeness"
+    )
+    site.now = "2024-03-05 00:10"
+    result = site.load([*series(range(100, 124)), *series(range(100, 112), "M2")])
+    assert site.rows("SELECT meter, expected, received, completeness, complete FROM completeness ORDER BY 1") == [
+        ("M1", 24, 24, 1, True),
+        ("M2", 24, 12, 0.5, True),
+        ("mute", 24, 0, 0, False),
+    ]
+    assert [(outcome.check, outcome.failing_rows) for outcome in result.failed] == [("completeness", 1)]
+    site.now = "2024-03-06 00:10"
+    assert [(outcome.day, outcome.failing_rows) for outcome in site.run().failed] == [(hours(24).date(), 3)]
+    assert site.column("SELECT stale FROM original_present") == [True, True]
+
+
+def test_a_burst_of_readings_does_not_hide_a_silence(new_site):
+    site = new_site("*,*,PAP,Acc,3600", columns="collect_cycle")
+    site.load(series(range(100, 124), step=600))
+    assert site.one("SELECT completeness FROM completeness WHERE day = ?", START) < 0.25
+
+
+def test_a_project_can_hold_incomplete_days_back(site):
+    site.configure("completeness_blocks = true")
+    site.now = "2024-03-06 00:00"
+    readings = series(range(100, 149))
+    assert site.run(site.drop(*efile(readings[:30] + readings[40:]))).exit_code == 1
+    assert site.rows("SELECT day, data_value FROM servicedata_1d") == [(START.date(), 24)]
+    site.assert_equals_rebuild(exit_code=1)
+    assert site.run(site.drop(*efile(readings[30:40]))).exit_code == 0
+    assert site.totals() == [48] * 4
+
+
+def test_a_source_that_is_overdue(site):
+    site.configure(tables='[sources.inbox]\nevery = "1h"')
+    site.drop(*efile(series([1, 2])))
+    site.run()
+    assert ("source_overdue", None) not in failing(site)
+    site.now = "2024-06-01 14:00"
+    assert "source_overdue" in site.cli("run")[1]
+    assert "source_overdue" in site.cli("status")[1]
+
+
+def test_a_manifest_lists_what_never_loaded(site):
+    good, short = efile(series([1, 2])), efile(series([1, 2], "M2"), declared=3)
+    site.drop(*good), site.drop(*short), site.run()
+    code, output = site.cli(
+        "check", "--manifest", site.write("sent.txt", f"file;rows\n/out/{good[0]};2\n{short[0]}\nlost.txt\n")
+    )
+    assert code == 1
+    assert output.splitlines() == [
+        f"Not loaded: {short[0]} (line 3): rejected",
+        "Not loaded: lost.txt (line 4): never arrived",
+        "1 of the 3 files in the manifest are loaded.",
+    ]
+    assert site.cli("check", "--manifest", site.write("sent.txt", good[0]))[0] == 0
+
+
+def test_a_lesser_outlier_is_booked_and_listed(site):
+    site.load(series([5000, 5001, 5002, 5600, 5601, 5602]))
+    assert site.totals() == [602] * 4
+    assert ("outliers", START.date()) in failing(site)
+
+
+def test_a_fault_in_the_grid_is_not_published_and_the_other_points_go_on(site, monkeypatch):
+    values = registers.Register.values
+
+    def leaking(self, slots, shapes):
+        found = values(self, slots, shapes)
+        return found | dict.fromkeys(
+            ("usage", "slot_value"), found["usage"] * (1 + (found["data_value"] > 5000) * 1e-6)
+        )
+
+    monkeypatch.setattr(registers.Register, "values", leaking)
+    result = site.run(site.drop(*efile([*series([10, 20]), *series([9000, 9500], "M2")])))
+    assert result.exit_code == 1
+    assert ("usage_conserved", START.date()) in failing(site)
+    assert site.totals() == [10] * 4
+    assert site.column("SELECT meter FROM pending") == ["M2"]
+    monkeypatch.undo()
+    assert site.run().exit_code == 0
+    assert site.totals() == [510] * 4
+    assert "usage_conserved" not in dict(failing(site))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "check"),
+    [
+        (lambda rows: rows.assign(data_value=rows["data_value"] * 1.001), "usage_conserved"),
+        (lambda rows: rows.take(slice(1, None)), "usage_conserved"),
+        (lambda rows: type(rows).merge([rows, rows]), "unique_keys"),
+    ],
+)
+@pytest.mark.parametrize("table", ["servicedata_15min", "servicedata_1mo", "objectdata_1d"])
+def test_a_model_that_loses_or_repeats_usage_is_not_published(site, monkeypatch, spoil, check, table):
+    site.write("registry/objects.csv", "object_sign,formula\nall,M1.PAP")
+    query = coded.query
+    monkeypatch.setattr(
+        coded, "query", lambda *given: spoil(query(*given)) if given[2].name == table else query(*given)
+    )
+    result = site.run(site.drop(*efile(series([10, 20]))))
+    assert check in [outcome.check for outcome in result.failed if outcome.blocking]
+    assert site.rows("FROM servicedata_15min") == site.rows("FROM objectdata_15min") == []
+    monkeypatch.undo()
+    site.run()
+    assert site.totals(layer="objectdata") == [10] * 4
+
+
+def test_check_finds_a_published_table_that_was_tampered_with(site):
+    site.load(series([10, 20, 30]))
+    assert site.cli("check")[0] == 0
+    table = tables.figures("servicedata", "1h")
+    with site.project.writing() as writer, writer.drafting() as draft:
+        rows = draft.shelf(table).read()
+        draft.put(table, rows.assign(data_value=rows["data_value"] + 1), Selection.whole(rows.keys))
+        writer.publish(draft)
+    code, output = site.cli("check")
+    assert code == 1
+    assert f"servicedata_1h B/M1/PAP at {START}: 11.0, but 10.0 from servicedata_15min" in output
+    site.project.rebuild()
+    assert "usage_conserved" not in str(failing(site))
+
+
+def test_restatements_name_the_amount_and_the_cause(site):
+    site.now = "2024-03-05 12:00"
+    site.load(series(range(100, 124)))
+    site.load(series([130], start=hours(24)))
+    assert site.rows("FROM restatements") == []
+    site.now = "2024-03-06 02:00"
+    (late,) = site.load([("M1", "PAP", hours(24), 131)]).deliveries
+    site.points("*,*,PAP,Acc,2", "multiplier")
+    site.run()
+    query = "SELECT meter, day, old_value, new_value, change, cause FROM restatements ORDER BY version"
+    assert site.rows(query) == [
+        ("M1", START.date(), 30, 31, 1, f"delivery {late['delivery_id']}"),
+        ("M1", START.date(), 31, 62, 31, "registry: points"),
+    ]
+
+
+def test_a_late_reading_recomputes_the_same_slots_in_a_week_as_in_a_year(new_site):
+    logs = []
+    for days in (7, 365):
+        site = new_site()
+        readings = [
+            one
+            for meter in "AB"
+            for one in series(range(1000, 1000 + 24 * days), meter, start=START - dt.timedelta(days - 4))
+        ]
+        site.load(readings)
+        logs.append(
+            {
+                row["table_name"]: (row["keys"], row["rows"])
+                for row in site.load([("A", "PAP", hours(12.5), 1012.7 + 24 * (days - 4))]).computed
+            }
+        )
+    assert logs[0] == logs[1]
+    assert logs[0]["fjd_15min"] == (1, 53)

@@ -1,0 +1,192 @@
+"""Objects and energy trees."""
+
+import json
+
+import pytest
+from support import START, hours, series
+
+from meterlake.accounting import syntax
+
+
+@pytest.fixture
+def metered(new_site):
+    """Over two hours MAIN uses 10 + 20, A 2 + 4, B 1 + 8 (in Wh), and GAS 3 + 3."""
+    rows = "*,MAIN,PAP,Acc,kWh,,\n*,A,PAP,Acc,kWh,,1\n*,B,PAP,Acc,Wh,,1\n*,GAS,V,Acc,m³,,\n*,T,t,Inst,°C,,\n*,1001,10101,Acc,,80,"
+    site = new_site(rows, columns="unit,multiplier,floor", grid="1h")
+    dials = {"MAIN": [100, 110, 130], "A": [50, 52, 56], "B": [5000, 6000, 14000]}
+    readings = [one for meter, values in dials.items() for one in series(values, meter)]
+    site.load(
+        [
+            *readings,
+            *series([7, 10, 13], "GAS", "V"),
+            *series([20, 20, 30], "T", "t"),
+            *series([9997, 9999, 2, 4], "1001", "10101"),
+        ]
+    )
+    return site
+
+
+def objects(site, rows, columns="formula"):
+    site.write(
+        "registry/objects.csv",
+        f"building,object_sign,{columns}\n" + "".join(f"B,{row.strip()}\n" for row in rows.strip().splitlines()),
+    )
+    return site.run()
+
+
+def tree(site, rows, columns="formula,ratio"):
+    site.write(
+        "registry/energy_model.csv",
+        f"building,node_sign,parent,{columns}\n" + "".join(f"B,{row.strip()}\n" for row in rows.strip().splitlines()),
+    )
+    result = site.run()
+    assert not result.problems
+    return dict(site.rows("SELECT node_sign, round(data_value, 9) FROM energydata_1mo"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "hourly", "daily"),
+    [
+        ("MAIN.PAP - (A.PAP + B.PAP)", [7, 8], 15),
+        ("=50% * A + B.MAIN.PAP / 10", [2, 4], 6),
+        ("（servicedata_A_PAP＋[B].PAP）× 2", [6, 24], 30),
+        ("(meterdata_1001_10101' - meterdata_1001_10101) * 1.0", [2, 3, 2], 7),
+        ("(meterdata_1001_10101' + -1 * meterdata_1001_10101) * 2", [4, 6, 4], 14),
+        ('""1001"".""10101""', [160, 240, 160], 560),
+        ("max(A - B, 0)", [1, 0], 1),
+        ("MAIN * A / (A + B)", [20 / 3, 20 / 3], 40 / 3),
+        ("A / MAIN", [0.2, 0.2], 0.2),
+        ("round(B / A, 1)", [0.5, 2], 1.5),
+        ("if(T.t > 21, MAIN, 0)", [0, 20], 20),
+        ("A * (T.t > 21)", [0, 4], 4),
+        ("T.t * 1.8 + 32", [68, 77], 72.5),
+        ("A / (MAIN - 10)", [0.4], 0.3),
+        ("A' - A", [2], 2),
+        ("meterdata_A_PAP + meterdata_MAIN_PAP", [150, 162, 186], 150),
+    ],
+)
+def test_formulas(metered, formula, hourly, daily):
+    unit = "kWh" if "B" in formula else ""
+    assert not objects(metered, f'x,"{formula}",{unit}', "formula,unit").problems
+    assert metered.values("objectdata_1h") == pytest.approx(hourly)
+    assert metered.values("objectdata_1d") == metered.values("objectdata_1mo") == pytest.approx([daily])
+
+
+def test_a_missing_operand_lowers_coverage_or_leaves_no_value(metered):
+    metered.load(series([140], "MAIN", start=hours(3)))
+    objects(metered, "some,MAIN + A,\nall,MAIN + A,true\nratio,A / MAIN,", "formula,need_all_var_data")
+    query = "SELECT object_sign, data_value, coverage FROM objectdata_1h WHERE local_time = ?"
+    assert metered.rows(query, hours(2)) == [("some", 10, 0.5)]
+    metered.load(series([57], "A", start=hours(3)))
+    assert sorted(metered.rows(query, hours(2))) == [("all", 11, 1), ("ratio", 0.1, 1), ("some", 11, 1)]
+
+
+def test_objects_over_objects_validity_and_what_an_edit_rebuilds(metered):
+    rows = f"a,A,,{hours(1)}\na,2 * A,{hours(1)},\nb,a + MAIN,,\nc,GAS,,"
+    objects(metered, rows, "formula,time_begin,time_end")
+    assert metered.values("objectdata_1h", "object_sign = 'b'") == [12, 28]
+    result = objects(metered, rows.replace("2 * A", "3 * A"), "formula,time_begin,time_end")
+    assert {(row["table_name"], row["keys"], row["rows"]) for row in result.computed} == {
+        (f"objectdata_{grid}", 2, 2) for grid in ("1h", "1d", "1mo")
+    }
+    assert metered.rows("SELECT object_sign, change, cause FROM restatements ORDER BY 1") == [
+        (sign, 4, "registry: objects") for sign in "ab"
+    ]
+    objects(metered, "c,GAS")
+    assert metered.column("SELECT object_sign FROM objectdata_1mo") == ["c"]
+    metered.assert_equals_rebuild()
+
+
+def test_members_follow_the_points(metered):
+    objects(metered, "floor1,floor = 1 AND funcid = 'PAP',kWh\nall,funcid = 'PAP',kWh", "members,unit")
+    assert metered.values("objectdata_1d", "object_sign = 'floor1'") == [15]
+    metered.load(series([1, 3], "A"), building="C")
+    assert metered.values("objectdata_1d", "object_sign = 'floor1'") == [17]
+    metered.assert_equals_rebuild()
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("x,MAINS.PAP,", 'Did you mean "MAIN.PAP"'),
+        ("x,y + A,\ny,x,", "circle"),
+        ("x,A + GAS,", "adds kWh to m³"),
+        ('x,"max(A, GAS)",', "energy and volume"),
+        ("x,A + B / 1000,", "converted to kWh twice"),
+        ("x,A + T.t,", "adds usage to a mean"),
+        ("x,PAP,", "could mean 3 things"),
+        ("x,A + 1001.10101,", "also a point"),
+        ("x,read_text('a'),", "not allowed"),
+        ("x,A; DROP TABLE original,", "no meaning"),
+        ("x,A B,", "formula"),
+        ("x,A / 0,", "divides by zero"),
+        ("x," + "(" * 50 + "A" + ")" * 50 + ",", "nests"),
+        ("x,,meter IN (SELECT 1)", "not allowed"),
+        ("x,,flor = 1", 'Did you mean "floor"'),
+    ],
+)
+def test_a_wrong_formula_is_refused_with_its_row_and_the_rest_goes_on(metered, rows, message):
+    objects(metered, "good,A")
+    metered.drop("more.csv", f"building,meter,funcid,receivetime,data\nB,A,PAP,{hours(3)},60")
+    result = objects(metered, f"{rows}\ngood,A,", "formula,members")
+    assert (
+        result.exit_code,
+        message in str(result.problems[0]),
+        "registry/objects.csv, line" in str(result.problems[0]),
+    ) == (2, True, True), result.problems
+    assert metered.values("objectdata_1d") == [10]
+    assert objects(metered, "good,A").exit_code == 0
+
+
+def test_a_sum_of_thousands_parses():
+    parsed = syntax.parse(" + ".join(f"{index} * M{index}.PAP" for index in range(3000)))
+    assert sum(syntax.weights(parsed.tree, parsed.constants).values()) == sum(range(3000))
+
+
+def test_children_sum_to_their_parent(metered):
+    totals = tree(metered, "top,,MAIN,\nhvac,top,,\na,hvac,A,\nb,hvac,B,50%\nlights,top,,0.1\nunused,top,,")
+    assert totals == {"top": 30, "hvac": 10.5, "a": 6, "b": 4500, "lights": 3, "top.unmetered": 16.5}
+    assert metered.one("SELECT passed FROM checks WHERE check_name = 'submeters_within_main'")
+
+
+def test_shares_by_area_and_by_another_meter(metered):
+    totals = tree(
+        metered, "top,,,,\np,top,MAIN,area,100\nq,top,MAIN,area,300\nr,q,,A,\ns,q,,B,", "formula,share_by,floor_area"
+    )
+    assert totals == pytest.approx(
+        {"top": 30, "p": 7.5, "q": 22.5, "r": 7.5 * 2 / 3 + 15 / 3, "s": 7.5 / 3 + 15 * 2 / 3}
+    )
+    assert metered.one("SELECT per_square_metre FROM energydata_per_area_1d WHERE node_sign = 'p'") == 0.075
+    assert metered.rows("SELECT demand, max_local_time FROM energydata_max_1d WHERE node_sign = 'top'") == [
+        (20, hours(1))
+    ]
+
+
+def test_sub_meters_above_their_main_meter_are_reported(site):
+    site.load([*series(range(100, 125), "MAIN"), *series(range(100, 150, 2), "A")])
+    tree(site, "top,,MAIN,\na,top,A,")
+    assert site.column("SELECT day FROM checks WHERE check_name = 'submeters_within_main' AND NOT passed") == [
+        START.date()
+    ]
+
+
+def test_the_object_model_is_imported_and_looked_up_both_ways(site):
+    site.points("*,*,904,Inst")
+    site.load(series([3, 5], "2004", "904"), building="3206050001")
+    pump = {
+        "id": "Eq1",
+        "projectId": "Pj3206050001",
+        "classCode": "WSDWPP",
+        "name": "水泵-2",
+        "localId": "P-02",
+        "pipePressure": "2004-904",
+        "runStatus": "2004-907",
+    }
+    site.write("registry/model.json", json.dumps({"data": [pump]}))
+    site.write("registry/objects.csv", "building,object_sign,formula\n3206050001,bar,Eq1.pipePressure * 10")
+    assert site.run().exit_code == 0
+    assert site.rows("SELECT info_code, meter, funcid, known FROM object_points ORDER BY 1") == [
+        ("pipePressure", "2004", "904", True),
+        ("runStatus", "2004", "907", False),
+    ]
+    assert site.rows("SELECT object_sign, data_value FROM objectdata_1h ORDER BY 1") == [("Eq1", 4), ("bar", 40)]
