@@ -116,7 +116,7 @@ def test_a_wrong_count_rejects_one_file_and_replay_accepts_it(site):
 def test_a_rejected_file_makes_no_later_one_a_duplicate(site):
     name, data = efile(DIAL)
     site.run(site.write(f"a/{efile(DIAL, declared=9)[0]}", data))
-    site.run(site.write(f"b/{name}", data[:-40]))
+    site.run(site.write(f"b/{name}", data[:-60]))
     site.run(site.write(f"c/{name}", data))
     site.run(site.write(f"d/{name}", data))
     assert sorted(row[0] for row in ledger(site)) == ["duplicate", "loaded", "rejected", "rejected"]

@@ -69,7 +69,7 @@ def test_formulas(metered, formula, hourly, daily):
     unit = "kWh" if "B" in formula else ""
     assert not objects(metered, f'x,"{formula}",{unit}', "formula,unit").problems
     assert metered.values("objectdata_1h") == pytest.approx(hourly)
-    assert metered.values("objectdata_1d") == metered.values("objectdata_1mo") == pytest.approx([daily])
+    assert metered.values("objectdata_1d") == pytest.approx([daily])
 
 
 def test_a_missing_operand_lowers_coverage_or_leaves_no_value(metered):

@@ -41,7 +41,7 @@ def test_steel(steel):
     assert steel.totals() == pytest.approx([959_636.71] * 4, rel=1e-12)
     assert steel.values("servicedata_1d", "day = '2018-01-01'") == pytest.approx([351.86])
     assert steel.rows(
-        "SELECT demand, strftime(max_local_time, '%F %H:%M') FROM servicedata_max_1mo ORDER BY 1 DESC LIMIT 1"
+        "SELECT demand, strftime(max_local_time, '%Y-%m-%d %H:%M') FROM servicedata_max_1mo ORDER BY 1 DESC LIMIT 1"
     ) == [(628.72, "2018-11-22 09:30")]
     (found,) = steel.project.backtest()
     assert found["ratio"] <= 0.5
@@ -73,7 +73,7 @@ def test_household_registers_formula_and_tree_agree_with_plain_sql(household):
     ):
         expected = plain.sql(
             f"SELECT last({terms}) - first({terms}) FROM home WHERE utc_timestamp IN ({begin}, {end})"
-        ).fetchone()[0]
+        ).fetchall()[0][0]
         assert expected == pytest.approx({"home": 7838.459, "devices": 5340.145}[node])
         assert sum(
             household.values("energydata_1h", f"node_sign = '{node}' AND data_time >= {begin} AND data_time < {end}")

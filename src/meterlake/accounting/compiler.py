@@ -237,6 +237,7 @@ class Compiler:
             )
         self.natures[row.subject] = Nature(unit, additive, level)
         need_all = row.need_all or bool(shape) or (not additive and not row.members)
+        need_all |= any(term.next_period for term in terms)
         key = dict(zip(("layer", "building", "sign", "part"), row.subject, strict=True))
         for position, term in enumerate(terms):
             source = dict(zip(("source", "source_building", "source_sign", "source_part"), term.source, strict=True))

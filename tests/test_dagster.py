@@ -1,0 +1,87 @@
+"""The assets, job, sensor and schedule, in process."""
+
+import dagster as dg
+import pytest
+from support import efile, hours, series
+
+from meterlake_dagster import definitions_for
+
+SERVICE = dg.AssetKey(["servicedata", "servicedata_15min"])
+DAYS = ["2024-03-04", "2024-03-05", "2024-03-06"]
+
+
+@pytest.fixture
+def instance(tmp_path):
+    with dg.instance_for_test(temp_dir=str(tmp_path)) as instance:
+        yield instance
+
+
+def run_job(site, instance):
+    return definitions_for(site.folder, site.now).resolve_job_def("meterlake_run").execute_in_process(instance=instance, raise_on_error=False)
+
+
+def tick(site, instance):
+    definitions = definitions_for(site.folder, site.now)
+    with dg.build_sensor_context(instance=instance, definitions=definitions) as context:
+        return definitions.resolve_sensor_def("meterlake_sources").evaluate_tick(context).run_requests
+
+
+def materialized(result, key=SERVICE):
+    found = (event.materialization for event in result.get_asset_materialization_events())
+    return {one.partition: one.metadata["dagster/partition_row_count"].value for one in found if one.asset_key == key}
+
+
+def test_the_graph_has_layers_lineage_and_schemas(site):
+    site.load(series([1, 2]))
+    definitions = definitions_for(site.folder)
+    specs = {spec.key: spec for spec in definitions.resolve_all_asset_specs()}
+    assert {spec.group_name for spec in specs.values()} >= {"intake", "original", "fjd", "servicedata", "objectdata", "energydata"}
+    assert [dep.asset_key.path[-1] for dep in specs[SERVICE].deps] == ["fjd_15min"]
+    assert specs[SERVICE].partitions_def.get_first_partition_key() == DAYS[0]
+    assert "measured_share" in [column.name for column in specs[SERVICE].metadata["dagster/column_schema"].columns]
+    schedule = definitions.resolve_schedule_def("meterlake_close_day")
+    assert (schedule.cron_schedule, schedule.default_status.value) == ("0 2 * * *", "RUNNING")
+
+
+def test_the_sensor_starts_a_run_that_reports_exactly_the_days_touched(site, instance):
+    run_job(site, instance)
+    assert tick(site, instance) == []
+    site.drop(*efile(series(range(100, 172))))
+    assert len(tick(site, instance)) == 1
+    assert materialized(run_job(site, instance)) == dict(zip(DAYS, (96, 96, 92), strict=True))
+    assert tick(site, instance) == []
+    site.load([("M1", "PAP", hours(36.5), 136.7)], building="LN")
+    assert len(tick(site, instance)) == 1
+    assert materialized(run_job(site, instance)) == {DAYS[1]: 96}
+
+
+def test_a_short_file_fails_a_check_and_not_the_run(site, instance):
+    site.drop(*efile(series([1, 2]), declared=3))
+    result = run_job(site, instance)
+    (failed,) = [found for found in result.get_asset_check_evaluations() if not found.passed]
+    assert (result.success, failed.check_name, failed.severity.value) == (True, "row_count", "ERROR")
+
+
+def test_a_failed_run_is_tried_again(site, instance, monkeypatch):
+    site.points("*,*,PAP,Wrong")
+    site.drop(*efile(series([1, 2])))
+    assert not run_job(site, instance).success
+    assert tick(site, instance) == []
+    monkeypatch.setattr("meterlake_dagster.automation.PAUSE_AFTER_FAILURE_SECONDS", 0)
+    assert len(tick(site, instance)) == 1
+
+
+def test_a_backfill_is_one_run_with_results_for_each_day_inside_other_definitions(site, instance):
+    site.load(series(range(100, 172)))
+    run_job(site, instance)
+
+    @dg.asset(deps=[SERVICE])
+    def invoices():
+        pass
+
+    definitions = dg.Definitions.merge(definitions_for(site.folder, site.now), dg.Definitions(assets=[invoices]))
+    tags = {"dagster/asset_partition_range_start": DAYS[0], "dagster/asset_partition_range_end": DAYS[1]}
+    result = definitions.resolve_implicit_global_asset_job_def().execute_in_process(instance=instance, asset_selection=[SERVICE], tags=tags)
+    assert materialized(result) == dict.fromkeys(DAYS[:2], 96)
+    conserved = [found for found in result.get_asset_check_evaluations() if (found.asset_key, found.check_name) == (SERVICE, "usage_conserved")]
+    assert [(found.partition, found.passed) for found in conserved] == [(day, True) for day in DAYS[:2]]
