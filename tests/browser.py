@@ -18,7 +18,11 @@ def page(width=1500, height=900):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        flags = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]
         with playwright.chromium.launch(executable_path=chromium, args=flags) as browser:
             opened = browser.new_page(viewport={"width": width, "height": height})
             opened.set_default_timeout(90_000)

@@ -24,14 +24,18 @@ def test_the_demo_runs_and_its_suggestions_work(tmp_path, capsys):
     site = Site(tmp_path / "demo", now=None)
     suggested = [shlex.split(line)[3:] for line in output.out.split("Try next:")[1].splitlines() if "--project" in line]
     assert [site.cli(*arguments)[0] for arguments in suggested if arguments[0] != "ui"] == [0] * (len(suggested) - 1)
-    top, parts = (f"node_sign IN (SELECT node_sign FROM energy_nodes WHERE parent {test})" for test in ("IS NULL", "= '01000'"))
+    top, parts = (
+        f"node_sign IN (SELECT node_sign FROM energy_nodes WHERE parent {test})" for test in ("IS NULL", "= '01000'")
+    )
     assert site.totals(top, "energydata") == pytest.approx(site.totals(parts, "energydata"))
     assert site.cli("check")[0] == 0
 
 
 def test_init_says_which_zone_it_took(tmp_path):
     environment = os.environ | {"TZ": "Europe/Oslo"}
-    done = subprocess.run([sys.executable, "-m", "meterlake", "init", tmp_path / "new"], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "meterlake", "init", tmp_path / "new"], env=environment, capture_output=True, text=True
+    )
     assert "Europe/Oslo (this machine's" in done.stdout
     assert Site(tmp_path / "new").cli("run") == (0, "Nothing to do.\n")
 
@@ -40,7 +44,9 @@ def test_sql_in_each_format(site):
     site.load(series([1, 2.5]))
     query = "SELECT meter, day, data_value FROM servicedata_1d"
     assert site.cli("sql", query, "--format", "csv")[1] == "meter,day,data_value\nM1,2024-03-04,1.5\n"
-    assert json.loads(site.cli("sql", query, "--format", "json")[1]) == [{"meter": "M1", "day": "2024-03-04", "data_value": 1.5}]
+    assert json.loads(site.cli("sql", query, "--format", "json")[1]) == [
+        {"meter": "M1", "day": "2024-03-04", "data_value": 1.5}
+    ]
     assert "1.5 │" in site.cli("sql", query)[1]
     assert site.project.sql(f"{query} WHERE meter = ?", ["M1"])["data_value"].to_pylist() == [1.5]
 

@@ -36,15 +36,18 @@ def report(
         yield dg.AssetMaterialization(specs.asset_key(graph, table), partition=str(day), metadata=metadata)
     for table in sorted(news.tables - {"deliveries"}):
         yield dg.AssetMaterialization(specs.asset_key(graph, table), metadata={"dagster/row_count": news.rows[table]})
-    for check, day, outcome in news.checks:
+    for check, checked_day, outcome in news.checks:
         yield dg.AssetCheckEvaluation(
             specs.asset_key(graph, check.table),
             check.name,
             outcome["passed"],
             {"failing_rows": outcome["failing_rows"], "examples": dg.MetadataValue.text(outcome["detail"] or "")},
             severity=dg.AssetCheckSeverity.ERROR if outcome["blocking"] else dg.AssetCheckSeverity.WARN,
-            partition=day and str(day),
+            partition=str(checked_day) if checked_day else None,
         )
     # Last, so that a run which dies before this point leaves its news to the next one.
-    marker = {"dagster/row_count": news.rows["deliveries"], VERSION: f"{news.lake_id} {news.version}"}
+    marker: dict[str, int | str] = {
+        "dagster/row_count": news.rows["deliveries"],
+        VERSION: f"{news.lake_id} {news.version}",
+    }
     yield dg.AssetMaterialization(specs.asset_key(graph, "deliveries"), metadata=marker)

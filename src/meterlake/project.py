@@ -281,7 +281,10 @@ class Project:
         home.mkdir(parents=True, exist_ok=True)
         if not (home / "dagster.yaml").exists():
             (home / "dagster.yaml").write_bytes((packaged("data") / "dagster.yaml").read_bytes())
-        environment = os.environ | {"DAGSTER_HOME": str(home.resolve()), "METERLAKE_PROJECT": str(self.folder)}
+        environment = {"PYTHONWARNINGS": "ignore", **os.environ} | {
+            "DAGSTER_HOME": str(home.resolve()),
+            "METERLAKE_PROJECT": str(self.folder),
+        }
         environment |= {} if self.now is None else {"METERLAKE_NOW": clock.to_datetime(self.now).isoformat()}
         environment["METERLAKE_DAGSTER_URL"] = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
         arguments = ["dev", "--module-name", "meterlake_dagster.definitions", "--host", host, "--port", str(port)]

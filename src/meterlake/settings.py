@@ -81,7 +81,8 @@ def load(folder: Path) -> Settings:
         raise SettingsError(f"There is no {FILE}, so this is not a project", str(folder), remedy) from error
     except ValueError as error:
         raise SettingsError(f"The settings are not UTF-8 TOML: {error}", FILE, "Correct that line.") from error
-    sources = {name: _source(name, given) for name, given in ({INBOX: {}} | sections(document, "sources")).items()}
+    named = sections(document, "sources")
+    sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
     settings = options.read(Settings, document, FILE, also=["sources"], folder=folder, sources=sources)
     if not settings.timezone:
         raise SettingsError("The project has no time zone", FILE, 'Add a line such as timezone = "Asia/Shanghai".')

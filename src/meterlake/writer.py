@@ -135,10 +135,13 @@ class Writer:
         with self.drafting() as draft:
             entries = retyping.affected(draft, self.rules(draft)) if self.snapshot.version else []
             self._noted["text_points"] = self.rules(draft).for_text().digest()
+
+        def again(batch: Batch) -> None:
+            for entry in entries:
+                self._read_again(batch, entry, None, entry["count_waived"])
+
         if entries:
-            self.in_batch(
-                lambda batch: [self._read_again(batch, entry, None, entry["count_waived"]) for entry in entries]
-            )
+            self.in_batch(again)
 
     def _read_again(self, batch: Batch, old: Entry, mapping: Mapping | None, accept: bool) -> None:
         mapping = mapping or Mapping.given(json.loads(old["mapping"]))

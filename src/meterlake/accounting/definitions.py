@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,9 +106,9 @@ def _objects_in(document: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
             yield from _objects_in(item, depth + 1)
 
 
-def object_model(settings: Settings, points: set[Subject] | Any) -> list[dict[str, Any]]:
+def object_model(settings: Settings, points: Iterable[Subject]) -> list[dict[str, Any]]:
     """Rows of `object_points`, from the JSON files in the registry."""
-    buildings = defaultdict(list)
+    buildings: dict[str, list[Subject]] = defaultdict(list)
     rows: dict[tuple[str, str, str], dict[str, Any]] = {}
     for path in (path for path in folder.files(settings.folder) if path.suffix.lower() == ".json"):
         place = str(path.relative_to(settings.folder))

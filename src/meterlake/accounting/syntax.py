@@ -73,7 +73,8 @@ def parse(text: str) -> Parsed:
         text.strip().removeprefix("="),
     )
     names: dict[tuple[str, ...], int] = {}
-    numbers, pattern, at, depth = [], [], 0, 0
+    numbers: list[str] = []
+    pattern, at, depth = [], 0, 0
     while at < len(text):
         if not (token := _TOKEN.match(text, at)):
             raise FormulaError(f'"{text[at]}" has no meaning in a formula', 'Put a name with such signs in "quotes".')

@@ -225,9 +225,8 @@ class Build:
     def _starts_moved(self, touched: Selection) -> bool:
         """Whether a point's first reading changed, and with it the days on which points are expected to send."""
         shelves = self.draft.published(tables.POINT_ACTIVITY), self.draft.shelf(tables.POINT_ACTIVITY)
-        return not np.array_equal(
-            *(shelf.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for shelf in shelves)
-        )
+        old, new = (shelf.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for shelf in shelves)
+        return not np.array_equal(old, new)
 
     def _check(self, failures: list[CheckFailedError], everything: bool) -> None:
         draft, result, base = self.draft, self.result, self.settings.grid

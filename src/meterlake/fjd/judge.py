@@ -83,13 +83,14 @@ def _examine(series: Series, points: Points, scope: Selection, stored: Rows) -> 
     """Verdicts on the suspects in the scope; and the codes of the points that need more readings before, and after."""
     earlier = stored.outside(scope)
     series = series.keep(~series.set_aside(earlier, (Kind.CONTRADICTED_SWAP,)))
-    rows, before, after = [], [], []
+    rows: list[Rows] = []
+    before = after = np.zeros(0, np.int32)
     while True:
         hearing = Hearing(series, points, scope, earlier)
-        before, after = [*before, hearing.needs_before], [*after, hearing.needs_after]
+        before, after = np.r_[before, hearing.needs_before], np.r_[after, hearing.needs_after]
         refuted = hearing.refuted_swaps()
         if not len(refuted):
-            return Rows.merge([*rows, *hearing.verdicts()]), np.concatenate(before), np.concatenate(after)
+            return Rows.merge([*rows, *hearing.verdicts()]), before, after
         # The readings decide. They are judged again as if the record were not there.
         rows += [hearing.notes(), hearing.rows(Kind.CONTRADICTED_SWAP, refuted, refuted + 1, refuted, refuted + 1)]
         keep = np.ones(len(series), bool)

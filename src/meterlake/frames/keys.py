@@ -1,6 +1,7 @@
 """Row keys. A key's text columns are joined into one string, so that it sorts and matches as one value."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from meterlake.frames.arrays import Array
 # Sorts before every printable character, so joined keys sort as their columns do. Intake refuses it in ids.
 SEPARATOR = "\x1f"
 
-Keys = pa.Array
+Keys: TypeAlias = pa.Array
 """Joined keys, sorted and distinct. Rows refer to them by position, their `code`."""
 
 

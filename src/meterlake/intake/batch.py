@@ -83,7 +83,7 @@ class Batch:
             entry |= {"status": "duplicate", "reason": f"The same as delivery {twin}."}
         else:
             marks = {spool: spool.mark() for spool in self._spools.values()}
-            tally = Reading(entry["delivery_id"], self.draft, *self._spools.values())
+            tally = Reading(entry["delivery_id"], self.draft, self._spools[ORIGINAL], self._spools[ORIGINAL_TEXT])
             try:
                 self._load(entry, arrival, path, tally, waive_count)
             except DeliveryError as error:
@@ -208,8 +208,8 @@ class Batch:
             for delivery_id, lines in outcome.duplicates.items():
                 repeats[delivery_id].append(lines)
         for entry, tally in self._loaded:
-            lines = repeats.get(entry["delivery_id"])
-            entry["rows_duplicate"] = tally.duplicate_rows(np.concatenate(lines)) if lines else 0
+            own = repeats.get(entry["delivery_id"])
+            entry["rows_duplicate"] = tally.duplicate_rows(np.concatenate(own)) if own else 0
             entry["rows_accepted"] = tally.sound_rows - entry["rows_duplicate"]
 
     def _balance(self, readings: int, quarantined: int, removed: int) -> None:

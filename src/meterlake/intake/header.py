@@ -113,16 +113,15 @@ def above_data(head: list[Line], time_column: int | None = None) -> Header:
     above = head[: titled[-1] + 1 if titled else first]
     if not above:
         return Header([""] * max((len(cells) for _, cells in head), default=0), 0)
-    line, cells = max(
-        reversed(above), key=lambda row: len({cell.strip() for cell in row[1]} - {""} - set(filter(_is_unit, row[1])))
-    )
+    line, cells = max(reversed(above), key=lambda row: _distinct_names(row[1]))
     if filled_width(cells) < 2:
         return Header([""] * usual, above[-1][0])
     return Header([*cells, *[""] * (usual - len(cells))], line)
 
 
-def _is_unit(cell: str) -> bool:
-    return bool(re.fullmatch(r"[\[(].*[\])]", cell.strip()))
+def _distinct_names(cells: Sequence[str]) -> int:
+    """Units in brackets do not count."""
+    return len({cell.strip() for cell in cells if not re.fullmatch(r"([\[(].*[\])])?", cell.strip())})
 
 
 def first_data_line(head: list[Line], header: Header, time_column: int, value_columns: Sequence[int]) -> int:

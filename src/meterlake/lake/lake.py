@@ -51,8 +51,8 @@ class Lake:
 
     def is_being_followed(self, snapshot: Snapshot) -> bool:
         """Whether a live writer is between its commit and the catalog, so that the catalog in place is good to read."""
-        stamp = self._marker().get("stamp")
-        return bool(stamp) and stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
+        stamp = self._marker().get("stamp", [])
+        return stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
 
     def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
         delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))

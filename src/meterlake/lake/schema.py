@@ -1,6 +1,6 @@
 """What describes a stored table and its files."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 SQL_TYPES = {
@@ -49,7 +49,7 @@ class Table:
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Table":
         key, columns = (tuple(Column(*column) for column in data[part]) for part in ("key", "columns"))
-        return Table(**data | {"key": key, "columns": columns, "time": data["time"] and Column(*data["time"])})
+        return replace(Table(**data), key=key, columns=columns, time=data["time"] and Column(*data["time"]))
 
 
 class DataFile(NamedTuple):

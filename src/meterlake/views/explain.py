@@ -31,8 +31,8 @@ class Explainer:
 
     def figure(self, table: str, key: str | Sequence[str], time: int) -> Node:
         grids = grids_from(self.base)
-        families = ("fjd", "fjd_statinst", "servicedata_state", "energydata_per_area")
-        families += tuple(f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max"))
+        families = ["fjd", "fjd_statinst", "servicedata_state", "energydata_per_area"]
+        families += list(f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max"))
         known = ["original", "original_text", *(f"{family}_{grid}" for family in families for grid in grids)]
         table = table.lower()
         if table not in known:
@@ -134,7 +134,7 @@ class Explainer:
         files: dict[str, Node] = {}
         for reading in readings:
             file = files.setdefault(reading["delivery_id"], {name: reading[name] for name in ("file", "delivery_id")})
-            lines = (file.get("first_line", reading["line"]), file.get("last_line", reading["line"]), reading["line"])
+            lines = [reading["line"], *(file[name] for name in ("first_line", "last_line") if name in file)]
             file |= {"first_line": min(lines), "last_line": max(lines), "readings": file.get("readings", 0) + 1}
             del reading["at"]
         return point | {
