@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import servers
 from support import Site
 
 
@@ -31,3 +32,16 @@ def new_site(tmp_path, empty_lakes):
 @pytest.fixture
 def site(new_site):
     return new_site()
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """The S3 client must not look for credentials at a cloud's metadata address."""
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("TEST_PASSWORD", servers.PASSWORD)
+
+
+@pytest.fixture(params=servers.KINDS)
+def served(request, tmp_path):
+    with servers.KINDS[request.param](tmp_path) as running:
+        yield running

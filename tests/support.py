@@ -3,6 +3,7 @@
 import contextlib
 import datetime as dt
 import io
+import json
 import math
 import os
 import socket
@@ -100,6 +101,11 @@ class Site:
     def configure(self, top="", tables=""):
         path = self.folder / "meterlake.toml"
         path.write_text(f"{top}\n{path.read_text()}\n{textwrap.dedent(tables)}\n")
+
+    def section(self, title, **options):
+        self.configure(
+            tables="\n".join([f"[{title}]", *(f"{name} = {json.dumps(value)}" for name, value in options.items())])
+        )
 
     def drop(self, name, content):
         return self.write(f"inbox/{name}", content)

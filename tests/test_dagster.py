@@ -101,3 +101,14 @@ def test_a_backfill_is_one_run_with_results_for_each_day_inside_other_definition
         if (found.asset_key, found.check_name) == (SERVICE, "usage_conserved")
     ]
     assert [(found.partition, found.passed) for found in conserved[:2]] == [(day, True) for day in DAYS[:2]]
+
+
+def test_a_saved_export_is_a_scheduled_asset(site, instance, tmp_path):
+    site.load(series([1, 2]))
+    site.section(
+        'exports."每日"', query="SELECT * FROM servicedata_1d", to=str(tmp_path / "out.csv"), schedule="30 5 * * *"
+    )
+    definitions = definitions_for(site.folder, site.now)
+    (schedule,) = [found for found in definitions.schedules if found.cron_schedule == "30 5 * * *"]
+    assert definitions.resolve_job_def(schedule.job_name).execute_in_process(instance=instance).success
+    assert "M1" in (tmp_path / "out.csv").read_text()

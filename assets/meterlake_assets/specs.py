@@ -1,13 +1,20 @@
 """The engine's graph of tables and checks, in Dagster's terms."""
 
+import re
+
 import dagster as dg
 
 from meterlake.lake.schema import SQL_TYPES
 from meterlake.views.graph import Graph, Node
 
 
+def plain(name: str) -> str:
+    """Dagster's names are ASCII letters, digits and underscores."""
+    return re.sub(r"\W", "_", name.encode("unicode_escape").decode())
+
+
 def asset_key(graph: Graph, table: str) -> dg.AssetKey:
-    return dg.AssetKey([graph.nodes[table].layer, table])
+    return dg.AssetKey([graph.nodes[table].layer, plain(table)])
 
 
 def days(graph: Graph) -> dg.DailyPartitionsDefinition:

@@ -4,10 +4,12 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
-from meterlake_assets import Meterlake, lake_assets, report
+from meterlake_assets import Meterlake, lake_assets, report, specs
 from meterlake_assets.events import reported_version
+from meterlake_assets.exports import export_asset
 from meterlake_assets.lake import RETRY, log_result
 
 from meterlake import MeterlakeError, Project
@@ -76,18 +78,27 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
     project = Project(folder, now=now)
     graph, settings = project.graph(), project.settings
     job, closing = _run_job(graph), settings.settle_after % DAY
-    close_day = dg.ScheduleDefinition(
-        name="meterlake_close_day",
-        job=job,
-        cron_schedule=f"{closing % HOUR // MINUTE} {closing // HOUR} * * *",
-        execution_timezone=settings.timezone,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-        description="Runs as each day closes, settle_after past its end, so that its checks are recorded with or without data.",
-    )
+
+    def schedule(name: str, cron: str, about: str, **what: Any) -> dg.ScheduleDefinition:
+        running = dg.DefaultScheduleStatus.RUNNING
+        return dg.ScheduleDefinition(
+            f"meterlake_{name}",
+            cron_schedule=cron,
+            execution_timezone=settings.timezone,
+            default_status=running,
+            description=about,
+            **what,
+        )
+
+    about = "Runs as each day closes, so that its checks are recorded with or without data."
+    schedules = [schedule("close_day", f"{closing % HOUR // MINUTE} {closing // HOUR} * * *", about, job=job)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks with partitions
-        assets = lake_assets(graph)
+        assets = [lake_assets(graph)]
+    for name, export in settings.exports.items():
+        label = f"export_{specs.plain(name)}"
+        assets.append(export_asset(graph, name, export))
+        sending = dg.define_asset_job(f"meterlake_{label}_job", assets[-1:], executor_def=dg.in_process_executor)
+        schedules.append(schedule(label, export.schedule, f"Sends the export {name}.", job=sending))
     resources = {"meterlake": Meterlake(folder=str(project.folder), now=now)}
-    return dg.Definitions(
-        assets=[assets], jobs=[job], sensors=[_sensor(job)], schedules=[close_day], resources=resources
-    )
+    return dg.Definitions(assets=assets, jobs=[job], sensors=[_sensor(job)], schedules=schedules, resources=resources)

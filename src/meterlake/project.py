@@ -98,21 +98,41 @@ class Project:
         writer = Writer(self.settings, self.lake, snapshot, self.now, Workers())
         writer.result.published = publish
         try:
-            writer.retype()
             yield writer
         finally:
             writer.workers.close()
 
-    def look(self, snapshot: Snapshot | None = None) -> "Look":
-        """The files that are waiting at the sources. Close the result when done."""
+    def _look(self, snapshot: Snapshot) -> dict[str, "Look"]:
         from meterlake.transfer import sources
 
         def remembered(keys: list[str]) -> dict[str, str]:
             from meterlake.transfer.memory import stamps
 
-            return stamps(self.lake.store, snapshot or self.lake.snapshot(), keys)
+            return stamps(self.lake.store, snapshot, keys)
 
-        return sources.look(self.settings, remembered)
+        return sources.look_at_each(self.settings, remembered, self.clock())
+
+    def sources(self) -> list[dict[str, Any]]:
+        """Connect to each source and say what is there, taking nothing in."""
+        found = []
+        for name, look in self._look(self.lake.snapshot()).items():
+            look.close()
+            facts = {"ready": [arrival.name for arrival in look.arrivals], "waiting": look.waiting}
+            found.append(
+                {
+                    "source": name,
+                    "path": self.settings.sources[name].path,
+                    **facts,
+                    "problems": list(map(str, look.problems)),
+                }
+            )
+        return found
+
+    def export(self, query: str, *, day: Moment | None = None, **options: Any) -> Result:
+        """Send out a table or query, as `options` say; or run the export saved under this name."""
+        from meterlake.transfer import export
+
+        return export.send(self, query, day, {name: value for name, value in options.items() if value is not None})
 
     def run(
         self,
@@ -136,7 +156,7 @@ class Project:
             configuration.check_name(save, "--save")
         with self._locked() as snapshot:
             named = [files] if isinstance(files, str | Path) else files
-            found = self.look(snapshot) if named is None else sources.named(named, mapping)
+            found = sources.combined(self._look(snapshot).values()) if named is None else sources.named(named, mapping)
             try:
                 result = Result(snapshot.version, published=not dry_run)
                 if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
@@ -268,10 +288,8 @@ class Project:
     def has_work(self) -> bool:
         """Whether files are waiting, or the settings, registry or models have been edited since the last run."""
         snapshot = self.lake.snapshot()
-        found = self.look(snapshot)
-        found.close()
         wanted = state.wanted(self.settings, self.clock())
-        return bool(found.arrivals) or any(
+        return any(source["ready"] for source in self.sources()) or any(
             snapshot.state.get(name) != wanted[name] for name in wanted.keys() - {"clock"}
         )
 

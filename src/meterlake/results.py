@@ -30,6 +30,8 @@ class Result:
     deliveries: list[dict[str, Any]] = field(default_factory=list)
     """The rows that were written to `deliveries`, with instants as microseconds."""
     repairs: list[dict[str, Any]] = field(default_factory=list)
+    exported: list[dict[str, Any]] = field(default_factory=list)
+    """The rows that were written to `exports`."""
     new_points: list[str] = field(default_factory=list)
     days: dict[str, list[dt.date]] = field(default_factory=dict)
     """For each layer, the days whose figures were recomputed."""
@@ -61,7 +63,7 @@ class Result:
         return max([int(blocked or bool(self.rejected)), *(problem.exit_code for problem in self.problems)])
 
     def add(self, other: "Result") -> None:
-        for name in ("deliveries", "repairs", "new_points", "computed", "checks", "moved", "notes"):
+        for name in ("deliveries", "repairs", "exported", "new_points", "computed", "checks", "moved", "notes"):
             getattr(self, name).extend(getattr(other, name))
         self.problems += [problem for problem in other.problems if str(problem) not in map(str, self.problems)]
         self.restated += other.restated

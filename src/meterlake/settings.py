@@ -8,36 +8,111 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from meterlake import options
-from meterlake.clock import BASE_GRIDS, HOUR
+from meterlake.clock import BASE_GRIDS, HOUR, SECOND, to_instant
 from meterlake.errors import SettingsError, UsageError
-from meterlake.intake.mapping import Mapping, encoding_name
-from meterlake.options import duration, flag, integer, one_of, option, share, text, zone
+from meterlake.intake.mapping import Mapping, encoding_name, pairs, unescape
+from meterlake.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
 
 FILE = "meterlake.toml"
 INBOX = "inbox"
+EXPORT_FORMATS = ("csv", "text", "excel", "json", "jsonl", "parquet", "efile")
 
 
 def place(value: Any) -> str:
     """A folder or URL."""
-    if "://" in text(value) and urlsplit(value).password:
+    if "://" in text(value) and urlsplit(value).scheme not in ("ftp", "ftps", "sftp", "s3", "http", "https"):
+        raise ValueError("a URL starts with ftp://, ftps://, sftp:// or s3://")
+    if "://" in text(value) and re.match(r"\w+://[^/:]*:.*@", value):
         raise ValueError("a password does not belong in a URL; name its environment variable in password_env")
     return text(value)
 
 
+def _regex(value: Any) -> str:
+    try:
+        return re.compile(text(value)).pattern
+    except re.error as problem:
+        raise ValueError(f"it is not a regular expression: {problem}") from problem
+
+
+def _moment(value: Any) -> str:
+    to_instant(str(value), "UTC")
+    return str(value)
+
+
+def _cron(value: Any) -> str:
+    if not re.fullmatch(r"([\w*/,-]+ +){4}[\w*/,-]+", text(value).strip()):
+        raise ValueError(f'"{value}" is not five cron fields, such as "0 6 * * *"')
+    return text(value).strip()
+
+
 @dataclass(frozen=True)
-class Source:
-    name: str
+class Access:
+    """How to get into a server. Secrets stay in the environment; the settings only name their variables."""
+
+    user: str = option("", text, "the user name, or S3 access key id")
+    password_env: str = option("", text, "the environment variable with the password, key passphrase or S3 secret")
+    key_file: str = option("", text, "the SFTP private key")
+    known_hosts: str = option("~/.ssh/known_hosts", text, "the file with the SFTP server's host key")
+    ca_file: str = option("", text, "the certificate that signs the FTPS server's, if the system does not know it")
+    endpoint_url: str = option("", place, "the S3 server, if it is not Amazon's")
+    timeout: int = option(15 * SECOND, duration, "how long to wait for the server (default: 15s)")
+
+
+@dataclass(frozen=True)
+class Source(Access):
+    name: str = ""
     mapping: Mapping = field(default_factory=Mapping)
     path: str = option("", place)
-    after: str = option("keep", one_of("keep", "delete", "rename"))
     priority: int = option(0, integer)
     every: int | None = option(None, duration)
+    days: int = option(0, count)
+    files: tuple[str, ...] = option((), texts)
+    regex: str = option("", _regex)
+    recursive: bool = option(True, flag)
+    modified_within: int | None = option(None, duration)
+    modified_after: str = option("", _moment)
+    modified_before: str = option("", _moment)
+    newest: int = option(0, count)
+    flag_suffix: str = option("", text)
+    count_file: str = option("", text)
+    count_separator: str = option(";", unescape)
+    count_position: int = option(2, count)
+    quiet: int | None = option(None, duration)
+    parallel: int = option(4, count)
+    after: str = option("keep", one_of("keep", "delete", "rename"))
+    rename_to: str = option("{name}.done", text)
+
+
+@dataclass(frozen=True)
+class Export(Access):
+    query: str = option("", text)
+    to: str = option("", place, "a file, a folder, or an ftp://, ftps://, sftp:// or s3:// URL")
+    format: str = option("", one_of(*EXPORT_FORMATS), ", ".join(EXPORT_FORMATS) + " (default: from the name, else csv)")
+    name: str = option("", text, "the file's name, with {table}, {date:%Y%m%d}, {now:%H%M%S} or {random} in it")
+    daily: bool = option(False, flag, "only the rows of one day: --day, or yesterday")
+    if_exists: str = option("", one_of("overwrite", "skip"), "overwrite or skip (default: overwrite only our own file)")
+    encoding: str = option("", encoding_name, "for CSV and text (default: utf-8) or an E-file (gb2312)")
+    separator: str = option("", unescape, "for CSV and text")
+    no_header: bool = option(False, flag, "leave the header out of CSV and text")
+    province: str = option("", text, "the E-file's province code, where the building is not one")
+    system_code: str = option("LAKE", text, "the E-file's system code (default: LAKE)")
+    source_table: str = option("", text, "the table named in the E-file's name")
+    ok: bool = option(False, flag, "follow each file with NAME.ok, which gives its rows and bytes")
+    ok_suffix: str = option(".ok", text, "in place of .ok")
+    ok_items: tuple[str, ...] = option((), texts, "what the .ok file gives: rows, bytes, name, sha256, date; repeats")
+    ok_separator: str = option(";", unescape, "between those items (default: ;)")
+    delete_before: tuple[str, ...] = option((), texts, "a file to delete there first; repeats")
+    rename_before: tuple[str, ...] = option((), pairs, "OLD=NEW: a file to rename there first; repeats")
+    delete_after: tuple[str, ...] = option((), texts, "a file to delete there afterwards; repeats")
+    rename_after: tuple[str, ...] = option((), pairs, "OLD=NEW: a file to rename there afterwards; repeats")
+    schedule: str = option("0 6 * * *", _cron)
 
 
 @dataclass(frozen=True)
 class Settings:
     folder: Path
     sources: dict[str, Source]
+    exports: dict[str, Export]
     timezone: str = option("", zone)
     grid: str = option("15min", one_of(*BASE_GRIDS))
     lake: str = option("lake", place)
@@ -73,6 +148,13 @@ def _source(name: str, given: dict[str, Any]) -> Source:
     return options.read(Source, defaults | given, where, also=options.names(Mapping), name=name, mapping=mapping)
 
 
+def _export(name: str, given: dict[str, Any]) -> Export:
+    export = options.read(Export, given, f"{FILE}, [exports.{name}]")
+    if not export.query or not export.to:
+        raise SettingsError("An export needs query and to", f"{FILE}, [exports.{name}]", "query may be a table's name.")
+    return export
+
+
 def load(folder: Path) -> Settings:
     try:
         document = tomllib.loads((folder / FILE).read_text("utf-8-sig"))
@@ -83,7 +165,10 @@ def load(folder: Path) -> Settings:
         raise SettingsError(f"The settings are not UTF-8 TOML: {error}", FILE, "Correct that line.") from error
     named = sections(document, "sources")
     sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
-    settings = options.read(Settings, document, FILE, also=["sources"], folder=folder, sources=sources)
+    exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
+    settings = options.read(
+        Settings, document, FILE, also=["sources", "exports"], folder=folder, sources=sources, exports=exports
+    )
     if not settings.timezone:
         raise SettingsError("The project has no time zone", FILE, 'Add a line such as timezone = "Asia/Shanghai".')
     return settings

@@ -100,6 +100,23 @@ SOURCE_FILES = Table(
         Column("stamp", "text", "Its size and modification time, and the mapping, when it was fetched."),
     ),
 )
+EXPORTS = Table(
+    "exports",
+    "The ledger of files sent out.",
+    (Column("destination", "text", "The folder or URL."), Column("file", "text", "The file's name there.")),
+    Column("sent_at", "timestamp", "When."),
+    (
+        Column("export", "text", "The saved export, if it was one."),
+        Column("status", "text", "sent, or skipped because the file was there."),
+        Column("format", "text", "The format."),
+        Column("rows", "long", "Data rows in the file."),
+        Column("bytes", "long", "The file's size."),
+        Column("sha256", "text", "Its checksum."),
+        Column("query", "text", "The table or query."),
+        Column("lake_version", "long", "The version of the lake that it shows."),
+    ),
+    "year",
+)
 
 _AS_SENT = (FLAG._replace(comment="1 where the supplier marks the value as estimated."), DELIVERY_ID, LINE)
 ORIGINAL = Table(
@@ -436,6 +453,7 @@ def derived(base: str) -> list[Table]:
 
 
 KEPT = [
+    EXPORTS,
     DELIVERIES,
     QUARANTINE,
     SOURCE_FILES,

@@ -4,8 +4,9 @@ import errno
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +21,14 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.selection import Selection
 from meterlake.frames.units import Workers
 from meterlake.intake import archive, retyping
-from meterlake.intake.arrival import Arrival
+from meterlake.intake.arrival import Arrival, NotYetError
 from meterlake.intake.batch import Batch
 from meterlake.intake.ledger import Entry
 from meterlake.intake.mapping import Mapping
 from meterlake.lake.draft import Draft
 from meterlake.lake.lake import Lake
 from meterlake.lake.log import Snapshot
+from meterlake.lake.schema import Table
 from meterlake.registry import additions, folder
 from meterlake.registry import points as registry
 from meterlake.registry.points import PointRules
@@ -57,12 +59,16 @@ class Writer:
         return self._rules[1]
 
     @contextmanager
-    def drafting(self) -> Iterator[Draft]:
-        """A draft whose files are removed again unless it is published."""
-        draft = Draft(self.lake.store, self.snapshot, self.settings.timezone, self.workers)
+    def drafting(self, bring_up_to_date: bool = True) -> Iterator[Draft]:
+        """A draft whose files are removed again unless it is published. One that is brought up to date must be built."""
+        if bring_up_to_date:
+            self._retype()
+        zone = self.settings.timezone if bring_up_to_date else self.snapshot.state["timezone"]
+        draft = Draft(self.lake.store, self.snapshot, zone, self.workers)
         try:
-            pipeline.prepare(draft, self.settings, self.now)
-            draft.state |= self._noted
+            if bring_up_to_date:
+                pipeline.prepare(draft, self.settings, self.now)
+                draft.state |= self._noted
             yield draft
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
@@ -85,25 +91,35 @@ class Writer:
 
     def run(self, arrivals: Iterable[Arrival] = ()) -> Result:
         """Take files in, a bounded batch to each publish, and build whatever is out of date."""
-        waiting = list(arrivals)[::-1]
-        total = len(waiting)
+        arrivals = list(arrivals)
+        fetchers, left = Workers(count=max((arrival.parallel for arrival in arrivals), default=1)), len(arrivals)
+        copies = zip(arrivals, (fetchers.map if fetchers.count > 1 else map)(self._fetch, arrivals), strict=True)
 
         def take(batch: Batch) -> None:
-            while waiting and not batch.full:
-                arrival, copy = waiting.pop(), self.lake.store.scratch()
-                if len(waiting) % max(total // 8, 1) == 0 or len(waiting) + 1 == total:
-                    log.info("Reading file %d of %d: %s", total - len(waiting), total, arrival.name)
-                try:
-                    arrival.fetch(copy)
-                except SourceError as error:
-                    self.result.problems.append(error)
-                else:
+            nonlocal left
+            while left and not batch.full:
+                (arrival, copy), left = next(copies), left - 1
+                if left % max(len(arrivals) // 8, 1) == 0 or left + 1 == len(arrivals):
+                    log.info("Reading file %d of %d: %s", len(arrivals) - left, len(arrivals), arrival.name)
+                if copy:
                     batch.take(arrival, copy, self.now)
 
-        self.in_batch(take)
-        while waiting and self.result.published:
+        with closing(fetchers):
             self.in_batch(take)
+            while left and self.result.published:
+                self.in_batch(take)
         return self.result
+
+    def _fetch(self, arrival: Arrival) -> Path | None:
+        try:
+            arrival.fetch(copy := self.lake.store.scratch())
+        except SourceError as error:
+            self.result.add(Result(problems=[error]))
+        except NotYetError as reason:
+            self.result.notes.append(f"Waiting: {reason}.")
+        else:
+            return copy
+        return None
 
     def in_batch(self, fill: Callable[[Batch], object]) -> None:
         with self.drafting() as draft:
@@ -123,15 +139,18 @@ class Writer:
             self.publish(draft)
         self.result.new_points += map(keyset.label, changes.keys.take(fresh).to_pylist())
         self.result.deliveries += batch.ledger.unsaved.values()
-        for arrival in batch.arrivals if self.result.published else ():
+        for arrival, entry in batch.arrivals if self.result.published else ():
             try:
                 if arrival.release:
-                    arrival.release()
+                    arrival.release(entry["status"] == "rejected")
             except SourceError as error:
                 self.result.problems.append(error)
 
-    def retype(self) -> None:
+    def _retype(self) -> None:
         """Read deliveries again where the registry has come to say, or ceased to say, that a point is text."""
+        if self._noted:
+            return
+        self._noted["text_points"] = self.snapshot.state.get("text_points", "")
         with self.drafting() as draft:
             entries = retyping.affected(draft, self.rules(draft)) if self.snapshot.version else []
             self._noted["text_points"] = self.rules(draft).for_text().digest()
@@ -177,6 +196,13 @@ class Writer:
 
         self.in_batch(undo)
         return self.result
+
+    def record(self, table: Table, records: list[dict[str, Any]]) -> None:
+        """Add rows to a log, and nothing else."""
+        with self.drafting(bring_up_to_date=False) as draft:
+            draft.declare(table)
+            draft.insert(table, records)
+            self.publish(draft)
 
     def rebuild(self, begin: int | None = None, end: int | None = None) -> Result:
         """Recompute everything, or every point between two instants."""

@@ -1,5 +1,6 @@
 """The facts that a lake was built with, against those of the project now. Light, so that an idle run is quick."""
 
+import hashlib
 from typing import Any
 
 from meterlake.clock import GRIDS, MINUTE, SECOND
@@ -20,6 +21,7 @@ def wanted(settings: Settings, now: int) -> dict[str, Any]:
         "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
         "clock": now - now % step,
         "registry": folder.current_digest(settings),
+        "schedules": hashlib.sha256(repr((settings.exports, settings.settle_after)).encode()).hexdigest()[:16],
         "built_in": files.built_in_digest(),
         "own_models": folder.digest(files.own_paths(settings.folder)),
     }

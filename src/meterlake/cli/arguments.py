@@ -2,9 +2,11 @@
 
 import argparse
 import dataclasses
+from typing import Any
 
 from meterlake.clock import BASE_GRIDS
 from meterlake.intake.mapping import Mapping
+from meterlake.settings import Export
 
 Parser = argparse.ArgumentParser
 
@@ -14,18 +16,20 @@ def _shared(parser: Parser, default: object) -> None:
     parser.add_argument("--now", metavar="TIME", default=default, help="the time to go by (default: the clock)")
 
 
+def _options(parser: Parser, kind: type, title: str, about: str | None = None) -> None:
+    """A flag for each option of a dataclass that has a description."""
+    group = parser.add_argument_group(title, about)
+    for field in dataclasses.fields(kind):
+        if text := field.metadata.get("about"):
+            metavar = "COL" if text.startswith("COL") else field.name.split("_")[-1].upper()
+            how: dict[str, Any] = {"action": "append" if field.default == () else "store", "metavar": metavar}
+            how = {"action": "store_const", "const": True} if field.default is False else how
+            names = [f"--{field.name.replace('_', '-')}", *["--out"] * (field.name == "to")]
+            group.add_argument(*names, help=text.replace("%", "%%"), dest=f"option_{field.name}", **how)
+
+
 def _mapping(parser: Parser) -> None:
-    group = parser.add_argument_group("reading a foreign layout", "COL is a header, or a number from 1.")
-    for field in dataclasses.fields(Mapping):
-        about, action = field.metadata["about"], "append" if field.default == () else "store"
-        metavar = "COL" if about.startswith("COL") else field.name.split("_")[-1].upper()
-        group.add_argument(
-            f"--{field.name.replace('_', '-')}",
-            action=action,
-            metavar=metavar,
-            help=about,
-            dest=f"mapping_{field.name}",
-        )
+    _options(parser, Mapping, "reading a foreign layout", "COL is a header, or a number from 1.")
 
 
 def _repair(parser: Parser) -> None:
@@ -106,6 +110,14 @@ def parser() -> Parser:
     )
     sub.add_argument("--gaps", type=int, default=200, help="how many gaps to try on each")
     sub.add_argument("--seed", type=int, default=0)
+
+    command("sources", "test the connection to each source, and list what is waiting there", "table", "json")
+    sub = command("export", "write a table or query to files, here or on a server")
+    sub.add_argument(
+        "query", nargs="?", metavar="WHAT", help="a table, a query, or a saved export (default: all saved)"
+    )
+    sub.add_argument("--day", metavar="DAY", help="only this day's rows; also $day in a query and {date} in a name")
+    _options(sub, Export, "how and where")
 
     sub = command("ui", "open Dagster, with its sensor and schedules running")
     sub.add_argument("--port", type=int, default=3000)

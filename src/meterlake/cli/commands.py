@@ -22,9 +22,9 @@ def _project(arguments: Namespace) -> Project:
     return Project(arguments.project or ".", now=arguments.now)
 
 
-def _mapping(arguments: Namespace) -> dict[str, Any]:
+def _options(arguments: Namespace) -> dict[str, Any]:
     return {
-        name.removeprefix("mapping_"): value for name, value in vars(arguments).items() if name.startswith("mapping_")
+        name.removeprefix("option_"): value for name, value in vars(arguments).items() if name.startswith("option_")
     }
 
 
@@ -58,14 +58,14 @@ def demo(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    options = _mapping(arguments)
+    options = _options(arguments)
     return _report(
         _project(arguments).run(arguments.files or None, save=arguments.save, dry_run=arguments.dry_run, **options)
     )
 
 
 def replay(arguments: Namespace) -> int:
-    return _report(_project(arguments).replay(arguments.delivery, accept=arguments.accept, **_mapping(arguments)))
+    return _report(_project(arguments).replay(arguments.delivery, accept=arguments.accept, **_options(arguments)))
 
 
 def withdraw(arguments: Namespace) -> int:
@@ -147,6 +147,21 @@ def explain(arguments: Namespace) -> None:
 def backtest(arguments: Namespace) -> None:
     found = _project(arguments).backtest(arguments.points, gaps=arguments.gaps, seed=arguments.seed)
     _json(found) if arguments.format == "json" else print(text.backtest(found))
+
+
+def sources(arguments: Namespace) -> int:
+    found = _project(arguments).sources()
+    _json(found) if arguments.format == "json" else print(text.sources(found))
+    return int(any(source["problems"] for source in found))
+
+
+def export(arguments: Namespace) -> int:
+    project = _project(arguments)
+    if not (wanted := [arguments.query] if arguments.query else list(project.settings.exports)):
+        raise UsageError(
+            "There is no saved export", "", "Name a table, as in: meterlake export servicedata_1d --to days.csv"
+        )
+    return max([_report(project.export(query, day=arguments.day, **_options(arguments))) for query in wanted])
 
 
 def ui(arguments: Namespace) -> None:

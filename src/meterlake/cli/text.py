@@ -80,7 +80,7 @@ def _deliveries(entries: list[dict[str, Any]]) -> Iterable[str]:
             )
             continue
         for entry in found[:100]:
-            counts = f"{_rows([entry])}. " if status == "loaded" and entry.get("format") != "file" else ""
+            counts = f"{_rows([entry])}. " if status == "loaded" and entry.get("format") not in ("file", "zip") else ""
             yield f"{status.capitalize()} {entry['name']} (delivery {entry['delivery_id']}): {counts}{entry['reason'] or ''}".rstrip()
         if len(found) > 100:
             yield f"And {len(found) - 100:,} more were rejected; see the table deliveries."
@@ -113,6 +113,13 @@ def summary(result: Result) -> str:
         )
     if len(result.repairs) > SHOWN:
         lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
+    for sent in result.exported[:100]:
+        size = (
+            f"{counted(sent['rows'], 'row')}, {sent['bytes']:,} bytes"
+            if sent["status"] == "sent"
+            else "it is there already"
+        )
+        lines.append(f"{sent['status'].capitalize()} {sent['destination']}/{sent['file']}: {size}.")
     if result.new_points:
         lines.append(f"{counted(len(result.new_points), 'new point')}: {_some(result.new_points)}")
     if result.published:
@@ -174,6 +181,17 @@ def status(found: dict[str, Any]) -> str:
             table(("check", "layer", "result", "on", "latest failure"), results),
         ]
     )
+
+
+def sources(found: list[dict[str, Any]]) -> str:
+    lines = []
+    for source in found:
+        ready = f"{counted(len(source['ready']), 'file')} ready" + f": {_some(source['ready'])}" * bool(source["ready"])
+        lines.append(
+            f"{source['source']} ({source['path']}): {'FAILED' if source['problems'] else f'connected, {ready}'}"
+        )
+        lines += [f"  {text}" for text in (*source["problems"], *source["waiting"][:SHOWN])]
+    return safe("\n".join(lines))
 
 
 def backtest(found: list[dict[str, Any]]) -> str:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from meterlake.intake.mapping import Mapping
 
 COMMAND = "command"
 """The source of files that are named in a command or a call."""
+
+
+class NotYetError(Exception):
+    """A file is there, but has to wait for a later look."""
 
 
 @dataclass
@@ -20,7 +24,19 @@ class Arrival:
     priority: int = 0
     declared: int | None = None
     """The row count from a count file or a flag file."""
-    release: Callable[[], None] | None = None
-    """Removes or renames the source's copy. Called once the delivery is durable."""
+    release: Callable[[bool], None] | None = None
+    """Removes or renames the source's copy. Called once the delivery is durable, with whether it was rejected."""
     memo: dict[str, str] | None = None
     """Its row in `source_files`, if it stays where it is."""
+    shown: str = ""
+    """The path that the user typed, for a command that we suggest."""
+    parallel: int = 1
+    """How many of its source's files may be fetched at once."""
+    depth: int = 0
+    """How many zip files it lay within."""
+
+
+def is_hidden(path: str) -> bool:
+    """Dotfiles, lock files and unfinished uploads are never read or removed."""
+    name = PurePosixPath(path).name
+    return name.startswith((".", "~$")) or name.lower().endswith((".tmp", ".part", ".filepart", ".crdownload"))

@@ -17,7 +17,7 @@ from meterlake.errors import DeliveryError, MeterlakeError
 from meterlake.fjd.points import Activity
 from meterlake.frames.arrays import Array
 from meterlake.frames.selection import Selection
-from meterlake.intake import activity, archive, ledger, merge
+from meterlake.intake import activity, archive, bundles, formats, ledger, merge, plain
 from meterlake.intake.arrival import COMMAND, Arrival
 from meterlake.intake.formats import efile
 from meterlake.intake.ledger import Entry, Ledger
@@ -42,7 +42,7 @@ class Batch:
     def __init__(self, draft: Draft, rules: PointRules) -> None:
         self.draft, self.rules, self.ledger = draft, rules, Ledger(draft)
         self.entries: list[Entry] = []
-        self.arrivals: list[Arrival] = []
+        self.arrivals: list[tuple[Arrival, Entry]] = []
         self.additions: additions.Additions = {}
         self._text_points = rules.for_text()
         self._spools = {table: Spool(draft.store.scratch) for table in (ORIGINAL, ORIGINAL_TEXT)}
@@ -61,7 +61,7 @@ class Batch:
         entry |= {"bytes": copy.stat().st_size}
         self.read(entry, arrival, copy)
         self.draft.attached.add(archive.keep(self.draft.store, copy, sha256))
-        self.arrivals.append(arrival)
+        self.arrivals.append((arrival, entry))
         return entry
 
     def read(self, entry: Entry, arrival: Arrival, path: Path, waive_count: bool = False) -> None:
@@ -79,19 +79,31 @@ class Batch:
             "source_table": exchange and exchange.table,
             "count_waived": False,
         }
+        members = None
         if twin := self.ledger.loaded_twin(entry["fingerprint"]):
             entry |= {"status": "duplicate", "reason": f"The same as delivery {twin}."}
         else:
             marks = {spool: spool.mark() for spool in self._spools.values()}
             tally = Reading(entry["delivery_id"], self.draft, self._spools[ORIGINAL], self._spools[ORIGINAL_TEXT])
             try:
-                self._load(entry, arrival, path, tally, waive_count)
+                with self.draft.attempt():
+                    members = self._unpack(entry, arrival, path) if bundles.is_bundle(path, arrival) else None
+                    if members is None:
+                        self._load(entry, arrival, path, tally, waive_count)
             except DeliveryError as error:
                 for spool, mark in marks.items():
                     spool.back_to(mark)
                 entry |= {"status": "rejected", "reason": str(error)}
         self.ledger.record(entry)
         self.entries.append(entry)
+        for member, copy in members or ():
+            self.take(member, copy, entry["received_at"])
+
+    def _unpack(self, entry: Entry, arrival: Arrival, path: Path) -> list[tuple[Arrival, Path]]:
+        members = bundles.members(path, arrival, self.draft.store.scratch)
+        reason = f"A zip file of {len(members):,} file(s), each a delivery of its own."
+        entry |= {"status": "loaded", "format": formats.ZIP, "rows_declared": None, "reason": reason}
+        return members
 
     def _load(self, entry: Entry, arrival: Arrival, path: Path, tally: Reading, waive_count: bool) -> None:
         if exchange := efile.parse_name(arrival.name):
@@ -102,7 +114,7 @@ class Batch:
                     f"The stamp {exchange.issued} in its name is not a time", "", "Rename it."
                 ) from error
         try:
-            read_file(tally, path, arrival.name, arrival.mapping, entry["received_at"], self._text_points)
+            read_file(tally, path, arrival, entry["received_at"], self._text_points)
         except (MeterlakeError, OSError):
             raise
         except Exception as error:
@@ -123,8 +135,9 @@ class Batch:
             raise DeliveryError(f"It declares {declared} rows but has {tally.rows + tally.skipped}", "", remedy)
         fault = tally.first_fault
         if (
-            arrival.mapping.time
+            (arrival.mapping.time or (tally.format != "efile" and tally.rows > 3))
             and not tally.readings
+            and not tally.plain
             and fault
             and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT)
         ):
@@ -137,6 +150,15 @@ class Batch:
         entry |= {"rows_quarantined": tally.quarantined, "first_time": None, "last_time": None}
         if tally.readings:
             entry |= {"first_time": tally.first_time, "last_time": tally.last_time}
+        if tally.format == formats.NOT_A_TABLE:
+            entry["reason"] = "Not a table; kept in the archive."
+        elif tally.plain or tally.passed_over:
+            tables = ", ".join(dict.fromkeys(name for name, _ in tally.plain))
+            entry["reason"] = (
+                f"Loaded as it is into {tables}."
+                if tables
+                else f"{tally.passed_over} other sheet(s) lack these columns."
+            )
         if tally.layouts:
             entry["mapping"] = replace(arrival.mapping, timezone=tally.layouts[0].zone).to_json()
             entry["target"] = ledger.target(entry["sha256"], tally.layouts)
@@ -148,6 +170,8 @@ class Batch:
     def withdraw(self, entry: Entry, reason: str) -> Entry:
         if entry["status"] == "loaded":
             self._leaving.append(entry)
+        for member in self.ledger.members_of(entry) if entry.get("format") == formats.ZIP else ():
+            self.withdraw(member, reason or "Its zip file was read again.")
         entry = entry | {"status": "withdrawn", "reason": reason}
         self.ledger.record(entry)
         return entry
@@ -194,10 +218,13 @@ class Batch:
             spool.back_to(0)
         gone = Edit(QUARANTINE, Selection.whole(entry["delivery_id"] for entry in self._leaving))
         draft.apply([gone, *(edit for _, tally in self._loaded for edit in tally.quarantine)])
+        draft.apply(Edit(table, gone.removed) for table in plain.tables(draft) if self._leaving)
+        loose = (item for _, tally in self._loaded for item in tally.plain)
+        draft.apply(draft.shelf(draft.tables[name].table).put(rows) for name, rows in loose)
         self._count_rows(results)
         if self.ledger.unsaved:
             self.ledger.save()
-        if memos := [arrival.memo for arrival in self.arrivals if arrival.memo]:
+        if memos := [arrival.memo for arrival, _ in self.arrivals if arrival.memo]:
             draft.insert(SOURCE_FILES, memos, Selection.whole(memo["file_key"] for memo in memos))
         self._balance(readings, quarantined, sum(outcome.removed for outcome in results))
         return changed.merge(outcome.changes for outcome in results)

@@ -51,13 +51,13 @@ def _flag(values: pa.Array) -> Array:
 
 
 def _texts(block: Block, part: Part | None) -> tuple[pa.Array, Array]:
-    """Distinct trimmed texts and each row's position among them. NULL is null, and Excel's ="007" is 007."""
+    """Distinct trimmed texts and each row's position among them. NULL is null, and Excel's ="007" and '=x are unwrapped."""
     if not isinstance(part, int):
         return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
     texts, index = distinct(block.columns[part])
     texts = pc.utf8_trim_whitespace(texts)
-    if pc.any(pc.starts_with(texts, "=")).as_py():
-        texts = pc.replace_substring_regex(texts, '^="(.*)"$', r"\1")
+    if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
+        texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")
     return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
 
 
@@ -91,10 +91,10 @@ def _label(block: Block, column: int | None) -> pa.Array:
     return encoded.take(index) if texts.null_count else labels(texts, index)
 
 
-def _estimated(block: Block, layout: Layout) -> Array:
-    if layout.quality is None:
+def _estimated(block: Block, layout: Layout, quality: int | None) -> Array:
+    if quality is None:
         return np.zeros(len(block.lines), np.int8)
-    texts, index = _texts(block, layout.quality)
+    texts, index = _texts(block, quality)
     if words := layout.mapping.estimated:
         marked = pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words]))
     else:
@@ -136,7 +136,7 @@ def _time_faults(stamps: times.Times, first: Array, second: Array, latest: int) 
     return np.select(list(tests.values()), [_REASONS.index(reason) for reason in tests], 0).astype(np.int8)
 
 
-def convert(layout: Layout, received_at: int, text_points: PointRules, job: tuple[Loader, bool]) -> Converted:
+def convert(received_at: int, text_points: PointRules, layout: Layout, job: tuple[Loader, bool]) -> Converted:
     """`job` is a block's loader, and whether it is the file's last."""
     load, is_last = job
     block, skipped = _wanted(load(), layout, layout.mapping.skip_footer if is_last else 0)
@@ -144,8 +144,8 @@ def convert(layout: Layout, received_at: int, text_points: PointRules, job: tupl
     if not count:
         block = Block([pa.array(["-"])] * layout.width, np.zeros(1, np.int64), block.broken, block.span)
     stamps, when = times.read_columns([block.columns[at] for at in layout.time], layout.date_order, layout.epochs)
-    shared = {"data_flag": _estimated(block, layout), "line": block.lines}
-    shared |= {"area": _label(block, layout.area), "description": _label(block, layout.description)}
+    flags = {quality: _estimated(block, layout, quality) for quality in {series.quality for series in layout.series}}
+    shared = {"line": block.lines, "area": _label(block, layout.area), "description": _label(block, layout.description)}
     fault, culprit = np.zeros(len(block.lines), np.int8), np.zeros(len(block.lines), np.int32)
     given = np.zeros(len(block.lines), np.int32)
     points: dict[tuple[Part, Part], tuple[pa.Array, Array, Array]] = {}
@@ -163,7 +163,7 @@ def convert(layout: Layout, received_at: int, text_points: PointRules, job: tupl
         (keys, code, bad_id), (first, second, bad_time) = points[series.meter, series.funcid], clocks[series.offset]
         values, not_number = numbers.read(block.columns[series.column], series.style)
         present = ~np.isnan(values)
-        rows = Rows.of(keys, code, first[when], data=values, **shared)
+        rows = Rows.of(keys, code, first[when], data=values, data_flag=flags[series.quality], **shared)
         if text_points or series.type == "text":
             is_text = text_points.are_text(keys)[code] | (series.type == "text")
             cells = _label(block, series.column)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from meterlake.errors import DeliveryError, suggest
 from meterlake.intake import times
-from meterlake.intake.formats.sheet import Line
+from meterlake.intake.formats.sheet import Line, Sheet
 
 
 class MisfitError(DeliveryError):
@@ -122,6 +122,12 @@ def above_data(head: list[Line], time_column: int | None = None) -> Header:
 def _distinct_names(cells: Sequence[str]) -> int:
     """Units in brackets do not count."""
     return len({cell.strip() for cell in cells if not re.fullmatch(r"([\[(].*[\])])?", cell.strip())})
+
+
+def of(sheet: Sheet, references: Sequence[str] = (), time_column: int | None = None) -> Header:
+    if sheet.named:
+        return Header(list(sheet.head[0][1]), 0)
+    return with_names(sheet.head, references) or above_data(sheet.head, time_column)
 
 
 def first_data_line(head: list[Line], header: Header, time_column: int, value_columns: Sequence[int]) -> int:

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import PurePosixPath
+
+import pyarrow as pa
 
 from meterlake import options
 from meterlake.clock import DAY
@@ -40,6 +42,7 @@ class Series:
     """Added to the row's time, where each column is a time of day."""
     type: str = ""
     unit: str = ""
+    quality: int | None = None
     style: numbers.Style = field(default_factory=numbers.Style)
 
 
@@ -54,7 +57,6 @@ class Layout:
     mapping: Mapping
     area: int | None = None
     description: int | None = None
-    quality: int | None = None
     where: tuple[tuple[int, str, bool], ...] = ()
     """Column, text, and whether they must be equal."""
     date_order: str = ""
@@ -117,7 +119,7 @@ def _mapped(sheet: Sheet, mapping: Mapping, name: str) -> tuple[Header, tuple[in
     references = [*mapping.time, *mapping.value, mapping.meter, mapping.funcid, mapping.quality]
     named = [text for text in references if text and not re.fullmatch(r"\d+(\.\.\d*)?(=.*)?", text)]
     time_column = int(mapping.time[0]) - 1 if mapping.time[0].isdecimal() else None
-    header = headers.with_names(sheet.head, named) or headers.above_data(sheet.head, time_column)
+    header = headers.of(sheet, named, time_column)
     time = tuple(map(header.column, mapping.time))
     meter: Part = header.column(mapping.meter) if mapping.meter else mapping.meter_id or meter_from_name(name)
     funcid = header.column(mapping.funcid) if mapping.funcid else None
@@ -140,27 +142,34 @@ def _mapped(sheet: Sheet, mapping: Mapping, name: str) -> tuple[Header, tuple[in
     return header, time, series
 
 
+def _with_quality(series: list[Series], columns: Sequence[int | None]) -> list[Series]:
+    if len(columns) not in (1, len(series)):
+        cause = f"--quality names {len(columns)} columns for {len(series)} value columns"
+        raise DeliveryError(cause, "", "Name one for all of them, or one for each.")
+    return [replace(item, quality=columns[index % len(columns)]) for index, item in enumerate(series)]
+
+
 def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
     """`name` is the file's, and `zone` the project's."""
-    if not mapping.time:
-        mapping = replace(mapping, **sheet.defaults | mapping.settings())
+    if sheet.defaults and not mapping.time:
+        mapping = Mapping.given(sheet.defaults | mapping.settings())
     exchange = efile.parse_name(name)
     building: Part = mapping.building or (exchange.province if exchange else DEFAULT_BUILDING)
     if mapping.time:
         header, time, series = _mapped(sheet, mapping, name)
-        found = {"data_flag": header.column(mapping.quality) if mapping.quality else None}
+        found: dict[str, int | None] = {}
     else:
         header, found = _standard(sheet)
         meter, funcid, when, value = (found[column] or 0 for column in STANDARD[:_REQUIRED])
         time, series = (when,), [Series(value, meter, funcid, 0, mapping.type, mapping.unit)]
-        found["data_flag"] = header.column(mapping.quality) if mapping.quality else found["data_flag"]
         building = building if mapping.building or found["building"] is None else found["building"]
+    series = _with_quality(series, header.columns(mapping.quality) if mapping.quality else [found.get("data_flag")])
     if sheet.format == "efile" and not exchange and not mapping.building:
         remedy = "Name it like LN-20240304-20240305000100-PIAS-5000-01.txt, or give --building to load it unchecked."
         raise DeliveryError("Its name does not give an E-file's province and row count", "", remedy)
     if len(header.names) > limits.COLUMNS:
         raise limits.refuse("Its number of columns", limits.COLUMNS)
-    first = headers.first_data_line(sheet.head, header, time[0], [item.column for item in series])
+    first = 1 if sheet.named else headers.first_data_line(sheet.head, header, time[0], [item.column for item in series])
     widths = Counter(len(cells) for line, cells in sheet.head if line >= first).most_common(1)
     width = len(header.names)
     if widths and all(headers.filled_width(cells) <= width for line, cells in sheet.head if line >= first):
@@ -176,7 +185,6 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
         mapping,
         found.get("area"),
         found.get("description"),
-        found["data_flag"],
         tuple((header.column(column), text.strip(), sign == "=") for column, sign, text in conditions),
         mapping.date_order,
         epochs=sheet.format != "efile",
@@ -193,7 +201,7 @@ def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
     columns = sorted({series.column for series in layout.series})
     units = {column: numbers.unit_of(head.columns[column]) for column in columns}
     order: str | None = layout.date_order or None
-    decimal = layout.mapping.decimal or ("." if sheet.typed else "")
+    decimal = layout.mapping.decimal
     dates: set[str] = set()
     votes: Counter[str] = Counter()
     doubtful: dict[str, str] = {}
@@ -205,7 +213,8 @@ def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
             found, examples = numbers.decimal_evidence(block.columns[column], units[column])
             votes, doubtful = votes + found, examples | doubtful
         decimal = decimal or (votes.most_common(1)[0][0] if votes else "")
-        if order is not None and decimal:
+        typed = all(block.columns[column].type != pa.string() for column in columns)
+        if order is not None and (decimal or typed):
             break
     if (order := times.settle_order(dates) if order is None else order) is None:
         cause = f"A date such as {min(dates)} could be day-first or month-first, and no row shows which"

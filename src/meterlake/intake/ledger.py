@@ -81,6 +81,16 @@ class Ledger:
             old for old in earlier if old["mapping"] != entry["mapping"] and old["delivery_id"] != entry["delivery_id"]
         ]
 
+    def members_of(self, bundle: Entry) -> list[Entry]:
+        """The loaded deliveries that came out of a zip file."""
+        moment = Selection.whole(self._loaded["delivery_id"], bundle["received_at"], bundle["received_at"] + 1)
+        found = self.draft.records(DELIVERIES, moment)
+        return [
+            entry
+            for entry in found
+            if entry["name"].startswith(f"{bundle['name']}/") and entry["delivery_id"] not in self.unsaved
+        ]
+
     def record(self, entry: Entry) -> None:
         self.unsaved[entry["delivery_id"]] = entry
         if entry["status"] == "loaded":

@@ -14,7 +14,7 @@ from meterlake.errors import UsageError
 from meterlake.options import count, one_of, option, text, texts
 
 DATA_TYPES = ("Acc", "Prepaid", "Interval", "Inst", "InAc", "AcIn", "Step", "Enumv", "Boolv", "text")
-FORMATS = ("efile", "csv", "excel", "json", "xml", "dbf", "parquet", "nem12", "file")
+FORMATS = ("efile", "elanguage", "csv", "excel", "json", "xml", "dbf", "parquet", "nem12", "file")
 DEFAULT_BUILDING = "site"
 
 
@@ -46,7 +46,7 @@ def _separator(value: Any) -> str:
     return text(value)
 
 
-def _pairs(value: Any) -> tuple[str, ...]:
+def pairs(value: Any) -> tuple[str, ...]:
     for pair in texts(value):
         if "=" not in pair[1:]:
             raise ValueError(f'"{pair}" has no = in it')
@@ -57,6 +57,12 @@ def _name(value: Any) -> str:
     if not text(value).strip() or re.search(r"[\x00-\x1f]", text(value)):
         raise ValueError(f"{value!r} is empty or has a control character")
     return text(value).strip()
+
+
+def table_name(value: Any) -> str:
+    if not re.fullmatch(r"[^\W\d_]\w{0,62}", text(value)):
+        raise ValueError(f'"{value}" is not a table name: up to 63 letters, digits and _, beginning with a letter')
+    return text(value).lower()
 
 
 def _multiplier(value: Any) -> float:
@@ -90,16 +96,17 @@ class Mapping:
     wide: str = option("", one_of("meters", "times"), "meters or times: each value column is one, not a funcid")
     building: str = option("", _name, f"the building (default: the E-file's province, else {DEFAULT_BUILDING})")
     timezone: str = option("", options.zone, "the zone of times without an offset (default: the project's)")
-    where: tuple[str, ...] = option((), _pairs, "COL=TEXT or COL!=TEXT: read only such rows; repeats")
-    quality: str = option("", text, "COL in which the supplier marks estimates")
+    where: tuple[str, ...] = option((), pairs, "COL=TEXT or COL!=TEXT: read only such rows; repeats")
+    quality: str = option("", text, "COL in which the supplier marks estimates; a range or pattern for one each")
     estimated: tuple[str, ...] = option((), texts, "a text in the quality column that means estimated; repeats")
     date_order: str = option("", one_of("dmy", "mdy", "ymd"), "dmy, mdy or ymd, where the column does not show it")
     decimal: str = option("", one_of(".", ","), "the decimal mark, where the column does not show it")
     format: str = option("", one_of(*FORMATS), ", ".join(FORMATS) + " (default: from the file)")
     encoding: str = option("", encoding_name, "the text encoding, such as gb18030 (default: utf-8)")
     separator: str = option("", _separator, r"the field separator, such as \t or \u0001 (default: from the file)")
-    replace: tuple[str, ...] = option((), _pairs, "OLD=NEW: replace characters before reading; repeats")
+    replace: tuple[str, ...] = option((), pairs, "OLD=NEW: replace characters before reading; repeats")
     sheet: str = option("", text, "the Excel sheet, E-language class, or JSON or XML record path")
+    table: str = option("", table_name, "load the file as it is into this lake table, not as readings")
     skip_rows: int = option(0, count, "lines to pass over at the top")
     skip_footer: int = option(0, count, "rows to pass over at the bottom")
 
@@ -111,6 +118,8 @@ class Mapping:
     def checked(self) -> "Mapping":
         if bool(self.time) != bool(self.value):
             raise UsageError("--time and --value go together", "", "Give both, or neither for the standard columns.")
+        if self.time and self.table:
+            raise UsageError("--table loads a file as it is, and --time as readings", "", "Give one of them.")
         if len(self.time) > 2:
             raise UsageError("--time was given more than twice", "", "Give one column, or a date and a time column.")
         if sum(map(bool, (self.meter, self.meter_id, self.wide == "meters"))) > 1:

@@ -1,5 +1,6 @@
 """Reads one delivered file from end to end, into the spools and the quarantine."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,13 +14,13 @@ from meterlake.clock import FOREVER, NEVER
 from meterlake.errors import DeliveryError, suggest
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, repeated
-from meterlake.intake import doubts, formats
+from meterlake.intake import doubts, formats, hints, plain
 from meterlake.intake import layout as planning
+from meterlake.intake.arrival import Arrival
 from meterlake.intake.convert import Converted, convert
 from meterlake.intake.formats.sheet import Broken, Sheet
 from meterlake.intake.header import MisfitError
 from meterlake.intake.layout import Layout
-from meterlake.intake.mapping import Mapping
 from meterlake.intake.reasons import Reason
 from meterlake.intake.spool import Spool
 from meterlake.lake.draft import Draft
@@ -51,6 +52,10 @@ class Reading:
     """Its points, kept only where the mapping types them."""
     quarantine: list[Edit] = field(default_factory=list)
     bad_lines: list[Array] = field(default_factory=list)
+    plain: list[tuple[str, Rows]] = field(default_factory=list)
+    """Rows for the tables that are not readings."""
+    passed_over: int = 0
+    """Sheets that the mapping does not fit."""
     first_fault: Broken | None = None
     uneven: list[dict[str, Array]] = field(default_factory=list)
 
@@ -98,32 +103,62 @@ class Reading:
         self.draft.written.update(file.path for file in self.quarantine[-1].files)
 
 
-def choose(sheets: list[Sheet], mapping: Mapping, name: str, zone: str) -> list[tuple[Sheet, Layout]]:
-    """The sheet that the mapping names, or else every one that it fits."""
-    if mapping.sheet:
-        titles = [sheet.name for sheet in sheets]
-        wanted = mapping.sheet.casefold()
-        named = [sheet for sheet in sheets if wanted in (sheet.name.casefold(), sheet.name.casefold().split("::")[0])]
-        if not named and wanted.isdecimal():
-            named = sheets[int(wanted) - 1 : int(wanted)]
-        if not named:
-            remedy = f"{suggest(mapping.sheet, titles)}It has: {', '.join(titles)}."
-            raise DeliveryError(f'It has no sheet "{mapping.sheet}"', "", remedy)
-        sheets = named
-    fitting, errors = [], []
-    for sheet in [sheet for sheet in sheets if sheet.head] or sheets[:1]:
+def _named(sheets: list[Sheet], wanted: str) -> list[Sheet]:
+    titles, key = [sheet.name for sheet in sheets], wanted.casefold()
+    named = [sheet for sheet in sheets if key in (sheet.name.casefold(), sheet.name.casefold().split("::")[0])]
+    if not named and key.isdecimal():
+        named = sheets[int(key) - 1 : int(key)]
+    if not named:
+        raise DeliveryError(f'It has no sheet "{wanted}"', "", f"{suggest(wanted, titles)}It has: {', '.join(titles)}.")
+    return named
+
+
+def _read_plain(tally: Reading, sheet: Sheet, name: str) -> None:
+    for table, rows, block in plain.read(tally.draft, sheet, name, tally.delivery_id):
+        tally.rows += len(rows) + len(block.broken)
+        tally.sound_rows += len(rows)
+        tally.refuse(block.broken)
+        tally.plain.append((table.name, rows))
+
+
+def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: Callable[..., Converted]) -> None:
+    """Read the sheet that the mapping names, or else every one that it fits."""
+    mapping, misfits = arrival.mapping, []
+    sheets = _named(sheets, mapping.sheet) if mapping.sheet else [sheet for sheet in sheets if sheet.head] or sheets[:1]
+    for sheet in sheets:
+        tally.format, tally.declared = sheet.format, sheet.declared
+        if mapping.table:
+            _read_plain(tally, sheet, mapping.table)
+            continue
         try:
-            fitting.append((sheet, planning.plan(sheet, mapping, name, zone)))
+            layout = planning.plan(sheet, mapping, arrival.name, tally.draft.calendar.zone)
         except MisfitError as error:
-            errors.append(error)
-    if not fitting:
-        raise errors[0]
-    return fitting
+            if sheet.format == "elanguage" and not mapping.time:
+                _read_plain(tally, sheet, plain.class_table(sheet))
+            else:
+                misfits.append(error)
+            continue
+        # Lines must differ within a delivery, so where each sheet counts from 1, the later ones count from ten million.
+        shift = 0 if sheet.format in ("elanguage", "nem12") else len(tally.layouts) * 10**7
+        tally.layouts.append(layout)
+        _read_sheet(tally, sheet, layout, partial(parse, layout), shift)
+    if len(misfits) < max(len(sheets), 1) and (misfits or sheets):
+        tally.passed_over = len(misfits)
+    elif misfits and isinstance(misfits[0], planning.NoMappingError):
+        if all(len(cells) < 2 for sheet in sheets for _, cells in sheet.head) and not arrival.name.lower().endswith(
+            ".csv"
+        ):
+            tally.format = formats.NOT_A_TABLE
+            return
+        command = (
+            f"meterlake run {shlex.quote(arrival.shown)}" if arrival.shown else f"meterlake replay {tally.delivery_id}"
+        )
+        raise DeliveryError(misfits[0].cause, "", hints.describe(sheets, command))
+    elif misfits:
+        raise misfits[0]
 
 
-def read_file(
-    tally: Reading, path: Path, name: str, mapping: Mapping, received_at: int, text_points: PointRules
-) -> None:
+def read_file(tally: Reading, path: Path, arrival: Arrival, received_at: int, text_points: PointRules) -> None:
     scratch: list[Path] = []
 
     def new_scratch() -> Path:
@@ -131,14 +166,11 @@ def read_file(
         return scratch[-1]
 
     try:
-        sheets = formats.open_sheets(path, name, mapping, new_scratch)
-        chosen = choose(sheets, mapping, name, tally.draft.calendar.zone)
-        for index, (sheet, layout) in enumerate(chosen):
-            tally.format, tally.declared = sheet.format, sheet.declared
-            tally.layouts.append(layout)
-            # Each further sheet of a workbook counts its rows from the next ten million.
-            shift = index * 10**7 if sheet.format == "excel" else 0
-            _read_sheet(tally, sheet, layout, partial(convert, layout, received_at, text_points), shift)
+        sheets = formats.open_sheets(path, arrival.name, arrival.mapping, new_scratch)
+        if sheets is None:
+            tally.format = formats.NOT_A_TABLE
+        else:
+            _read_sheets(tally, sheets, arrival, partial(convert, received_at, text_points))
     finally:
         for file in scratch:
             file.unlink(missing_ok=True)

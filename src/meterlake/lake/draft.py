@@ -1,5 +1,6 @@
 """A set of changes to the lake that no reader sees until it is published."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,6 +51,23 @@ class Draft:
         old = self.tables.get(table.name)
         if not old or old.table != table:
             self.tables[table.name] = Stored(table, (), old.commits if old else 0)
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a table or view has this name, or could have it under another grid."""
+        views = {view["name"] for view in self.state.get("views", ())}
+        gridded = re.fullmatch(
+            r"(fjd|periods|servicedata|objectdata|energydata|tenantdata)(_\w+)?_(\d+min|1h|1d|1mo)", name
+        )
+        live = name in self.tables and name not in self.state.get("retired", ())
+        return live or name in views or name in ("archive", "attachments") or bool(gridded)
+
+    def extend(self, table: Table) -> None:
+        """Create a table, or give it these further columns, which are NULL in the rows that it has."""
+        old = self.tables.get(table.name)
+        self.declare(table)
+        if old and old.table != table:
+            before, after = Shelf(self.store, old.table, self.calendar, old.files), self.shelf(table)
+            self.apply(after.put(before.read_file(file)) for file in old.files)
 
     def clear(self, table: Table) -> None:
         self.set_files(table, ())

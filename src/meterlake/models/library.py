@@ -43,12 +43,17 @@ class Model:
         }
 
 
-def tables_read(sql: str) -> list[str]:
+def tables_read(sql: str, tolerant: bool = False) -> list[str]:
     """The tables that a query reads, including those that it hands to a table macro."""
     import sqlglot
     from sqlglot import exp
 
-    tree = sqlglot.parse_one(sql, dialect="duckdb")
+    try:
+        tree = sqlglot.parse_one(sql, dialect="duckdb")
+    except sqlglot.errors.SqlglotError:
+        if tolerant:
+            return []
+        raise
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = {table.name for table in tree.find_all(exp.Table)}
     for call in tree.find_all(exp.Anonymous):

@@ -175,9 +175,9 @@ def read_pages(
                 data + b"\n" if path.suffix.lower() in folder.TEXTS and b"\n" in data and b"\0" not in data else data
             )
             sheets = formats.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
-            for sheet in sheets:
+            for sheet in sheets or ():
                 if sheet.head and (not kind or fold(sheet.name) == fold(kind)):
-                    name = f"{title}, sheet {sheet.name}" if len(sheets) > 1 else title
+                    name = f"{title}, sheet {sheet.name}" if len(sheets or ()) > 1 else title
                     yield read_page(name, sheet, required, optional, settings.timezone)
                     if not kind:
                         return

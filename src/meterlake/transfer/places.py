@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from meterlake.errors import SourceError
 from meterlake.lake.store import sync_path
+from meterlake.settings import Access
 
 
 class Entry(NamedTuple):
@@ -22,6 +23,8 @@ class Entry(NamedTuple):
     size: int
     modified: float
     """Seconds since 1970."""
+    tag: str = ""
+    """A checksum, where the place keeps one."""
 
 
 class Place(ABC):
@@ -35,7 +38,8 @@ class Place(ABC):
     def stat(self, path: str) -> Entry | None: ...
 
     @abstractmethod
-    def get(self, path: str, target: Path) -> None: ...
+    def get(self, path: str, target: Path, size: int | None = None) -> None:
+        """Copy a file here. Fewer bytes than `size` mean that the connection dropped."""
 
     @abstractmethod
     def put(self, file: Path, path: str) -> None: ...
@@ -88,7 +92,7 @@ class Folder(Place):
             return None
         return Entry(path, found.st_size, found.st_mtime)
 
-    def get(self, path: str, target: Path) -> None:
+    def get(self, path: str, target: Path, size: int | None = None) -> None:
         with self._reporting(path):
             shutil.copyfile(self.root / path, target)
 
@@ -129,3 +133,12 @@ class Folder(Place):
             kinds = [fields[fields.index("-") + 1] for fields in mounts if fields[2] == wanted]
             return not any(kind.startswith(("nfs", "cifs", "smb")) for kind in kinds)
         return True
+
+
+def open_place(path: str, access: Access, project: Path) -> Place:
+    """A folder, relative to the project, or a URL. A server is not contacted until it is used."""
+    if "://" not in path:
+        return Folder((project / Path(path).expanduser()).resolve())
+    from meterlake.transfer.servers import Server
+
+    return Server(path.rstrip("/"), access, project)

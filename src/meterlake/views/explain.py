@@ -32,7 +32,7 @@ class Explainer:
     def figure(self, table: str, key: str | Sequence[str], time: int) -> Node:
         grids = grids_from(self.base)
         families = ["fjd", "fjd_statinst", "servicedata_state", "energydata_per_area"]
-        families += list(f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max"))
+        families += [f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max")]
         known = ["original", "original_text", *(f"{family}_{grid}" for family in families for grid in grids)]
         table = table.lower()
         if table not in known:

@@ -41,6 +41,8 @@ class Graph:
     first_day: dt.date
     nodes: dict[str, Node]
     checks: list[Check]
+    settings: str
+    """Changes with the settings that schedules are made from."""
 
 
 _AUDITED = {AUDITS[0]: "No key and time has two rows.", AUDITS[1]: "Usage adds up, from the readings to the month."}
@@ -70,6 +72,8 @@ def of(snapshot: Snapshot) -> Graph:
         if name in library.stored:
             inputs = tuple(read for read in model.inputs if read in nodes)
             nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
+    for name in snapshot.state.get("plain_tables", ()):
+        nodes[name] = Node(snapshot.tables[name].table, "original", ("deliveries",), "python")
     guarded = days | {"intake": tables.DELIVERIES.name}
     checks = [
         Check(name, layer, table, True, True, about)
@@ -85,4 +89,10 @@ def of(snapshot: Snapshot) -> Graph:
         Check("formulas", "objectdata", tables.FORMULAS.name, False, True, "Every formula in the registry compiles.")
     )
     times = [file.first_time for table in days.values() for file in snapshot.tables[table].files]
-    return Graph(zone, to_datetime(min(times, default=snapshot.state["clock"]), zone).date(), nodes, checks)
+    return Graph(
+        zone,
+        to_datetime(min(times, default=snapshot.state["clock"]), zone).date(),
+        nodes,
+        checks,
+        snapshot.state["schedules"],
+    )

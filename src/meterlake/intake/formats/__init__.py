@@ -1,25 +1,35 @@
 """Tells a file's format and opens it as sheets."""
 
 import gzip
+import importlib
+import re
+import zipfile
 import zlib
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from meterlake.errors import DeliveryError
 from meterlake.intake import limits
-from meterlake.intake.formats import delimited, efile, excel
+from meterlake.intake.formats import efile
 from meterlake.intake.formats.sheet import Sheet
 from meterlake.intake.mapping import Mapping
 
 Scratch = Callable[[], Path]
 
+NOT_A_TABLE = "file"
+ZIP = "zip"
+_TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat", ".log", ".prn", ".asc", "")
+_TABLES = (*_TEXT_TABLES, ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".xml", ".dbf", ".parquet")
+_DOCUMENTS = (".md", ".html", ".htm", ".svg", ".rtf", ".pdf", ".doc", ".ppt", ".eml", ".ini", ".cpg", ".prj")
+_MODULES = {"csv": "delimited", "json": "nested", "xml": "nested"}
 
-def unpack(packed: IO[bytes], packed_size: int, target: Path) -> Path:
-    """Copy a decompressing stream to a file, stopping at the limits."""
+
+def unpack(packed: IO[bytes] | gzip.GzipFile, target: Path, packed_size: int, before: int = 0) -> Path:
+    """Copy a decompressing stream to a file, stopping at the limits. `before` is what the same archive already gave."""
     with target.open("wb") as file:
         while chunk := packed.read(4 * 1024**2):
-            limits.check_unpacked(file.tell() + len(chunk), packed_size)
+            limits.check_unpacked(before + file.tell() + len(chunk), packed_size)
             file.write(chunk)
     return target
 
@@ -29,29 +39,60 @@ def _start(path: Path) -> bytes:
         return file.read(32 * 1024)
 
 
-def open_sheets(path: Path, name: str, mapping: Mapping, scratch: Scratch) -> list[Sheet]:
-    """The tables in a file. `scratch` names a new file for an unpacked or recoded copy."""
-    start = _start(path)
-    if start.startswith(b"\x1f\x8b"):
+def _in_zip(path: Path) -> str:
+    try:
+        with zipfile.ZipFile(path) as packed:
+            names = packed.namelist()
+            is_spreadsheet = "mimetype" in names and b"spreadsheet" in packed.open("mimetype").read(100)
+    except (zipfile.BadZipFile, RuntimeError, NotImplementedError) as error:
+        raise DeliveryError(f"The zip file is damaged or cut short: {error}", "", "Send it again.") from error
+    if is_spreadsheet or any(name.startswith("xl/workbook") for name in names):
+        return "excel"
+    return NOT_A_TABLE if "[Content_Types].xml" in names or "mimetype" in names else ZIP
+
+
+def detect(path: Path, name: str) -> str:
+    """By what is in the file; its name decides only between a damaged table and something that is no table."""
+    start, suffix = _start(path), PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _in_zip(path)
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    if suffix in _DOCUMENTS:
+        return NOT_A_TABLE
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return "excel"
+    if suffix == ".dbf":
+        return "dbf"
+    if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")) and (suffix not in _TABLES or not suffix):
+        return NOT_A_TABLE
+    classes = re.findall(rb"(?m)^[ \t]*@", start)
+    if efile.parse_name(name) or (efile.header_of(start) and len(classes) == 1):
+        return "efile"
+    if classes and text.startswith((b"<", b"//", b"@")):
+        return "elanguage"
+    if re.match(rb'\{\s*["}]|\[\s*[\[{\]]', text) or suffix in (".json", ".jsonl", ".ndjson"):
+        return "json"
+    if text.startswith(b"<"):
+        return "xml"
+    return "nem12" if re.match(rb"100,NEM12|200,.*\r?\n300,\d{8},", text) else "csv"
+
+
+def open_sheets(path: Path, name: str, mapping: Mapping, scratch: Scratch) -> list[Sheet] | None:
+    """The tables in a file, or None if it is not one. `scratch` names a new file for an unpacked or recoded copy."""
+    if mapping.format == NOT_A_TABLE:
+        return None
+    if _start(path).startswith(b"\x1f\x8b"):
         try:
             with gzip.open(path) as packed:
-                path = unpack(packed, path.stat().st_size, scratch())  # type: ignore[arg-type]
+                path = unpack(packed, scratch(), path.stat().st_size)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DeliveryError(f"The gzip data is damaged or cut short: {error}", "", "Send it again.") from error
-        start = _start(path)
-    if not start.strip():
+    if not _start(path).strip() and path.stat().st_size <= 32 * 1024:
         raise DeliveryError("It is empty", "", "Export it again; a file with no rows still has its header.")
-    kind = mapping.format or _detect(start, name)
-    if kind == "efile":
-        return [efile.open_sheet(path, mapping.encoding)]
-    if kind == "excel":
-        return excel.open_sheets(path, mapping.skip_rows)
-    return [delimited.open_sheet(path, mapping, scratch)]
-
-
-def _detect(start: bytes, name: str) -> str:
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return "excel"
-    if efile.header_of(start) or efile.parse_name(name):
-        return "efile"
-    return "csv"
+    kind = mapping.format or detect(path, name)
+    if kind in (NOT_A_TABLE, ZIP):
+        return None
+    reader = importlib.import_module(f"{__name__}.{_MODULES.get(kind, kind)}")
+    return getattr(reader, f"open_{kind}")(path, mapping, scratch)

@@ -27,11 +27,8 @@ def as_utf8(path: Path, mapping: Mapping, scratch: Callable[[], Path], swaps: li
     """The file in UTF-8 with the mapping's replacements made; the file itself if there is nothing to do."""
     pairs = (re.split(r"(?<=[^\\])=", pair, maxsplit=1) for pair in mapping.replace)
     swaps = [*((unescape(pair[0]), unescape(pair[-1])) for pair in pairs), *swaps]
-    with path.open("rb") as file:
-        start = file.read(64 * 1024)
-    old_line_ends = b"\r" in start and b"\n" not in start
-    if mapping.encoding in ("", "utf-8") and not swaps and not old_line_ends:
-        return path
+    if mapping.encoding in ("", "utf-8") and not swaps:
+        return text.with_line_feeds(path, scratch)
     copy, encoding = scratch(), mapping.encoding or "utf-8"
     try:
         with path.open(encoding=encoding) as source, copy.open("w", encoding="utf-8") as target:
@@ -64,7 +61,7 @@ def find_separator(sample: str) -> str:
     return max(",", *_SEPARATORS, key=regularity)
 
 
-def open_sheet(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> Sheet:
+def open_csv(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list[Sheet]:
     separator = unescape(mapping.separator)
     long = len(separator.encode()) > 1
     path = as_utf8(path, mapping, scratch, [(separator, _UNIT_SEPARATOR)] if long else [])
@@ -82,7 +79,7 @@ def open_sheet(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> She
             yield partial(text.parse, span, dialect, 1 if index else first)
 
     whole = len(head) == path.stat().st_size and head.count(b"\n") < HEAD_ROWS
-    return Sheet("csv", rows[:HEAD_ROWS], blocks, decimal="." if separator == "," else "", head_is_all=whole)
+    return [Sheet("csv", rows[:HEAD_ROWS], blocks, decimal="." if separator == "," else "", head_is_all=whole)]
 
 
 def _as_text(columns: list[pa.Array]) -> list[pa.Array] | None:

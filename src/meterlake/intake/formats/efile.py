@@ -1,7 +1,7 @@
 """E-files of the State Grid exchange specification: a name that declares the row count, and tab-separated rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from meterlake.errors import DeliveryError
 from meterlake.intake.formats import text
 from meterlake.intake.formats.sheet import Block, Broken, Line, Loader, Sheet, from_lines
+from meterlake.intake.mapping import Mapping
 from meterlake.intake.reasons import Reason
 
 ZONE = "Asia/Shanghai"
@@ -68,8 +69,9 @@ def header_of(head: bytes) -> Line | None:
     return None
 
 
-def open_sheet(path: Path, encoding: str) -> Sheet:
-    head = text.head_bytes(path)
+def open_efile(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list[Sheet]:
+    path = text.with_line_feeds(path, scratch)
+    encoding, head = mapping.encoding, text.head_bytes(path)
     header = header_of(head)
     if not header:
         remedy = "Ask the sender for a whole file, or map its columns with --time and --value."
@@ -84,7 +86,7 @@ def open_sheet(path: Path, encoding: str) -> Sheet:
         for index, span in enumerate(text.spans(path, text.offset_of(head, first), False)):
             yield partial(text.parse, span, dialect, 1 if index else first)
 
-    return Sheet("efile", [(number, ["@", *names])], blocks)
+    return [Sheet("efile", [(number, ["@", *names])], blocks)]
 
 
 def _is_ascii(values: pa.Array) -> bool:

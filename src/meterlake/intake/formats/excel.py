@@ -6,23 +6,24 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import python_calamine
+
 from meterlake.errors import DeliveryError
 from meterlake.intake import limits
 from meterlake.intake.formats.sheet import Line, Sheet, cell_text, of_lines
+from meterlake.intake.mapping import Mapping
 
 
-def open_sheets(path: Path, skip_rows: int = 0) -> list[Sheet]:
-    import python_calamine
-
+def open_excel(path: Path, mapping: Mapping, _: object) -> list[Sheet]:
+    skip_rows = mapping.skip_rows
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as packed:
                 unpacked = sum(member.file_size for member in packed.infolist())
             limits.check_unpacked(unpacked, path.stat().st_size)
-            if unpacked > limits.IN_MEMORY_BYTES:
-                raise limits.refuse("The workbook's unpacked size", "512 MB", "Save it as CSV.")
+            limits.check_in_memory(unpacked, "A workbook's unpacked size", "Save it as CSV.")
         with path.open("rb") as file:
-            book = python_calamine.load_workbook(file)
+            book = python_calamine.load_workbook(file, load_merged_cells=False)
 
         @cache
         def cells(name: str) -> list[list[Any]]:

@@ -2,7 +2,9 @@
 
 import datetime as dt
 import json
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -64,8 +66,8 @@ class Sheet:
     declared: int | None = None
     decimal: str = ""
     """The decimal mark to assume where a number could be read either way."""
-    typed: bool = False
-    """Whether the format has numbers of its own, so that no decimal mark need be looked for."""
+    named: bool = False
+    """Whether the format itself names the columns. The names are then the head's first row, as line 0."""
     head_is_all: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)
     """Mapping options that the format itself fixes."""
@@ -99,6 +101,35 @@ def of_lines(format: str, lines: Callable[[], Iterable[Line]], **facts: Any) -> 
 
     head = list(islice((row for row in lines() if any(cell.strip() for cell in row[1])), HEAD_ROWS))
     return Sheet(format, head, blocks, decimal=".", head_is_all=len(head) < HEAD_ROWS, **facts)
+
+
+def typed_column(values: Sequence[Any]) -> pa.Array:
+    """Cells that are all text or all numbers as they are, and any mixture as text."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        if (column := pa.array(values)).type in (pa.string(), pa.int64(), pa.float64()):
+            return column
+    return pa.array(map(cell_text, values), pa.string(), size=len(values))
+
+
+def of_records(
+    format: str, name: str, names: list[str], rows: list[Sequence[Any]], lines: Sequence[int], **facts: Any
+) -> Sheet:
+    """A sheet over rows in memory that are all as long as `names`."""
+
+    def block(begin: int, end: int) -> Block:
+        return Block([typed_column(cells) for cells in zip(*rows[begin:end], strict=True)], np.array(lines[begin:end]))
+
+    def blocks(first: int, *_: object) -> Iterator[Loader]:
+        for begin in range(bisect_left(lines, first), len(rows), BLOCK_ROWS):
+            yield partial(held, block(begin, begin + BLOCK_ROWS))
+
+    head = [(line, list(map(cell_text, row))) for line, row in zip(lines[:HEAD_ROWS], rows, strict=False)]
+    whole = len(rows) <= HEAD_ROWS
+    return Sheet(format, [(0, names), *head], blocks, name, decimal=".", head_is_all=whole, named=True, **facts)
+
+
+def held(block: Block) -> Block:
+    return block
 
 
 def cell_text(value: Any) -> str:

@@ -193,6 +193,19 @@ def with_values(column: pa.Array, values: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(column.indices, values, safe=False) if encoded else values
 
 
+def with_line_feeds(path: Path, scratch: Callable[[], Path]) -> Path:
+    """The file, or a copy with \\n for line ends if it has only \\r, since blocks are cut at \\n."""
+    with path.open("rb") as file:
+        chunk = file.read(64 * 1024)
+        if b"\n" in chunk or b"\r" not in chunk[:-1]:
+            return path
+        with (copy := scratch()).open("wb") as target:
+            while chunk:
+                target.write(chunk.replace(b"\r", b"\n"))
+                chunk = file.read(limits.LINE_BYTES)
+    return copy
+
+
 def head_bytes(path: Path) -> bytes:
     """The file's first whole lines, enough to find a header in."""
     with path.open("rb") as file:

@@ -1,0 +1,85 @@
+"""Tables that are not readings, loaded as they are: every column text, with the delivery and line of each row."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from meterlake.errors import DeliveryError
+from meterlake.frames.rows import Rows
+from meterlake.intake import header as headers
+from meterlake.intake.formats.sheet import Block, Sheet
+from meterlake.lake.draft import Draft
+from meterlake.lake.schema import Column, Table
+from meterlake.tables import DELIVERY_ID, LINE
+
+
+def column_names(names: list[str], taken: tuple[str, ...]) -> list[str]:
+    """Names that every Delta reader accepts, and that differ whatever their case.
+
+    >>> column_names(["有功 值", "line", "", "A", "a"], ("line",))
+    ['有功_值', 'line_2', 'column3', 'A', 'a_2']
+    """
+    found: list[str] = []
+    for index, name in enumerate(names, 1):
+        stem = name = re.sub(r"\W+", "_", name).strip("_") or f"column{index}"
+        for number in range(2, len(names) + len(taken) + 2):
+            name = f"{stem}_{number}" if name.lower() in map(str.lower, (*found, *taken)) else name
+        found.append(name)
+    return found
+
+
+def class_table(sheet: Sheet) -> str:
+    return "efile_" + (re.sub(r"\W+", "_", sheet.name.partition("::")[0]).lower()[:50] or "table")
+
+
+def tables(draft: Draft) -> list[Table]:
+    return [draft.tables[name].table for name in draft.state.get("plain_tables", ())]
+
+
+def _declare(draft: Draft, name: str, columns: list[str]) -> Table:
+    known = draft.state.get("plain_tables", [])
+    if name not in known and draft.is_taken(name):
+        raise DeliveryError(f'The lake has a table "{name}" of its own', "", "Choose another name with --table.")
+    table = (
+        draft.tables[name].table
+        if name in known
+        else Table(name, "Rows loaded as they were delivered.", (DELIVERY_ID,), None, (LINE,))
+    )
+    held = {column.name.lower() for column in table.columns}
+    table = replace(
+        table,
+        columns=(*table.columns, *(Column(new, "text", "As delivered.") for new in columns if new.lower() not in held)),
+    )
+    draft.extend(table)
+    draft.state["plain_tables"] = sorted({*known, name})
+    return table
+
+
+def read(draft: Draft, sheet: Sheet, name: str, delivery_id: str) -> Iterator[tuple[Table, Rows, Block]]:
+    """Each block of a sheet as rows of the table. The block's broken rows are for the quarantine."""
+    widest = max(sheet.head, key=lambda row: headers.filled_width(row[1]))
+    header = headers.of(sheet) if sheet.named else headers.Header(list(widest[1]), widest[0])
+    names = column_names(header.names, (DELIVERY_ID.name, LINE.name))
+    table = _declare(draft, name, names)
+    spelled = {column.name.lower(): column.name for column in table.columns}
+    shift = 0
+    for load in sheet.blocks(header.line + 1, len(names), frozenset(range(len(names)))):
+        block = load()
+        texts = [pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("") for column in block.columns]
+        filled = np.any([pc.not_equal(column, "").to_numpy(zero_copy_only=False) for column in texts], axis=0)
+        columns = {
+            spelled[own.lower()]: pc.if_else(pc.equal(cells, ""), None, cells)
+            for own, cells in zip(names, texts, strict=True)
+        }
+        zeros = np.zeros(len(block.lines))
+        block.broken = [row._replace(line=row.line + shift) for row in block.broken]
+        yield (
+            table,
+            Rows.of(pa.array([delivery_id]), zeros, zeros, line=block.lines + shift, **columns).take(filled),
+            block,
+        )
+        shift += block.span
