@@ -69,8 +69,8 @@ def test_text_never_becomes_a_formula(site, tmp_path, monkeypatch):
     ]
     monkeypatch.setattr(writing, "SHEET_ROWS", 3)
     site.project.export(query, to=str(tmp_path / "a.xlsx"))
-    book = python_calamine.load_workbook(tmp_path / "a.xlsx", load_merged_cells=False)
-    assert [book.get_sheet_by_index(at).to_python()[:2] for at in (0, 1)] == [
+    book = python_calamine.CalamineWorkbook.from_path(tmp_path / "a.xlsx")
+    assert [book.get_sheet_by_index(at, load_merged_cells=False).to_python()[:2] for at in (0, 1)] == [
         [["=a", "b"], [text, -1.5]] for text in ("=1+1", " +a")
     ]
 
@@ -103,6 +103,6 @@ def test_a_saved_export_to_each_kind_of_place(loaded, served):
 
 def test_someone_elses_file_is_overwritten_only_when_asked(loaded, tmp_path):
     (tmp_path / "a.csv").write_text("mine")
-    command = ("export", "servicedata_1d", "--day", "2024-03-05", "--out", tmp_path / "a.csv")
+    command = ("export", "original", "--day", "2024-03-05", "--out", tmp_path / "a.csv")
     assert (loaded.cli(*command)[0], (tmp_path / "a.csv").read_text()) == (2, "mine")
     assert "1 row," in loaded.cli(*command, "--if-exists", "overwrite")[1]

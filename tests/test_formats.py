@@ -181,7 +181,7 @@ def test_a_plain_table_gains_columns_and_loses_a_withdrawn_delivery(site):
         ("a.csv.gz", lambda: gzip.compress(b"\n" * 120 * 1024**2), "unpacked size"),
         ("a.zip", lambda: zipped({"a.csv": b"\n" * 120 * 1024**2}), "unpacked size"),
         ("deep.zip", lambda: zipped({"b.zip": zipped({"c.zip": zipped({"a.csv": "x"})})}), "zip files within"),
-        ("a.csv", lambda: "a,b\n" + "x" * 3 * limits.LINE_BYTES, "line's length"),
+        ("a.csv", lambda: "a,b" + "x" * 3 * limits.LINE_BYTES, "line's length"),
         (
             "b.csv",
             lambda: csv_text(series(range(3000))) + "B,M1,PAP," + "x" * 2 * limits.LINE_BYTES + ",1\n",

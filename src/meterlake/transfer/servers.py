@@ -42,9 +42,12 @@ class _ResumingTLS(ftplib.FTP_TLS):
 class _VerifiedFTPS(FTPFileSystem):
     """fsspec's own FTPS accepts any certificate."""
 
+    def __init__(self, *login: Any, ca_file: str | None, **options: Any) -> None:
+        self.ftp = _ResumingTLS(context=(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), timeout=options["timeout"])
+        context.load_verify_locations(ca_file) if ca_file else context.load_default_certs()
+        super().__init__(*login, **options)
+
     def _connect(self) -> None:
-        context = ssl.create_default_context(cafile=self.storage_options["ca_file"])
-        self.ftp = _ResumingTLS(context=context, timeout=self.timeout, encoding=self.encoding)
         self.ftp.connect(self.host, self.port)
         self.ftp.login(*self.cred)
 

@@ -1,5 +1,6 @@
 """dBASE tables. The header's record count is the declared count."""
 
+import io
 import struct
 from pathlib import Path
 
@@ -24,17 +25,18 @@ _CODE_PAGES = {
 
 def open_dbf(path: Path, mapping: Mapping, _: object) -> list[Sheet]:
     limits.check_in_memory(path.stat().st_size, "The size of a DBF file")
-    with path.open("rb") as file:
-        try:
-            count, header_size, record_size, code_page = struct.unpack("<4xIHH17xB", file.read(30))
-            encoding = mapping.encoding or _CODE_PAGES.get(code_page, "utf-8")
-            file.seek(0)
-            reader = shapefile.Reader(dbf=file, encoding=encoding)
-            whole = min(count, (path.stat().st_size - header_size) // record_size)
-            found = [(record.oid + 1, record) for record in reader.iterRecords(stop=whole)] if whole > 0 else []
-        except (struct.error, ZeroDivisionError, ValueError, shapefile.ShapefileException) as error:
-            remedy = "Send it again; if its text is the trouble, name the encoding, such as --encoding gb18030."
-            raise DeliveryError(f"The DBF file cannot be read: {str(error)[:200]}", "", remedy) from error
+    data = bytearray(path.read_bytes())
+    try:
+        count, header_size, record_size, code_page = struct.unpack_from("<4xIHH17xB", data)
+        # Some writers leave the deletion mark out of the record size, which pyshp then refuses.
+        if record_size == sum(data[48 : header_size - 1 : 32]):
+            struct.pack_into("<H", data, 10, record_size := record_size + 1)
+        reader = shapefile.Reader(dbf=io.BytesIO(data), encoding=mapping.encoding or _CODE_PAGES.get(code_page, "utf-8"))
+        whole = min(count, (len(data) - header_size) // record_size)
+        found = [(record.oid + 1, record) for record in reader.iterRecords(stop=whole)] if whole > 0 else []
+    except (struct.error, ZeroDivisionError, ValueError, shapefile.ShapefileException) as error:
+        remedy = "Send it again; if its text is the trouble, name the encoding, such as --encoding gb18030."
+        raise DeliveryError(f"The DBF file cannot be read: {str(error)[:200]}", "", remedy) from error
     names, deleted = [field[0] for field in reader.fields[1:]], max(whole, 0) - len(found)
     return [
         of_records("dbf", "", names, [row for _, row in found], [line for line, _ in found], declared=count - deleted)

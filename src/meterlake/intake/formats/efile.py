@@ -22,8 +22,8 @@ _NAME = re.compile(
     r"(?:-(?P<table>.+?))?(?: ?\(\d+\))?\.txt(?:\.gz)?",
     re.IGNORECASE,
 )
-# Two-byte UTF-8 outside Latin-1 and Greek. Text that decodes to these is GB2312 that happens to be valid UTF-8.
-_UNLIKELY = re.compile("[\u0100-\u036f\u0400-\u07ff]")
+# Many GB2312 characters are also valid two-byte UTF-8 (楼 is ¥, 路 is ·). Only the signs in units are taken as such.
+_UNLIKELY = re.compile("(?<!m)³|(?![°²³])[\u0080-\u07ff]")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,14 @@ def encoding_of(data: bytes) -> str:
     return "gb18030" if damaged * 3 > len(decoded) - len(decoded.encode("ascii", "ignore")) else "utf-8"
 
 
+def declared_encoding(start: bytes) -> str:
+    """What a byte-order mark or the E language's declaration says, if anything."""
+    if start.startswith(b"\xef\xbb\xbf"):
+        return "utf-8"
+    found = re.search(rb"(?im)^<!.*\bcode=['\"]?(utf|gb)", start[:4096])
+    return "" if not found else "utf-8" if found[1].lower() == b"utf" else "gb18030"
+
+
 def header_of(head: bytes) -> Line | None:
     """The line number and cells of the exchange header, if the file has one."""
     for number, line in enumerate(head.removeprefix(b"\xef\xbb\xbf").splitlines()[:100], 1):
@@ -71,7 +79,8 @@ def header_of(head: bytes) -> Line | None:
 
 def open_efile(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list[Sheet]:
     path = text.with_line_feeds(path, scratch)
-    encoding, head = mapping.encoding, text.head_bytes(path)
+    head = text.head_bytes(path)
+    encoding = mapping.encoding or declared_encoding(head)
     header = header_of(head)
     if not header:
         remedy = "Ask the sender for a whole file, or map its columns with --time and --value."

@@ -111,10 +111,10 @@ def _parse(lines: list[str]) -> list[_Block]:
 
 def open_elanguage(path: Path, mapping: Mapping, _: object) -> list[Sheet]:
     limits.check_in_memory(path.stat().st_size, "The size of a general E-language file")
-    data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-    encoding = mapping.encoding or efile.encoding_of(data)
+    data = path.read_bytes()
+    encoding = mapping.encoding or efile.declared_encoding(data) or efile.encoding_of(data)
     try:
-        lines = re.split(r"\r\n|\n|\r", data.decode(encoding))
+        lines = re.split(r"\r\n|\n|\r", data.decode(encoding).removeprefix("\ufeff"))
     except UnicodeError as error:
         raise DeliveryError(f"It is not {encoding} text", "", "Name its encoding with --encoding.") from error
     return [_sheet(block) for block in sorted(_parse(lines), key=lambda block: block.line)]

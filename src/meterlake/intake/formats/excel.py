@@ -23,11 +23,11 @@ def open_excel(path: Path, mapping: Mapping, _: object) -> list[Sheet]:
             limits.check_unpacked(unpacked, path.stat().st_size)
             limits.check_in_memory(unpacked, "A workbook's unpacked size", "Save it as CSV.")
         with path.open("rb") as file:
-            book = python_calamine.load_workbook(file, load_merged_cells=False)
+            book = python_calamine.load_workbook(file)
 
         @cache
         def cells(name: str) -> list[list[Any]]:
-            return book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
 
         def lines(name: str) -> Iterator[Line]:
             for number, row in enumerate(cells(name)[skip_rows:], skip_rows + 1):
