@@ -1,6 +1,7 @@
 """Tells Dagster what the lake has published: a materialization and check results for each changed table and day."""
 
 import datetime as dt
+import os
 from collections.abc import Iterator
 
 import dagster as dg
@@ -39,7 +40,7 @@ def report(
     for check, checked_day, outcome in news.checks:
         yield dg.AssetCheckEvaluation(
             specs.asset_key(graph, check.table),
-            check.name,
+            specs.plain(check.name),
             outcome["passed"],
             {"failing_rows": outcome["failing_rows"], "examples": dg.MetadataValue.text(outcome["detail"] or "")},
             severity=dg.AssetCheckSeverity.ERROR if outcome["blocking"] else dg.AssetCheckSeverity.WARN,
@@ -50,4 +51,5 @@ def report(
         "dagster/row_count": news.rows["deliveries"],
         VERSION: f"{news.lake_id} {news.version}",
     }
-    yield dg.AssetMaterialization(specs.asset_key(graph, "deliveries"), metadata=marker)
+    link = {"report": dg.MetadataValue.url(url)} if (url := os.environ.get("METERLAKE_REPORT_URL")) else {}
+    yield dg.AssetMaterialization(specs.asset_key(graph, "deliveries"), metadata={**marker, **link})

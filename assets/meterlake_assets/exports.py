@@ -1,4 +1,6 @@
-"""Each saved export as an asset."""
+"""Each saved export, and the report, as an asset."""
+
+import os
 
 import dagster as dg
 
@@ -31,3 +33,14 @@ def export_asset(graph: Graph, name: str, export: Export) -> dg.AssetsDefinition
         )
 
     return send
+
+
+def report_asset(graph: Graph) -> dg.AssetsDefinition:
+    @dg.asset(key=["exports", "html_report"], deps=[specs.asset_key(graph, "cost")], group_name="exports")
+    def write(meterlake: Meterlake) -> dg.MaterializeResult:
+        """Writes the HTML report and the tenants' statements into the project's reports folder."""
+        paths = {path.name: dg.MetadataValue.path(path) for path in meterlake.project().report()}
+        link = {"open": dg.MetadataValue.url(url)} if (url := os.environ.get("METERLAKE_REPORT_URL")) else {}
+        return dg.MaterializeResult(metadata={**paths, **link})
+
+    return write

@@ -59,7 +59,7 @@ def checks(graph: Graph) -> list[dg.AssetCheckSpec]:
     """None is blocking in Dagster's sense: the engine holds back what fails before it publishes, across runs too."""
     return [
         dg.AssetCheckSpec(
-            check.name,
+            plain(check.name),
             asset=asset_key(graph, check.table),
             description=check.description,
             partitions_def=days(graph) if check.daily and graph.nodes[check.table].daily else None,

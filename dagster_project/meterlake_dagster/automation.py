@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 from meterlake_assets import Meterlake, lake_assets, report, specs
 from meterlake_assets.events import reported_version
-from meterlake_assets.exports import export_asset
+from meterlake_assets.exports import export_asset, report_asset
 from meterlake_assets.lake import RETRY, log_result
 
 from meterlake import MeterlakeError, Project
@@ -94,7 +94,7 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
     schedules = [schedule("close_day", f"{closing % HOUR // MINUTE} {closing // HOUR} * * *", about, job=job)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks with partitions
-        assets = [lake_assets(graph)]
+        assets = [lake_assets(graph), report_asset(graph)]
     for name, export in settings.exports.items():
         label = f"export_{specs.plain(name)}"
         assets.append(export_asset(graph, name, export))

@@ -1,7 +1,7 @@
 -- Grain: one row per key and period that has a value.
 -- Meaning: the sum of the next finer grid, or its time-weighted mean. An unfinished period is never scaled up.
 -- Grids: coarser
--- Layers: servicedata, objectdata, energydata
+-- Layers: servicedata, objectdata, energydata, tenantdata
 SELECT
     building, meter, funcid, period.data_time,
     CASE

@@ -2,7 +2,7 @@
 -- Meaning: the highest slot of the base grid in the period, and when it was.
 -- Kind: view
 -- Grids: all
--- Layers: servicedata, objectdata, energydata
+-- Layers: servicedata, objectdata, energydata, tenantdata
 -- Column data_value: The highest value of a slot.
 -- Column max_time: The start of that slot; the earliest, if several are equal.
 -- Column max_local_time: max_time on the project's wall clock.

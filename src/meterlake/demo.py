@@ -105,7 +105,11 @@ def tour(project: Project, result: Result, command: str) -> str:
         ).fetchall()
         events = connection.execute("SELECT kind, count(*) FROM events GROUP BY 1 ORDER BY 1").fetchall()
         ((day,),) = connection.execute("SELECT day FROM events WHERE kind = 'swap'").fetchall()
+        bills = connection.execute(
+            "SELECT tenant_sign, CAST(sum(amount) AS DOUBLE) FROM statements GROUP BY 1 ORDER BY 1"
+        ).fetchall()
     steps = (
+        ("report", "charts, cost and carbon in one page, and the tenants' statements"),
         ("ui", "the Dagster UI"),
         (f"explain energydata_1d LN electricity 01B00 {day}", "one figure, down to file and line"),
         ('sql "SELECT meter, local_time, kind, detail FROM events"', "any DuckDB query"),
@@ -115,6 +119,8 @@ def tour(project: Project, result: Result, command: str) -> str:
         [
             f"\nElectricity over {DAYS} days:",
             text.table(("", "kWh", "% measured"), tree),
+            "",
+            text.table(("Tenant", project.settings.currency), bills),
             "\nThe short file was refused on purpose. No usage was lost with it, or in the outages: the registers carry it.",
             f"Found and handled: {', '.join(text.counted(count, kind) for kind, count in events)}.",
             "\nTry next:",

@@ -222,6 +222,27 @@ class Project:
             repairs.revoke(writer, list(repair_ids), author, reason)
             return writer.result
 
+    def close(self, period: str, *, author: str = "") -> Result:
+        """Pin a billing period's statements. Later changes to it become adjustments in the next period."""
+        from meterlake.accounting import closing
+
+        with self.writing() as writer:
+            closing.close(writer, period, author)
+            return writer.result
+
+    def report(
+        self,
+        out: Location | None = None,
+        *,
+        first_day: Moment | None = None,
+        last_day: Moment | None = None,
+        period: str | None = None,
+    ) -> list[Path]:
+        """Write the HTML report, and the tenants' statements beside it. By default, of the last 31 days with figures."""
+        from meterlake.report import write
+
+        return write(self, Path(out) if out else self.folder / "reports" / "report.html", first_day, last_day, period)
+
     def check(self, manifest: Location | None = None) -> list[Outcome]:
         """Audit the whole lake and run every check; or, given a sender's manifest, list what was never loaded."""
         from meterlake.checks import verify

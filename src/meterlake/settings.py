@@ -39,6 +39,12 @@ def _moment(value: Any) -> str:
     return str(value)
 
 
+def _billing_day(value: Any) -> int:
+    if not 1 <= integer(value) <= 28:
+        raise ValueError(f"{value} is not a day that every month has, 1 to 28")
+    return integer(value)
+
+
 def _cron(value: Any) -> str:
     if not re.fullmatch(r"([\w*/,-]+ +){4}[\w*/,-]+", text(value).strip()):
         raise ValueError(f'"{value}" is not five cron fields, such as "0 6 * * *"')
@@ -119,6 +125,8 @@ class Settings:
     settle_after: int = option(26 * HOUR, duration)
     completeness: float = option(0.95, share)
     completeness_blocks: bool = option(False, flag)
+    billing_day: int = option(1, _billing_day)
+    currency: str = option("", text)
     registry_encoding: str = option("", encoding_name)
 
 

@@ -14,7 +14,12 @@ POINT = (
 )
 OBJECT = (BUILDING, Column("object_sign", "text", "The object's id."), Column("funcid", "text", "What is computed."))
 NODE = (BUILDING, Column("model_sign", "text", "The energy tree."), Column("node_sign", "text", "The node."))
-LAYER_KEYS = {"servicedata": POINT, "objectdata": OBJECT, "energydata": NODE}
+TENANT = (
+    BUILDING,
+    Column("tenant_sign", "text", "The tenant."),
+    Column("item", "text", "What is billed, such as water."),
+)
+LAYER_KEYS = {"servicedata": POINT, "objectdata": OBJECT, "energydata": NODE, "tenantdata": TENANT}
 
 DATA_TIME = Column("data_time", "timestamp", "The start of the period.")
 DELIVERY_ID = Column("delivery_id", "text", "The delivery, as in `deliveries`.")
@@ -282,7 +287,7 @@ RESTATEMENTS = Table(
     "restatements",
     "Each change to the total of a day that was already closed.",
     (
-        Column("layer", "text", "servicedata, objectdata or energydata."),
+        Column("layer", "text", "servicedata, objectdata, energydata or tenantdata."),
         Column("subject", "text", "The point, object or node, written with slashes."),
     ),
     DATA_TIME._replace(comment="The start of the day restated."),
@@ -290,6 +295,7 @@ RESTATEMENTS = Table(
         *POINT,
         OBJECT[1],
         *NODE[1:],
+        *TENANT[1:],
         Column("old_value", "double", "The total before; NULL if there was none."),
         Column("new_value", "double", "The total after; NULL if there is none now."),
         Column("change", "double", "New minus old."),
@@ -316,10 +322,10 @@ COMPUTE_LOG = Table(
     "year",
 )
 FORMULA = (
-    Column("layer", "text", "objectdata or energydata."),
+    Column("layer", "text", "objectdata, energydata or tenantdata."),
     BUILDING,
-    Column("sign", "text", "The object_sign, or the model_sign."),
-    Column("part", "text", "The funcid, or the node_sign."),
+    Column("sign", "text", "The object_sign, model_sign or tenant_sign."),
+    Column("part", "text", "The funcid, node_sign or item."),
 )
 FORMULAS = Table(
     "formulas",
@@ -363,6 +369,94 @@ FORMULA_TERMS = Table(
         Column("weight", "double", "What it is multiplied by, unit conversion included."),
         Column("next_period", "boolean", "Whether the next period's value is meant."),
         Column("required", "boolean", "Whether the formula has no value without it."),
+    ),
+)
+TARIFF = Column("tariff", "text", "The tariff.")
+CHARGE = (
+    TARIFF,
+    Column("charge", "text", "The band, tier or other charge; `unpriced` for usage that the tariff has no price for."),
+    Column("kind", "text", "energy, surcharge, tier, demand or fixed."),
+    Column("quantity", "double", "Usage in the tariff's unit; demand per hour; or the part of a period."),
+)
+AMOUNT = Column("amount", "money", "In the project's currency, to the cent; NULL if unpriced.")
+PERIOD = Column("period", "text", "The billing period, by the month that it starts in, such as 2024-03.")
+ACCOUNTS = Table(
+    "accounts",
+    "Each object, node and tenant's item that has a tariff or a carrier.",
+    FORMULA,
+    None,
+    (
+        TARIFF,
+        Column("pool", "text", "Those that share one bill, whose joint usage decides its tiers and its peak."),
+        Column("parent", "text", "The account whose cost it takes a part of."),
+        Column("depth", "integer", "How many accounts lie above it in its pool."),
+        Column("to_tariff_unit", "double", "What turns its unit into the tariff's."),
+        Column("carrier", "text", "What it uses, as `factors` names it."),
+        Column("to_factor_unit", "double", "What turns its unit into that of its factors."),
+    ),
+)
+FACTORS = Table(
+    "factors",
+    "Carbon and standard-coal factors, from the registry.",
+    (Column("carrier", "text", "Such as electricity or gas."),),
+    None,
+    (
+        TIME_BEGIN,
+        TIME_END,
+        UNIT._replace(comment="The unit of usage that the factors are for."),
+        Column("carbon", "double", "Kilograms of CO2 for each unit."),
+        Column("standard_coal", "double", "Kilograms of standard coal for each unit."),
+    ),
+)
+PRICES = Table(
+    "prices",
+    "The price series of tariffs that have one, from the registry.",
+    (TARIFF,),
+    DATA_TIME,
+    (TIME_END._replace(comment="When the price stops applying."), Column("price", "double", "For each unit.")),
+)
+CHARGES = Table(
+    "charges_1d",
+    "What each account used in each band on each day, and its load at its pool's peak. `cost` is made from this.",
+    FORMULA,
+    DATA_TIME,
+    (
+        *CHARGE,
+        Column("rate", "integer", "Which of the tariff's rows."),
+        Column("exact_amount", "double", "Before rounding."),
+        MEASURED,
+    ),
+    "year",
+    "1d",
+)
+COST = Table(
+    "cost",
+    "What each account is charged in each billing period. Charges add up to their bill, and shares to what was shared.",
+    FORMULA,
+    DATA_TIME._replace(comment="The start of the billing period."),
+    (PERIOD, *CHARGE, AMOUNT, MEASURED._replace(comment="The measured share of the usage behind it.")),
+    "year",
+)
+CLOSED_PERIODS = Table(
+    "closed_periods",
+    "The billing periods whose statements have been issued.",
+    (PERIOD,),
+    Column("closed_at", "timestamp", "When."),
+    (AUTHOR, VERSION._replace(comment="The version of the lake that its figures are kept in.")),
+)
+ISSUED = Table(
+    "issued_statements",
+    "The lines of closed periods' statements. They never change.",
+    TENANT,
+    DATA_TIME._replace(comment="The start of the billing period."),
+    (
+        PERIOD,
+        PERIOD._replace(
+            name="for_period", comment="The period that the line is about; an earlier one for an adjustment."
+        ),
+        *CHARGE,
+        AMOUNT,
+        MEASURED,
     ),
 )
 OBJECT_POINTS = Table(
@@ -438,7 +532,9 @@ def states(grid: str) -> Table:
 
 @cache
 def figures(layer: str, grid: str) -> Table:
-    subject = {"servicedata": "point", "objectdata": "object", "energydata": "node of the energy model"}[layer]
+    subject = {"servicedata": "point", "objectdata": "object", "energydata": "node", "tenantdata": "tenant's item"}[
+        layer
+    ]
     return _on_grid(layer, f"Usage, or mean value, of each {subject} in each period.", LAYER_KEYS[layer], grid, FIGURE)
 
 
@@ -449,7 +545,7 @@ def derived(base: str) -> list[Table]:
         for grid in grids_from(base)
         for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
     ]
-    return [VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, PENDING]
+    return [VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, CHARGES, COST, PENDING]
 
 
 KEPT = [
@@ -470,5 +566,10 @@ KEPT = [
     FORMULAS,
     FORMULA_TERMS,
     OBJECT_POINTS,
+    ACCOUNTS,
+    FACTORS,
+    PRICES,
+    CLOSED_PERIODS,
+    ISSUED,
 ]
 """The tables that no rebuild empties."""

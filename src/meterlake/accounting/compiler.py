@@ -20,6 +20,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
 from meterlake.settings import Settings
 
+LAYERS = ("objectdata", "energydata", "tenantdata")
 Record = dict[str, Any]
 
 
@@ -68,11 +69,13 @@ class Compiler:
         self.object_points = definitions.object_model(settings, self.points)
         rows = definitions.load(settings)
         self.recipes: dict[Subject, list[Recipe]] = defaultdict(list)
-        nodes = {subject: own for subject, own in rows.items() if subject.layer == "energydata"}
-        objects = (
-            Recipe(row, text=row.formula) for subject, own in rows.items() if subject not in nodes for row in own
+        objects, nodes, tenants = (
+            {subject: own for subject, own in rows.items() if subject.layer == layer} for layer in LAYERS
         )
-        for recipe in (*objects, *tree.recipes(nodes), *self._imported(rows)):
+        plain = (Recipe(row, text=row.formula) for own in objects.values() for row in own)
+        self.sources: dict[Subject, Subject] = {}
+        """What a tenant's item is the whole of, or a share of, where that is one object or node."""
+        for recipe in (*plain, *tree.recipes(nodes), *tree.tenancies(tenants), *self._imported(rows)):
             self.recipes[recipe.row.subject].append(recipe)
         self.names = Names(self.points, self.recipes)
         self.has_members = any(row.members for own in rows.values() for row in own)
@@ -117,6 +120,8 @@ class Compiler:
                     f"{number} is a number, and also a point", f"For the point write {written(*number.split('.'))}."
                 )
             owner = recipe.row.subject
+            if owner.layer == "tenantdata" and (whole := syntax.parse(recipe.row.formula)).pattern == "x0":
+                self.sources[owner] = self.names.resolve(whole.names[0], owner)
             return parsed, [recipe.fixed.get(name[0]) or self.names.resolve(name, owner) for name in parsed.names]
 
     def nature(self, source: Subject) -> Nature:
@@ -243,7 +248,7 @@ class Compiler:
             source = dict(zip(("source", "source_building", "source_sign", "source_part"), term.source, strict=True))
             facts = {"position": position if shape else 0, "weight": term.weight, "next_period": term.next_period}
             facts |= {"required": need_all or term.source == recipe.required}
-            self.terms.append(key | source | facts | _valid(max(row.time_begin, term.since), row.time_end))
+            self.terms.append(key | source | facts | valid(max(row.time_begin, term.since), row.time_end))
         about = {
             "name": row.name,
             "unit": unit,
@@ -258,10 +263,10 @@ class Compiler:
         }
         for begin, end, count in _counts(terms, row):
             counts = {"operand_count": count, "required_count": count if need_all else int(bool(recipe.required))}
-            self.formulas.append(key | about | counts | {"additive": additive, "level": level} | _valid(begin, end))
+            self.formulas.append(key | about | counts | {"additive": additive, "level": level} | valid(begin, end))
 
 
-def _valid(begin: int, end: int) -> Record:
+def valid(begin: int, end: int) -> Record:
     return {"time_begin": None if begin == NEVER else begin, "time_end": None if end == FOREVER else end}
 
 

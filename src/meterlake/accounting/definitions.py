@@ -29,6 +29,7 @@ _SHARED = (
     "need_all_var_data",
     "floor_area",
 )
+_SHARED += ("tariff", "carrier")  # type: ignore[assignment]
 _STATIC = {"id", "classCode", "projectId", "objType", "name", "localId", "localName", "createApp", "updateApp", "bimId"}
 
 
@@ -49,6 +50,8 @@ class Definition:
     parent: str = ""
     ratio: float | None = None
     share_by: str = ""
+    tariff: str = ""
+    carrier: str = ""
 
     def error(self, cause: str, remedy: str) -> RegistryError:
         return RegistryError(cause, self.place, remedy)
@@ -70,6 +73,8 @@ def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterato
         page.ids("parent"),
         page.numbers("ratio"),
         page.text("share_by"),
+        page.text("tariff"),
+        page.text("carrier"),
     )
 
 
@@ -83,12 +88,17 @@ def load(settings: Settings) -> dict[Subject, list[Definition]]:
     ):
         models = [model or DEFAULT_MODEL for model in page.ids("model_sign")]
         rows += _rows(page, "energydata", models, page.ids("node_sign", required=True))
+    for page in pages(settings, "tenants", ("tenant_sign",), ("item", "ratio", "share_by", *_SHARED)):
+        items = [item or DEFAULT_FUNCID for item in page.ids("item")]
+        rows += _rows(page, "tenantdata", page.ids("tenant_sign", required=True), items)
     found = defaultdict(list)
     for row in rows:
         if row.formula and row.members:
             raise row.error("The row has both a formula and members", "Keep one; a formula can name another object.")
-        if row.subject.layer == "objectdata" and not (row.formula or row.members):
-            raise row.error("The object has no formula", "Give it a formula, or members.")
+        if row.subject.layer != "energydata" and not (row.formula or row.members):
+            raise row.error("The row has no formula", "Give it a formula, or members.")
+        if row.share_by and row.members:
+            raise row.error("Members cannot be shared out directly", "Make them an object, and name it in formula.")
         if row.ratio is not None and row.share_by:
             raise row.error("The row has both a ratio and share_by", "Keep one.")
         found[row.subject].append(row)

@@ -131,7 +131,7 @@ def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Sel
 
 
 class Layer:
-    """The compiled formulas of objectdata or of energydata."""
+    """The compiled formulas of one layer."""
 
     def __init__(self, draft: Draft, model: Model) -> None:
         self.draft, self.model, self.name = draft, model, model.layer

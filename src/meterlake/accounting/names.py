@@ -47,7 +47,7 @@ class Names:
     def __init__(self, points: dict[Subject, PointFacts], others: Iterable[Subject]) -> None:
         self.points = points
         self._index: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
-        for subject in (*others, *points):
+        for subject in (*(one for one in others if one.layer != "tenantdata"), *points):
             layer, _, sign, part = subject
             self._index[layer, sign, part].append(subject)
             if layer != "energydata":
@@ -65,14 +65,15 @@ class Names:
             cuts = (at for at, letter in enumerate(found[2]) if letter == "_")
             subjects = [one for at in cuts for one in index.get((layer, found[2][:at], found[2][at + 1 :]), ())]
             yield [one._replace(layer="dial") for one in subjects] if found[1] == "meterdata" else subjects
-        for layer in ("objectdata", "servicedata", "energydata")[: 3 if owner.layer == "energydata" else 2]:
+        for layer in ("objectdata", "servicedata", "energydata")[: 2 if owner.layer == "objectdata" else 3]:
             subjects = index.get((layer, *name[-2:]), []) if len(name) <= 3 else []
             if len(name) == 1 and layer == "objectdata":
                 subjects = [one for one in subjects if one.part == owner.part and one != owner] or subjects
             elif len(name) == 1 and layer == "servicedata":
                 subjects = subjects or index.get(("servicedata part", *name)) or index.get(("name", *name), [])
             elif len(name) == 1:
-                subjects = [one for one in index.get(("energydata part", *name), ()) if one[:3] == owner[:3]]
+                nodes = index.get(("energydata part", *name), [])
+                subjects = [one for one in nodes if one[:3] == owner[:3] or owner.layer == "tenantdata"]
             yield [one for one in subjects if len(name) < 3 or one.building == name[0]]
 
     def resolve(self, name: tuple[str, ...], owner: Subject) -> Subject:

@@ -7,9 +7,11 @@ from itertools import pairwise
 
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Subject
+from meterlake.clock import FOREVER, NEVER
 from meterlake.errors import suggest
 
 REMAINDER = ".unmetered"
+UNALLOCATED = "(unallocated)"
 BY_AREA = "area"
 
 
@@ -22,6 +24,8 @@ class Recipe:
     fixed: dict[str, Subject] = field(default_factory=dict)
     required: Subject | None = None
     text: str = ""
+    shared: str = ""
+    """For a tenant's share, the source as written."""
 
 
 def _stretches(rows: Sequence[Definition], within: Definition) -> Iterator[tuple[Definition, list[Definition]]]:
@@ -49,8 +53,6 @@ def _check_parents(nodes: dict[Subject, list[Definition]]) -> None:
             raise row.error(f'The tree {row.subject.sign} has no node "{row.parent}"', f"{hint}Give the parent a row.")
         if not row.parent and not (row.formula or row.members) and _has_source(row):
             raise row.error("The node is a share, but of nothing", "Give it a formula, or a parent that has one.")
-        if row.share_by and row.members:
-            raise row.error("Members cannot be shared out directly", "Make them an object, and name it in formula.")
         path = [row.subject]
         while row.parent and _parent(row) in nodes:
             if _parent(row) in path:
@@ -82,7 +84,7 @@ def _sourced(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
     for piece, sharers in _stretches(sharing, row):
         if row.share_by.lower() == BY_AREA:
             if missing := next((other for other in sharers if other.floor_area is None), None):
-                raise missing.error("The node is a share by area, but has no floor_area", "Fill it in.")
+                raise missing.error("The row is a share by area, but has no floor_area", "Fill it in.")
             ratio = (row.floor_area or 0) / sum(other.floor_area or 0 for other in sharers)
             yield Recipe(replace(piece, ratio=ratio), "share", fixed, text=source)
         else:
@@ -95,8 +97,43 @@ def _sourced(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
 def _shares_out_whole(children: list[Definition]) -> bool:
     if any(child.formula or child.members or not _has_source(child) for child in children):
         return False
-    groups = {child.share_by.lower() == BY_AREA for child in children if child.share_by}
-    return abs(len(groups) + sum(child.ratio or 0 for child in children) - 1) < 1e-12
+    return abs(_shared_out(children) - 1) < 1e-12
+
+
+def _shared_out(shares: list[Definition]) -> float:
+    """How much of their source some shares take together."""
+    return len({row.share_by.lower() == BY_AREA for row in shares if row.share_by}) + sum(
+        row.ratio or 0 for row in shares
+    )
+
+
+def tenancies(items: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
+    """Tenants' items; and for each source that tenants share, an item for what none of them takes."""
+    sharing = defaultdict(list)
+    for row in (row for rows in items.values() for row in rows):
+        if row.formula and (row.share_by or row.ratio is not None):
+            sharing[row.subject.building, "".join(row.formula.split())].append(row)
+        else:
+            yield from _sourced(row, [])
+    for (building, source), rows in sharing.items():
+        for row in rows:
+            alike = [
+                other
+                for other in rows
+                if other.share_by and (other.share_by.lower() == BY_AREA) == (row.share_by.lower() == BY_AREA)
+            ]
+            yield from (replace(recipe, shared=source) for recipe in _sourced(row, alike))
+        rest = replace(
+            rows[0], subject=Subject("tenantdata", building, UNALLOCATED, source), name="Not allocated to a tenant"
+        )
+        rest = replace(rest, time_begin=NEVER, time_end=FOREVER, ratio=None, share_by="", floor_area=None)
+        for piece, present in _stretches(rows, rest):
+            if (taken := _shared_out(present)) > 1 + 1e-9:
+                raise present[-1].error(
+                    f"The tenants' shares of {source} come to {taken:.1%}", "They may not be over 100%."
+                )
+            if taken < 1 - 1e-12:
+                yield Recipe(replace(piece, ratio=1 - taken), "remainder", text=rest.formula, shared=source)
 
 
 def recipes(nodes: dict[Subject, list[Definition]]) -> Iterator[Recipe]:

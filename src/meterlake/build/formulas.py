@@ -1,4 +1,4 @@
-"""Builds objectdata and energydata."""
+"""Builds objectdata, energydata and tenantdata."""
 
 import hashlib
 from itertools import pairwise
@@ -7,7 +7,7 @@ import numpy as np
 
 from meterlake import changes as changed
 from meterlake import tables
-from meterlake.accounting import evaluate
+from meterlake.accounting import evaluate, prices
 from meterlake.accounting.evaluate import Layer
 from meterlake.build.journal import Journal
 from meterlake.build.registry import replace_table
@@ -20,35 +20,44 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.lake import parquet
 from meterlake.lake.draft import Draft
+from meterlake.lake.shelf import Shelf
 from meterlake.models import coded
 from meterlake.models.library import Library
 from meterlake.models.session import Session
 from meterlake.registry import folder
 from meterlake.settings import Settings
 
-LAYERS = ("objectdata", "energydata")
+LAYERS = tuple(tables.LAYER_KEYS)[1:]
+_FILES = {"objectdata": "objects", "energydata": "energy_model", "tenantdata": "tenants"}
 _COMPUTED = ["time_begin", "time_end", "shape", "constants", "additive", "operand_count", "required_count"]
+
+
+def points_digest(activity: Shelf) -> str:
+    """Changes when a point appears or goes, or its area, description or first reading does."""
+    rows = activity.read(None, ["area", "description", "first_time"])
+    digest = hashlib.sha256("\n".join(rows.keys.to_pylist()).encode() + rows["first_time"].tobytes())
+    for name in ("area", "description"):
+        encoded = rows.columns[name].dictionary_decode().dictionary_encode(null_encoding="encode")
+        digest.update(repr(encoded.dictionary.to_pylist()).encode() + encoded.indices.to_numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _basis(draft: Draft) -> str:
     """A digest of all that compiling depends on."""
     files = [file.path for file in draft.tables[tables.POINT_SETTINGS.name].files]
-    digest = hashlib.sha256(repr((draft.state["registry"], draft.state["points"], files)).encode())
-    if draft.state.get("has_members"):
-        rows = draft.shelf(tables.POINT_ACTIVITY).read(None, ["area", "description", "first_time"])
-        for name in ("area", "description"):
-            encoded = rows.columns[name].dictionary_decode().dictionary_encode(null_encoding="encode")
-            digest.update(repr(encoded.dictionary.to_pylist()).encode() + encoded.indices.to_numpy().tobytes())
-        digest.update(rows["first_time"].tobytes())
-    return digest.hexdigest()[:16]
+    members = draft.state.get("has_members") and points_digest(draft.shelf(tables.POINT_ACTIVITY))
+    facts = [draft.state[name] for name in ("registry", "points", "grid")]
+    return hashlib.sha256(repr((facts, files, members)).encode()).hexdigest()[:16]
 
 
 def compile_registry(draft: Draft, settings: Settings) -> dict[str, Selection]:
     """Store the compiled formulas if they may have changed. Returns where each layer's figures are out of date."""
     if draft.state.get("formulas") == _basis(draft):
         return {}
-    formulas, terms, links = [], [], []
-    if folder.mentions(settings.folder, "objects", "energy_model", ".json"):
+    formulas, terms, links, accounts, factors = [], [], [], [], []
+    if folder.mentions(settings.folder, *_FILES.values(), "tariffs", "factors", ".json"):
+        from meterlake.accounting import accounts as accounting
+        from meterlake.accounting import tariffs
         from meterlake.accounting.compiler import Compiler
 
         with Session(draft.store, draft.snapshot()) as session:
@@ -56,6 +65,13 @@ def compile_registry(draft: Draft, settings: Settings) -> dict[str, Selection]:
             compiler.compile()
         formulas, terms, links = compiler.formulas, compiler.terms, compiler.object_points
         draft.state["has_members"] = compiler.has_members
+        rates, factors = tariffs.load(settings), accounting.factors(settings)
+        accounts = accounting.compile_accounts(compiler, rates, factors)
+        prices.store(draft, rates)
+    else:
+        prices.store(draft, {})
+    replace_table(draft, tables.ACCOUNTS, parquet.from_records(tables.ACCOUNTS, accounts))
+    replace_table(draft, tables.FACTORS, parquet.from_records(tables.FACTORS, factors))
     replace_table(draft, tables.OBJECT_POINTS, parquet.from_records(tables.OBJECT_POINTS, links))
     moved = []
     for table, records in ((tables.FORMULAS, formulas), (tables.FORMULA_TERMS, terms)):
@@ -109,7 +125,7 @@ def build(
         return
     layer = Layer(draft, library.models[base.name])
     keys, edited = layer.formulas.keys, _with_figures(draft, edited)
-    own = changed.of(edited, f"registry: {'objects' if name == 'objectdata' else 'energy model'}")
+    own = changed.of(edited, f"registry: {_FILES[name]}")
     for _ in range(int(layer.level.max(initial=0)) + 1):
         causes[name] = changed.merge([own, _causes(layer, causes)])
     journal.reason = changed.summary(causes[name])

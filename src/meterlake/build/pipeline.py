@@ -1,35 +1,31 @@
 """One build: bring the draft's settings up to date, recompute what changed, audit it, and run the checks."""
 
-import datetime as dt
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from meterlake import changes as changed
 from meterlake import tables
-from meterlake.build import formulas, points, registry, restatements, state
+from meterlake.build import cost, formulas, points, registry, restatements, state
+from meterlake.build.checking import Checker
 from meterlake.build.journal import Journal
+from meterlake.build.own import OwnModels
 from meterlake.changes import Changes
-from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
-from meterlake.clock import DAY, FOREVER, NEVER
-from meterlake.errors import RegistryError
-from meterlake.frames.keys import SEPARATOR
+from meterlake.errors import MeterlakeError, RegistryError, SettingsError
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.lake.draft import Draft
 from meterlake.models import files
 from meterlake.models.library import Library
-from meterlake.models.session import Session
+from meterlake.models.own import LAYER
 from meterlake.registry.points import PointRules
 from meterlake.results import Outcome, Result
 from meterlake.settings import Settings
 
-SILENT_DAYS_CHECKED = 7
-"""After the last reading of all, completeness is recorded for this many days, and for as many before the clock."""
 ATTEMPTS = 3
 
 log = logging.getLogger("meterlake")
@@ -39,6 +35,11 @@ def prepare(draft: Draft, settings: Settings, now: int) -> None:
     """Give a new draft the project's settings and every table."""
     before = draft.base.state
     draft.state |= state.wanted(settings, now)
+    if before.get("pinned") and draft.differs("billing_day", "timezone"):
+        cause = "billing_day and timezone cannot change once a billing period has been closed"
+        raise SettingsError(
+            cause, "meterlake.toml", f"Set them back to {before['billing_day']} and {before['timezone']}."
+        )
     draft.state.setdefault("lake_id", str(uuid.uuid4()))
     derived = tables.derived(settings.grid)
     for table in (*tables.KEPT, *derived):
@@ -64,48 +65,49 @@ def install_models(draft: Draft) -> Library:
 class Build:
     def __init__(self, draft: Draft, settings: Settings, now: int, recheck: bool = False) -> None:
         """With `recheck`, every check is run on every day, whether or not anything changed."""
-        self.recheck = recheck
-        self.draft, self.settings, self.now, self.result = draft, settings, now, Result()
-        self.before = draft.base.state
+        self.draft, self.settings, self.now, self.recheck, self.result = draft, settings, now, recheck, Result()
         self.library = install_models(draft)
         self.journal = Journal()
+        self._everything = False
         self._swaps: list[dict[str, Any]] = []
         self._edited: dict[str, Selection] = {}
 
-    def _differs(self, *names: str) -> bool:
-        return any(self.before.get(name) != self.draft.state.get(name) for name in names)
-
-    def _changed(self, table: str) -> bool:
-        return self.draft.tables[table] is not self.draft.base.tables.get(table)
-
     def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
         """`rules` reads the registry. With `everything`, no figure is taken over."""
-        draft = self.draft
-        everything = everything or (bool(self.before) and self._differs("timezone", "grid", "built_in"))
+        draft, result, before = self.draft, self.result, self.draft.base.state
+        self._everything = everything or (bool(before) and draft.differs("timezone", "grid", "built_in"))
         changes = changed.merge([changes, self._registry_changes(rules), self._waiting()])
-        if everything:
+        if self._everything:
             changes = changed.merge([changes, self._start_afresh()])
-        if self.before and self._differs("clock"):
-            running = points.still_running(draft, self.before["clock"], draft.state["clock"])
+        if before and draft.differs("clock"):
+            running = points.still_running(draft, before["clock"], draft.state["clock"])
             changes = changed.merge([changes, changed.of(running, "the clock")])
-        self._compile(everything)
+        self._compile()
         failures = self._figures(changes)
-        self.result.days["original"] = self._days_with_readings(changes)
-        self._check(failures, everything or self.recheck)
-        draft.state["settled"] = not failures and not self.result.problems
-        self.result.computed = self.journal.records(draft.base.version + 1, self.now)
-        if self.result.computed:
-            draft.insert(tables.COMPUTE_LOG, self.result.computed)
-        return self.result
+        checker, base = self._checker(), self.settings.grid
+        result.days = {
+            "original": checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed.selection(changes))
+        }
+        result.days["fjd"] = checker.days_built(tables.fjd(base).name)
+        result.days |= {layer: checker.days_built(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
+        result.checks = checker.finish(self.library, result.days, result.checks, failures, self.now)
+        draft.state["settled"] = not failures and not result.problems
+        result.computed = self.journal.records(draft.base.version + 1, self.now)
+        if result.computed:
+            draft.insert(tables.COMPUTE_LOG, result.computed)
+        return result
 
     def expect_swaps(self, records: list[dict[str, Any]]) -> None:
         """New swap records, each with its `place`. The build is refused if the readings contradict one."""
         self._swaps += records
 
+    def _checker(self) -> Checker:
+        return Checker(self.draft, self.journal, self._everything or self.recheck)
+
     def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         draft = self.draft
         count = draft.tables[tables.POINT_ACTIVITY.name].rows
-        if draft.state.get("points") == count and not self._differs("registry"):
+        if draft.state.get("points") == count and not draft.differs("registry"):
             return changed.none()
         changes, swaps = registry.sync(draft, self.settings, rules())
         self.expect_swaps(swaps)
@@ -119,6 +121,7 @@ class Build:
         return Rows(rows.keys, rows.code, rows["since"], rows.select(["until", "cause"]).columns).sorted()
 
     def _start_afresh(self) -> Changes:
+        self.draft.state["rebuilt"] = self.draft.base.version + 1
         for table in tables.derived(self.settings.grid):
             self.draft.clear(table)
         known = (
@@ -126,18 +129,22 @@ class Build:
         )
         return changed.of(Selection.union(map(Selection.whole, known)), "rebuild")
 
-    def _compile(self, everything: bool) -> None:
+    def _note_problems(self, check: str, layer: str, errors: Sequence[MeterlakeError]) -> None:
+        self.result.problems += errors
+        self.result.checks.append(Outcome(check, layer, None, True, len(errors), "; ".join(map(str, errors[:3]))))
+
+    def _compile(self) -> None:
         """A wrong formula must not stop the readings: the last good formulas stay in use until it is corrected."""
-        detail = ""
+        errors = []
         try:
             with self.draft.attempt():
                 self._edited = formulas.compile_registry(self.draft, self.settings)
         except RegistryError as error:
-            self.result.problems.append(error)
-            self.draft.state["formulas"], detail = None, str(error)
-        if detail or self._differs("formulas"):
-            self.result.checks.append(Outcome("formulas", "objectdata", None, True, int(bool(detail)), detail))
-        if everything or self.before.get("formulas_waiting"):
+            errors.append(error)
+            self.draft.state["formulas"] = None
+        if errors or self.draft.differs("formulas"):
+            self._note_problems("formulas", "objectdata", errors)
+        if self._everything or self.draft.base.state.get("all_waiting"):
             every = formulas.all_formulas(self.draft)
             self._edited = {layer: every[layer] | self._edited.get(layer, every[layer]) for layer in every}
 
@@ -150,109 +157,56 @@ class Build:
             try:
                 with self.draft.attempt():
                     self._layers(changes.outside(held))
-                self.draft.state["formulas_waiting"] = False
+                self.draft.state["all_waiting"] = False
                 break
             except CheckFailedError as error:
                 failures.append(error)
                 held |= Selection.whole(error.points)
                 if not error.points or len(failures) == ATTEMPTS:
                     held, self.journal = Selection.whole(changes.keys), Journal()
-                    self.draft.state["formulas_waiting"] = True
+                    self._hold_everything_back()
                     break
         if len(waiting := changes.within(held)):
             rows = Rows(waiting.keys, waiting.code, np.zeros(len(waiting), np.int64), waiting.columns)
             self.draft.put(tables.PENDING, rows.assign(since=waiting.time))
         return failures
 
+    def _hold_everything_back(self) -> None:
+        """The published figures stay, also those that a rebuild had emptied."""
+        draft = self.draft
+        draft.state["all_waiting"] = True
+        for table in tables.derived(self.settings.grid) if not draft.differs("timezone", "grid") else ():
+            if table != tables.PENDING:
+                draft.set_files(table, draft.published(table).files)
+
     def _layers(self, changes: Changes) -> None:
         draft, journal, library = self.draft, self.journal, self.library
-        journal.reason = changed.summary(changes) or "completeness"
+        reason = journal.reason = changed.summary(changes)
         if len(changes):
             log.info("Building the figures of %s points", f"{len(changes.extent()):,}")
         points.build_fjd(draft, changed.selection(changes).compact(), journal)
         registry.refuse_contradicted(draft, self._swaps)
         points.derive(draft, library, journal, "fjd")
-        blocks = self.settings.completeness_blocks
-        points.build_servicedata(draft, library, journal, self._completeness_days()[0] if blocks else [], blocks)
+        blocks, journal.reason = self.settings.completeness_blocks, reason or "completeness"
+        points.build_servicedata(
+            draft, library, journal, self._checker().completeness_days()[0] if blocks else [], blocks
+        )
         causes = {"servicedata": changes}
         for layer in formulas.LAYERS:
             formulas.build(draft, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
+        afresh = self._everything or draft.base.state.get("all_waiting", False)
+        journal.reason = reason = changed.summary(changed.merge(causes.values()))
+        cost.build(draft, journal, afresh or draft.differs("billing_day"))
         closed = draft.calendar.day_start(self.now - self.settings.settle_after)
-        self.result.restated = sum(
+        restated = sum(
             restatements.record(draft, layer, journal.touched[tables.figures(layer, "1d").name], own, closed, self.now)
             for layer, own in causes.items()
-            if not self._differs("timezone")
+            if not draft.differs("timezone")
         )
-
-    def _days(self, table: str) -> list[dt.date]:
-        return self.draft.calendar.dates(self.journal.touched[table].periods())
-
-    def _days_with_readings(self, changes: Changes) -> list[dt.date]:
-        files = [
-            file for table in (tables.ORIGINAL, tables.ORIGINAL_TEXT) for file in self.draft.tables[table.name].files
-        ]
-        held = Selection.whole(
-            [""] * len(files), *np.array([(file.first_time, file.last_time + 1) for file in files]).reshape(-1, 2).T
-        )
-        periods = np.array(changed.selection(changes).periods()).reshape(-1, 2).T
-        return self.draft.calendar.dates((held & Selection.whole([""] * len(periods[0]), *periods)).periods())
-
-    def _checked_days(self, layer: str) -> list[dt.date]:
-        if not self.recheck or layer not in tables.LAYER_KEYS:
-            return self.result.days.get(layer, [])
-        files = self.draft.tables[tables.figures(layer, self.settings.grid).name].files
-        return self.draft.calendar.dates([(file.first_time, file.last_time + 1) for file in files])
-
-    def _completeness_days(self, everything: bool = False) -> tuple[list[dt.date], int]:
-        """The ended days whose completeness may have changed, and the instant from which any day's may have."""
-        draft, clock = self.draft, self.draft.state["clock"]
-        held = [file for table in (tables.ORIGINAL, tables.RECEPTION) for file in draft.tables[table.name].files]
-        if not held:
-            return [], NEVER
-        first, last = min(file.first_time for file in held), max(file.last_time for file in held)
-        touched = self.journal.touched[tables.RECEPTION.name]
-        since = min(self.before.get("clock", NEVER), clock)
-        settings = self._changed(tables.POINT_SETTINGS.name) or self._differs("completeness", "completeness_blocks")
-        if everything or settings or self._starts_moved(touched):
-            since = NEVER
-        since = draft.calendar.day_start(max(since, first))
-        silence, today = SILENT_DAYS_CHECKED * DAY, draft.calendar.day_start(clock)
-        spans = [(since, last + silence), (max(since, today - silence), today), *touched.periods()]
-        return draft.calendar.dates(
-            [(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]
-        ), since
-
-    def _starts_moved(self, touched: Selection) -> bool:
-        """Whether a point's first reading changed, and with it the days on which points are expected to send."""
-        shelves = self.draft.published(tables.POINT_ACTIVITY), self.draft.shelf(tables.POINT_ACTIVITY)
-        old, new = (shelf.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for shelf in shelves)
-        return not np.array_equal(old, new)
-
-    def _check(self, failures: list[CheckFailedError], everything: bool) -> None:
-        draft, result, base = self.draft, self.result, self.settings.grid
-        result.days["fjd"] = self._days(tables.fjd(base).name)
-        result.days |= {layer: self._days(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
-        for layer, days in result.days.items():
-            audits = integrity.AUDITS[: 1 if layer == "original" else 2]
-            result.checks += [Outcome(name, layer, day, True) for name in audits for day in days]
-        forget = []
-        if not failures and (everything or self._changed(tables.PENDING.name) or self.before.get("formulas_waiting")):
-            rows = draft.shelf(tables.CHECKS).read(None, ["passed"])
-            audits = tuple(name + (SEPARATOR if self.recheck or not everything else "") for name in integrity.AUDITS)
-            failed = zip(
-                rows.take(~rows["passed"]).joined_keys().to_pylist(), rows.time[~rows["passed"]].tolist(), strict=True
-            )
-            forget = [(key, time, time + 1) for key, time in failed if key.startswith(audits)]
-        result.checks += [outcome for error in failures for outcome in reporting.failures(error, draft)]
-        ended, since = self._completeness_days(everything)
-        forget.append((f"completeness{SEPARATOR}fjd", since, FOREVER))
-        with Session(draft.store, draft.snapshot()) as session:
-            for check in self.library.checks:
-                blocking = check.says("blocking") or (
-                    check.name == "completeness" and self.settings.completeness_blocks
-                )
-                stale = everything or any(map(self._changed, session.stored_behind(check.inputs)))
-                if check.says("daily") or stale or (check.says("clock") and self._differs("clock", "senders")):
-                    days = ended if check.name == "completeness" else self._checked_days(check.layer)
-                    result.checks += reporting.run(session, check, days, blocking)
-        reporting.save(draft, result.checks, self.now, forget if result.checks else ())
+        journal.reason = reason or "its inputs"
+        models = OwnModels(draft, self.settings.folder, journal, changed.selection(changes), afresh)
+        errors = models.build()
+        self.result.checks += self._checker().run_own([found for found in models.found if found.is_check], errors)
+        if errors or models.found or draft.base.state.get("own_reads"):
+            self._note_problems("own_models", LAYER, errors)
+        self.result.restated = restated

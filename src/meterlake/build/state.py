@@ -18,6 +18,7 @@ def wanted(settings: Settings, now: int) -> dict[str, Any]:
         "grid": settings.grid,
         "completeness": settings.completeness,
         "completeness_blocks": settings.completeness_blocks,
+        "billing_day": settings.billing_day,
         "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
         "clock": now - now % step,
         "registry": folder.current_digest(settings),

@@ -1,5 +1,6 @@
 """The `meterlake` command."""
 
+import io
 import logging
 import os
 import sys
@@ -44,6 +45,8 @@ class _NoPandas:
 
 
 def console() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.meta_path.insert(0, _NoPandas())
     # Nothing here multiplies matrices, and starting OpenBLAS's threads costs time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -111,6 +111,14 @@ def parser() -> Parser:
     sub.add_argument("--gaps", type=int, default=200, help="how many gaps to try on each")
     sub.add_argument("--seed", type=int, default=0)
 
+    sub = command("close", "pin a billing period's statements")
+    sub.add_argument("period", metavar="PERIOD", help="the month that it starts in, such as 2024-03")
+    sub.add_argument("--author", default="")
+    sub = command("report", "write an HTML report, and the tenants' statements as Excel")
+    sub.add_argument("--out", metavar="FILE", help="(default: reports/report.html in the project)")
+    sub.add_argument("--from", dest="first_day", metavar="DAY", help="(default: the last 31 days that have figures)")
+    sub.add_argument("--to", dest="last_day", metavar="DAY")
+    sub.add_argument("--period", metavar="PERIOD", help="a billing period, in place of --from and --to")
     command("sources", "test the connection to each source, and list what is waiting there", "table", "json")
     sub = command("export", "write a table or query to files, here or on a server")
     sub.add_argument(

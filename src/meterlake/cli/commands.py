@@ -1,9 +1,10 @@
 """One function for each command. Each calls `Project` and prints."""
 
 import json
-import os
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 from argparse import Namespace
@@ -164,9 +165,25 @@ def export(arguments: Namespace) -> int:
     return max([_report(project.export(query, day=arguments.day, **_options(arguments))) for query in wanted])
 
 
-def ui(arguments: Namespace) -> None:
+def close(arguments: Namespace) -> int:
+    return _report(_project(arguments).close(arguments.period, author=arguments.author))
+
+
+def report(arguments: Namespace) -> None:
+    days = {name: getattr(arguments, name) for name in ("first_day", "last_day", "period")}
+    for path in _project(arguments).report(arguments.out, **days):
+        print(f"Wrote {path}")
+
+
+def ui(arguments: Namespace) -> int:
+    from meterlake.report.serving import serving
+
     project = _project(arguments)
     project.snapshot()
     command, environment = project.ui_command(arguments.host, arguments.port)
-    print(f"Starting Dagster at http://{arguments.host}:{arguments.port} (Ctrl-C stops it)", flush=True)
-    os.execve(command[0], command, environment)
+    with serving(project, arguments.host) as url:
+        print(f"Dagster: http://{arguments.host}:{arguments.port}   Report: {url}   (Ctrl-C stops them)", flush=True)
+        with subprocess.Popen(command, env=environment | {"METERLAKE_REPORT_URL": url}) as dagster:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, lambda *_: dagster.terminate())
+            return dagster.wait()

@@ -139,7 +139,7 @@ class Batch:
             and not tally.readings
             and not tally.plain
             and fault
-            and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT)
+            and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT, Reason.BAD_ID)
         ):
             raise DeliveryError(
                 f"No row can be read: {fault.detail}", f"line {fault.line}", "Check --time and --value."

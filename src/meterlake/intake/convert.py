@@ -13,6 +13,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows, labels
 from meterlake.intake import numbers, times
 from meterlake.intake.formats.sheet import Block, Broken, Loader, distinct
+from meterlake.intake.header import narrow
 from meterlake.intake.layout import Layout, Part, Series
 from meterlake.intake.reasons import EXPLANATIONS, Reason
 from meterlake.registry.points import PointRules
@@ -50,12 +51,14 @@ def _flag(values: pa.Array) -> Array:
     return values.to_numpy(zero_copy_only=False)
 
 
-def _texts(block: Block, part: Part | None) -> tuple[pa.Array, Array]:
+def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array, Array]:
     """Distinct trimmed texts and each row's position among them. NULL is null, and Excel's ="007" and '=x are unwrapped."""
     if not isinstance(part, int):
         return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
     texts, index = distinct(block.columns[part])
     texts = pc.utf8_trim_whitespace(texts)
+    if ids and pc.any(pc.match_substring_regex(texts, "[０-９Ａ-Ｚａ-ｚ]")).as_py():
+        texts = pa.array([narrow(text) for text in texts.to_pylist()], pa.string())
     if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
         texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")
     return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
@@ -63,7 +66,7 @@ def _texts(block: Block, part: Part | None) -> tuple[pa.Array, Array]:
 
 def _points(block: Block, layout: Layout, series: Series) -> tuple[pa.Array, Array]:
     """Joined keys, null where an id is unusable, and each row's position among them."""
-    parts = [_texts(block, part) for part in (layout.building, series.meter, series.funcid)]
+    parts = [_texts(block, part, ids=True) for part in (layout.building, series.meter, series.funcid)]
     varying = [index for index, (texts, _) in enumerate(parts) if len(texts) > 1]
     if len(varying) > 1:
         combined = np.ravel_multi_index([index for _, index in parts], [len(texts) for texts, _ in parts])

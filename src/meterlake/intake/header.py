@@ -27,6 +27,18 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).isalnum()}
+
+
+def narrow(text: str) -> str:
+    """An id with its full-width letters and digits as the ordinary ones that were meant.
+
+    >>> narrow("Ｍ１（东）")
+    'M1（东）'
+    """
+    return text.translate(_NARROW)
+
+
 def is_time(cell: str) -> bool:
     return any(times.read(pa.array([cell]), order).value[0] != times.UNREADABLE for order in ("dmy", "mdy"))
 

@@ -181,7 +181,7 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
         time,
         tuple(series),
         building,
-        mapping.timezone or (efile.ZONE if sheet.format == "efile" else zone),
+        mapping.timezone or (efile.ZONE if exchange or sheet.format == "efile" else zone),
         mapping,
         found.get("area"),
         found.get("description"),

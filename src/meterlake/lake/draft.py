@@ -52,6 +52,13 @@ class Draft:
         if not old or old.table != table:
             self.tables[table.name] = Stored(table, (), old.commits if old else 0)
 
+    def has_changed(self, table: str) -> bool:
+        return self.tables[table] is not self.base.tables.get(table)
+
+    def differs(self, *names: str) -> bool:
+        """Whether any of these facts in the state is not what was published."""
+        return any(self.base.state.get(name) != self.state.get(name) for name in names)
+
     def is_taken(self, name: str) -> bool:
         """Whether a table or view has this name, or could have it under another grid."""
         views = {view["name"] for view in self.state.get("views", ())}

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import run_lengths, run_starts
 from meterlake.frames.calendar import Calendar
-from meterlake.frames.rows import TEXT, Rows, flat, labels
+from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
 from meterlake.lake.schema import Column, Table
 
@@ -48,7 +48,7 @@ def _cast(values: pa.Array | None, column: Column, count: int) -> pa.Array:
 
 def from_arrow(table: Table, data: pa.Table) -> Rows:
     """Rows from an Arrow table that has this table's key and time columns, in the order given."""
-    parts = [flat(data[column.name]) for column in table.key]
+    parts = [flat(data[column.name]) for column in table.key] or [repeated("", len(data))]
     parts = [part if part.type == TEXT else part.cast(pa.string()).dictionary_encode() for part in parts]
     starts = run_starts(*(part.indices.to_numpy() for part in parts))
     keys, code = keyset.encode(keyset.join(*(part.take(starts).dictionary_decode() for part in parts)))
@@ -124,7 +124,7 @@ def decode(table: Table, source: Any, names: Sequence[str], wanted: Selection | 
     text = [column.name for column in table.stored if column.type == "text"]
     with pq.ParquetFile(source, read_dictionary=text, pre_buffer=False) as file:
         groups = list(range(file.num_row_groups))
-        if wanted is not None and len(groups) > 1:
+        if wanted is not None and table.key and len(groups) > 1:
             groups = [group for group in groups if _may_hold(file.metadata.row_group(group), len(table.key), wanted)]
         names = [*(column.name for column in table.key), *([table.time.name] if table.time else []), *names]
         return from_arrow(table, file.read_row_groups(groups, columns=names, use_threads=False))

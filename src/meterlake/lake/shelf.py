@@ -96,8 +96,10 @@ class Shelf:
             parts.append(rows.take(share.overlaps(rows.code, rows["reach_begin"], rows["reach_end"] + 1)))
         return Rows.merge(parts)
 
-    def only(self, selection: Selection, *, by_reach: bool = False) -> "Shelf":
-        return replace(self, files=[file for file, _ in self.holding(selection, by_reach=by_reach)])
+    def only_between(self, selection: Selection) -> "Shelf":
+        """With just the files that have rows in the selection's times, whatever their keys."""
+        since, until = selection.begin.min(), selection.end.max()
+        return replace(self, files=[file for file in self.files if file.first_time < until and file.last_time >= since])
 
     def put(self, rows: Rows, replacing: Selection | None = None) -> Edit:
         """Stage sorted rows, in place of whatever a selection holds."""

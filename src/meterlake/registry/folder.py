@@ -14,7 +14,7 @@ SUFFIXES = (*TEXTS, *WORKBOOKS, ".json")
 
 def files(project: Path) -> list[Path]:
     found = (path for path in (project / FOLDER).rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    return sorted(path for path in found if not path.name.startswith((".", "~$")))
+    return sorted(path for path in found if not path.name.startswith((".", "~$")) and path.parent.name != "examples")
 
 
 def is_kind(path: Path, kind: str) -> bool:

@@ -17,7 +17,7 @@ from meterlake.errors import DeliveryError, RegistryError
 from meterlake.frames.arrays import Array
 from meterlake.intake import formats, numbers, times
 from meterlake.intake.formats.sheet import Sheet
-from meterlake.intake.header import filled_width, fold, with_names
+from meterlake.intake.header import filled_width, fold, narrow, with_names
 from meterlake.intake.mapping import Mapping
 from meterlake.registry import folder
 from meterlake.settings import Settings
@@ -55,7 +55,9 @@ class Page:
 
     def ids(self, column: str, *, required: bool = False) -> list[str]:
         """Ids, where * is the same as blank."""
-        values = [value[2:-1] if value.startswith('="') else value for value in self.text(column, required=required)]
+        values = [
+            narrow(value[2:-1] if value.startswith('="') else value) for value in self.text(column, required=required)
+        ]
         for row, value in enumerate(values):
             if not value.isprintable() and any(character < " " for character in value):
                 raise self.error(row, column, f"{value!r} has a control character")

@@ -43,7 +43,9 @@ class _VerifiedFTPS(FTPFileSystem):
     """fsspec's own FTPS accepts any certificate."""
 
     def __init__(self, *login: Any, ca_file: str | None, **options: Any) -> None:
-        self.ftp = _ResumingTLS(context=(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), timeout=options["timeout"])
+        self.ftp = _ResumingTLS(
+            context=(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)), timeout=options["timeout"]
+        )
         context.load_verify_locations(ca_file) if ca_file else context.load_default_certs()
         super().__init__(*login, **options)
 

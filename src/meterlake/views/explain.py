@@ -18,7 +18,19 @@ Node = dict[str, Any]
 Key = list[str]
 
 _POINT = "building = $1 AND meter = $2 AND funcid = $3"
-_PLACE = ("building", "meter", "funcid", "object_sign", "model_sign", "node_sign", "data_time", "day", "local_time")
+_PLACE = (
+    "building",
+    "meter",
+    "funcid",
+    "object_sign",
+    "model_sign",
+    "node_sign",
+    "tenant_sign",
+    "item",
+    "data_time",
+    "day",
+    "local_time",
+)
 MOST_OPERANDS = 2000
 """How many operands one explanation follows down in all."""
 
@@ -38,7 +50,7 @@ class Explainer:
         if table not in known:
             remedy = f"{suggest(table, known)}It takes original, or a table of figures such as servicedata_1d."
             raise UsageError(f'explain does not know the table "{table}"', "", remedy)
-        layer = next((layer for layer in ("objectdata", "energydata") if table.startswith(layer)), "servicedata")
+        layer = next((layer for layer in tables.LAYER_KEYS if table.startswith(layer)), "servicedata")
         source = "points" if layer == "servicedata" else "formulas"
         names = "building, meter, funcid" if layer == "servicedata" else "building, sign, part"
         query = (

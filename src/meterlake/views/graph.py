@@ -1,6 +1,7 @@
 """The lake's tables and checks, and what each is made from: what an orchestrator shows."""
 
 import datetime as dt
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from meterlake import tables
@@ -8,7 +9,7 @@ from meterlake.checks.integrity import AUDITS
 from meterlake.clock import to_datetime
 from meterlake.lake.log import Snapshot
 from meterlake.lake.schema import Table
-from meterlake.models.library import Library
+from meterlake.models.library import Library, Model
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,30 @@ def of(snapshot: Snapshot) -> Graph:
             nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
     for name in snapshot.state.get("plain_tables", ()):
         nodes[name] = Node(snapshot.tables[name].table, "original", ("deliveries",), "python")
+    for layer, inputs, table in (
+        ("registry", (), tables.ACCOUNTS),
+        ("tenantdata", ("accounts", *list(days.values())[3:]), tables.CHARGES),
+        ("tenantdata", ("charges_1d",), tables.COST),
+        ("tenantdata", ("cost",), tables.ISSUED),
+    ):
+        nodes[table.name] = Node(table, layer, inputs, "python")
+    views = {view["name"]: view["inputs"] for view in snapshot.state["views"]}
+
+    def behind(names: Iterable[str]) -> tuple[str, ...]:
+        found = (read for name in names for read in (behind(views[name]) if name in views else [name]))
+        return tuple(name for name in dict.fromkeys(found) if name in nodes or name in snapshot.state["own_tables"])
+
+    for name, facts in snapshot.state.get("own_tables", {}).items():
+        lineage = tuple((column, tuple(map(tuple, origins))) for column, origins in facts["lineage"])
+        nodes[name] = Node(
+            snapshot.tables[name].table,
+            "models",
+            behind(facts["inputs"]),
+            "polars" if facts["python"] else "sql",
+            False,
+            facts["sql"],
+            lineage,
+        )
     guarded = days | {"intake": tables.DELIVERIES.name}
     checks = [
         Check(name, layer, table, True, True, about)
@@ -88,6 +113,21 @@ def of(snapshot: Snapshot) -> Graph:
     checks.append(
         Check("formulas", "objectdata", tables.FORMULAS.name, False, True, "Every formula in the registry compiles.")
     )
+    checks.append(
+        Check("own_models", "models", tables.FORMULAS.name, False, True, "Every model and check in sql/ runs.")
+    )
+    for name, facts in snapshot.state.get("own_checks", {}).items():
+        own = Model(name, "models", "", (), facts["header"])
+        checks.append(
+            Check(
+                name,
+                "models",
+                (*behind(facts["inputs"]), "deliveries")[0],
+                own.says("daily"),
+                own.says("blocking"),
+                own.comment,
+            )
+        )
     times = [file.first_time for table in days.values() for file in snapshot.tables[table].files]
     return Graph(
         zone,

@@ -68,9 +68,9 @@ def detect(path: Path, name: str) -> str:
     if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")) and (suffix not in _TABLES or not suffix):
         return NOT_A_TABLE
     classes = re.findall(rb"(?m)^[ \t]*@", start)
-    if efile.parse_name(name) or (efile.header_of(start) and len(classes) == 1):
+    if efile.header_of(start) and (efile.parse_name(name) or len(classes) == 1):
         return "efile"
-    if classes and text.startswith((b"<", b"//", b"@")):
+    if classes and not efile.parse_name(name) and text.startswith((b"<", b"//", b"@")):
         return "elanguage"
     if re.match(rb'\{\s*["}]|\[\s*[\[{\]]', text) or suffix in (".json", ".jsonl", ".ndjson"):
         return "json"

@@ -31,7 +31,9 @@ def open_dbf(path: Path, mapping: Mapping, _: object) -> list[Sheet]:
         # Some writers leave the deletion mark out of the record size, which pyshp then refuses.
         if record_size == sum(data[48 : header_size - 1 : 32]):
             struct.pack_into("<H", data, 10, record_size := record_size + 1)
-        reader = shapefile.Reader(dbf=io.BytesIO(data), encoding=mapping.encoding or _CODE_PAGES.get(code_page, "utf-8"))
+        reader = shapefile.Reader(
+            dbf=io.BytesIO(data), encoding=mapping.encoding or _CODE_PAGES.get(code_page, "utf-8")
+        )
         whole = min(count, (len(data) - header_size) // record_size)
         found = [(record.oid + 1, record) for record in reader.iterRecords(stop=whole)] if whole > 0 else []
     except (struct.error, ZeroDivisionError, ValueError, shapefile.ShapefileException) as error:

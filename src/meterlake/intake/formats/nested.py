@@ -1,5 +1,6 @@
 """JSON, JSON Lines and XML. Each kind of repeated record is a sheet, which also has the fields of what it lies in."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.json
 
@@ -105,8 +105,8 @@ def _sheets(format: str, document: Any) -> list[Sheet]:
 
 def _line_fields(line: bytes) -> Record | None:
     try:
-        record = orjson.loads(line)
-    except orjson.JSONDecodeError:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
         return None
     fields: Record = {}
     lists: Record = {}
@@ -169,7 +169,9 @@ def open_json(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list
     lines = start[begin:].split(b"\n")[: None if len(start) < limits.LINE_BYTES else -1][:2000]
     unindented = [(number, line) for number, line in enumerate(lines, 1) if line.startswith(b"{")]
     head = [(number, fields) for number, line in unindented if (fields := _line_fields(line))]
-    by_line = bool(head) and start[begin:].lstrip().startswith(b"{") and sum(bool(line.strip()) for line in lines) > 1
+    by_line = 1 < sum(bool(line.strip()) for line in lines) <= 2 * len(head) and not start[begin:].lstrip().startswith(
+        b"["
+    )
     if by_line and not any(type(value) is list and value for _, fields in head for value in fields.values()):
         return [_json_lines(path, head, begin)]
     limits.check_in_memory(
@@ -177,14 +179,12 @@ def open_json(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list
     )
     data = path.read_bytes()[begin:]
     try:
-        document = [orjson.loads(line) for line in data.splitlines() if line.strip()] if by_line else orjson.loads(data)
+        document = [json.loads(line) for line in data.splitlines() if line.strip()] if by_line else json.loads(data)
         return _sheets("json", document)
-    except orjson.JSONDecodeError as error:
-        if "depth" in error.msg or "recursion" in error.msg:
-            raise _too_deep() from error
-        raise DeliveryError(
-            f"It is not whole JSON: {error.msg}", f"line {error.lineno}", "Export it again, in UTF-8."
-        ) from error
+    except RecursionError as error:
+        raise _too_deep() from error
+    except ValueError as error:
+        raise DeliveryError(f"It is not whole JSON: {error}", "", "Export it again, in UTF-8.") from error
 
 
 def open_xml(path: Path, mapping: Mapping, _: object) -> list[Sheet]:

@@ -1,0 +1,7 @@
+-- Check: no two points differ only in letter case, spaces or a full stop at the end, as one meter spelled two ways would.
+-- Layer: original
+-- When: the points change
+SELECT list(concat_ws('/', building, meter, funcid) ORDER BY building, meter, funcid) AS points
+FROM (SELECT building, meter, funcid FROM point_activity UNION SELECT building, meter, funcid FROM point_settings)
+GROUP BY replace(lower(concat_ws('/', rtrim(building, '.。'), rtrim(meter, '.。'), rtrim(funcid, '.。'))), ' ', '')
+HAVING count(*) > 1;

@@ -1,0 +1,9 @@
+-- Check: no loaded delivery had over half of its rows quarantined for anything but a missing value.
+-- Layer: intake
+SELECT delivery_id, name, rows_read, bad_rows, first_fault
+FROM deliveries
+JOIN (
+    SELECT delivery_id, count(*) AS bad_rows, arg_min(detail, line) AS first_fault
+    FROM quarantine WHERE reason <> 'no_value' GROUP BY delivery_id
+) USING (delivery_id)
+WHERE 2 * bad_rows > rows_read;

@@ -1,0 +1,16 @@
+-- Grain: one row per tenant, item and slot of the base grid in which it has a value.
+-- Meaning: what the tenant used, or its share of a common source, from move-in to move-out.
+-- Grids: base
+-- Runs: by formula level
+WITH operands AS (
+    SELECT 'energydata' AS source, building, model_sign AS sign, node_sign AS part, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
+    FROM energydata_15min
+    UNION ALL
+    SELECT 'objectdata', building, object_sign, funcid, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
+    FROM objectdata_15min
+    UNION ALL
+    SELECT 'servicedata', building, meter, funcid, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
+    FROM servicedata_15min
+)
+SELECT * RENAME (sign AS tenant_sign, part AS item)
+FROM weighted_sums('tenantdata', operands, formula_terms, formulas, periods_15min);

@@ -1,0 +1,221 @@
+"""registry/tariffs, holidays and prices, as the user wrote them."""
+
+import re
+from collections import defaultdict
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from meterlake import options
+from meterlake.accounting import units
+from meterlake.accounting.prices import HOLIDAY, KINDS, UNPRICED, Rate, Tariff
+from meterlake.clock import DAY, GRIDS, MINUTE
+from meterlake.errors import RegistryError, suggest
+from meterlake.frames.calendar import Calendar
+from meterlake.registry.points import validity
+from meterlake.registry.sheets import Page, pages
+from meterlake.settings import Settings
+
+_WEEK = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_GROUPS = {
+    "weekday": range(5),
+    "workday": range(5),
+    "工作日": range(5),
+    "weekend": (5, 6),
+    "周末": (5, 6),
+    "holiday": (HOLIDAY,),
+    "节假日": (HOLIDAY,),
+}
+_OPTIONAL = (
+    "charge",
+    "kind",
+    "price",
+    "unit",
+    "hours",
+    "days",
+    "months",
+    "tier_from",
+    "tier_period",
+    "series",
+    "time_begin",
+    "time_end",
+)
+
+
+def _parts(text: str) -> list[list[str]]:
+    joined = re.sub(r"\s*[-–~]\s*", "-", text.lower())
+    return [part.split("-") for part in re.split(r"[,;，、\s]+", joined) if part]
+
+
+def _cyclic(first: int, last: int, size: int) -> list[int]:
+    return [(first + step) % size for step in range((last - first) % size + 1)]
+
+
+def _hours(text: str, grid: str) -> list[list[int]]:
+    """Ranges of minutes since midnight.
+
+    >>> _hours("8-11, 22:30 - 06:00", "15min")
+    [[480, 660], [1350, 1440], [0, 360]]
+    """
+    found = []
+    for ends in _parts(text):
+        clocks = [re.fullmatch(r"(\d\d?)(?::(\d\d)(?::00)?)?", end) for end in ends]
+        minutes = [int(clock[1]) * 60 + int(clock[2] or 0) for clock in clocks if clock]
+        if not len(ends) == len(minutes) == 2 or max(minutes) > 1440 or minutes[0] == minutes[1]:
+            raise ValueError(f'"{text}" is not a list of hours such as 08:00-11:00, 18:00-21:00')
+        if any(minute * MINUTE % GRIDS[grid] for minute in minutes):
+            raise ValueError(f"{'-'.join(ends)} does not lie on the project's {grid} grid")
+        found += [minutes] if minutes[0] < minutes[1] else [[minutes[0], 1440], [0, minutes[1]]]
+    return found
+
+
+def _days(text: str) -> list[int]:
+    """
+    >>> _days("Mon-Wed, holidays")
+    [0, 1, 2, 7]
+    """
+    found: list[int] = []
+    for ends in _parts(text):
+        if len(ends) == 1 and ends[0].removesuffix("s") in _GROUPS:
+            found += _GROUPS[ends[0].removesuffix("s")]
+        elif len(ends) <= 2 and all(end[:3] in _WEEK for end in ends):
+            found += _cyclic(_WEEK.index(ends[0][:3]), _WEEK.index(ends[-1][:3]), 7)
+        else:
+            raise ValueError(f'"{text}" is not a list of days such as Mon-Fri, weekend, holiday')
+    return sorted(set(found))
+
+
+def _months(text: str) -> list[int]:
+    """
+    >>> _months("Nov-2, 7")
+    [1, 2, 7, 11, 12]
+    """
+    found = []
+    for ends in _parts(text):
+        numbers = [
+            _MONTHS.index(end[:3]) + 1 if end[:3] in _MONTHS else int(end) if end.isdecimal() else 0 for end in ends
+        ]
+        if len(ends) > 2 or not all(1 <= number <= 12 for number in numbers):
+            raise ValueError(f'"{text}" is not a list of months such as 6-8 or Nov-Feb')
+        found += [month + 1 for month in _cyclic(numbers[0] - 1, numbers[-1] - 1, 12)]
+    return sorted(set(found))
+
+
+def _rates(page: Page, settings: Settings) -> list[Rate]:
+    calendar, kinds, series = (
+        Calendar(settings.timezone),
+        page.parsed("kind", options.one_of(*KINDS), "energy"),
+        page.flags("series"),
+    )
+    rates = list(
+        map(
+            Rate,
+            (charge or kind for charge, kind in zip(page.text("charge"), kinds, strict=True)),
+            kinds,
+            page.numbers("price", 0.0),
+            series,
+            page.parsed("hours", lambda text: _hours(text, settings.grid), []),
+            page.parsed("days", _days, []),
+            page.parsed("months", _months, []),
+            page.numbers("tier_from", 0.0),
+            (period == "year" for period in page.parsed("tier_period", options.one_of("period", "month", "year"))),
+            *validity(page),
+        )
+    )
+    for row, rate in enumerate(rates):
+        if not page.text("price")[row] and not rate.series:
+            raise page.error(
+                row, "price", "price is empty", "Fill it in, or set series to take it from registry/prices."
+            )
+        if rate.kind in ("tier", "fixed") and (rate.hours or rate.days or rate.series):
+            raise page.error(
+                row, "kind", f"A {rate.kind} charge cannot have hours, days or a series", "Use a kind that can."
+            )
+        if rate.charge == UNPRICED or (rate.kind != "tier" and (rate.tier_from or rate.yearly)):
+            raise page.error(
+                row, "kind", f'Only a tier has tier_from and tier_period, and no charge is called "{UNPRICED}"'
+            )
+        if any(calendar.start("1d", time) != time for time in (rate.time_begin, rate.time_end)):
+            raise page.error(row, "time_begin", "A tariff's rows begin and end at midnight", "Give dates.")
+    return rates
+
+
+def _clash(one: Rate, other: Rate) -> bool:
+    """Whether two rows would both claim some slot, with neither the more specific."""
+    if one.kind != other.kind or max(one.time_begin, other.time_begin) >= min(one.time_end, other.time_end):
+        return False
+    rivals = {"energy": one.specificity == other.specificity, "tier": one.tier_from == other.tier_from}
+    hours = not (one.hours and other.hours) or any(max(a, c) < min(b, d) for a, b in one.hours for c, d in other.hours)
+    lists = all(
+        not (own and theirs) or set(own) & set(theirs)
+        for own, theirs in ((one.days, other.days), (one.months, other.months))
+    )
+    return rivals.get(one.kind, one.charge == other.charge) and hours and lists
+
+
+def _special_days(settings: Settings) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {"holiday": [], "workday": []}
+    for page in pages(settings, "holidays", ("date",), ("kind", "name")):
+        for time, kind in zip(
+            page.instants("date", required=True), page.parsed("kind", options.one_of(*found), "holiday"), strict=True
+        ):
+            found[kind].append(Calendar(settings.timezone).day_number(time))
+    return found
+
+
+def _series(settings: Settings, known: dict[str, Any]) -> dict[str, list[tuple[int, int, float]]]:
+    """Each price holds until the next, but no longer than the steps around it, so that a missing one is not made up."""
+    listed: dict[str, dict[int, float]] = defaultdict(dict)
+    for page in pages(settings, "prices", ("tariff", "time", "price")):
+        times = page.instants("time", required=True, repeats=True)
+        on_grid = Calendar(settings.timezone).floor(settings.grid, np.array(times, np.int64)) == times
+        for row, (name, time, price) in enumerate(
+            zip(page.text("tariff", required=True), times, page.numbers("price"), strict=True)
+        ):
+            if name not in known:
+                raise page.error(
+                    row, "tariff", f'There is no tariff "{name}"', f"{suggest(name, known)}Give it a row in tariffs."
+                )
+            if not on_grid[row] or listed[name].get(time, price) != price:
+                raise page.error(row, "time", f"The time has two prices, or is not on the {settings.grid} grid")
+            listed[name] |= {} if price is None else {time: price}
+    found = {}
+    for name, prices in listed.items():
+        begins = np.array(sorted(prices), np.int64)
+        steps = np.diff(begins) if len(begins) > 1 else np.array([60 * MINUTE])
+        around = np.lib.stride_tricks.sliding_window_view(
+            np.pad(steps, (2, 3), mode="reflect" if len(steps) > 1 else "edge"), 5
+        )
+        usual, following = np.sort(around, axis=1)[: len(begins), 2], np.r_[np.diff(begins), 400 * DAY][: len(begins)]
+        ends = begins + np.where(following <= usual * 1.2, following, usual)
+        found[name] = [(begin, end, prices[begin]) for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
+    return found
+
+
+def load(settings: Settings) -> dict[str, Tariff]:
+    rows: dict[str, list[tuple[Rate, str, str]]] = defaultdict(list)
+    for page in pages(settings, "tariffs", ("tariff",), _OPTIONAL):
+        for row, (name, rate, unit) in enumerate(
+            zip(page.ids("tariff", required=True), _rates(page, settings), page.text("unit"), strict=True)
+        ):
+            rows[name].append((rate, unit, page.place(row)))
+    days, series, found = _special_days(settings), _series(settings, rows), {}
+    for name, own in rows.items():
+        unit = next((unit for _, unit, _ in own if unit), "")
+        for (one, _, first), (other, other_unit, place) in combinations(own, 2):
+            if _clash(one, other):
+                raise RegistryError(
+                    f"This row and {first} both apply at some times",
+                    place,
+                    "Narrow the hours, days, months or dates of one.",
+                )
+            if units.factor(other_unit, unit) != 1 or (one.kind == other.kind == "tier" and one.yearly != other.yearly):
+                raise RegistryError(
+                    f"The rows of {name} differ in unit or tier_period",
+                    place,
+                    "Give the unit of usage, such as kWh, in all.",
+                )
+        found[name] = Tariff(unit, [rate for rate, _, _ in own], days["holiday"], days["workday"], series.get(name, []))
+    return found

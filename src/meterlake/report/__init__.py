@@ -1,0 +1,93 @@
+"""One self-contained HTML page on what was used, what it cost and how far to trust it; and statements as Excel."""
+
+import datetime as dt
+import json
+import re
+from importlib import resources
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from meterlake.accounting.closing import named
+from meterlake.cli.text import number
+from meterlake.clock import Moment, show, to_datetime
+from meterlake.errors import UsageError
+from meterlake.lake.store import save
+from meterlake.report.facts import Facts
+from meterlake.transfer.writing import workbook
+from meterlake.views.reader import Connection
+
+if TYPE_CHECKING:
+    from meterlake.project import Project
+
+DEFAULT_DAYS = 31
+TENANT_SHEETS = 250
+"""With more tenants than this, the workbook has only the sheets of all of them."""
+
+
+def _days(
+    project: "Project", connection: Connection, first: Moment | None, last: Moment | None, period: str | None
+) -> tuple[dt.date, dt.date]:
+    settings = project.settings
+    if period:
+        _, begin, end = named(period, settings.billing_day, settings.timezone)
+        return to_datetime(begin, settings.timezone).date(), to_datetime(end - 1, settings.timezone).date()
+    ((oldest, newest),) = connection.execute("SELECT min(day), max(day) FROM servicedata_1d").fetchall()
+    since, until = (day and to_datetime(project.instant(day), settings.timezone).date() for day in (first, last))
+    until = until or newest or to_datetime(project.clock(), settings.timezone).date()
+    since = since or max(until - dt.timedelta(DEFAULT_DAYS - 1), min(oldest or until, until))
+    if since > until:
+        raise UsageError(f"The report would begin on {since}, after its last day {until}", "", "Check --from and --to.")
+    return since, until
+
+
+def _statements(connection: Connection, periods: list[str], path: Path) -> bool:
+    lines = connection.execute(
+        """SELECT building, tenant_sign, period, item, tariff, charge, kind, quantity, amount, measured_share,
+            CASE WHEN adjustment THEN for_period END AS adjusts, closed
+        FROM statements WHERE list_contains(?, period) ORDER BY building, tenant_sign, period, adjustment, item, kind, charge""",
+        [periods],
+    )
+    header, rows = [column[0] for column in lines.description], lines.fetchall()
+    totals, sheets = [], []
+    for (building, tenant), own in groupby(rows, lambda row: row[:2]):
+        body = []
+        for period, found in ((period, list(found)) for period, found in groupby(own, lambda row: row[2])):
+            amounts = [row[8] for row in found]
+            totals.append((building, tenant, period, None if None in amounts else sum(amounts), found[0][-1]))
+            body += [*(row[2:] for row in found), (period, "Total", None, None, None, None, totals[-1][3])]
+        sheets.append((re.sub(r"[\][:*?/\\']", "_", f"{len(sheets) + 1} {tenant}")[:26], header[2:], body))
+    if rows:
+        summary = ("Totals", ("building", "tenant_sign", "period", "amount", "closed"), totals)
+        workbook(path, [summary, ("All lines", header, rows), *(sheets if len(sheets) <= TENANT_SHEETS else ())])
+    return bool(rows)
+
+
+def page(project: "Project", facts: Facts) -> str:
+    snapshot, folder = project.snapshot(), resources.files(__name__)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": number, "percent": lambda share: "-" if share is None else f"{share:.1%}"}
+    environment.filters["money"] = lambda amount: "no price" if amount is None else f"{amount:,.2f}"
+    content = facts.everything()
+    return environment.from_string((folder / "page.html").read_text("utf-8")).render(
+        title=project.folder.name,
+        published=f"{show(snapshot.published_at, snapshot.state['timezone'])} ({snapshot.state['timezone']})",
+        version=snapshot.version,
+        currency=project.settings.currency,
+        plotly=(resources.files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
+        drawing=(folder / "charts.js").read_text("utf-8"),
+        charts=json.dumps(content.pop("charts"), default=str).replace("<", "\\u003c"),
+        **content,
+    )
+
+
+def write(project: "Project", out: Path, first: Moment | None, last: Moment | None, period: str | None) -> list[Path]:
+    with project.connect() as connection:
+        facts = Facts(connection, *_days(project, connection, first, last, period), project.settings.billing_day)
+        save(out, page(project, facts).encode())
+        sheet = out.with_name(f"{out.stem}-statements.xlsx")
+        return [out, sheet] if _statements(connection, facts.periods, sheet) else [out]
