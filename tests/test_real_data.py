@@ -47,6 +47,35 @@ def test_steel(steel):
     assert found["ratio"] <= 0.5
 
 
+def test_a_seasonal_tariff_with_holidays_gives_the_steel_plants_band_totals(steel):
+    light = duckdb.execute(
+        """SELECT strptime(date, '%d/%m/%Y %H:%M')::DATE AS day FROM read_csv(?, all_varchar = true)
+        GROUP BY day HAVING bool_and(Load_Type = 'Light_Load')""",
+        [str(real("steel-15min/Steel_industry_data.csv.gz"))],
+    ).fetchall()
+    steel.write("registry/holidays.csv", "date\n" + "".join(f"{day}\n" for (day,) in light))
+    steel.write(
+        "registry/tariffs.csv",
+        """
+        tariff,charge,price,hours,months,days
+        kepco,light,60,,,
+        kepco,light,60,,,holiday
+        kepco,medium,110,9-10 12-17 20-22,Nov-Feb,
+        kepco,maximum,170,10-12 17-20 22-23,Nov-Feb,
+        kepco,medium,110,9-10 12-13 17-23,Mar-Oct,
+        kepco,maximum,170,10-12 13-17,Mar-Oct,
+        """,
+    )
+    steel.write("registry/objects.csv", "object_sign,formula,tariff\nworks,plant,kepco")
+    assert not steel.run().problems
+    bands = {"light": 155_892.81, "medium": 372_766.54, "maximum": 430_977.36}
+    assert dict(steel.rows("SELECT charge, round(sum(quantity), 2) FROM cost GROUP BY 1")) == bands
+    assert (
+        steel.one("SELECT sum(amount)::DOUBLE FROM cost")
+        == 60 * bands["light"] + 110 * bands["medium"] + 170 * bands["maximum"]
+    )
+
+
 def test_household_registers_formula_and_tree_agree_with_plain_sql(household):
     plain = duckdb.connect().execute("CREATE TABLE home AS FROM read_csv(?)", [str(household.source)])
     moved = dict(

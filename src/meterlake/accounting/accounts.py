@@ -20,6 +20,7 @@ from meterlake.settings import Settings
 def factors(settings: Settings) -> list[Record]:
     found: dict[str, list[Any]] = defaultdict(list)
     for page in pages(settings, "factors", ("carrier", "unit"), ("carbon", "standard_coal", "time_begin", "time_end")):
+        page.refuse_unread_dates()
         names = "carrier", "unit", "carbon", "standard_coal", "time_begin", "time_end"
         columns = (
             page.ids("carrier", required=True),

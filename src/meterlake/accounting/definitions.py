@@ -58,6 +58,7 @@ class Definition:
 
 
 def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterator[Definition]:
+    page.refuse_unread_dates()
     buildings = (building or DEFAULT_BUILDING for building in page.ids("building"))
     return map(
         Definition,

@@ -104,6 +104,7 @@ def _months(text: str) -> list[int]:
 
 
 def _rates(page: Page, settings: Settings) -> list[Rate]:
+    page.refuse_unread_dates()
     calendar, kinds, series = (
         Calendar(settings.timezone),
         page.parsed("kind", options.one_of(*KINDS), "energy"),

@@ -51,6 +51,9 @@ def _slot(row: Node) -> str:
 
 
 _LINES: dict[str, Callable[[Node], str]] = {
+    "charges": lambda row: (
+        f"{row['tariff']}, {row['charge']} ({row['kind']}): {number(row['quantity'])} for {row['amount'] or 'no price'}"
+    ),
     "slots": _slot,
     "events": lambda row: f"{row['time']}  {row['kind']}: {row['detail']}",
     "repairs": lambda row: (

@@ -47,6 +47,7 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
     constants = {
         "lake_zone": literal(state["timezone"]),
         "lake_grid": literal(state["grid"]),
+        "lake_billing_day": str(int(state["billing_day"])),
         "lake_threshold": f"{float(state['completeness'])}::DOUBLE",
         "lake_clock": f"make_timestamptz({int(state['clock'])})",
         "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state['clock'])})",

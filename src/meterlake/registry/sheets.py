@@ -1,5 +1,6 @@
 """Reads registry tables as people keep them, with errors that name the file, row and column."""
 
+import re
 import tempfile
 import uuid
 from collections import Counter
@@ -22,6 +23,7 @@ from meterlake.intake.mapping import Mapping
 from meterlake.registry import folder
 from meterlake.settings import Settings
 
+_DATE = re.compile(r"\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
 _YES = {"1", "true", "yes", "y", "x", "是", "wahr", "pulse"}
 _NO = {"", "0", "false", "no", "n", "否", "falsch"}
 
@@ -46,6 +48,14 @@ class Page:
 
     def error(self, row: int, column: str, cause: str, remedy: str = "Correct that cell.") -> RegistryError:
         return RegistryError(cause, self.place(row, column), remedy)
+
+    def refuse_unread_dates(self) -> None:
+        """Dates under a name such as move_out must not be passed over as a remark."""
+        for name in (name for name in self.own_columns if not fold(name).startswith(("note", "备注"))):
+            if (filled := list(filter(None, self.cells[name]))) and all(map(_DATE.match, filled)):
+                remedy = """Call it time_begin (the first day that counts) or time_end (the first that does not).
+                    If it is only a remark, start its name with "note"."""
+                raise self.error(0, name, f'The dates in "{name}" would not be used', " ".join(remedy.split()))
 
     def text(self, column: str, *, required: bool = False) -> list[str]:
         values = self.cells.get(column, [""] * len(self))

@@ -1,11 +1,13 @@
 """Accounts for a figure: through its formula's operands to points, and through slots, events and repairs to readings."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from meterlake import tables
+from meterlake.accounting.bills import period_named
 from meterlake.clock import DAY, grids_from, show
 from meterlake.errors import UsageError, suggest
 from meterlake.frames.calendar import Calendar, to_date
@@ -46,9 +48,10 @@ class Explainer:
         families = ["fjd", "fjd_statinst", "servicedata_state", "energydata_per_area"]
         families += [f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max")]
         known = ["original", "original_text", *(f"{family}_{grid}" for family in families for grid in grids)]
-        table = table.lower()
+        if (table := table.lower()) == tables.COST.name:
+            return self._cost(key, time)
         if table not in known:
-            remedy = f"{suggest(table, known)}It takes original, or a table of figures such as servicedata_1d."
+            remedy = f"{suggest(table, known)}It takes original, cost, or a table of figures such as servicedata_1d."
             raise UsageError(f'explain does not know the table "{table}"', "", remedy)
         layer = next((layer for layer in tables.LAYER_KEYS if table.startswith(layer)), "servicedata")
         source = "points" if layer == "servicedata" else "formulas"
@@ -63,6 +66,33 @@ class Explainer:
         grid = table.rsplit("_", 1)[1]
         begin = self.calendar.start(grid, time)
         return self._node(table, layer, parts, begin, self.calendar.finish(grid, begin))
+
+    def _cost(self, key: str | Sequence[str], time: int) -> Node:
+        """The billing period that starts in the month of `time`: its charges, and the usage of its days."""
+        query = "SELECT concat_ws(?, layer, building, sign, part) FROM accounts WHERE tariff IS NOT NULL"
+        layer, *parts = find_point(
+            key, [key for (key,) in self.connection.execute(query, [SEPARATOR]).fetchall()]
+        ).split(SEPARATOR)
+        ((billing_day,),) = self.connection.execute("SELECT lake_billing_day()").fetchall()
+        zone, month = self.calendar.zone, to_date(self.calendar.day_number(time))
+        _, begin, end = period_named(month.year, month.month, billing_day, zone)
+        query = f"""SELECT tariff, charge, kind, quantity, amount FROM cost
+            WHERE building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND epoch_us(data_time) = {begin} ORDER BY ALL"""
+        charges = rows(self.connection, query, [*parts, layer])
+        amounts = [charge["amount"] for charge in charges]
+        days = list(pairwise(self.calendar.edges("1d", begin, end - 1).tolist()))
+        operands = [self._node(f"{layer}_1d", layer, parts, *day) for day in days[: self.limit]]
+        return {
+            "table": "cost",
+            "key": label(SEPARATOR.join([layer, *parts])),
+            "from": show(begin, zone),
+            "until": show(end, zone),
+            "data_value": sum(amounts) if amounts and None not in amounts else None,
+            "charges": self._cut(charges),
+            "formula": "the usage of each day, priced",
+            "method": "day by day in charges_1d",
+            "operands": {"count": len(days), "items": operands},
+        }
 
     def _during(self, column: str, begin: int, end: int) -> str:
         """Instants are our own integers, so they can stand in the text, where DuckDB uses them to skip files."""
