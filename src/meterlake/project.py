@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
+    from meterlake.intake.arrival import Arrival
     from meterlake.repairs import Repair
+    from meterlake.service.state import State
     from meterlake.transfer.sources import Look
     from meterlake.views.graph import Graph
     from meterlake.writer import Writer
@@ -102,7 +104,7 @@ class Project:
         finally:
             writer.workers.close()
 
-    def _look(self, snapshot: Snapshot) -> dict[str, "Look"]:
+    def _look(self, snapshot: Snapshot, names: Iterable[str] | None = None) -> dict[str, "Look"]:
         from meterlake.transfer import sources
 
         def remembered(keys: list[str]) -> dict[str, str]:
@@ -110,7 +112,7 @@ class Project:
 
             return stamps(self.lake.store, snapshot, keys)
 
-        return sources.look_at_each(self.settings, remembered, self.clock())
+        return sources.look_at_each(self.settings, remembered, self.clock(), names)
 
     def sources(self) -> list[dict[str, Any]]:
         """Connect to each source and say what is there, taking nothing in."""
@@ -157,21 +159,44 @@ class Project:
         with self._locked() as snapshot:
             named = [files] if isinstance(files, str | Path) else files
             found = sources.combined(self._look(snapshot).values()) if named is None else sources.named(named, mapping)
-            try:
-                result = Result(snapshot.version, published=not dry_run)
-                if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
-                    with self.writing(publish=not dry_run, snapshot=snapshot) as writer:
-                        result = writer.run(found.arrivals)
-            finally:
-                found.close()
-            result.problems += found.problems
-            result.notes += [f"Waiting: {text}." for text in found.waiting]
+            result = self._run(snapshot, found, publish=not dry_run)
             if save and not result.rejected and not dry_run:
                 scaffold.save_source(self.folder, save, mapping)
                 result.notes.append(
                     f"Saved as the source {save}: files put in {self.settings.sources[save].path} are read this way."
                 )
         return result
+
+    def _run(self, snapshot: Snapshot, found: "Look", publish: bool = True) -> Result:
+        result = Result(snapshot.version, published=publish)
+        with closing(found):
+            if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
+                with self.writing(publish=publish, snapshot=snapshot) as writer:
+                    result = writer.run(found.arrivals)
+        result.problems += found.problems
+        result.notes += [f"Waiting: {text}." for text in found.waiting]
+        return result
+
+    def take_in(self, names: Iterable[str], arrivals: Iterable["Arrival"] = ()) -> Result:
+        """A run over only these sources, and some further files."""
+        from meterlake.transfer import sources
+
+        with self._locked() as snapshot:
+            return self._run(
+                snapshot, sources.combined([*self._look(snapshot, names).values(), sources.Look(list(arrivals))])
+            )
+
+    def serve(self, host: str = "127.0.0.1", port: int = 8000) -> None:
+        """Answer HTTP and follow the streams, until interrupted."""
+        from meterlake.service.app import serve
+
+        serve(self, host, port)
+
+    def clients(self) -> "State":
+        """The service's clients and tokens."""
+        from meterlake.service.state import State
+
+        return State(self.settings)
 
     def rebuild(self, first_day: Moment | None = None, last_day: Moment | None = None) -> Result:
         """Recompute every figure from the readings, registry, repairs and models; or only those of some days."""

@@ -1,5 +1,6 @@
 """meterlake.toml."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -9,22 +10,46 @@ from urllib.parse import urlsplit
 
 from meterlake import options
 from meterlake.clock import BASE_GRIDS, HOUR, SECOND, to_instant
-from meterlake.errors import SettingsError, UsageError
+from meterlake.errors import SettingsError, SourceError, UsageError
 from meterlake.intake.mapping import Mapping, encoding_name, pairs, unescape
 from meterlake.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
 
 FILE = "meterlake.toml"
 INBOX = "inbox"
+SPOOL = "spool"
+REGIONS = ("DQ", "LH", "CQ", "XN", "TL", "XJ", "JL", "DG", "QH", "HB", "TH", "JD", "YM", "ZJ", "MC", "NF")
 EXPORT_FORMATS = ("csv", "text", "excel", "json", "jsonl", "parquet", "efile")
+
+
+def _without_password(value: Any, remedy: str) -> str:
+    if re.match(r"[\w+]+://([^/:]*:.*@|.*password=)", text(value)):
+        raise ValueError(f"a password does not belong in a URL; {remedy}")
+    return text(value)
+
+
+def _broker(value: Any) -> str:
+    if not re.fullmatch(r"(mqtt|kafka)s?://[^/@\s]+/?", text(value)):
+        raise ValueError("it is not mqtt://, mqtts://, kafka:// or kafkas:// followed by HOST:PORT alone")
+    return text(value).rstrip("/")
+
+
+def _database(value: Any) -> str:
+    if not text(value).startswith("postgresql://"):
+        raise ValueError("it is not a URL such as postgresql://USER@HOST/DATABASE")
+    return _without_password(value, "put it in the environment variable PGPASSWORD")
+
+
+def _regions(value: Any) -> tuple[str, ...]:
+    if not all(re.fullmatch("[A-Z]{2}", region) for region in texts(value)):
+        raise ValueError("each region is two capital letters")
+    return texts(value)
 
 
 def place(value: Any) -> str:
     """A folder or URL."""
     if "://" in text(value) and urlsplit(value).scheme not in ("ftp", "ftps", "sftp", "s3", "http", "https"):
         raise ValueError("a URL starts with ftp://, ftps://, sftp:// or s3://")
-    if "://" in text(value) and re.match(r"\w+://[^/:]*:.*@", value):
-        raise ValueError("a password does not belong in a URL; name its environment variable in password_env")
-    return text(value)
+    return _without_password(value, "name its environment variable in password_env")
 
 
 def _regex(value: Any) -> str:
@@ -62,6 +87,13 @@ class Access:
     ca_file: str = option("", text, "the certificate that signs the FTPS server's, if the system does not know it")
     endpoint_url: str = option("", place, "the S3 server, if it is not Amazon's")
     timeout: int = option(15 * SECOND, duration, "how long to wait for the server (default: 15s)")
+
+    def password(self, url: str) -> str | None:
+        if self.password_env and self.password_env not in os.environ:
+            raise SourceError(
+                f"The environment variable {self.password_env} is not set", url, "Set it to the password."
+            )
+        return os.environ.get(self.password_env)
 
 
 @dataclass(frozen=True)
@@ -115,10 +147,42 @@ class Export(Access):
 
 
 @dataclass(frozen=True)
+class Broker(Access):
+    url: str = option("", _broker)
+
+
+@dataclass(frozen=True)
+class Stream(Broker):
+    topics: tuple[str, ...] = option((), texts)
+    decoder: str = option("json", text)
+    building: str = option("", text)
+    client_id: str = option("", text)
+    sasl_mechanism: str = option("PLAIN", one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"))
+
+
+@dataclass(frozen=True)
+class Control(Broker):
+    topic: str = option("meterlake/control", text)
+
+
+@dataclass(frozen=True)
+class Serve:
+    database: str = option("", _database)
+    spool: str = option("spool", text)
+    spool_megabytes: int = option(4096, count)
+    build_every: int = option(15 * SECOND, duration)
+    requests_per_second: int = option(1000, count)
+
+
+@dataclass(frozen=True)
 class Settings:
     folder: Path
     sources: dict[str, Source]
     exports: dict[str, Export]
+    streams: dict[str, Stream]
+    control: Control
+    serve: Serve
+    regions: tuple[str, ...] = option(REGIONS, _regions)
     timezone: str = option("", zone)
     grid: str = option("15min", one_of(*BASE_GRIDS))
     lake: str = option("lake", place)
@@ -163,6 +227,19 @@ def _export(name: str, given: dict[str, Any]) -> Export:
     return export
 
 
+def _stream(name: str, given: dict[str, Any]) -> Stream:
+    stream = options.read(Stream, given, f"{FILE}, [streams.{name}]")
+    if not stream.url or not stream.topics:
+        raise SettingsError("A stream needs url and topics", f"{FILE}, [streams.{name}]", "Add them.")
+    return stream
+
+
+def _single(kind: type, document: dict[str, Any], name: str) -> Any:
+    if not isinstance(given := document.get(name, {}), dict):
+        raise SettingsError(f"{name} is not a table", FILE, f"Start it with a line [{name}].")
+    return options.read(kind, given, f"{FILE}, [{name}]")
+
+
 def load(folder: Path) -> Settings:
     try:
         document = tomllib.loads((folder / FILE).read_text("utf-8-sig"))
@@ -174,9 +251,14 @@ def load(folder: Path) -> Settings:
     named = sections(document, "sources")
     sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
     exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
-    settings = options.read(
-        Settings, document, FILE, also=["sources", "exports"], folder=folder, sources=sources, exports=exports
-    )
+    streams = {name: _stream(name, given) for name, given in sections(document, "streams").items()}
+    parts = {"sources": sources, "exports": exports, "streams": streams}
+    parts |= {"control": _single(Control, document, "control"), "serve": (serve := _single(Serve, document, "serve"))}
+    if SPOOL in sources:
+        raise SettingsError(f'The source "{SPOOL}" is that of `meterlake serve`', FILE, "Choose another name.")
+    if (folder / serve.spool).is_dir():
+        sources[SPOOL] = Source(name=SPOOL, path=serve.spool, files=("*.messages",), after="delete", quiet=0)
+    settings = options.read(Settings, document, FILE, also=list(parts), folder=folder, **parts)
     if not settings.timezone:
         raise SettingsError("The project has no time zone", FILE, 'Add a line such as timezone = "Asia/Shanghai".')
     return settings

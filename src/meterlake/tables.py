@@ -64,7 +64,7 @@ DELIVERIES = Table(
         Column("rows_accepted", "long", "Rows that brought something new."),
         Column("rows_duplicate", "long", "Rows that the lake already had."),
         Column("rows_quarantined", "long", "Rows listed in `quarantine`."),
-        Column("rows_skipped", "long", "Rows that the mapping leaves out on purpose; not counted as read."),
+        Column("rows_skipped", "long", "Rows that the mapping or thinning leaves out on purpose; not counted as read."),
         Column("readings", "long", "Readings stored from it, in force or superseded."),
         Column("reason", "text", "Why it has this status."),
         Column("count_waived", "boolean", "Whether a person accepted it against its declared count."),
@@ -181,6 +181,8 @@ POINT_SETTINGS = Table(
         Column("pulse", "boolean", "Whether it reports only on change."),
         Column("stamp", "text", "start or end, where each reading stands for an interval."),
         Column("min_completeness", "double", "Its own completeness threshold, 0 to 1."),
+        Column("thin", "boolean", "Whether readings that repeat another within the minute are left out."),
+        Column("keep_raw", "long", "Seconds after which its readings are reduced to about one a minute."),
         Column("listed", "boolean", "Whether the registry names this very meter, so that it is expected to send."),
         Column("extra", "text", "The registry's other columns, as JSON."),
     ),
@@ -473,6 +475,31 @@ OBJECT_POINTS = Table(
         Column("extra", "text", "The object's static info points, as JSON."),
     ),
 )
+SUBMISSION_VERDICTS = Table(
+    "submission_verdicts",
+    "What became of each submitted row of master data or of a structured table.",
+    (DELIVERY_ID,),
+    None,
+    (
+        LINE,
+        Column("table_name", "text", "The table."),
+        Column("verdict", "text", "inserted, updated, deleted, mapped, unchanged or refused."),
+        Column("id", "text", "The row's id in the lake."),
+        Column("reason", "text", "Why it was refused."),
+    ),
+)
+MASTER_MAPPINGS = Table(
+    "master_mappings",
+    "Which master data each source system means by its own ids.",
+    (
+        Column("table_name", "text", "The type of master data."),
+        Column("data_region", "text", "The region."),
+        Column("config_id", "text", "The source system."),
+        Column("source_id", "text", "The id there."),
+    ),
+    None,
+    (Column("id", "text", "The id in the lake."), Column("status", "text", "registered or mapped."), DELIVERY_ID),
+)
 WITHHELD = Table(
     "withheld",
     "Days of points that have no servicedata because they are incomplete and completeness_blocks is set.",
@@ -571,5 +598,7 @@ KEPT = [
     PRICES,
     CLOSED_PERIODS,
     ISSUED,
+    SUBMISSION_VERDICTS,
+    MASTER_MAPPINGS,
 ]
 """The tables that no rebuild empties."""

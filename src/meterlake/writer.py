@@ -142,7 +142,7 @@ class Writer:
         for arrival, entry in batch.arrivals if self.result.published else ():
             try:
                 if arrival.release:
-                    arrival.release(entry["status"] == "rejected")
+                    arrival.release(entry)
             except SourceError as error:
                 self.result.problems.append(error)
 
@@ -168,8 +168,10 @@ class Writer:
         arrival = Arrival(old["source"], old["name"], Path.touch, mapping, old["priority"], declared)
         entry = {name: old[name] for name in ("delivery_id", "received_at", "sha256", "bytes")}
         batch.withdraw(old, "")
-        with archive.opened(self.lake.store, old["sha256"]) as path:
-            batch.read(entry, arrival, path, accept)
+        batch.read(
+            entry, arrival, path := archive.copy_out(self.lake.store, old["sha256"], self.lake.store.scratch()), accept
+        )
+        path.unlink()
         if old["status"] == "loaded" and entry["status"] != "loaded":
             raise UsageError(
                 f"Read this way, {old['name']} would not load: {entry['reason']}", "", "Nothing was changed."

@@ -22,7 +22,7 @@ from meterlake.registry.points import PointRules
 from meterlake.settings import Settings
 from meterlake.tables import POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
 
-_DESCRIPTIVE = ("name", "unit", "min_completeness", "listed", "extra")
+_DESCRIPTIVE = ("name", "unit", "min_completeness", "thin", "keep_raw", "listed", "extra")
 
 
 def replace_table(draft: Draft, table: Table, new: Rows) -> tuple[Rows, Rows]:

@@ -19,6 +19,7 @@ def wanted(settings: Settings, now: int) -> dict[str, Any]:
         "completeness": settings.completeness,
         "completeness_blocks": settings.completeness_blocks,
         "billing_day": settings.billing_day,
+        "regions": list(settings.regions),
         "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
         "clock": now - now % step,
         "registry": folder.current_digest(settings),

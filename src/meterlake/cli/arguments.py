@@ -127,6 +127,16 @@ def parser() -> Parser:
     sub.add_argument("--day", metavar="DAY", help="only this day's rows; also $day in a query and {date} in a name")
     _options(sub, Export, "how and where")
 
+    sub = command("serve", "take submissions and live readings, and answer for them, over HTTP, MQTT and Kafka")
+    sub.add_argument("--port", type=int, default=8000)
+    sub.add_argument("--host", default="127.0.0.1")
+    sub = command("token", "issue a token for `serve`, revoke one, or list them")
+    sub.add_argument("client", nargs="?", metavar="CLIENT", help="the client's id; it is created if it is new")
+    about = "admin, read, write, control, master:TYPE, table:NAME or folder:DIR_ID; repeats"
+    sub.add_argument("--scope", action="append", default=[], help=about)
+    sub.add_argument("--building", action="append", help="the client's buildings, or * for all; repeats")
+    sub.add_argument("--region", action="append", help="the client's regions, or * for all; repeats")
+    sub.add_argument("--revoke", metavar="TOKEN_ID")
     sub = command("ui", "open Dagster, with its sensor and schedules running")
     sub.add_argument("--port", type=int, default=3000)
     sub.add_argument("--host", default="127.0.0.1")

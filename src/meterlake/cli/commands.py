@@ -175,6 +175,30 @@ def report(arguments: Namespace) -> None:
         print(f"Wrote {path}")
 
 
+def serve(arguments: Namespace) -> None:
+    project = _project(arguments)
+    print(f"Serving http://{arguments.host}:{arguments.port}, described at /docs   (Ctrl-C stops it)", flush=True)
+    project.serve(arguments.host, arguments.port)
+
+
+def token(arguments: Namespace) -> None:
+    clients = _project(arguments).clients()
+    if arguments.revoke:
+        clients.revoke(arguments.revoke)
+    elif arguments.client:
+        role = "administrator" if "admin" in arguments.scope else None
+        clients.save_client(arguments.client, role=role, buildings=arguments.building, regions=arguments.region)
+        issued = clients.issue(arguments.client, arguments.scope)
+        print(f"Token {issued['token_id']}. It is shown only this once:", file=sys.stderr)
+        print(issued["token"])
+    else:
+        rows = [
+            (one.token_id, one.client_id, *map(" ".join, (one.scopes, one.buildings, one.regions)))
+            for one in clients.tokens()
+        ]
+        print(text.table(("token", "client", "scopes", "buildings", "regions"), rows))
+
+
 def ui(arguments: Namespace) -> int:
     from meterlake.report.serving import serving
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -37,25 +35,18 @@ def keep(store: Store, copy: Path, sha256: str) -> str:
     return path_of(sha256)
 
 
-@contextmanager
-def opened(store: Store, sha256: str) -> Iterator[Path]:
-    """An archived file as it was delivered, checked against its checksum."""
+def copy_out(store: Store, sha256: str, target: Path) -> Path:
+    """Write an archived file as it was delivered, checked against its checksum."""
     path = path_of(sha256) + (PACKED if store.exists(path_of(sha256) + PACKED) else "")
     remedy = "Restore it from a backup, or deliver the file again."
     if not store.exists(path):
         raise LakeError("An archived file is missing", store.url(path), remedy)
-    unpacked = store.scratch()
-    try:
-        with store.fetch(path) as file:
-            if path.endswith(PACKED):
-                try:
-                    with pa.CompressedInputStream(str(file), "zstd") as source, unpacked.open("wb") as target:
-                        shutil.copyfileobj(source, target, 4 * 1024**2)
-                except pa.ArrowException as error:
-                    raise LakeError("An archived file is damaged", store.url(path), remedy) from error
-                file = unpacked
-            if checksum(file) != sha256:
-                raise LakeError("An archived file is damaged", store.url(path), remedy)
-            yield file
-    finally:
-        unpacked.unlink(missing_ok=True)
+    with store.fetch(path) as file, pa.input_stream(str(file)) as source, target.open("wb") as copy:
+        try:
+            shutil.copyfileobj(source, copy, 4 * 1024**2)
+        except OSError as error:
+            if error.errno:
+                raise
+    if checksum(target) != sha256:
+        raise LakeError("An archived file is damaged", store.url(path), remedy)
+    return target

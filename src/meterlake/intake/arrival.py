@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from meterlake.intake.mapping import Mapping
 
@@ -24,8 +25,8 @@ class Arrival:
     priority: int = 0
     declared: int | None = None
     """The row count from a count file or a flag file."""
-    release: Callable[[bool], None] | None = None
-    """Removes or renames the source's copy. Called once the delivery is durable, with whether it was rejected."""
+    release: Callable[[dict[str, Any]], None] | None = None
+    """Removes or renames the source's copy. Called once the delivery is durable, with its row of `deliveries`."""
     memo: dict[str, str] | None = None
     """Its row in `source_files`, if it stays where it is."""
     shown: str = ""

@@ -13,7 +13,7 @@ from meterlake import changes as changed
 from meterlake.changes import Changes
 from meterlake.checks.failure import CheckFailedError
 from meterlake.clock import to_instant
-from meterlake.errors import DeliveryError, MeterlakeError
+from meterlake.errors import DeliveryError, MeterlakeError, UsageError
 from meterlake.fjd.points import Activity
 from meterlake.frames.arrays import Array
 from meterlake.frames.selection import Selection
@@ -84,7 +84,14 @@ class Batch:
             entry |= {"status": "duplicate", "reason": f"The same as delivery {twin}."}
         else:
             marks = {spool: spool.mark() for spool in self._spools.values()}
-            tally = Reading(entry["delivery_id"], self.draft, self._spools[ORIGINAL], self._spools[ORIGINAL_TEXT])
+            tally = Reading(
+                entry["delivery_id"],
+                self.draft,
+                self._spools[ORIGINAL],
+                self._spools[ORIGINAL_TEXT],
+                self.rules,
+                entry["received_at"],
+            )
             try:
                 with self.draft.attempt():
                     members = self._unpack(entry, arrival, path) if bundles.is_bundle(path, arrival) else None
@@ -114,7 +121,7 @@ class Batch:
                     f"The stamp {exchange.issued} in its name is not a time", "", "Rename it."
                 ) from error
         try:
-            read_file(tally, path, arrival, entry["received_at"], self._text_points)
+            read_file(tally, path, arrival, self._text_points)
         except (MeterlakeError, OSError):
             raise
         except Exception as error:
@@ -137,6 +144,7 @@ class Batch:
         if (
             (arrival.mapping.time or (tally.format != "efile" and tally.rows > 3))
             and not tally.readings
+            and tally.format not in ("messages", formats.SUBMISSION)
             and not tally.plain
             and fault
             and fault.reason in (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT, Reason.BAD_ID)
@@ -168,6 +176,9 @@ class Batch:
         self._loaded.append((entry, tally))
 
     def withdraw(self, entry: Entry, reason: str) -> Entry:
+        if entry["status"] == "loaded" and entry.get("format") == formats.SUBMISSION:
+            remedy = "Its rows have ids and a history, so correct them with another submission."
+            raise UsageError(f"Delivery {entry['delivery_id']} is a submission, and cannot be undone", "", remedy)
         if entry["status"] == "loaded":
             self._leaving.append(entry)
         for member in self.ledger.members_of(entry) if entry.get("format") == formats.ZIP else ():
@@ -236,7 +247,7 @@ class Batch:
                 repeats[delivery_id].append(lines)
         for entry, tally in self._loaded:
             own = repeats.get(entry["delivery_id"])
-            entry["rows_duplicate"] = tally.duplicate_rows(np.concatenate(own)) if own else 0
+            entry["rows_duplicate"] = tally.duplicate_rows(np.concatenate(own)) if own else tally.unchanged
             entry["rows_accepted"] = tally.sound_rows - entry["rows_duplicate"]
 
     def _balance(self, readings: int, quarantined: int, removed: int) -> None:

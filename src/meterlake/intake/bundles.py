@@ -14,7 +14,7 @@ from meterlake.intake.arrival import Arrival, is_hidden
 
 def is_bundle(path: Path, arrival: Arrival) -> bool:
     with path.open("rb") as file:
-        if file.read(2) != b"PK" or arrival.mapping.format == formats.NOT_A_TABLE:
+        if file.read(2) != b"PK" or arrival.mapping.format == formats.NOT_A_TABLE or arrival.mapping.dir_id:
             return False
     return formats.detect(path, arrival.name) == formats.ZIP
 

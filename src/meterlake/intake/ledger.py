@@ -30,7 +30,8 @@ def fingerprint(arrival: Arrival, sha256: str, zone: str) -> str:
     mapping, exchange = arrival.mapping, efile.parse_name(arrival.name)
     mapping = replace(mapping, timezone=mapping.timezone or (efile.ZONE if exchange else zone))
     named_meter = mapping.time and not (mapping.meter or mapping.meter_id or mapping.wide == "meters")
-    return _digest(sha256, mapping.to_json(), arrival.priority, exchange, named_meter and meter_from_name(arrival.name))
+    name = arrival.name if mapping.dir_id else named_meter and meter_from_name(arrival.name)
+    return _digest(sha256, mapping.to_json(), arrival.priority, exchange, name)
 
 
 def target(sha256: str, layouts: list[Layout]) -> str:

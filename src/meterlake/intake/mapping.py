@@ -14,7 +14,20 @@ from meterlake.errors import UsageError
 from meterlake.options import count, one_of, option, text, texts
 
 DATA_TYPES = ("Acc", "Prepaid", "Interval", "Inst", "InAc", "AcIn", "Step", "Enumv", "Boolv", "text")
-FORMATS = ("efile", "elanguage", "csv", "excel", "json", "xml", "dbf", "parquet", "nem12", "file")
+FORMATS = (
+    "efile",
+    "elanguage",
+    "csv",
+    "excel",
+    "json",
+    "xml",
+    "dbf",
+    "parquet",
+    "nem12",
+    "messages",
+    "submission",
+    "file",
+)
 DEFAULT_BUILDING = "site"
 
 
@@ -106,7 +119,9 @@ class Mapping:
     separator: str = option("", _separator, r"the field separator, such as \t or \u0001 (default: from the file)")
     replace: tuple[str, ...] = option((), pairs, "OLD=NEW: replace characters before reading; repeats")
     sheet: str = option("", text, "the Excel sheet, E-language class, or JSON or XML record path")
-    table: str = option("", table_name, "load the file as it is into this lake table, not as readings")
+    table: str = option("", table_name, "load the rows into this table, declared or not, and not as readings")
+    dir_id: str = option("", _name, "keep the file unread, as a document in this folder")
+    metadata: tuple[str, ...] = option((), pairs, "NAME=VALUE: a fact about the document; repeats")
     skip_rows: int = option(0, count, "lines to pass over at the top")
     skip_footer: int = option(0, count, "rows to pass over at the bottom")
 
@@ -120,6 +135,8 @@ class Mapping:
             raise UsageError("--time and --value go together", "", "Give both, or neither for the standard columns.")
         if self.time and self.table:
             raise UsageError("--table loads a file as it is, and --time as readings", "", "Give one of them.")
+        if (self.dir_id and (self.time or self.table)) or (self.metadata and not self.dir_id):
+            raise UsageError("--metadata goes with --dir-id, and that with no --time or --table", "", "Give one kind.")
         if len(self.time) > 2:
             raise UsageError("--time was given more than twice", "", "Give one column, or a date and a time column.")
         if sum(map(bool, (self.meter, self.meter_id, self.wide == "meters"))) > 1:

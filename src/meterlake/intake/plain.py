@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from meterlake.errors import DeliveryError
+from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows
 from meterlake.intake import header as headers
-from meterlake.intake.formats.sheet import Block, Sheet
+from meterlake.intake.formats.sheet import Broken, Sheet
 from meterlake.lake.draft import Draft
 from meterlake.lake.schema import Column, Table
 from meterlake.tables import DELIVERY_ID, LINE
@@ -59,27 +60,25 @@ def _declare(draft: Draft, name: str, columns: list[str]) -> Table:
     return table
 
 
-def read(draft: Draft, sheet: Sheet, name: str, delivery_id: str) -> Iterator[tuple[Table, Rows, Block]]:
-    """Each block of a sheet as rows of the table. The block's broken rows are for the quarantine."""
+def cells(sheet: Sheet, taken: tuple[str, ...]) -> Iterator[tuple[dict[str, pa.Array], Array, list[Broken]]]:
+    """Each block of a sheet as named columns of text, with their lines and the rows that are broken."""
     widest = max(sheet.head, key=lambda row: headers.filled_width(row[1]))
     header = headers.of(sheet) if sheet.named else headers.Header(list(widest[1]), widest[0])
-    names = column_names(header.names, (DELIVERY_ID.name, LINE.name))
-    table = _declare(draft, name, names)
-    spelled = {column.name.lower(): column.name for column in table.columns}
-    shift = 0
+    names, shift = column_names(header.names, taken), 0
+    yield dict.fromkeys(names, pa.array([], pa.string())), np.zeros(0, np.int64), []
     for load in sheet.blocks(header.line + 1, len(names), frozenset(range(len(names)))):
         block = load()
         texts = [pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("") for column in block.columns]
         filled = np.any([pc.not_equal(column, "").to_numpy(zero_copy_only=False) for column in texts], axis=0)
-        columns = {
-            spelled[own.lower()]: pc.if_else(pc.equal(cells, ""), None, cells)
-            for own, cells in zip(names, texts, strict=True)
-        }
-        zeros = np.zeros(len(block.lines))
-        block.broken = [row._replace(line=row.line + shift) for row in block.broken]
-        yield (
-            table,
-            Rows.of(pa.array([delivery_id]), zeros, zeros, line=block.lines + shift, **columns).take(filled),
-            block,
-        )
+        columns = [pc.if_else(pc.equal(column, ""), None, column).filter(filled) for column in texts]
+        broken = [row._replace(line=row.line + shift) for row in block.broken]
+        yield dict(zip(names, columns, strict=True)), block.lines[filled] + shift, broken
         shift += block.span
+
+
+def read(draft: Draft, sheet: Sheet, name: str, delivery_id: str) -> Iterator[tuple[Table, Rows, list[Broken]]]:
+    for columns, lines, broken in cells(sheet, (DELIVERY_ID.name, LINE.name)):
+        table = _declare(draft, name, list(columns))
+        spelled = {column.name.lower(): column.name for column in table.columns}
+        zeros, named = np.zeros(len(lines)), {spelled[own.lower()]: values for own, values in columns.items()}
+        yield table, Rows.of(pa.array([delivery_id]), zeros, zeros, line=lines, **named), broken

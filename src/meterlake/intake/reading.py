@@ -1,11 +1,13 @@
 """Reads one delivered file from end to end, into the spools and the quarantine."""
 
+import json
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ from meterlake.clock import FOREVER, NEVER
 from meterlake.errors import DeliveryError, suggest
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, repeated
-from meterlake.intake import doubts, formats, hints, plain
+from meterlake.intake import doubts, formats, hints, plain, thinning
 from meterlake.intake import layout as planning
 from meterlake.intake.arrival import Arrival
 from meterlake.intake.convert import Converted, convert
@@ -26,6 +28,9 @@ from meterlake.intake.spool import Spool
 from meterlake.lake.draft import Draft
 from meterlake.lake.shelf import Edit
 from meterlake.registry.points import PointRules
+from meterlake.submissions import documents
+from meterlake.submissions.declarations import MASTER_TYPES
+from meterlake.submissions.rows import REFUSED, UNCHANGED
 from meterlake.tables import QUARANTINE
 
 RAW_CHARACTERS = 10_000
@@ -39,11 +44,15 @@ class Reading:
     draft: Draft
     numbers: Spool
     texts: Spool
+    rules: PointRules
+    received_at: int
     format: str = ""
     declared: int | None = None
     layouts: list[Layout] = field(default_factory=list)
     rows: int = 0
     sound_rows: int = 0
+    unchanged: int = 0
+    """Submitted rows that the lake already had."""
     skipped: int = 0
     readings: int = 0
     first_time: int = FOREVER
@@ -114,11 +123,33 @@ def _named(sheets: list[Sheet], wanted: str) -> list[Sheet]:
 
 
 def _read_plain(tally: Reading, sheet: Sheet, name: str) -> None:
-    for table, rows, block in plain.read(tally.draft, sheet, name, tally.delivery_id):
-        tally.rows += len(rows) + len(block.broken)
+    for table, rows, broken in plain.read(tally.draft, sheet, name, tally.delivery_id):
+        tally.rows += len(rows) + len(broken)
         tally.sound_rows += len(rows)
-        tally.refuse(block.broken)
+        tally.refuse(broken)
         tally.plain.append((table.name, rows))
+
+
+def _as_submission(tally: Reading, sheet: Sheet, table: str) -> tuple[dict[str, Any], list[int]]:
+    """A sheet for a declared table inserts or updates its rows."""
+    data, lines = [], []
+    for columns, numbers, broken in plain.cells(sheet, ()):
+        tally.rows += len(broken)
+        tally.refuse(broken)
+        data += pa.table(columns).to_pylist()
+        lines += numbers.tolist()
+    return {"submission": "upsert", "table": table, "data": data}, lines
+
+
+def _submit(tally: Reading, document: dict[str, Any], lines: list[int]) -> None:
+    verdicts = documents.submit(tally.draft, document, lines, tally.delivery_id, tally.received_at)
+    rows = dict(zip(lines, document.get("data") or (), strict=False))
+    bad = [one for one in verdicts if one.verdict == REFUSED]
+    tally.refuse([Broken(one.line, Reason.REFUSED, one.reason or "", json.dumps(rows[one.line])) for one in bad])
+    tally.format = formats.SUBMISSION
+    tally.rows += len(verdicts)
+    tally.sound_rows += len(verdicts) - len(bad)
+    tally.unchanged += sum(one.verdict == UNCHANGED for one in verdicts)
 
 
 def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: Callable[..., Converted]) -> None:
@@ -127,6 +158,9 @@ def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: C
     sheets = _named(sheets, mapping.sheet) if mapping.sheet else [sheet for sheet in sheets if sheet.head] or sheets[:1]
     for sheet in sheets:
         tally.format, tally.declared = sheet.format, sheet.declared
+        if mapping.table in (*tally.draft.state.get("declared", ()), *MASTER_TYPES):
+            _submit(tally, *_as_submission(tally, sheet, mapping.table))
+            continue
         if mapping.table:
             _read_plain(tally, sheet, mapping.table)
             continue
@@ -158,7 +192,10 @@ def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: C
         raise misfits[0]
 
 
-def read_file(tally: Reading, path: Path, arrival: Arrival, received_at: int, text_points: PointRules) -> None:
+def read_file(tally: Reading, path: Path, arrival: Arrival, text_points: PointRules) -> None:
+    if formats.is_submission(path, arrival.name, arrival.mapping):
+        _submit(tally, *documents.read(path))
+        return
     scratch: list[Path] = []
 
     def new_scratch() -> Path:
@@ -170,7 +207,7 @@ def read_file(tally: Reading, path: Path, arrival: Arrival, received_at: int, te
         if sheets is None:
             tally.format = formats.NOT_A_TABLE
         else:
-            _read_sheets(tally, sheets, arrival, partial(convert, received_at, text_points))
+            _read_sheets(tally, sheets, arrival, partial(convert, tally.received_at, text_points))
     finally:
         for file in scratch:
             file.unlink(missing_ok=True)
@@ -190,6 +227,8 @@ def _read_sheet(tally: Reading, sheet: Sheet, layout: Layout, parse: Callable[..
             block.readings, block.unsettled = (
                 rows.take(rows["line"] != total.line) for rows in (block.readings, block.unsettled)
             )
+        if tally.rules.any_thinned and len(layout.series) == 1 and len(block.readings):
+            _thin(tally.rules, block)
         tally.rows += block.rows
         tally.sound_rows += block.sound
         tally.skipped += block.skipped
@@ -208,6 +247,13 @@ def _read_sheet(tally: Reading, sheet: Sheet, layout: Layout, parse: Callable[..
         bad = sorted({row.line: row for row in bad if row.line not in listed}.values())
         tally.sound_rows -= len(bad)
         tally.refuse(bad)
+
+
+def _thin(rules: PointRules, block: Converted) -> None:
+    rows = block.readings
+    spare = rules.are_thinned(rows.keys)[rows.code] & thinning.repeats(rows) & ~rows.repeats()
+    block.readings, count = rows.take(~spare), int(spare.sum())
+    block.rows, block.sound, block.skipped = block.rows - count, block.sound - count, block.skipped + count
 
 
 def _shifted(rows: Rows, lines: int, *names: str) -> Rows:

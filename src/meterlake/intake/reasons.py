@@ -16,6 +16,8 @@ class Reason(StrEnum):
     NOT_A_NUMBER = "not_a_number"
     NO_VALUE = "no_value"
     TOTAL_ROW = "total_row"
+    UNDECODABLE = "undecodable"
+    REFUSED = "refused"
 
 
 EXPLANATIONS = {

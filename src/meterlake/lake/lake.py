@@ -21,6 +21,10 @@ class Lake:
     def snapshot(self) -> Snapshot:
         return log.load(self.store) or Snapshot()
 
+    def shown_version(self) -> int:
+        """The version that the catalog shows."""
+        return self._marker().get("stamp", ["", 0])[1]
+
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[Snapshot]:
         """Be the only writer, with whatever a crash or a move left undone put right."""

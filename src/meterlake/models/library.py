@@ -12,6 +12,7 @@ from meterlake.clock import grids_from
 from meterlake.lake.catalog import identifier, literal
 from meterlake.models import files
 from meterlake.models.files import ModelFile
+from meterlake.submissions import checks as submitted
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,13 @@ class Library:
                     checks.append(model)
                 else:
                     models[model.name] = model
+        models |= {name: Model(name, submitted.LAYER, *rest) for name, *rest in submitted.views(state)}  # type: ignore[arg-type]
         models["points"] = _with_own_columns(models["points"], state.get("point_columns", {}))
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
         self.stored = {table.name: table for table in (*tables.KEPT, *tables.derived(state["grid"]))}
         self.checks = [check for check in checks if all(name in models or name in self.stored for name in check.inputs)]
+        self.checks += [Model(name, submitted.LAYER, *rest) for name, *rest in submitted.checks(state)]  # type: ignore[arg-type]
 
     @property
     def views(self) -> list[Model]:

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
+from meterlake.intake import thinning
 from meterlake.intake.mapping import DATA_TYPES, cycle
 from meterlake.lake import parquet
 from meterlake.registry.sheets import Page, pages
@@ -26,7 +28,7 @@ from meterlake.tables import POINT_SETTINGS
 
 REQUIRED = ("funcid", "data_type")
 OPTIONAL = ("building", "meter", "name", "unit", "collect_cycle", "multiplier", "rollover", "max_rate")
-OPTIONAL += ("time_begin", "time_end", "pulse", "stamp", "min_completeness", "added_by")  # type: ignore[assignment]
+OPTIONAL += ("time_begin", "time_end", "pulse", "stamp", "min_completeness", "thin", "keep_raw", "added_by")  # type: ignore[assignment]
 ANY_BUILDING = "*"
 
 Scope = tuple[str, str, str]
@@ -47,6 +49,8 @@ class Rule:
     pulse: bool
     stamp: str | None
     min_completeness: float | None
+    thin: bool
+    keep_raw: int | None
     listed: bool
     extra: str | None
     place: str
@@ -98,6 +102,14 @@ class PointRules:
     def are_text(self, keys: Keys) -> Array:
         found = (self.matching(key) for key in keys.to_pylist())
         return np.array([bool(scopes) and self.rules[scopes[0]][0].data_type == "text" for scopes in found], bool)
+
+    @cached_property
+    def any_thinned(self) -> bool:
+        return any(rule.thin for rules in self.rules.values() for rule in rules)
+
+    def are_thinned(self, keys: Keys) -> Array:
+        found = (self.matching(key) for key in keys.to_pylist())
+        return np.array([bool(scopes) and all(rule.thin for rule in self.rules[scopes[0]]) for scopes in found], bool)
 
     def named(self, seen: Iterable[str]) -> list[str]:
         """The points that rules name outright. One with no building stands under * until such a meter is seen."""
@@ -180,11 +192,26 @@ def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
         map(max, pulses, page.flags("pulse")),
         page.parsed("stamp", options.one_of("start", "end")),
         thresholds,
+        page.flags("thin"),
+        page.parsed("keep_raw", cycle),
         (bool(meter) and not added for meter, added in zip(meters, page.text("added_by"), strict=True)),
         extras(page),
         map(page.place, range(len(page))),
     )
-    return zip(zip(page.ids("building"), meters, page.ids("funcid", required=True), strict=True), rules, strict=True)
+    return zip(
+        zip(page.ids("building"), meters, page.ids("funcid", required=True), strict=True),
+        map(_thinned, rules),
+        strict=True,
+    )
+
+
+def _thinned(rule: Rule) -> Rule:
+    if not rule.thin and not rule.keep_raw:
+        return rule
+    if rule.data_type not in ("Acc", "AcIn", "Prepaid", "Inst") or rule.pulse:
+        cause = f"Every reading of a pulse or {rule.data_type} point counts, so none can be left out"
+        raise RegistryError(cause, rule.place, "Use thin and keep_raw only for registers and Inst points.")
+    return replace(rule, collect_cycle=max(rule.collect_cycle or 0, thinning.CYCLE_SECONDS))
 
 
 def load(settings: Settings) -> PointRules:

@@ -113,11 +113,7 @@ class Server(Place):
 
     def _connect(self) -> AbstractFileSystem:
         access, parts = self.access, self.parts
-        if access.password_env and access.password_env not in os.environ:
-            raise SourceError(
-                f"The environment variable {access.password_env} is not set", self.url, "Set it to the password."
-            )
-        user, password = access.user or unquote(parts.username or "") or None, os.environ.get(access.password_env)
+        user, password = access.user or unquote(parts.username or "") or None, access.password(self.url)
         timeout = access.timeout / SECOND
         if self.scheme == "s3":
             import s3fs

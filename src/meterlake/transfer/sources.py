@@ -11,13 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from meterlake.clock import SECOND
 from meterlake.errors import SourceError, UsageError
 from meterlake.intake import limits
 from meterlake.intake.arrival import COMMAND, Arrival, NotYetError
 from meterlake.intake.mapping import Mapping, encoding_name
-from meterlake.settings import INBOX, Settings, Source
+from meterlake.service.segments import seal_abandoned
+from meterlake.settings import INBOX, SPOOL, Settings, Source
 from meterlake.transfer import templates
 from meterlake.transfer.choosing import FLAG, Chooser, beside
 from meterlake.transfer.places import Entry, Folder, Place, open_place
@@ -112,8 +114,8 @@ class _Visit:
         ):
             raise NotYetError(f"{entry.path} ends mid-line, and may still be uploading")
 
-    def _release(self, entry: Entry, rejected: bool) -> None:
-        place, source = self.place, self.source
+    def _release(self, entry: Entry, delivery: dict[str, Any]) -> None:
+        place, source, rejected = self.place, self.source, delivery["status"] == "rejected"
         maybe_unfinished = rejected and place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
         if maybe_unfinished or place.stat(entry.path) != entry or place.is_being_written(entry.path):
             return
@@ -215,6 +217,8 @@ def _look_at(settings: Settings, remembered: Remembered, now: int, source: Sourc
     place = open_place(root, source, settings.folder)
     found, excluded = Look(places=[place]), set()
     if isinstance(place, Folder):
+        if source.name == SPOOL:
+            seal_abandoned(place.root)
         others = (templates.split(other.path)[0] for other in settings.sources.values())
         folders = [(settings.folder / other).resolve() for other in (*others, settings.lake)]
         excluded = {str(folder.relative_to(place.root)) for folder in folders if folder.is_relative_to(place.root)}
@@ -252,16 +256,13 @@ def _look_at(settings: Settings, remembered: Remembered, now: int, source: Sourc
     return found
 
 
-def look_at_each(settings: Settings, remembered: Remembered, now: int) -> dict[str, Look]:
+def look_at_each(
+    settings: Settings, remembered: Remembered, now: int, names: Iterable[str] | None = None
+) -> dict[str, Look]:
     """All at once, so that one source that cannot be reached neither stops nor delays the others."""
+    wanted = {name: settings.sources[name] for name in (settings.sources if names is None else names)}
     with ThreadPoolExecutor(16) as pool:
-        return dict(
-            zip(
-                settings.sources,
-                pool.map(partial(_look_at, settings, remembered, now), settings.sources.values()),
-                strict=True,
-            )
-        )
+        return dict(zip(wanted, pool.map(partial(_look_at, settings, remembered, now), wanted.values()), strict=True))
 
 
 def combined(looks: Iterable[Look]) -> Look:

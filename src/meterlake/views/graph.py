@@ -10,6 +10,7 @@ from meterlake.clock import to_datetime
 from meterlake.lake.log import Snapshot
 from meterlake.lake.schema import Table
 from meterlake.models.library import Library, Model
+from meterlake.submissions.declarations import declared
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,12 @@ def of(snapshot: Snapshot) -> Graph:
             nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
     for name in snapshot.state.get("plain_tables", ()):
         nodes[name] = Node(snapshot.tables[name].table, "original", ("deliveries",), "python")
+    for name, declaration in declared(snapshot.state).items():
+        # Master data may refer to each other, and a graph of assets cannot run in a circle.
+        masters = {
+            one.references for one in declaration.fields.values() if one.references and not declaration.is_master
+        }
+        nodes[name] = Node(declaration.table, "submissions", ("deliveries", *sorted(masters)), "python")
     for layer, inputs, table in (
         ("registry", (), tables.ACCOUNTS),
         ("tenantdata", ("accounts", *list(days.values())[3:]), tables.CHARGES),
@@ -107,7 +114,14 @@ def of(snapshot: Snapshot) -> Graph:
         if (layer, name) != ("original", AUDITS[1])
     ]
     checks += [
-        Check(one.name, one.layer, guarded[one.layer], one.says("daily"), one.says("blocking"), one.comment)
+        Check(
+            one.name,
+            one.layer,
+            one.header.get("table") or guarded[one.layer],
+            one.says("daily"),
+            one.says("blocking"),
+            one.comment,
+        )
         for one in library.checks
     ]
     checks.append(

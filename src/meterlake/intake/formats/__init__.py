@@ -18,6 +18,7 @@ from meterlake.intake.mapping import Mapping
 Scratch = Callable[[], Path]
 
 NOT_A_TABLE = "file"
+SUBMISSION = "submission"
 ZIP = "zip"
 _TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat", ".log", ".prn", ".asc", "")
 _TABLES = (*_TEXT_TABLES, ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson", ".xml", ".dbf", ".parquet")
@@ -57,6 +58,8 @@ def detect(path: Path, name: str) -> str:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _in_zip(path)
+    if suffix == ".messages":
+        return "messages"
     if start.startswith(b"PAR1"):
         return "parquet"
     if suffix in _DOCUMENTS:
@@ -79,9 +82,15 @@ def detect(path: Path, name: str) -> str:
     return "nem12" if re.match(rb"100,NEM12|200,.*\r?\n300,\d{8},", text) else "csv"
 
 
+def is_submission(path: Path, name: str, mapping: Mapping) -> bool:
+    if mapping.format or mapping.dir_id or mapping.time:
+        return mapping.format == SUBMISSION
+    return name.lower().endswith(".submission.json") or bool(re.match(rb'\W{0,3}\s*\{\s*"submission"', _start(path)))
+
+
 def open_sheets(path: Path, name: str, mapping: Mapping, scratch: Scratch) -> list[Sheet] | None:
     """The tables in a file, or None if it is not one. `scratch` names a new file for an unpacked or recoded copy."""
-    if mapping.format == NOT_A_TABLE:
+    if mapping.format == NOT_A_TABLE or mapping.dir_id:
         return None
     if _start(path).startswith(b"\x1f\x8b"):
         try:

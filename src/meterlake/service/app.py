@@ -1,0 +1,112 @@
+"""The HTTP application, with the administrator's routes, and the server that runs it."""
+
+import signal
+import socket
+import threading
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any, Literal
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from meterlake.errors import LakeError, MeterlakeError, UsageError
+from meterlake.project import Project
+from meterlake.service import commanding, pushing, querying, readings, submitting
+from meterlake.service.gate import Gate, Who, refusal
+from meterlake.service.hub import Hub
+from meterlake.service.readings import Reply
+from meterlake.service.segments import SpoolFullError
+from meterlake.service.submitting import result
+
+admin = APIRouter(prefix="/api/sys/admin", tags=["administration"])
+
+
+class Client(BaseModel):
+    role: Literal["administrator", "user"] | None = None
+    buildings: list[str] | None = None
+    regions: list[str] | None = None
+
+
+class Token(BaseModel):
+    clientId: str
+    scopes: list[str]
+
+
+@admin.put("/clients/{clientId}")
+def save_client(who: Who, clientId: str, client: Client) -> Reply:
+    """Create a client, or change what is given. * stands for every building or region."""
+    who.need("admin")
+    return result(who.hub.state.save_client(clientId, **dict(client)))
+
+
+@admin.post("/tokens")
+def issue_token(who: Who, token: Token) -> Reply:
+    """The token is shown this once."""
+    who.need("admin")
+    return result(who.hub.state.issue(token.clientId, token.scopes))
+
+
+@admin.get("/tokens")
+def list_tokens(who: Who) -> Reply:
+    who.need("admin")
+    return result(list(map(asdict, who.hub.state.tokens())))
+
+
+@admin.delete("/tokens/{tokenId}")
+def revoke_token(who: Who, tokenId: str) -> Reply:
+    who.need("admin")
+    who.hub.state.revoke(tokenId)
+    return result(None)
+
+
+def _refuse(request: Request, error: Any) -> JSONResponse:
+    path = request.url.path
+    if isinstance(error, HTTPException):
+        return refusal(path, error.status_code, error.detail)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        code = 413 if first["type"] == "too_long" else 400
+        return refusal(path, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
+    if isinstance(error, SpoolFullError):
+        return refusal(path, 503, f"{error}. Nothing of this request was taken; send it again.", {"Retry-After": "10"})
+    if isinstance(error, UnicodeError):
+        return refusal(path, 400, "The request has half of a character. Send whole UTF-8 text.")
+    return refusal(path, 500 if isinstance(error, LakeError) else 400, str(error))
+
+
+def application(hub: Hub) -> FastAPI:
+    app = FastAPI(title="meterlake", version=version("meterlake"), redoc_url=None)
+    for router in (readings.router, commanding.router, querying.router, submitting.router, admin):
+        app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(pushing.router)
+    for kind in (HTTPException, RequestValidationError, SpoolFullError, MeterlakeError, UnicodeError):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Gate, hub=hub)
+
+    @app.get("/health", tags=["administration"])
+    async def health() -> JSONResponse:
+        """503 while builds fail. Readings are still spooled then."""
+        return JSONResponse({"ok": not hub.builder.trouble}, 503 if hub.builder.trouble else 200)
+
+    return app
+
+
+def serve(project: Project, host: str, port: int) -> None:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"It cannot listen on {host}:{port}: {error}", "", "Choose another --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with listener, Hub(project, port) as hub:
+        options = {"log_level": "warning", "access_log": False, "ws_max_size": 65536, "timeout_graceful_shutdown": 10}
+        server = uvicorn.Server(uvicorn.Config(application(hub), **options))  # type: ignore[arg-type]
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            # Uvicorn raises the signal again when it has stopped, and the spool is still to be taken in then.
+            signal.signal(number, server.handle_exit)
+        server.run([listener])

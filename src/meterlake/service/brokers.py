@@ -1,0 +1,137 @@
+"""Connections to MQTT and Kafka. A message is acknowledged, or its offset committed, only once it is in the spool."""
+
+import logging
+import queue
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import paho.mqtt.client as mqtt
+
+from meterlake.clock import SECOND
+from meterlake.service.segments import SpoolFullError
+from meterlake.settings import Broker, Stream
+
+BATCH = 5000
+MQTT_CHANNEL, KAFKA_CHANNEL = 2, 3
+Deliver = Callable[[list[tuple[bytes, dict[str, Any]]]], object]
+"""Spools payloads, each with its receiver fields."""
+
+log = logging.getLogger("meterlake")
+
+
+def mqtt_client(broker: Broker, folder: Path, client_id: str, topics: tuple[str, ...], lasting: bool) -> mqtt.Client:
+    """It connects, and reconnects, once its loop is started. The broker keeps a `lasting` one's messages meanwhile."""
+    url = urlsplit(broker.url)
+    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, client_id, clean_session=not lasting, manual_ack=lasting)
+    if broker.user:
+        client.username_pw_set(broker.user, broker.password(broker.url))
+    if url.scheme == "mqtts":
+        client.tls_set(str(folder / broker.ca_file) if broker.ca_file else None)
+
+    def connected(_client: object, _data: object, _flags: object, reason: Any, _properties: object) -> None:
+        if reason.is_failure:
+            log.warning("%s refuses the connection: %s. Check user and password_env.", broker.url, reason)
+        else:
+            client.subscribe([(topic, 1) for topic in topics])
+
+    client.on_connect = connected
+    client.on_connect_fail = lambda *_: log.warning("%s cannot be reached; trying again.", broker.url)
+    client.reconnect_delay_set(1, 15)
+    client.connect_async(url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883))
+    return client
+
+
+class Listener(threading.Thread):
+    """Follows one stream until `stopping` is set."""
+
+    def __init__(self, name: str, stream: Stream, folder: Path, port: int, deliver: Deliver) -> None:
+        super().__init__(name=name, daemon=True)
+        self.stream, self.folder, self.port, self.deliver = stream, folder, port, deliver
+        self.stopping = threading.Event()
+        stream.password(stream.url)
+
+    def _spooled(self, channel: int, messages: list[tuple[bytes, str, str]]) -> bool:
+        """While the spool is full nothing is acknowledged, so the broker holds the rest back."""
+        shared = {"receiverId": self.name, "channelType": channel, "decoder": self.stream.decoder}
+        shared["building"] = self.stream.building
+        while not self.stopping.is_set():
+            try:
+                self.deliver([(data, shared | {"topic": topic, "receiverFile": at}) for data, topic, at in messages])
+                return True
+            except SpoolFullError as error:
+                log.warning("%s. The stream %s waits.", error, self.name)
+                self.stopping.wait(2)
+        return False
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self._mqtt() if self.stream.url.startswith("mqtt") else self._kafka()
+            except Exception as error:
+                log.warning("The stream %s failed, and starts again: %s", self.name, error)
+                self.stopping.wait(5)
+
+    def _mqtt(self) -> None:
+        client_id = self.stream.client_id or f"meterlake-{self.name}-{socket.gethostname()}-{self.port}"
+        client = mqtt_client(self.stream, self.folder, client_id, self.stream.topics, lasting=True)
+        arrived: queue.Queue[mqtt.MQTTMessage] = queue.Queue(4 * BATCH)
+
+        def hold(_client: object, _data: object, message: mqtt.MQTTMessage) -> None:
+            while not self.stopping.is_set() and not ended:
+                with suppress(queue.Full):
+                    return arrived.put(message, timeout=0.5)
+
+        client.on_message, ended = hold, False
+        client.loop_start()
+        try:
+            while not self.stopping.is_set():
+                batch = []
+                with suppress(queue.Empty):
+                    batch.append(arrived.get(timeout=0.2))
+                    while len(batch) < BATCH:
+                        batch.append(arrived.get_nowait())
+                if batch and self._spooled(MQTT_CHANNEL, [(one.payload, one.topic, "") for one in batch]):
+                    for message in batch:
+                        client.ack(message.mid, message.qos)
+        finally:
+            ended = True
+            client.disconnect()
+            client.loop_stop()
+
+    def _kafka(self) -> None:
+        from confluent_kafka import Consumer
+
+        stream, (scheme, _, servers) = self.stream, self.stream.url.partition("://")
+        secure = "SSL" if scheme == "kafkas" else "PLAINTEXT"
+        options = {
+            "bootstrap.servers": servers,
+            "group.id": stream.client_id or f"meterlake-{self.name}",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "earliest",
+            "session.timeout.ms": stream.timeout // (SECOND // 1000),
+            "security.protocol": f"SASL_{secure}" if stream.user else secure,
+        }
+        if stream.user:
+            options |= {"sasl.mechanism": stream.sasl_mechanism, "sasl.username": stream.user}
+            options["sasl.password"] = stream.password(stream.url)
+        if stream.ca_file:
+            options["ssl.ca.location"] = str(self.folder / stream.ca_file)
+        consumer = Consumer(options)
+        try:
+            consumer.subscribe(list(stream.topics))
+            while not self.stopping.is_set():
+                batch = []
+                for one in consumer.consume(BATCH, 0.2):
+                    if one.error():
+                        log.warning("The stream %s: %s", self.name, one.error())
+                    else:
+                        batch.append((one.value() or b"", str(one.topic()), f"{one.partition()}:{one.offset()}"))
+                if batch and self._spooled(KAFKA_CHANNEL, batch):
+                    consumer.commit(asynchronous=False)
+        finally:
+            consumer.close()

@@ -1,0 +1,114 @@
+"""Takes the spool and submissions into the lake, in a process of its own so that a build never slows an answer."""
+
+import logging
+import multiprocessing
+import os
+import queue
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from meterlake.clock import SECOND
+from meterlake.intake.arrival import Arrival
+from meterlake.intake.mapping import Mapping
+from meterlake.project import Project
+from meterlake.service.segments import Segments
+from meterlake.settings import SPOOL
+
+log = logging.getLogger("meterlake")
+
+
+class Upload(NamedTuple):
+    path: Path
+    name: str
+    client_id: str
+    mapping: Mapping
+
+
+def _end_with_parent() -> None:
+    def watch() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    os.nice(10)
+    os.setpgid(0, 0)  # Ctrl-C is for the server, which then finishes the spool through this process
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _take_in(project: Project, uploads: list[Upload]) -> tuple[list[dict[str, Any]], list[str]]:
+    """Each upload's row of `deliveries`, and what went wrong."""
+    entries: list[dict[str, Any]] = [{} for _ in uploads]
+    arrivals = [
+        Arrival(
+            f"client:{one.client_id}", one.name, partial(shutil.copyfile, one.path), one.mapping, release=entry.update
+        )
+        for one, entry in zip(uploads, entries, strict=True)
+    ]
+    result = project.take_in([SPOOL], arrivals)
+    return entries, [*map(str, result.problems), *(f"{entry['name']}: {entry['reason']}" for entry in result.rejected)]
+
+
+class Builder:
+    def __init__(self, project: Project, segments: Segments, published: Callable[[], None]) -> None:
+        self.project, self.segments, self.published = project, segments, published
+        self.trouble = ""
+        """Why the last build failed, if it did."""
+        self._every = project.settings.serve.build_every / SECOND
+        self._waiting: queue.SimpleQueue[tuple[Upload, Future] | None] = queue.SimpleQueue()
+        self._pool = self._new_pool()
+        self._thread = threading.Thread(target=self._run, name="builder", daemon=True)
+        self._thread.start()
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
+
+    def submit(self, upload: Upload) -> Future:
+        """Its row of `deliveries`, once that is published."""
+        self._waiting.put((upload, answer := Future()))
+        return answer
+
+    def _build(self, jobs: list[tuple[Upload, Future]]) -> None:
+        jobs = [job for job in jobs if job[1].set_running_or_notify_cancel()]
+        try:
+            entries, problems = self._pool.submit(_take_in, self.project, [upload for upload, _ in jobs]).result()
+            self.published()
+        except Exception as error:
+            if isinstance(error, BrokenProcessPool):
+                self._pool = self._new_pool()
+            self.trouble, problems = str(error), [f"The build failed, and will be tried again: {error}"]
+            for _, answer in jobs:
+                answer.set_exception(error)
+        else:
+            self.trouble = ""
+            for (_, answer), entry in zip(jobs, entries, strict=True):
+                answer.set_result(entry)
+        for problem in problems:
+            log.warning(problem)
+        self.segments.measure()
+
+    def _run(self) -> None:
+        due, stopping = time.monotonic(), False
+        while not stopping:
+            jobs = []
+            with suppress(queue.Empty):
+                jobs.append(self._waiting.get(timeout=max(due - time.monotonic(), 0)))
+                while True:
+                    jobs.append(self._waiting.get_nowait())
+            stopping = None in jobs
+            if stopping or time.monotonic() >= due:
+                due = time.monotonic() + self._every
+                self.segments.seal()
+            self._build(list(filter(None, jobs)))
+        self._pool.shutdown()
+
+    def close(self) -> None:
+        """Take in what is left, and stop."""
+        self._waiting.put(None)
+        self._thread.join()

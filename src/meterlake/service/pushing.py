@@ -1,0 +1,94 @@
+"""The WebSocket that pushes a building's readings and offline notices."""
+
+import asyncio
+import json
+import time
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
+from fastapi.concurrency import run_in_threadpool
+
+from meterlake.frames.keys import SEPARATOR
+from meterlake.service.gate import Caller, token_of
+from meterlake.service.present import News, building_range
+from meterlake.service.readings import stamp
+
+MOST_BEHIND = 500_000
+"""A client that falls this many readings behind is disconnected."""
+RECHECK_SECONDS = 2
+
+router = APIRouter()
+
+
+def _frames(news: News, wanted: set[str], zone: str) -> list[str]:
+    frames = []
+    for key, instant, value in zip(news.keys.take(news.code).to_pylist(), news.time.tolist(), news.value, strict=True):
+        _, meter, funcid = key.split(SEPARATOR)
+        if not wanted or f"{meter}-{funcid}" in wanted:
+            data = f"{stamp(instant, zone)};{meter};{funcid};{'' if value is None else value}"
+            frame = {"data": data, "type": "text" if isinstance(value, str) else "iot"}
+            frames.append(json.dumps(frame, ensure_ascii=False, separators=(",", ":")))
+    return frames
+
+
+async def _may_read(socket: WebSocket, building: str) -> bool:
+    hub = socket.scope["caller"].hub
+    try:
+        grant = await run_in_threadpool(hub.state.grant, token_of(socket))
+        return bool(grant) and Caller(hub, grant).need("read", building=building) is None  # type: ignore[func-returns-value]
+    except HTTPException:
+        return False
+
+
+@router.websocket("/websocket")
+async def push(socket: WebSocket, building: str) -> None:
+    """`point` may be repeated, each as meter-funcid; with none, every point of the building is sent."""
+    hub, loop, wanted = (
+        socket.scope["caller"].hub,
+        asyncio.get_running_loop(),
+        set(socket.query_params.getlist("point")),
+    )
+    waiting: asyncio.Queue[News] = asyncio.Queue()
+    told = sent = 0
+
+    def tell(news: News) -> None:
+        nonlocal told
+        own = slice(*np.searchsorted(news.code, building_range(news.keys, building)))
+        if own.stop > own.start and told - sent <= MOST_BEHIND:
+            told += own.stop - own.start
+            loop.call_soon_threadsafe(
+                waiting.put_nowait, News(news.keys, news.code[own], news.time[own], news.value[own])
+            )
+
+    async def forward() -> None:
+        nonlocal sent
+        while True:
+            news = await waiting.get()
+            for frame in await run_in_threadpool(_frames, news, wanted, hub.settings.timezone):
+                await socket.send_text(frame)
+            if told - sent > MOST_BEHIND:
+                return await socket.close(1013, "Too far behind. Name fewer points.")
+            sent += len(news.code)
+
+    if not await _may_read(socket, building):
+        return await socket.close(1008)
+    hub.watchers.add(tell)
+    await socket.accept()
+    forwarding, checked = asyncio.create_task(forward()), time.monotonic()
+    try:
+        while not forwarding.done():
+            try:
+                if (await asyncio.wait_for(socket.receive(), RECHECK_SECONDS))["type"] == "websocket.disconnect":
+                    break
+            except TimeoutError:
+                pass
+            if time.monotonic() - checked >= RECHECK_SECONDS:
+                if not await _may_read(socket, building):
+                    return await socket.close(1008, "The token no longer allows this.")
+                checked = time.monotonic()
+    except WebSocketDisconnect:
+        pass
+    finally:
+        hub.watchers.discard(tell)
+        forwarding.cancel()
+        await asyncio.gather(forwarding, return_exceptions=True)

@@ -1,0 +1,197 @@
+"""Routes for readings in, and for present values, history and figures out."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import pyarrow as pa
+from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from meterlake import tables
+from meterlake.clock import FOREVER, grids_from, to_datetime, to_instant
+from meterlake.frames.keys import SEPARATOR
+from meterlake.intake import decoders
+from meterlake.intake.formats.sheet import Block
+from meterlake.intake.mapping import DEFAULT_BUILDING
+from meterlake.lake.catalog import identifier
+from meterlake.service.gate import Caller, Who
+
+MOST_READINGS = 200_000
+MOST_LISTED = 10_000
+HTTP_CHANNEL = 1
+Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+Since = Annotated[str, Query(alias="from", description="Such as 20240304000000 or 2024-03-04T00:00+08:00.")]
+Until = Annotated[str, Query(alias="to", description="Not included.")]
+Reply = dict[str, Any]
+RAW_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+
+router = APIRouter(tags=["readings"])
+
+
+def stamp(instant: int | None, zone: str) -> str | None:
+    return None if instant is None else f"{to_datetime(instant, zone):%Y%m%d%H%M%S}"
+
+
+def finished(who: Caller, **fields: Any) -> Reply:
+    now = stamp(who.hub.project.clock(), who.hub.settings.timezone)
+    return fields | {"receivetime": now, "status": "finish:success"}
+
+
+def take(who: Caller, body: bytes, decoder: str, building: str) -> Reply:
+    def admit(blocks: list[Block]) -> None:
+        for block in blocks:
+            for row in block.broken:
+                raise HTTPException(400, f"The body cannot be decoded as {decoder}: {row.detail}")
+            for name in block.columns[0].unique().cast(pa.string()).to_pylist():
+                who.need("write", building=name)
+        if sum(len(block.lines) for block in blocks) > MOST_READINGS:
+            raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.")
+
+    fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": HTTP_CHANNEL}
+    count, bad = who.hub.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
+    listed = [{"row": row.line, "reason": row.reason, "detail": row.detail} for row in bad[:1000]]
+    return {"rows": count, "accepted": count - len(bad), "quarantined": len(bad), "bad_rows": listed}
+
+
+@router.post("/readings", openapi_extra=RAW_BODY)
+async def send_readings(who: Who, request: Request, building: str = "", decoder: str = "json") -> Reply:
+    """Readings as {"building", "points": [{"meter", "funcid", "receivetime", "data"}]}. The answer means: on disk."""
+    who.need("write")
+    try:
+        decoders.find(decoder)
+    except ValueError as problem:
+        raise HTTPException(400, str(problem)) from problem
+    own = who.grant.buildings
+    building = building or (own[0] if len(own) == 1 and own != ["*"] else DEFAULT_BUILDING)
+    return finished(who, **await run_in_threadpool(take, who, await request.body(), decoder, building))
+
+
+class Point(BaseModel):
+    meter: str | int
+    funcid: str | int
+
+
+class Points(BaseModel):
+    building: str | int
+    points: list[Point] = Field(max_length=MOST_LISTED)
+
+
+def _present(who: Caller, building: str, points: list[tuple[Any, ...]]) -> Reply:
+    who.need("read", building=building)
+    hub, found = who.hub, []
+    held = hub.present.read([SEPARATOR.join(map(str, (building, *point))) for point in points], hub.project.clock())
+    for (meter, funcid), reading in zip(points, held, strict=True):
+        time, value = reading if isinstance(reading, tuple) else (None, None)
+        point = {"virtual": False, "building": building, "operation": None, "meter": meter, "funcid": funcid}
+        point |= {"data": value, "receivetime": stamp(time, hub.settings.timezone), "endtime": None}
+        found.append(point | {"status": time and "finish:success", "online": time is not None})
+    return finished(who, building=building, points=found)
+
+
+@router.post("/present")
+async def present_values(who: Who, wanted: Points) -> Reply:
+    """The newest reading of each point named; null once two collect cycles have passed without one."""
+    return _present(who, str(wanted.building), [(point.meter, point.funcid) for point in wanted.points])
+
+
+@router.get("/present")
+async def present_values_of_building(who: Who, building: str, limit: Limit = 1000, offset: Offset = 0) -> Reply:
+    """The same for a building's points, each with whether it is online."""
+    keys = who.hub.present.keys(building, offset, limit)
+    return _present(who, building, [tuple(key.split(SEPARATOR)[1:]) for key in keys])
+
+
+_OBJECTS = """
+    WITH RECURSIVE page AS (
+        SELECT DISTINCT sign FROM formulas WHERE layer = 'objectdata' AND building = $1 ORDER BY 1 LIMIT $2 OFFSET $3
+    ), reads (object_sign, source, building, sign, part) AS (
+        SELECT sign, layer, building, sign, part FROM formulas SEMI JOIN page USING (sign) WHERE layer = 'objectdata' AND building = $1
+        UNION
+        SELECT object_sign, term.source, source_building, source_sign, source_part
+        FROM reads JOIN formula_terms AS term USING (building, sign, part) WHERE term.layer = reads.source
+    )
+    SELECT object_sign, list(concat_ws($4, building, sign, part)) FILTER (source IN ('servicedata', 'dial')) AS points
+    FROM reads GROUP BY 1 ORDER BY 1"""
+
+
+@router.get("/online")
+def online_objects(who: Who, building: str, limit: Limit = 1000, offset: Offset = 0) -> Reply:
+    """An object is online while any point that it is made from is."""
+    who.need("read", building=building)
+    hub, objects = who.hub, []
+    for row in hub.rows(_OBJECTS, [building, limit, offset, SEPARATOR]):
+        held = hub.present.read(row["points"] or [], hub.project.clock())
+        objects.append({"object_sign": row["object_sign"], "online": any(isinstance(one, tuple) for one in held)})
+    return finished(who, building=building, objects=objects)
+
+
+def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[str, str], limit: int) -> Reply:
+    """One key's rows in time order. `next` is the `from` of the following page."""
+    who.need("read", building=key["building"])
+    zone = who.hub.settings.timezone
+    try:
+        since, until = (to_instant(text, zone) if text else None for text in span)
+    except (ValueError, OverflowError) as problem:
+        raise HTTPException(400, "from or to is not a time. Write it as 20240304150000.") from problem
+    during = f"{time} >= make_timestamptz({max(since or 0, 0)}) AND {time} < make_timestamptz({until or FOREVER >> 8})"
+    own = " AND ".join(f"{name} = ?" for name in key)
+    rows = who.hub.rows(
+        f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
+        FROM {identifier(table)} AS source WHERE {own} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
+        list(key.values()),
+    )
+    for row in rows:
+        local = to_datetime(row[time], zone)
+        row |= {time: f"{local:%Y%m%d%H%M%S}", "time": local.isoformat()}
+    return finished(who, **key, rows=rows[:limit], next=rows[limit]["time"] if len(rows) > limit else None)
+
+
+@router.get("/history")
+def history(
+    who: Who, building: str, meter: str, funcid: str, since: Since = "", until: Until = "", limit: Limit = 1000
+) -> Reply:
+    """A point's readings as sent, as far as they have been published."""
+    table = tables.ORIGINAL_TEXT if who.hub.is_text(SEPARATOR.join((building, meter, funcid))) else tables.ORIGINAL
+    key = {"building": building, "meter": meter, "funcid": funcid}
+    return _page(who, table.name, key, "receivetime", (since, until), limit)
+
+
+Layer = Literal[
+    "fjd",
+    "fjd_statinst",
+    "servicedata",
+    "servicedata_max",
+    "servicedata_state",
+    "objectdata",
+    "objectdata_max",
+    "energydata",
+    "energydata_max",
+    "tenantdata",
+]
+
+
+@router.get("/figures/{layer}/{grid}")
+def figures(
+    who: Who,
+    request: Request,
+    layer: Layer,
+    grid: str,
+    building: str,
+    since: Since = "",
+    until: Until = "",
+    limit: Limit = 1000,
+) -> Reply:
+    """One point's, object's, node's or tenant's figures. Name it by the table's key columns, such as meter and funcid."""
+    snapshot, table = who.hub.snapshot, f"{layer}_{grid}"
+    grids = grids_from(snapshot.state["grid"])
+    if grid not in grids or not (
+        table in snapshot.tables or any(view["name"] == table for view in snapshot.state["views"])
+    ):
+        raise HTTPException(404, f"There is no table {table}. The grids are {', '.join(grids)}.")
+    names = [column.name for column in tables.LAYER_KEYS.get(re.sub("_.*", "", layer), tables.POINT)]
+    if missing := [name for name in names if name not in request.query_params]:
+        raise HTTPException(400, f"Give {' and '.join(missing)} too.")
+    key = {name: request.query_params[name] for name in names} | {"building": building}
+    return _page(who, table, key, "data_time", (since, until), limit)

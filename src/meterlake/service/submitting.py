@@ -1,0 +1,130 @@
+"""Routes that submit master data, structured rows, files and time series. Each answers once it is published."""
+
+import asyncio
+import json
+import tempfile
+import uuid
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, HTTPException, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from meterlake.intake.mapping import Mapping
+from meterlake.service import readings
+from meterlake.service.builder import Upload
+from meterlake.service.gate import Caller, Who
+from meterlake.service.readings import RAW_BODY, Reply
+from meterlake.submissions.declarations import MASTER_TYPES, master_table
+from meterlake.submissions.rows import REFUSED
+
+MOST_ROWS = 50_000
+MASTER = "/api/sys/masterdata/manage/{mdType}"
+STRUCTURED = "/api/sys/structured/manage/{table}"
+UNSTRUCTURED = "/api/sys/unstructured/manage/{dirId}"
+
+router = APIRouter(tags=["submissions"])
+
+
+class Rows(BaseModel):
+    data: list[Any] = Field(max_length=MOST_ROWS)
+    configId: str | int = Field("", description="The source system whose sourceIds the rows give.")
+    identity: str = Field("", description="The client's id.")
+
+
+def result(data: Any, message: str = "success", state: int = 1) -> Reply:
+    return {"resultState": state, "resultMessage": message, "resultData": data}
+
+
+def table_for(who: Caller, name: str, region: str | None, master: bool) -> str:
+    """A table's name in the lake, if the caller may use it."""
+    try:
+        table = master_table(name) if master else name.lower()
+    except ValueError as problem:
+        raise HTTPException(404, str(problem)) from problem
+    who.need(f"{'master' if table in MASTER_TYPES else 'table'}:{table}", region=region)
+    if region is not None and region not in who.hub.snapshot.state["regions"]:
+        raise HTTPException(
+            404, f"There is no region {region}. They are {', '.join(who.hub.snapshot.state['regions'])}."
+        )
+    return table
+
+
+async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) -> dict[str, Any]:
+    file.flush()
+    answer = who.hub.builder.submit(Upload(Path(file.name), name, who.grant.client_id, mapping))
+    try:
+        entry = await asyncio.wrap_future(answer)
+    except Exception as error:
+        raise HTTPException(503, "The lake cannot take it in now; the server's log says why. Send it again.") from error
+    if entry["status"] == "rejected":
+        raise HTTPException(400, entry["reason"])
+    return entry
+
+
+async def _submit(who: Caller, document: dict[str, Any]) -> Reply:
+    if document.get("identity") not in (None, "", who.grant.client_id):
+        raise HTTPException(403, "identity is not the id of the client that the token belongs to.")
+    with tempfile.NamedTemporaryFile(dir=who.hub.segments.folder, suffix=".tmp") as file:
+        # With an id of its own, a request that repeats an earlier one is judged afresh and is no duplicate file.
+        file.write(json.dumps(document | {"request": (request := uuid.uuid4().hex)}).encode())
+        entry = await _deliver(who, file, f"{request}.submission.json", Mapping(format="submission"))
+    query = "SELECT line AS row, verdict, id, reason FROM submission_verdicts WHERE delivery_id = ? ORDER BY line"
+    verdicts = await run_in_threadpool(who.hub.rows, query, [entry["delivery_id"]])
+    refused = sum(one["verdict"] == REFUSED for one in verdicts)
+    return result(
+        verdicts, *((f"{refused} of {len(verdicts)} rows were refused; the others stand.", 0) if refused else ())
+    )
+
+
+@router.post(MASTER + "/{dataRegion}/{operation}")
+async def submit_master_data(
+    who: Who, mdType: str, dataRegion: str, operation: Literal["register", "mapping", "delete"], rows: Rows
+) -> Reply:
+    """Register rows, map another system's ids to registered rows, or delete rows."""
+    table = table_for(who, mdType, dataRegion, master=True)
+    head = {"submission": operation, "mdType": table, "table": table, "dataRegion": dataRegion}
+    return await _submit(who, head | dict(rows))
+
+
+@router.post(STRUCTURED + "/declare")
+async def declare(who: Who, table: str, declaration: Annotated[dict[str, Any], Body()]) -> Reply:
+    """An administrator declares a table: code, key, columns and perhaps a deadline."""
+    who.need("admin")
+    return await _submit(who, declaration | {"submission": "declare", "table": table})
+
+
+@router.post(STRUCTURED + "/{dataRegion}/{operation}")
+async def submit_rows(
+    who: Who, table: str, dataRegion: str, operation: Literal["insert", "update", "upsert", "delete"], rows: Rows
+) -> Reply:
+    """Change rows of a declared table. Each is named by its logical key, or by its id."""
+    table = table_for(who, table, dataRegion, master=False)
+    return await _submit(who, {"submission": operation, "table": table, "dataRegion": dataRegion} | dict(rows))
+
+
+@router.post(UNSTRUCTURED + "/upload", openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}})
+async def upload(
+    who: Who,
+    request: Request,
+    dirId: str,
+    fileName: Annotated[str, Query(pattern=r"^[^\x00-\x1f]{1,255}$")],
+    metadata: Annotated[list[str] | None, Query(description="NAME=VALUE")] = None,
+) -> Reply:
+    """The body is the file."""
+    who.need(f"folder:{dirId}")
+    mapping = Mapping.given({"dir_id": dirId, "metadata": metadata})
+    with tempfile.NamedTemporaryFile(dir=who.hub.segments.folder, suffix=".tmp") as file:
+        async for chunk in request.stream():
+            await run_in_threadpool(file.write, chunk)
+        entry = await _deliver(who, file, fileName, mapping)
+    return result({name: entry[name] for name in ("delivery_id", "sha256", "bytes", "status")})
+
+
+@router.post("/api/sys/timeseries/manage/{building}/write", openapi_extra=RAW_BODY)
+async def submit_time_series(who: Who, request: Request, building: str) -> Reply:
+    """Readings as {"data": [{"meter", "funcid", "receivetime", "data"}]}."""
+    who.need("write", building=building)
+    found = await run_in_threadpool(readings.take, who, await request.body(), "json", building)
+    return result(found, *((f"{found['quarantined']} rows were quarantined.", 0) if found["quarantined"] else ()))
