@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -19,14 +20,20 @@ def empty_lakes(tmp_path_factory):
 
 
 @pytest.fixture
-def new_site(tmp_path, empty_lakes):
+def new_site(tmp_path, empty_lakes, request):
     def make(points="*,*,PAP,Acc", *, timezone="Asia/Shanghai", grid="15min", columns=""):
         folder = tmp_path / f"site{len(list(tmp_path.glob('site*')))}"
         site = Site(shutil.copytree(empty_lakes(timezone, grid), folder))
         site.points(points, columns)
-        return site
+        return site.move_to(request.getfixturevalue("bucket")) if os.environ.get("METERLAKE_TEST_S3") else site
 
     return make
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    with servers.s3(tmp_path) as running:
+        yield running
 
 
 @pytest.fixture

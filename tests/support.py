@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import shutil
 import socket
 import textwrap
 import time
@@ -106,6 +107,14 @@ class Site:
         self.configure(
             tables="\n".join([f"[{title}]", *(f"{name} = {json.dumps(value)}" for name, value in options.items())])
         )
+
+    def move_to(self, bucket):
+        """Begin a new lake in S3."""
+        shutil.rmtree(self.folder / "lake")
+        path = self.folder / "meterlake.toml"
+        path.write_text(path.read_text().replace('lake = "lake"', f'lake = "{bucket.url}/{self.folder.name}"'))
+        self.section("storage", **bucket.options)
+        return self
 
     def drop(self, name, content):
         return self.write(f"inbox/{name}", content)

@@ -1,5 +1,6 @@
 """The engine's graph of tables and checks, in Dagster's terms."""
 
+import datetime as dt
 import re
 
 import dagster as dg
@@ -39,6 +40,10 @@ def _metadata(graph: Graph, node: Node) -> dict[str, object]:
     return metadata
 
 
+def _freshness(graph: Graph) -> dg.FreshnessPolicy:
+    return dg.FreshnessPolicy.time_window(fail_window=dt.timedelta(seconds=max(graph.fresh_seconds or 2 * 86400, 60)))
+
+
 def assets(graph: Graph) -> list[dg.AssetSpec]:
     return [
         dg.AssetSpec(
@@ -49,6 +54,7 @@ def assets(graph: Graph) -> list[dg.AssetSpec]:
             group_name=node.layer,
             kinds={"duckdb" if node.kind == "sql" else node.kind, "parquet"},
             partitions_def=days(graph) if node.daily else None,
+            freshness_policy=_freshness(graph) if node.daily and node.layer in ("original", "servicedata") else None,
             skippable=True,
         )
         for name, node in graph.nodes.items()

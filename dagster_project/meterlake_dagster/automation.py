@@ -12,7 +12,7 @@ from meterlake_assets.events import reported_version
 from meterlake_assets.exports import export_asset, report_asset
 from meterlake_assets.lake import RETRY, log_result
 
-from meterlake import MeterlakeError, Project
+from meterlake import MeterlakeError, Project, notify
 from meterlake.clock import DAY, HOUR, MINUTE
 from meterlake.views.graph import Graph
 from meterlake_dagster.reloading import reload_location
@@ -48,6 +48,28 @@ def _run_job(graph: Graph) -> dg.JobDefinition:
         take_in_and_build()
 
     return run
+
+
+@dg.op(retry_policy=RETRY)
+def maintain(context: dg.OpExecutionContext, meterlake: Meterlake) -> None:
+    log_result(context.log, result := meterlake.project().maintain())
+    for outcome in result.failed:
+        if outcome.check == "checksums":
+            raise dg.Failure(outcome.detail, allow_retries=False)
+
+
+@dg.job(config=QUIET, executor_def=dg.in_process_executor)
+def meterlake_maintain() -> None:
+    """Verifies checksums, compacts, compresses the archive and expires old versions."""
+    maintain()
+
+
+@dg.run_failure_sensor(default_status=dg.DefaultSensorStatus.RUNNING)
+def meterlake_failed_runs(context: dg.RunFailureSensorContext, meterlake: Meterlake) -> None:
+    """Tells the project's webhook, if it has one."""
+    run = context.dagster_run
+    if (project := meterlake.project()).settings.webhook_env:
+        notify.post(project, f"a run of {run.job_name} failed.", failed_run=run.run_id)
 
 
 def _reason_to_run(context: dg.SensorEvaluationContext, project: Project) -> str | None:
@@ -92,6 +114,7 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
 
     about = "Runs as each day closes, so that its checks are recorded with or without data."
     schedules = [schedule("close_day", f"{closing % HOUR // MINUTE} {closing // HOUR} * * *", about, job=job)]
+    schedules.append(schedule("upkeep", settings.maintain_at, "Runs `meterlake maintain`.", job=meterlake_maintain))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks with partitions
         assets = [lake_assets(graph), report_asset(graph)]
@@ -101,4 +124,5 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
         sending = dg.define_asset_job(f"meterlake_{label}_job", assets[-1:], executor_def=dg.in_process_executor)
         schedules.append(schedule(label, export.schedule, f"Sends the export {name}.", job=sending))
     resources = {"meterlake": Meterlake(folder=str(project.folder), now=now)}
-    return dg.Definitions(assets=assets, jobs=[job], sensors=[_sensor(job)], schedules=schedules, resources=resources)
+    jobs, sensors = [job, meterlake_maintain], [_sensor(job), meterlake_failed_runs]
+    return dg.Definitions(assets=assets, jobs=jobs, sensors=sensors, schedules=schedules, resources=resources)

@@ -3,6 +3,7 @@
 import datetime as dt
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,11 +14,11 @@ from meterlake import clock
 from meterlake import settings as configuration
 from meterlake.build import state
 from meterlake.clock import Moment
-from meterlake.errors import UsageError
+from meterlake.errors import SourceError, UsageError
 from meterlake.intake.mapping import Mapping
 from meterlake.lake.lake import Lake
 from meterlake.lake.log import Snapshot
-from meterlake.lake.store import FolderStore
+from meterlake.lake.store import FolderStore, Store
 from meterlake.models.files import packaged
 from meterlake.results import Outcome, Result
 from meterlake.settings import Settings
@@ -38,10 +39,15 @@ log = logging.getLogger("meterlake")
 Location = str | Path
 
 
-class Project:
-    """A project folder. `now` stands in for the clock. Settings are read afresh by each call."""
+def _say_waiting() -> None:
+    log.warning("Waiting for another writer to finish")
 
-    def __init__(self, folder: Location = ".", *, now: Moment | None = None) -> None:
+
+class Project:
+    """A project folder. `now` stands in for the clock, and `cluster` is a Dask scheduler's address. Settings are read afresh by each call."""
+
+    def __init__(self, folder: Location = ".", *, now: Moment | None = None, cluster: str | None = None) -> None:
+        self.cluster = cluster or os.environ.get("METERLAKE_CLUSTER")
         self.folder = Path(folder).expanduser().resolve()
         self.now = None if now is None else self.instant(now, "--now")
         configuration.load(self.folder)
@@ -71,7 +77,14 @@ class Project:
 
     @property
     def lake(self) -> Lake:
-        return Lake(FolderStore((self.folder / Path(self.settings.lake).expanduser()).resolve()))
+        return Lake(self._store(self.settings.lake))
+
+    def _store(self, place: str) -> Store:
+        if not place.startswith("s3://"):
+            return FolderStore((self.folder / Path(place).expanduser()).resolve())
+        from meterlake.lake.bucket import BucketStore
+
+        return BucketStore(self.folder / "lake-local", place.rstrip("/"), self.settings.storage)
 
     def instant(self, moment: Moment, place: str = "") -> int:
         try:
@@ -84,8 +97,15 @@ class Project:
 
     @contextmanager
     def _locked(self) -> Iterator[Snapshot]:
-        with self.lake.locked(lambda: log.warning("Waiting for another writer to finish")) as snapshot:
+        with self.lake.locked(_say_waiting) as snapshot:
             yield snapshot
+            if self.settings.webhook_env:
+                from meterlake import notify
+
+                try:
+                    notify.tell(self, snapshot.version)
+                except SourceError as error:
+                    log.warning(str(error))
 
     @contextmanager
     def writing(self, *, publish: bool = True, snapshot: Snapshot | None = None) -> Iterator["Writer"]:
@@ -94,15 +114,16 @@ class Project:
             with self._locked() as held, self.writing(publish=publish, snapshot=held) as writer:
                 yield writer
             return
+        from meterlake.frames import cluster
         from meterlake.frames.units import Workers
         from meterlake.writer import Writer
 
-        writer = Writer(self.settings, self.lake, snapshot, self.now, Workers())
-        writer.result.published = publish
-        try:
+        settings, lake = self.settings, self.lake
+        address = self.cluster or settings.cluster
+        with cluster.connected(address, lake.store) if address else closing(Workers()) as workers:
+            writer = Writer(settings, lake, snapshot, self.now, workers)
+            writer.result.published = publish
             yield writer
-        finally:
-            writer.workers.close()
 
     def _look(self, snapshot: Snapshot, names: Iterable[str] | None = None) -> dict[str, "Look"]:
         from meterlake.transfer import sources
@@ -247,6 +268,24 @@ class Project:
             repairs.revoke(writer, list(repair_ids), author, reason)
             return writer.result
 
+    def maintain(self) -> Result:
+        """Verify checksums, apply retention, compact, compress the archive, and expire old versions and orphans."""
+        from meterlake.upkeep.maintain import maintain
+
+        self.snapshot()
+        with self.writing() as writer:
+            maintain(writer)
+            return writer.result
+
+    def restore(self, old_lake: Location) -> Result:
+        """Fill this project's lake from another's archive, with this project's registry."""
+        from meterlake.upkeep.restore import restore
+
+        place = str(old_lake) if "://" in str(old_lake) else str(Path(old_lake).expanduser().resolve())
+        with self.writing() as writer:
+            restore(writer, self._store(place))
+            return writer.result
+
     def close(self, period: str, *, author: str = "") -> Result:
         """Pin a billing period's statements. Later changes to it become adjustments in the next period."""
         from meterlake.accounting import closing
@@ -285,20 +324,20 @@ class Project:
         if not snapshot.version:
             self.run([])
         elif not lake.is_current(snapshot) and not lake.is_being_followed(snapshot):
-            with self._locked():
-                pass
+            lake.catch_up(_say_waiting)
         else:
             return snapshot
         return lake.snapshot()
 
     def connect(self, as_of: Moment | None = None) -> "duckdb.DuckDBPyConnection":
-        """A read-only DuckDB connection to the lake, as it is or as it was published at a time."""
+        """A read-only DuckDB connection to the lake, as it is, or as of a time or a version such as "v12"."""
         from meterlake.views import reader
 
         self.snapshot()
-        return reader.connect(
-            self.lake, self.settings.timezone, None if as_of is None else self.instant(as_of, "--as-of")
-        )
+        lake, zone = self.lake, self.settings.timezone
+        if isinstance(as_of, str) and re.fullmatch(r"v\d+", as_of):
+            return reader.connect(lake, zone, reader.as_of(lake, zone, version=int(as_of[1:])))
+        return reader.connect(lake, zone, reader.as_of(lake, zone, self.instant(as_of, "--as-of")) if as_of else None)
 
     def sql(
         self, query: str, parameters: Sequence[Any] | dict[str, Any] = (), *, as_of: Moment | None = None
@@ -350,6 +389,7 @@ class Project:
             "METERLAKE_PROJECT": str(self.folder),
         }
         environment |= {} if self.now is None else {"METERLAKE_NOW": clock.to_datetime(self.now).isoformat()}
+        environment |= {"METERLAKE_CLUSTER": self.cluster} if self.cluster else {}
         environment["METERLAKE_DAGSTER_URL"] = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
         arguments = ["dev", "--module-name", "meterlake_dagster.definitions", "--host", host, "--port", str(port)]
         return [sys.executable, "-m", "dagster", *arguments, "--log-level", "warning"], environment

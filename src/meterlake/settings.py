@@ -52,6 +52,12 @@ def place(value: Any) -> str:
     return _without_password(value, "name its environment variable in password_env")
 
 
+def lake_place(value: Any) -> str:
+    if "://" in place(value) and not value.startswith("s3://"):
+        raise ValueError("a lake is a folder, or an s3:// URL")
+    return text(value).rstrip("/")
+
+
 def _regex(value: Any) -> str:
     try:
         return re.compile(text(value)).pattern
@@ -182,13 +188,19 @@ class Settings:
     streams: dict[str, Stream]
     control: Control
     serve: Serve
+    storage: Access
     regions: tuple[str, ...] = option(REGIONS, _regions)
     timezone: str = option("", zone)
     grid: str = option("15min", one_of(*BASE_GRIDS))
-    lake: str = option("lake", place)
+    lake: str = option("lake", lake_place)
     settle_after: int = option(26 * HOUR, duration)
     completeness: float = option(0.95, share)
     completeness_blocks: bool = option(False, flag)
+    fresh_within: int | None = option(None, duration)
+    keep_versions: int | None = option(None, duration)
+    maintain_at: str = option("30 3 * * *", _cron)
+    webhook_env: str = option("", text)
+    cluster: str = option("", text)
     billing_day: int = option(1, _billing_day)
     currency: str = option("", text)
     registry_encoding: str = option("", encoding_name)
@@ -253,6 +265,7 @@ def load(folder: Path) -> Settings:
     exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
     streams = {name: _stream(name, given) for name, given in sections(document, "streams").items()}
     parts = {"sources": sources, "exports": exports, "streams": streams}
+    parts |= {"storage": _single(Access, document, "storage")}
     parts |= {"control": _single(Control, document, "control"), "serve": (serve := _single(Serve, document, "serve"))}
     if SPOOL in sources:
         raise SettingsError(f'The source "{SPOOL}" is that of `meterlake serve`', FILE, "Choose another name.")

@@ -1,10 +1,12 @@
 """Everything that changes the lake goes through here: a draft, a build, and one publish."""
 
 import errno
-import json
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +18,16 @@ from meterlake.build import pipeline
 from meterlake.build.pipeline import Build
 from meterlake.changes import Changes
 from meterlake.checks.failure import CheckFailedError
-from meterlake.errors import LakeError, SourceError, UsageError
+from meterlake.errors import LakeError, MeterlakeError, SourceError, UsageError
 from meterlake.frames import keys as keyset
 from meterlake.frames.selection import Selection
 from meterlake.frames.units import Workers
 from meterlake.intake import archive, retyping
-from meterlake.intake.arrival import Arrival, NotYetError
-from meterlake.intake.batch import Batch
+from meterlake.intake.arrival import Arrival, NotYetError, as_before
+from meterlake.intake.batch import IDENTITY, Batch
 from meterlake.intake.ledger import Entry
 from meterlake.intake.mapping import Mapping
+from meterlake.lake.catalog import disk_errors
 from meterlake.lake.draft import Draft
 from meterlake.lake.lake import Lake
 from meterlake.lake.log import Snapshot
@@ -44,7 +47,7 @@ class Writer:
     def __init__(self, settings: Settings, lake: Lake, snapshot: Snapshot, now: int | None, workers: Workers) -> None:
         self.settings, self.lake, self.snapshot, self.workers = settings, lake, snapshot, workers
         self.result = Result(snapshot.version)
-        self._now = now
+        self._now, self._archive = now, archive.Archive(lake.store)
         self._noted: dict[str, str] = {}
         self._rules: tuple[str, PointRules] | None = None
 
@@ -69,7 +72,8 @@ class Writer:
             if bring_up_to_date:
                 pipeline.prepare(draft, self.settings, self.now)
                 draft.state |= self._noted
-            yield draft
+            with disk_errors():
+                yield draft
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
                 raise
@@ -91,24 +95,41 @@ class Writer:
 
     def run(self, arrivals: Iterable[Arrival] = ()) -> Result:
         """Take files in, a bounded batch to each publish, and build whatever is out of date."""
-        arrivals = list(arrivals)
-        fetchers, left = Workers(count=max((arrival.parallel for arrival in arrivals), default=1)), len(arrivals)
-        copies = zip(arrivals, (fetchers.map if fetchers.count > 1 else map)(self._fetch, arrivals), strict=True)
+        left = deque(arrivals)
+        self._run(left)
+        while left and self.result.published:
+            self._run(left)
+        return self.result
+
+    def _run(self, left: deque[Arrival]) -> None:
+        """One batch. If it fails in a way that no one foresaw, the file to blame is found by halving, and rejected."""
+        fetchers, taken = Workers(count=max((arrival.parallel for arrival in left), default=1)), []
+        version, total = self.snapshot.version, len(left)
 
         def take(batch: Batch) -> None:
-            nonlocal left
-            while left and not batch.full:
-                (arrival, copy), left = next(copies), left - 1
-                if left % max(len(arrivals) // 8, 1) == 0 or left + 1 == len(arrivals):
-                    log.info("Reading file %d of %d: %s", len(arrivals) - left, len(arrivals), arrival.name)
+            for copy in (fetchers.map if fetchers.count > 1 else map)(self._fetch, list(left)):
+                taken.append(arrival := left.popleft())
+                if len(left) % max(total // 8, 1) == 0 or len(taken) == 1:
+                    log.info("Reading file %d of %d: %s", len(taken), total, arrival.name)
                 if copy:
                     batch.take(arrival, copy, self.now)
+                if batch.full:
+                    break
 
-        with closing(fetchers):
-            self.in_batch(take)
-            while left and self.result.published:
+        try:
+            with closing(fetchers):
                 self.in_batch(take)
-        return self.result
+        except Exception as error:
+            published = self.lake.snapshot().version != version
+            if self.workers.remote and isinstance(error, CancelledError):
+                raise SourceError("The cluster went away", "", "Run it again. Nothing has been lost.") from error
+            if isinstance(error, MeterlakeError | OSError) or published or not taken or taken[0].refusal:
+                raise
+            log.debug("A batch failed", exc_info=True)
+            if len(taken) == 1:
+                taken[0] = replace(taken[0], refusal=f"Taking it in fails ({type(error).__name__}: {error})")
+            for half in filter(None, (taken[: len(taken) // 2], taken[len(taken) // 2 :])):
+                self.run(half)
 
     def _fetch(self, arrival: Arrival) -> Path | None:
         try:
@@ -163,14 +184,9 @@ class Writer:
             self.in_batch(again)
 
     def _read_again(self, batch: Batch, old: Entry, mapping: Mapping | None, accept: bool) -> None:
-        mapping = mapping or Mapping.given(json.loads(old["mapping"]))
-        declared = old["rows_declared"]
-        arrival = Arrival(old["source"], old["name"], Path.touch, mapping, old["priority"], declared)
-        entry = {name: old[name] for name in ("delivery_id", "received_at", "sha256", "bytes")}
+        entry, path = {name: old[name] for name in IDENTITY}, self.lake.store.scratch()
         batch.withdraw(old, "")
-        batch.read(
-            entry, arrival, path := archive.copy_out(self.lake.store, old["sha256"], self.lake.store.scratch()), accept
-        )
+        batch.read(entry, as_before(old, mapping), self._archive.copy_out(old["sha256"], path), accept)
         path.unlink()
         if old["status"] == "loaded" and entry["status"] != "loaded":
             raise UsageError(

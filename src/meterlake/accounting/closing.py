@@ -48,7 +48,7 @@ def close(writer: Writer, name: str, author: str) -> None:
         if lines["amount"].null_count:
             remedy = 'Add the missing prices; see them with: meterlake sql "FROM cost WHERE amount IS NULL".'
             raise UsageError(f"Some usage in {period.name} has no price", "", remedy)
-        draft.put(tables.ISSUED, parquet.from_arrow(tables.ISSUED, lines).sorted())
+        draft.insert(tables.ISSUED, parquet.to_records(tables.ISSUED, parquet.from_arrow(tables.ISSUED, lines)))
         record = {"period": period.name, "closed_at": writer.now, "author": author or getpass.getuser()}
         draft.insert(tables.CLOSED_PERIODS, [record | {"version": draft.base.version + 1}])
         draft.state["pinned"] = [*draft.state.get("pinned", ()), draft.base.version + 1]

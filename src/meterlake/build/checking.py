@@ -75,7 +75,7 @@ class Checker:
         if when == "the points change":
             stale = afresh or draft.differs("points", "registry") or draft.has_changed(tables.POINT_SETTINGS.name)
         elif when == "the clock moves":
-            stale = stale or draft.differs("clock", "senders", "declared")
+            stale = stale or draft.differs("clock", "senders", "declared", "fresh_seconds")
         if check.name == "completeness" and check.layer != LAYER:
             return reporting.run(session, check, self.completeness_days()[0], draft.state["completeness_blocks"])
         timed = [

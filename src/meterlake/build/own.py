@@ -2,19 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from meterlake import tables
+from meterlake import probation, tables
 from meterlake.build.formulas import points_digest
 from meterlake.build.journal import Journal
 from meterlake.clock import FOREVER, GRIDS, NEVER
 from meterlake.errors import ModelError, suggest
 from meterlake.frames import keys as keyset
 from meterlake.frames import units
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.lake.draft import Applied, Draft
+from meterlake.lake.log import Snapshot
+from meterlake.lake.schema import Table
+from meterlake.lake.store import Store
 from meterlake.models import files, own, running
 from meterlake.models.own import Own
 from meterlake.models.session import Session
@@ -29,6 +35,10 @@ def _on_scope(touched: Selection, key: tuple[str, ...], scope: tuple[str, ...]) 
         return None
     keys, code = keyset.encode(keyset.join(*keyset.split(touched.keys, len(key))[: len(scope)]))
     return Selection.of(keys, code[touched.code], touched.begin, touched.end)
+
+
+def _try_running(store: Store, snapshot: Snapshot, model: Own, piece: Selection, calendar: Calendar) -> None:
+    running.run(Session(store, snapshot), model, piece, calendar)
 
 
 class OwnModels:
@@ -104,13 +114,22 @@ class OwnModels:
             )
             yield from (stale.clip(part.begin[0], part.end[0]).compact() for run in runs for part in run)
 
+    def _run(self, session: Session, model: Own, piece: Selection) -> tuple[Table, Rows]:
+        store, calendar = self.draft.store, self.draft.calendar
+        trial = partial(_try_running, store, session.snapshot, model, piece, calendar)
+        try:
+            with probation.watching(store.local, model.digest, lambda: trial):
+                return running.run(session, model, piece, calendar)
+        except probation.FatalWorkError as error:
+            raise model.error(str(error)) from error
+
     def _build(self, session: Session, model: Own) -> None:
         draft, stale = self.draft, self._stale(session, model)
         if not len(stale):
             return
         afresh = (stale.keys[0].as_py(), stale.begin[0], stale.end[0]) == ("", NEVER, FOREVER)
         for index, piece in enumerate(self._pieces(session, model, stale)):
-            table, rows = running.run(session, model, piece, draft.calendar)
+            table, rows = self._run(session, model, piece)
             if afresh and not index:
                 held = (
                     draft.shelf(draft.tables[model.name].table).read(None, []).extent()

@@ -19,11 +19,14 @@ def wanted(settings: Settings, now: int) -> dict[str, Any]:
         "completeness": settings.completeness,
         "completeness_blocks": settings.completeness_blocks,
         "billing_day": settings.billing_day,
+        "fresh_seconds": (settings.fresh_within or 0) // SECOND,
         "regions": list(settings.regions),
         "senders": {name: source.every // SECOND for name, source in settings.sources.items() if source.every},
         "clock": now - now % step,
         "registry": folder.current_digest(settings),
-        "schedules": hashlib.sha256(repr((settings.exports, settings.settle_after)).encode()).hexdigest()[:16],
+        "schedules": hashlib.sha256(
+            repr((settings.exports, settings.settle_after, settings.fresh_within, settings.maintain_at)).encode()
+        ).hexdigest()[:16],
         "built_in": files.built_in_digest(),
         "own_models": folder.digest(files.own_paths(settings.folder)),
     }

@@ -42,7 +42,7 @@ def _original(draft: Draft) -> None:
         for unit in units:
             integrity.unique(shelf, shelf.read(unit, []))
     ledger = draft.shelf(tables.DELIVERIES).read(None, ["status", "readings"])
-    booked = int(ledger["readings"][ledger["status"] == "loaded"].sum()) - draft.state.get("expired_readings", 0)
+    booked = int(ledger["readings"][ledger["status"] == "loaded"].sum())
     stored = sum(
         draft.tables[table.name].rows for table in (tables.ORIGINAL, tables.ORIGINAL_TEXT, *tables.SUPERSEDED.values())
     )

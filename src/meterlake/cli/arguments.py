@@ -14,6 +14,7 @@ Parser = argparse.ArgumentParser
 def _shared(parser: Parser, default: object) -> None:
     parser.add_argument("--project", metavar="DIR", default=default, help="the project folder (default: this one)")
     parser.add_argument("--now", metavar="TIME", default=default, help="the time to go by (default: the clock)")
+    parser.add_argument("--cluster", metavar="ADDRESS", default=default, help="a Dask scheduler to do the work")
 
 
 def _options(parser: Parser, kind: type, title: str, about: str | None = None) -> None:
@@ -90,7 +91,7 @@ def parser() -> Parser:
 
     sub = command("sql", "run a query on the lake", "table", "csv", "json")
     sub.add_argument("query", metavar="QUERY", help="DuckDB SQL, or - to read it from standard input")
-    sub.add_argument("--as-of", metavar="TIME", help="the lake as it was published then")
+    sub.add_argument("--as-of", metavar="TIME", help="the lake as it was published then; or a version, such as v12")
     command("status", "show deliveries, tables and checks", "table", "json")
     sub = command("check", "audit the whole lake and run every check")
     sub.add_argument(
@@ -111,6 +112,9 @@ def parser() -> Parser:
     sub.add_argument("--gaps", type=int, default=200, help="how many gaps to try on each")
     sub.add_argument("--seed", type=int, default=0)
 
+    command("maintain", "verify checksums, compact, compress the archive, and expire what is past its retention")
+    sub = command("restore", "fill this project's lake from the archive of another")
+    sub.add_argument("old_lake", metavar="LAKE", help="the old lake's folder or s3:// URL")
     sub = command("close", "pin a billing period's statements")
     sub.add_argument("period", metavar="PERIOD", help="the month that it starts in, such as 2024-03")
     sub.add_argument("--author", default="")

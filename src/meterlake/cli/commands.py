@@ -20,7 +20,7 @@ TABLE_ROWS = 1000
 
 
 def _project(arguments: Namespace) -> Project:
-    return Project(arguments.project or ".", now=arguments.now)
+    return Project(arguments.project or ".", now=arguments.now, cluster=arguments.cluster)
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
@@ -163,6 +163,14 @@ def export(arguments: Namespace) -> int:
             "There is no saved export", "", "Name a table, as in: meterlake export servicedata_1d --to days.csv"
         )
     return max([_report(project.export(query, day=arguments.day, **_options(arguments))) for query in wanted])
+
+
+def maintain(arguments: Namespace) -> int:
+    return _report(_project(arguments).maintain())
+
+
+def restore(arguments: Namespace) -> int:
+    return _report(_project(arguments).restore(arguments.old_lake))
 
 
 def close(arguments: Namespace) -> int:

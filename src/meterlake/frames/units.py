@@ -53,7 +53,7 @@ class Workers:
                     future.exception()
 
     def close(self) -> None:
-        self._executor.shutdown()
+        self._executor.shutdown(wait=not self.remote)
 
 
 def plan(

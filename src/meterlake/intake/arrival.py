@@ -1,5 +1,6 @@
 """A file on its way in."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -33,8 +34,16 @@ class Arrival:
     """The path that the user typed, for a command that we suggest."""
     parallel: int = 1
     """How many of its source's files may be fetched at once."""
+    refusal: str = ""
+    """Why it is to be rejected unread: taking it in has already failed."""
     depth: int = 0
     """How many zip files it lay within."""
+
+
+def as_before(entry: dict[str, Any], mapping: Mapping | None = None) -> Arrival:
+    """The arrival of a delivery that is in the archive."""
+    mapping = mapping or Mapping.given(json.loads(entry["mapping"]))
+    return Arrival(entry["source"], entry["name"], Path.touch, mapping, entry["priority"], entry["rows_declared"])
 
 
 def is_hidden(path: str) -> bool:

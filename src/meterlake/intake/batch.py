@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from meterlake import changes as changed
+from meterlake import probation
 from meterlake.changes import Changes
 from meterlake.checks.failure import CheckFailedError
 from meterlake.clock import to_instant
@@ -17,25 +19,40 @@ from meterlake.errors import DeliveryError, MeterlakeError, UsageError
 from meterlake.fjd.points import Activity
 from meterlake.frames.arrays import Array
 from meterlake.frames.selection import Selection
+from meterlake.frames.units import Workers
 from meterlake.intake import activity, archive, bundles, formats, ledger, merge, plain
-from meterlake.intake.arrival import COMMAND, Arrival
+from meterlake.intake.arrival import COMMAND, Arrival, as_before
 from meterlake.intake.formats import efile
 from meterlake.intake.ledger import Entry, Ledger
 from meterlake.intake.reading import Reading, read_file
 from meterlake.intake.reasons import Reason
 from meterlake.intake.spool import Spool
 from meterlake.lake.draft import Draft
+from meterlake.lake.log import Snapshot
 from meterlake.lake.schema import Table
 from meterlake.lake.shelf import Edit
+from meterlake.lake.store import Store
 from meterlake.registry import additions
 from meterlake.registry.points import PointRules
 from meterlake.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SOURCE_FILES, SUPERSEDED
 
+IDENTITY = ("delivery_id", "received_at", "sha256", "bytes")
+"""What a delivery keeps when it is read again."""
 FULL_ROWS = 4_000_000
 FULL_FILES = 20_000
 _NO_ROWS = dict.fromkeys(("rows_read", "rows_accepted", "rows_duplicate", "rows_quarantined", "readings"), 0)
 
 log = logging.getLogger("meterlake")
+
+
+def _try_reading(
+    store: Store, snapshot: Snapshot, rules: PointRules, entry: Entry, arrival: Arrival, path: Path
+) -> None:
+    draft = Draft(store, snapshot, snapshot.state["timezone"], Workers())
+    spools = Spool(store.scratch), Spool(store.scratch)
+    read_file(
+        Reading(entry["delivery_id"], draft, *spools, rules, entry["received_at"]), path, arrival, rules.for_text()
+    )
 
 
 class Batch:
@@ -93,7 +110,7 @@ class Batch:
                 entry["received_at"],
             )
             try:
-                with self.draft.attempt():
+                with self.draft.attempt(), self._watching(entry, arrival, path):
                     members = self._unpack(entry, arrival, path) if bundles.is_bundle(path, arrival) else None
                     if members is None:
                         self._load(entry, arrival, path, tally, waive_count)
@@ -105,6 +122,31 @@ class Batch:
         self.entries.append(entry)
         for member, copy in members or ():
             self.take(member, copy, entry["received_at"])
+
+    @contextmanager
+    def _watching(self, entry: Entry, arrival: Arrival, path: Path) -> Iterator[None]:
+        draft, remedy = self.draft, f"Once the cause is put right: meterlake replay {entry['delivery_id']}"
+        if arrival.refusal:
+            raise DeliveryError(arrival.refusal, "", remedy)
+
+        def trial() -> Callable[[], None]:
+            alone = replace(arrival, fetch=Path.touch, release=None)
+            return partial(_try_reading, draft.store, draft.snapshot(), self.rules, entry, alone, path)
+
+        try:
+            with probation.watching(draft.store.local, entry["sha256"], trial):
+                yield
+        except probation.FatalWorkError as error:
+            raise DeliveryError(str(error), "", remedy) from error
+
+    def restore(self, old: Entry, copy: Path) -> None:
+        """Take in a delivery of another lake as it stood there. A zip file's members have entries of their own."""
+        if old["status"] == "loaded" and old["format"] != formats.ZIP:
+            entry = {name: old[name] for name in IDENTITY}
+            self.read(entry, as_before(old), copy, old["count_waived"])
+        else:
+            self.ledger.record(old)
+        self.draft.attached.add(archive.keep(self.draft.store, copy, old["sha256"]))
 
     def _unpack(self, entry: Entry, arrival: Arrival, path: Path) -> list[tuple[Arrival, Path]]:
         members = bundles.members(path, arrival, self.draft.store.scratch)

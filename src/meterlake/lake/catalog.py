@@ -1,10 +1,12 @@
 """The DuckDB views over a snapshot's files, and `catalog.duckdb`, which holds them for any stock DuckDB."""
 
+import errno
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from meterlake.lake.log import Snapshot
@@ -48,6 +50,7 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
         "lake_zone": literal(state["timezone"]),
         "lake_grid": literal(state["grid"]),
         "lake_billing_day": str(int(state["billing_day"])),
+        "lake_fresh_seconds": str(int(state["fresh_seconds"])),
         "lake_threshold": f"{float(state['completeness'])}::DOUBLE",
         "lake_clock": f"make_timestamptz({int(state['clock'])})",
         "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state['clock'])})",
@@ -90,6 +93,18 @@ def _comment(connection: "duckdb.DuckDBPyConnection", snapshot: Snapshot, name: 
     connection.execute(";".join(statements))
 
 
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """DuckDB has a full disk only in its message."""
+    try:
+        yield
+    except Exception as error:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if "duckdb" in type(error).__module__ and os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number)) from error
+        raise
+
+
 def refresh(store: Store, snapshot: Snapshot, known: dict[str, str]) -> dict[str, str]:
     """Replace the catalog file, creating only what differs from the digests `known`. Returns the new digests."""
     import duckdb
@@ -102,7 +117,8 @@ def refresh(store: Store, snapshot: Snapshot, known: dict[str, str]) -> dict[str
     shared, views = macros(snapshot), queries(store, snapshot)
     digests = {name: hashlib.sha1(text.encode()).hexdigest()[:12] for name, text in (shared | views).items()}
     # The oldest storage format, so that an older stock DuckDB opens the file too.
-    with duckdb.connect(str(partial), config={"storage_compatibility_version": "v1.0.0", "threads": 1}) as connection:
+    options = {"storage_compatibility_version": "v1.0.0", "threads": 1}
+    with disk_errors(), duckdb.connect(str(partial), config=options) as connection:  # type: ignore[arg-type]
         store.prepare(connection)
         connection.execute("BEGIN")
         for name in known.keys() - digests.keys():

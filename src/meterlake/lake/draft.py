@@ -14,6 +14,7 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.units import UNIT_ROWS, Workers
 from meterlake.lake import parquet
+from meterlake.lake import records as kept_records
 from meterlake.lake.log import Snapshot, Stored
 from meterlake.lake.schema import DataFile, Table
 from meterlake.lake.shelf import Edit, Shelf
@@ -43,6 +44,8 @@ class Draft:
         self.tail = FOREVER
         """From when figures will probably be rewritten by the next delivery."""
         self.written: set[str] = set()
+        self.kept: list[kept_records.Kept] = []
+        """Rows to copy into the archive."""
         self.attached: set[str] = set()
         """Files outside the tables that must be durable before the publish."""
 
@@ -114,6 +117,8 @@ class Draft:
 
     def insert(self, table: Table, records: Sequence[dict[str, Any]], replacing: Selection | None = None) -> None:
         self.put(table, parquet.from_records(table, records), replacing)
+        if table.name in kept_records.TABLES:
+            self.kept += [(table.name, record) for record in records]
 
     def put(self, table: Table, rows: Rows, replacing: Selection | None = None) -> Applied:
         return self.apply([self.shelf(table).put(rows, replacing)])[table.name]

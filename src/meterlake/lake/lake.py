@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from meterlake.lake import catalog, delta, log
+from meterlake.errors import LakeError
+from meterlake.lake import catalog, delta, log, records
 from meterlake.lake.log import Snapshot
-from meterlake.lake.store import Store, is_locked, save
+from meterlake.lake.store import Store, file_lock, is_locked, save
 
 if TYPE_CHECKING:
     from meterlake.lake.draft import Draft
@@ -31,12 +32,31 @@ class Lake:
         with self.store.lock(waiting):
             self.store.clear_scratch()
             snapshot = self.snapshot()
-            if not self.is_current(snapshot):
+            self._refuse_if_lost(snapshot)
+            if not self.is_current(snapshot) or (snapshot.version and not self._marker()["followed"]):
                 self._follow(snapshot)
             try:
                 yield snapshot
             finally:
                 self.store.clear_scratch()
+
+    def _refuse_if_lost(self, snapshot: Snapshot) -> None:
+        """A log that has lost records must not be written to, nor its files be taken for orphans."""
+        store, following = self.store, snapshot.version + 1
+        later = store.list(records.FOLDER) if not snapshot.version else []
+        if set(later) - {records.path_of(1)} or store.exists(log.record_path(following + 1)):
+            remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
+            raise LakeError("A publish record is missing", store.url(log.record_path(following)), remedy)
+        if store.exists(records.path_of(following)):
+            store.remove(records.path_of(following))
+
+    def catch_up(self, waiting: Callable[[], None]) -> None:
+        """Make the catalog show the newest version. For a lake in S3 that takes no lock there, and writes nothing."""
+        if not self.store.remote:
+            with self.locked(waiting):
+                return
+        with file_lock(self.store.local / "_lock", waiting):
+            self._show(self.snapshot(), self._marker().get("views"), followed=False)
 
     def _marker(self) -> dict[str, Any]:
         try:
@@ -62,8 +82,12 @@ class Lake:
         delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))
         if snapshot.version % log.CHECKPOINT_EVERY == 0:
             log.checkpoint(self.store, snapshot)
+        self._show(snapshot, views, followed=True)
+
+    def _show(self, snapshot: Snapshot, views: dict[str, str] | None, followed: bool) -> None:
         views = catalog.refresh(self.store, snapshot, views or {})
-        save(self.store.local / "_followed.json", json.dumps({"stamp": self._stamp(snapshot), "views": views}).encode())
+        marker = {"stamp": self._stamp(snapshot), "views": views, "followed": followed}
+        save(self.store.local / "_followed.json", json.dumps(marker).encode())
 
     def publish(self, draft: "Draft", now: int) -> Snapshot:
         """Make a draft's files durable, commit them with one record, then let Delta readers and DuckDB see them."""
@@ -73,7 +97,8 @@ class Lake:
             self.discard(draft)
             return draft.base
         live = {file[0] for change in record["tables"].values() for file in change["add"]}
-        self.store.sync(sorted(live | draft.attached))
+        kept = [records.write(self.store, snapshot.version, draft.kept)] if draft.kept else []
+        self.store.sync([*sorted(live | draft.attached), *kept])
         # From here the files may be part of the lake, even if the commit seems to fail, so they are never discarded.
         draft.written -= live
         log.append(self.store, record)

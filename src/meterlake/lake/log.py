@@ -81,6 +81,23 @@ def checkpoint_path(version: int) -> str:
     return f"_checkpoints/{version:012}.json"
 
 
+def pinned_path(version: int) -> str:
+    return f"_pinned/{version:012}.json"
+
+
+def pinned(store: Store) -> Iterator[tuple[Snapshot, int]]:
+    """The versions that closed a billing period and have left the log, each with when it was replaced."""
+    for path in (path for path in store.list("_pinned") if path.endswith(".json")):
+        record = read_record(store, path)
+        yield Snapshot().after(record), record["replaced_at"]
+
+
+def load_version(store: Store, version: int) -> Snapshot | None:
+    earlier = [start for start in starts(store) if start <= version]
+    kept = history(store, earlier[-1]) if earlier else (snapshot for snapshot, _ in pinned(store))
+    return next((snapshot for snapshot in kept if snapshot.version == version > 0), None)
+
+
 def checkpoints(store: Store) -> list[int]:
     return [int(path[-17:-5]) for path in store.list("_checkpoints") if path.endswith(".json")]
 
@@ -89,7 +106,7 @@ def read_record(store: Store, path: str) -> Record:
     try:
         return json.loads(store.read(path))
     except ValueError as error:
-        remedy = "Restore the lake from a backup, or rebuild it with `meterlake restore`."
+        remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
         raise LakeError("A publish record is damaged", store.url(path), remedy) from error
 
 
@@ -123,6 +140,8 @@ def load(store: Store, as_of: int = FOREVER) -> Snapshot | None:
         if snapshot.published_at > as_of:
             break
         found = snapshot
+    if not found and as_of != FOREVER:
+        found = next((snapshot for snapshot, until in pinned(store) if snapshot.published_at <= as_of < until), None)
     return found if found and found.version else None
 
 

@@ -122,7 +122,7 @@ def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
 def decode(table: Table, source: Any, names: Sequence[str], wanted: Selection | None) -> Rows:
     """Read a file's key, time and named columns, from the row groups that may hold wanted keys."""
     text = [column.name for column in table.stored if column.type == "text"]
-    with pq.ParquetFile(source, read_dictionary=text, pre_buffer=False) as file:
+    with pq.ParquetFile(source, read_dictionary=text, pre_buffer=not isinstance(source, str)) as file:
         groups = list(range(file.num_row_groups))
         if wanted is not None and table.key and len(groups) > 1:
             groups = [group for group in groups if _may_hold(file.metadata.row_group(group), len(table.key), wanted)]

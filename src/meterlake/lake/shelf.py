@@ -72,7 +72,7 @@ class Shelf:
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
         names = [column.name for column in self.table.columns] if names is None else names
         try:
-            return parquet.decode(self.table, self.store.source(file.path), names, wanted)
+            return parquet.decode(self.table, self.store.source(file.path, file.size), names, wanted)
         except (OSError, pa.ArrowInvalid) as error:
             remedy = "Run `meterlake rebuild` if it holds figures; otherwise restore it from a backup."
             raise LakeError(f"A table file cannot be read: {error}", self.store.url(file.path), remedy) from error

@@ -6,7 +6,7 @@ import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 class Store(ABC):
     local: Path
     """A folder on this machine for the catalog and for scratch files."""
+    remote = False
 
     @abstractmethod
     def url(self, path: str) -> str:
@@ -24,7 +25,7 @@ class Store(ABC):
     def read(self, path: str) -> bytes: ...
 
     @abstractmethod
-    def source(self, path: str) -> Any:
+    def source(self, path: str, size: int) -> Any:
         """Something that pyarrow can open for random access."""
 
     @abstractmethod
@@ -50,8 +51,11 @@ class Store(ABC):
     def exists(self, path: str) -> bool: ...
 
     @abstractmethod
-    def list(self, folder: str) -> list[str]:
+    def sizes(self, folder: str) -> dict[str, int]:
         """Every file below a folder, sorted."""
+
+    def list(self, folder: str) -> list[str]:
+        return list(self.sizes(folder))
 
     @abstractmethod
     def remove(self, path: str) -> None: ...
@@ -125,7 +129,7 @@ class FolderStore(Store):
     def read(self, path: str) -> bytes:
         return (self.local / path).read_bytes()
 
-    def source(self, path: str) -> str:
+    def source(self, path: str, size: int) -> str:
         return self.url(path)
 
     def _place(self, path: str) -> Path:
@@ -159,6 +163,13 @@ class FolderStore(Store):
 
     def exists(self, path: str) -> bool:
         return (self.local / path).exists()
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        for path in self.list(folder):
+            with suppress(FileNotFoundError):
+                found[path] = os.stat(f"{self.local}/{path}").st_size
+        return found
 
     def list(self, folder: str) -> list[str]:
         skip = len(str(self.local)) + 1

@@ -164,7 +164,7 @@ def download(who: Who, dirId: str, sha256: str) -> FileResponse:
     if not (found := who.hub.rows("SELECT name FROM documents WHERE dir_id = ? AND sha256 = ?", [dirId, sha256])):
         raise HTTPException(404, "The folder has no such file.")
     folder = Path(tempfile.mkdtemp())
-    archive.copy_out(who.hub.project.lake.store, sha256, folder / "file")
+    archive.Archive(who.hub.project.lake.store).copy_out(sha256, folder / "file")
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(found[0]['name'], safe='')}"}
     cleanup = BackgroundTask(shutil.rmtree, folder)
     return FileResponse(folder / "file", headers=headers, media_type="application/octet-stream", background=cleanup)

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -76,6 +77,23 @@ def _sftp(host: str, known_hosts: str, timeout: float, **login: Any) -> Abstract
     return Verified(host, skip_instance_cache=True)
 
 
+def s3_filesystem(access: Access, url: str, attempts: int) -> AbstractFileSystem:
+    """With no user, the credentials are Amazon's usual ones."""
+    import s3fs
+
+    timeout = access.timeout / SECOND
+    found = s3fs.S3FileSystem(
+        key=access.user or None,
+        secret=access.password(url),
+        endpoint_url=access.endpoint_url or None,
+        config_kwargs={"connect_timeout": timeout, "read_timeout": timeout, "retries": {"max_attempts": 1}},
+        skip_instance_cache=True,
+        use_listings_cache=False,
+    )
+    found.retries = attempts
+    return found
+
+
 def _remedy(error: Exception) -> str | None:
     """What to do about an error that trying again cannot cure."""
     kind, text = type(error).__name__, str(error)
@@ -116,19 +134,7 @@ class Server(Place):
         user, password = access.user or unquote(parts.username or "") or None, access.password(self.url)
         timeout = access.timeout / SECOND
         if self.scheme == "s3":
-            import s3fs
-
-            waits = {"connect_timeout": timeout, "read_timeout": timeout, "retries": {"max_attempts": 1}}
-            found = s3fs.S3FileSystem(
-                key=user,
-                secret=password,
-                endpoint_url=access.endpoint_url or None,
-                config_kwargs=waits,
-                skip_instance_cache=True,
-                use_listings_cache=False,
-            )
-            found.retries = 1
-            return found
+            return s3_filesystem(replace(access, user=user or ""), self.url, attempts=1)
         if self.scheme == "sftp":
             login = {
                 "port": parts.port or 22,

@@ -43,6 +43,7 @@ class Graph:
     first_day: dt.date
     nodes: dict[str, Node]
     checks: list[Check]
+    fresh_seconds: int
     settings: str
     """Changes with the settings that schedules are made from."""
 
@@ -127,6 +128,7 @@ def of(snapshot: Snapshot) -> Graph:
     checks.append(
         Check("formulas", "objectdata", tables.FORMULAS.name, False, True, "Every formula in the registry compiles.")
     )
+    checks.append(Check("checksums", "intake", tables.DELIVERIES.name, False, True, "Files match their checksums."))
     checks.append(
         Check("own_models", "models", tables.FORMULAS.name, False, True, "Every model and check in sql/ runs.")
     )
@@ -148,5 +150,6 @@ def of(snapshot: Snapshot) -> Graph:
         to_datetime(min(times, default=snapshot.state["clock"]), zone).date(),
         nodes,
         checks,
+        snapshot.state["fresh_seconds"],
         snapshot.state["schedules"],
     )

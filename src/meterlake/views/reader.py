@@ -15,20 +15,29 @@ from meterlake.models.session import configure
 Connection = duckdb.DuckDBPyConnection
 
 
-def connect(lake: Lake, zone: str, as_of: int | None = None) -> Connection:
+def as_of(lake: Lake, zone: str, moment: int | None = None, version: int = 0) -> log.Snapshot:
+    """The lake as it was published at an instant, or else one of its versions."""
+    snapshot = log.load_version(lake.store, version) if moment is None else log.load(lake.store, moment)
+    if not snapshot:
+        oldest = next(found for found in log.history(lake.store, log.starts(lake.store)[0]) if found.version)
+        remedy = (
+            f"The oldest version that it keeps is v{oldest.version}, published at {show(oldest.published_at, zone)}."
+        )
+        wanted = f"v{version}" if moment is None else f"as old as {show(moment, zone)}"
+        raise UsageError(f"The lake has no version {wanted}", "--as-of", remedy)
+    return snapshot
+
+
+def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Connection:
+    """To the catalog, unless given an earlier snapshot."""
     connection = duckdb.connect()
     configure(connection, lake.store, zone)
-    if as_of is None:
+    if snapshot is None:
         # Attached, not opened: DuckDB would hand back its cached copy of a catalog that has since been replaced.
         connection.execute(
             f"ATTACH {catalog.literal(str(lake.store.local / catalog.FILE))} AS lake (READ_ONLY); USE lake"
         )
         return connection
-    snapshot = log.load(lake.store, as_of)
-    if not snapshot:
-        oldest = next(found for found in log.history(lake.store, log.starts(lake.store)[0]) if found.version)
-        remedy = f"The oldest version that it keeps was published at {show(oldest.published_at, zone)}."
-        raise UsageError(f"The lake has no version as old as {show(as_of, zone)}", "--as-of", remedy)
     connection.execute(";".join(catalog.macros(snapshot).values()))
     for name, query in catalog.queries(lake.store, snapshot).items():
         catalog.create_view(connection, name, query)

@@ -1,0 +1,1 @@
+"""`meterlake maintain` and `meterlake restore`: what keeps a lake small, sound and recoverable over the years."""

@@ -1,0 +1,51 @@
+"""Runs a command in a child process that dies, or finds the disk full, at a chosen change to the file system."""
+
+import contextlib
+import errno
+import io
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+
+from meterlake.cli import main
+
+_CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir", "shutil.copyfile")
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    ["crashing", "meterlake.upkeep.maintain", "meterlake.repairs", "meterlake.accounting.compiler"]
+)
+
+
+def _child(arguments, at, how, count):
+    steps = itertools.count(1)
+
+    def watch(event, facts):
+        writes = event == "open" and isinstance(facts[0], str | os.PathLike) and facts[2] & (os.O_WRONLY | os.O_RDWR)
+        if (writes or event in _CHANGES) and "__pycache__" not in str(facts[0]):
+            if event == "os.mkdir" and os.path.exists(facts[0]):
+                return
+            count.value = step = next(steps)
+            if how == "step" and step == at:
+                os.kill(os.getpid(), signal.SIGKILL)
+            if how == "full" and step >= at and event != "os.remove":
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    sys.addaudithook(watch)
+    if how == "time":
+        threading.Timer(at, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        os._exit(main(arguments) + 100)
+
+
+def run(site, command, at=0, how="step"):
+    """The exit code, which is None after a kill, and how many changes were begun."""
+    count = _forks.RawValue("i")
+    arguments = ["--project", str(site.folder), "--now", site.now, *command]
+    child = _forks.Process(target=_child, args=(arguments, at, how, count))
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL or child.exitcode >= 100, "it ended in a traceback"
+    return None if child.exitcode < 0 else child.exitcode - 100, count.value

@@ -1,0 +1,46 @@
+"""Intake and builds on a real Dask cluster of worker processes."""
+
+import os
+import signal
+import threading
+
+import pytest
+from distributed import Client, LocalCluster
+from support import assert_same_figures, efile, free_port, series, wait_for
+
+from meterlake import Project
+
+
+@pytest.fixture
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": f"127.0.0.1:{free_port()}", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running, Client(running) as client:
+        yield client
+
+
+def test_a_cluster_gives_the_same_tables_also_when_a_worker_is_killed(new_site, cluster, monkeypatch):
+    monkeypatch.setattr("meterlake.frames.units.SHARED_ROWS", 1000)
+    monkeypatch.setattr("meterlake.frames.units.UNIT_ROWS", 10_000)
+    values = [0 if at == 70 else 100 + at for at in range(300)]
+    readings = [one for meter in range(200) for one in series(values, f"M{meter}", step=900)]
+    alone, shared = new_site(), new_site()
+    for site in (alone, shared):
+        site.drop(*efile(readings))
+        site.write("registry/tariffs.csv", "tariff,price\nt,1")
+        site.write(
+            "registry/objects.csv", "building,object_sign,formula,members,tariff\nLN,all,,true,t\nLN,r,M1 / M2,,"
+        )
+    alone.run()
+
+    def kill_a_busy_worker():
+        busy = wait_for(lambda: [name for name, tasks in cluster.processing().items() if tasks], 60)
+        os.kill(workers[busy[0]], signal.SIGKILL)
+
+    workers, killer = cluster.run(os.getpid), threading.Thread(target=kill_a_busy_worker)
+    killer.start()
+    result = Project(shared.folder, now=shared.now, cluster=cluster.scheduler.address).run()
+    killer.join()
+    assert (result.exit_code, result.problems) == (0, [])
+    assert set(workers.values()) - set(cluster.run(os.getpid).values())
+    assert_same_figures(shared.figures(), alone.figures())
+    assert shared.cli("--cluster", cluster.scheduler.address, "maintain")[0] == 0
