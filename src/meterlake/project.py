@@ -116,6 +116,7 @@ class Project:
             return
         from meterlake.frames import cluster
         from meterlake.frames.units import Workers
+        from meterlake.lake import recent
         from meterlake.writer import Writer
 
         settings, lake = self.settings, self.lake
@@ -123,7 +124,10 @@ class Project:
         with cluster.connected(address, lake.store) if address else closing(Workers()) as workers:
             writer = Writer(settings, lake, snapshot, self.now, workers)
             writer.result.published = publish
-            yield writer
+            try:
+                yield writer
+            finally:
+                recent.forget()
 
     def _look(self, snapshot: Snapshot, names: Iterable[str] | None = None) -> dict[str, "Look"]:
         from meterlake.transfer import sources
@@ -189,11 +193,17 @@ class Project:
         return result
 
     def _run(self, snapshot: Snapshot, found: "Look", publish: bool = True) -> Result:
+        from meterlake.intake.fetching import Fetching
+
         result = Result(snapshot.version, published=publish)
         with closing(found):
             if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
-                with self.writing(publish=publish, snapshot=snapshot) as writer:
-                    result = writer.run(found.arrivals)
+                # The first file is fetched while the writer's libraries load.
+                with (
+                    closing(Fetching(self.lake.store, found.arrivals)) as files,
+                    self.writing(publish=publish, snapshot=snapshot) as writer,
+                ):
+                    result = writer.run(files)
         result.problems += found.problems
         result.notes += [f"Waiting: {text}." for text in found.waiting]
         return result

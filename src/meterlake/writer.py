@@ -2,12 +2,10 @@
 
 import errno
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +23,7 @@ from meterlake.frames.units import Workers
 from meterlake.intake import archive, retyping
 from meterlake.intake.arrival import Arrival, NotYetError, as_before
 from meterlake.intake.batch import IDENTITY, Batch
+from meterlake.intake.fetching import Fetching
 from meterlake.intake.ledger import Entry
 from meterlake.intake.mapping import Mapping
 from meterlake.lake.catalog import disk_errors
@@ -93,32 +92,35 @@ class Writer:
             self.snapshot = self.lake.publish(draft, self.now)
             self.result.version = self.snapshot.version
 
-    def run(self, arrivals: Iterable[Arrival] = ()) -> Result:
+    def run(self, files: Fetching) -> Result:
         """Take files in, a bounded batch to each publish, and build whatever is out of date."""
-        left = deque(arrivals)
-        self._run(left)
-        while left and self.result.published:
-            self._run(left)
+        self._run(files)
+        while len(files) and self.result.published:
+            self._run(files)
         return self.result
 
-    def _run(self, left: deque[Arrival]) -> None:
+    def _run(self, files: Fetching) -> None:
         """One batch. If it fails in a way that no one foresaw, the file to blame is found by halving, and rejected."""
-        fetchers, taken = Workers(count=max((arrival.parallel for arrival in left), default=1)), []
-        version, total = self.snapshot.version, len(left)
+        taken: list[Arrival] = []
+        version = self.snapshot.version
 
         def take(batch: Batch) -> None:
-            for copy in (fetchers.map if fetchers.count > 1 else map)(self._fetch, list(left)):
-                taken.append(arrival := left.popleft())
-                if len(left) % max(total // 8, 1) == 0 or len(taken) == 1:
-                    log.info("Reading file %d of %d: %s", len(taken), total, arrival.name)
-                if copy:
-                    batch.take(arrival, copy, self.now)
-                if batch.full:
-                    break
+            while len(files) and not batch.full:
+                arrival, copy = files.pop()
+                taken.append(arrival)
+                if len(files) % max(files.total // 8, 1) == 0 or len(taken) == 1:
+                    log.info("Reading file %d of %d: %s", files.total - len(files), files.total, arrival.name)
+                try:
+                    fetched = copy.result()
+                except SourceError as error:
+                    self.result.add(Result(problems=[error]))
+                except NotYetError as reason:
+                    self.result.notes.append(f"Waiting: {reason}.")
+                else:
+                    batch.take(arrival, *fetched, self.now)
 
         try:
-            with closing(fetchers):
-                self.in_batch(take)
+            self.in_batch(take)
         except Exception as error:
             published = self.lake.snapshot().version != version
             if self.workers.remote and isinstance(error, CancelledError):
@@ -129,18 +131,8 @@ class Writer:
             if len(taken) == 1:
                 taken[0] = replace(taken[0], refusal=f"Taking it in fails ({type(error).__name__}: {error})")
             for half in filter(None, (taken[: len(taken) // 2], taken[len(taken) // 2 :])):
-                self.run(half)
-
-    def _fetch(self, arrival: Arrival) -> Path | None:
-        try:
-            arrival.fetch(copy := self.lake.store.scratch())
-        except SourceError as error:
-            self.result.add(Result(problems=[error]))
-        except NotYetError as reason:
-            self.result.notes.append(f"Waiting: {reason}.")
-        else:
-            return copy
-        return None
+                with closing(Fetching(self.lake.store, half)) as again:
+                    self.run(again)
 
     def in_batch(self, fill: Callable[[Batch], object]) -> None:
         with self.drafting() as draft:

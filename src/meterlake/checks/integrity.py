@@ -1,5 +1,6 @@
 """The audits that block a publish: unique keys, and usage conserved from the register to the month."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -65,16 +66,11 @@ def _agree(shelf: Shelf, coarse: Rows, fine: Rows, source: str) -> None:
     equal(shelf, coarse, found, expected["value"], expected["scale"], source)
 
 
-def _summed(shelf: Shelf, selection: Selection) -> Rows:
-    rows = unique(shelf, shelf.read(selection, ["data_value", "additive"]))
+def _summed(rows: Rows) -> Rows:
     return rows.select(["data_value"]).take(rows["additive"])
 
 
-def _audit_grid(fine: Shelf, coarse: Shelf, selection: Selection) -> None:
-    _agree(coarse, _summed(coarse, selection), _summed(fine, selection), fine.table.name)
-
-
-def _audit_base(fjd: Shelf, service: Shelf, withheld: Selection, selection: Selection) -> None:
+def _audit_base(fjd: Shelf, service: Shelf, found: Rows, withheld: Selection, selection: Selection) -> None:
     """A register's usage is the step of its dial, also across the seam between two builds."""
     names = ["data_value", "data_type", "skipped", "adjustment", "slot_value", "coverage", "multiplier"]
     step = GRIDS[fjd.table.grid or ""]
@@ -86,21 +82,26 @@ def _audit_base(fjd: Shelf, service: Shelf, withheld: Selection, selection: Sele
     scale = np.abs(moved) + (np.abs(dial[1:]) + np.abs(dial[:-1])) * 1e-6
     equal(fjd, rows.select([]).take(slice(0, max(len(rows) - 1, 0))), value[:-1], moved, scale, "the dial")
     usage = rows.select([]).assign(data_value=value * rows["multiplier"]).take(~np.isnan(value)).within(selection)
-    found = unique(service, service.read(selection, ["data_value"]))
     _agree(service, found, usage.outside(withheld) if len(withheld) else usage, fjd.table.name)
+
+
+def _audit_unit(fjd: Shelf | None, shelves: list[Shelf], withheld: Selection, selection: Selection) -> None:
+    """Each of the shelves against the one before, reading each once."""
+    found = [unique(shelf, shelf.read(selection, ["data_value", "additive"])) for shelf in shelves]
+    if fjd:
+        _audit_base(fjd, shelves[0], found[0], withheld, selection)
+    for (finer, fine), (shelf, coarse) in pairwise(zip(shelves, map(_summed, found), strict=True)):
+        _agree(shelf, coarse, fine, finer.table.name)
 
 
 def audit(draft: Draft, layer: str, selection: Selection, withheld: Selection) -> None:
     """Read a layer's files back, on every grid, wherever the selection touches them."""
     grids, workers = grids_from(draft.state["grid"]), draft.workers
-    shelves = [draft.shelf(tables.figures(layer, grid)) for grid in grids]
-    steps = [
-        (partial(_audit_grid, *pair), *names) for pair, names in zip(pairwise(shelves), pairwise(grids), strict=True)
-    ]
-    if layer == "servicedata":
-        steps.insert(
-            0, (partial(_audit_base, draft.shelf(tables.fjd(grids[0])), shelves[0], withheld), grids[0], grids[0])
-        )
-    for check, fine, coarse in steps:
-        for _ in workers.map(check, units.on_grid(selection, draft.calendar, workers.count, fine, coarse)):
+    shelves = [replace(draft.shelf(tables.figures(layer, grid)), from_disk=True) for grid in grids]
+    fjd = replace(draft.shelf(tables.fjd(grids[0])), from_disk=True) if layer == "servicedata" else None
+    # Up to the hour a small change is audited in a small range; each longer period is read from the grid below it.
+    cuts = sorted({0, *(grids.index(grid) for grid in ("1h", "1d", "1mo") if grid in grids)})
+    for first, last in pairwise(cuts):
+        check = partial(_audit_unit, None if first else fjd, shelves[first : last + 1], withheld)
+        for _ in workers.map(check, units.on_grid(selection, draft.calendar, workers.count, grids[first], grids[last])):
             pass

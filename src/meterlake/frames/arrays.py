@@ -58,6 +58,8 @@ def sum_by(group: Array, values: Array, groups: int) -> Array:
 def group_order(code: Array) -> Array:
     """The stable order of rows by a non-negative 32-bit code. Runs move as one, so merging is cheap."""
     starts = run_starts(code)
+    if len(starts) * 4 > len(code) and code.max() < 2**16:
+        return np.argsort(code.astype(np.uint16), kind="stable")  # a radix sort
     packed = code[starts].astype(np.int64) << 32
     packed |= np.arange(len(starts))
     packed.sort()

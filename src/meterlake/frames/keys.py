@@ -32,10 +32,16 @@ def label(joined: str) -> str:
     return joined.replace(SEPARATOR, "/")
 
 
+def _is_rising(joined: pa.Array) -> bool:
+    return not joined.null_count and pc.all(pc.less(joined[:-1], joined[1:]), min_count=0).as_py()
+
+
 def encode(joined: pa.Array | Iterable[str]) -> tuple[Keys, Array]:
     """Sort the distinct keys, and give each input its position among them."""
     if not isinstance(joined, pa.Array):
         joined = pa.array(joined, pa.string())
+    if len(joined) < 2 or (_is_rising(joined[:64]) and _is_rising(joined)):
+        return joined, np.arange(len(joined), dtype=np.int32)
     encoded = joined.dictionary_encode()
     order = pc.array_sort_indices(encoded.dictionary)
     rank = np.empty(len(order), np.int32)
@@ -62,9 +68,13 @@ def locate(keys: Keys, joined: pa.Array) -> Array:
     """Each value's position among the keys, or -1."""
     if not len(keys) or not len(joined):
         return np.full(len(joined), -1, np.int32)
-    found = np.minimum(position(keys, joined[:1])[0] + np.arange(len(joined), dtype=np.int32), len(keys) - 1)
-    if keys.take(found).equals(joined):
-        return found
+    start = 0 if len(keys) == len(joined) else int(position(keys, joined[:1])[0])
+    if keys[start : start + len(joined)].equals(joined):
+        return np.arange(start, start + len(joined), dtype=np.int32)
+    if len(keys) < len(joined) and keys.equals(joined[(start := int(position(joined, keys[:1])[0])) :][: len(keys)]):
+        found = np.arange(-start, len(joined) - start, dtype=np.int32)
+        if _is_rising(joined):
+            return np.where((found >= 0) & (found < len(keys)), found, np.int32(-1))
     found = np.minimum(position(keys, joined), len(keys) - 1)
     return np.where(pc.equal(keys.take(found), joined).to_numpy(zero_copy_only=False), found, -1)
 

@@ -37,6 +37,19 @@ def among(column: pa.Array, *texts: str) -> Array:
     return matches[column.indices.fill_null(-1).to_numpy() if column.null_count else column.indices.to_numpy()]
 
 
+def gather(column: pa.Array, index: Array) -> pa.Array:
+    """`take`, but nothing is moved in a column that has one value throughout, as many have."""
+    is_text = column.type == TEXT
+    if len(index) <= len(column) and (
+        column.null_count == len(column) or (is_text and len(column.dictionary) == 1 and not column.null_count)
+    ):
+        return column[: len(index)]
+    if column.null_count or not (is_text or pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        return column.take(index)
+    taken = (column.indices if is_text else column).to_numpy().take(index)  # quicker than Arrow's
+    return pa.DictionaryArray.from_arrays(taken, column.dictionary, safe=False) if is_text else pa.array(taken)
+
+
 def flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
@@ -76,12 +89,15 @@ class Rows:
         column = self.columns[name]
         return (column.dictionary_decode() if column.type == TEXT else column).to_numpy(zero_copy_only=False)
 
-    def assign(self, **columns: Any) -> "Rows":
+    def assign(self, /, **columns: Any) -> "Rows":
         arrays = {name: data if isinstance(data, pa.Array) else pa.array(data) for name, data in columns.items()}
         return replace(self, columns=self.columns | arrays)
 
     def select(self, names: Iterable[str]) -> "Rows":
         return replace(self, columns={name: self.columns[name] for name in names})
+
+    def _gather(self, index: Array) -> dict[str, pa.Array]:
+        return {name: gather(column, index) for name, column in self.columns.items()}
 
     def take(self, index: Array | slice) -> "Rows":
         if isinstance(index, slice):
@@ -91,29 +107,35 @@ class Rows:
                 if index.all():
                     return self
                 index = np.flatnonzero(index)
-            positions = pa.array(index)
-            columns = {name: column.take(positions) for name, column in self.columns.items()}
+            columns = self._gather(index)
         return Rows(self.keys, self.code[index], self.time[index], columns)
 
     def sorted(self) -> "Rows":
         code, time, order = self.code, self.time, None
         if np.any(code[1:] < code[:-1]):
             order = group_order(code)
-            code, time = code[order], time[order]
+            code, time = code.take(order), time.take(order)
         if np.any((time[1:] < time[:-1]) & (code[1:] == code[:-1])):
             by_time = np.argsort(Timeline(code, time).position, kind="stable")
             order, time = by_time if order is None else order[by_time], time[by_time]
         if order is None:
             return self
-        positions = pa.array(order)
-        return Rows(self.keys, code, time, {name: column.take(positions) for name, column in self.columns.items()})
+        return Rows(self.keys, code, time, self._gather(order))
 
     def on(self, keys: Keys) -> "Rows":
         """The same rows over another set of keys, less those of keys that it lacks."""
         if keys is self.keys:
             return self
-        code = keyset.locate(keys, self.keys)[self.code]
-        return replace(self, keys=keys, code=code).take(code >= 0)
+        found = keyset.locate(keys, self.keys)
+        kept = np.flatnonzero(found >= 0)
+        if not len(kept) or kept[-1] - kept[0] >= len(kept):
+            code = found[self.code]
+            return replace(self, keys=keys, code=code).take(code >= 0)
+        rows = self.take(slice(*np.searchsorted(self.code, np.array([kept[0], kept[-1] + 1], np.int32))))
+        shifted = found[kept[-1]] - found[kept[0]] == kept[-1] - kept[0]
+        return replace(
+            rows, keys=keys, code=rows.code + np.int32(found[kept[0]] - kept[0]) if shifted else found[rows.code]
+        )
 
     def compact(self) -> "Rows":
         keys, code = keyset.compact(self.keys, self.code)
@@ -129,7 +151,18 @@ class Rows:
         first = timeline.before(selection.code, selection.begin)
         return expand(first, timeline.before(selection.code, selection.end) - first)
 
+    def _is_within(self, selection: Selection) -> bool:
+        """A quick look at only each key's first and last row."""
+        if len(self) < 20 * len(self.keys):
+            return False
+        bounds = np.unique(np.searchsorted(self.code, np.arange(len(self.keys) + 1, dtype=np.int32)))
+        code, first, last = self.code[bounds[:-1]], self.time[bounds[:-1]], self.time[bounds[1:] - 1]
+        _, _, begin, end = selection.cut(code, first, last + 1)
+        return len(begin) == len(code) and np.array_equal(begin, first) and np.array_equal(end, last + 1)
+
     def within(self, selection: Selection) -> "Rows":
+        if self._is_within(selection := selection.on(self.keys)):
+            return self
         index = self.inside(selection)
         return self if len(index) == len(self) else self.take(index)
 

@@ -16,7 +16,7 @@ from meterlake.frames.selection import Selection, Times
 
 UNIT_ROWS = 1_300_000
 """Rows that one unit handles. With the number of workers, this bounds memory."""
-SHARED_ROWS = 200_000
+SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
 
 Item = TypeVar("Item")

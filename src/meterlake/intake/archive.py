@@ -16,6 +16,7 @@ from typing import IO
 import pyarrow as pa
 
 from meterlake.errors import LakeError
+from meterlake.intake.fetching import checksum
 from meterlake.lake.store import Store
 
 PACKED = ".zst"
@@ -26,11 +27,6 @@ _REMEDY = "Restore it from a backup, or deliver the file again."
 
 def path_of(sha256: str) -> str:
     return f"archive/{sha256[:2]}/{sha256}"
-
-
-def checksum(file: Path) -> str:
-    with file.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
 def keep(store: Store, copy: Path, sha256: str) -> str:

@@ -70,9 +70,8 @@ class Batch:
     def full(self) -> bool:
         return sum(spool.rows for spool in self._spools.values()) >= FULL_ROWS or len(self.entries) >= FULL_FILES
 
-    def take(self, arrival: Arrival, copy: Path, now: int) -> Entry:
+    def take(self, arrival: Arrival, copy: Path, sha256: str, now: int) -> Entry:
         """Take in a file that has been fetched to a scratch path."""
-        sha256 = archive.checksum(copy)
         fingerprint = ledger.fingerprint(arrival, sha256, self.draft.calendar.zone)
         entry = {"delivery_id": self.ledger.new_id(sha256, fingerprint), "received_at": now, "sha256": sha256}
         entry |= {"bytes": copy.stat().st_size}
@@ -121,7 +120,7 @@ class Batch:
         self.ledger.record(entry)
         self.entries.append(entry)
         for member, copy in members or ():
-            self.take(member, copy, entry["received_at"])
+            self.take(member, copy, archive.checksum(copy), entry["received_at"])
 
     @contextmanager
     def _watching(self, entry: Entry, arrival: Arrival, path: Path) -> Iterator[None]:

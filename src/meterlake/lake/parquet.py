@@ -1,6 +1,7 @@
 """Turns rows into one Parquet file, and back."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -95,27 +96,28 @@ def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
     """Keys and times get statistics, which is what lets readers skip row groups."""
     times = [table.time.name] if table.time else []
     rising = times + [column.name for column in table.columns if column.name in _RISING and column.type == "long"]
-    plain = {*rising, *(column.name for column in table.columns if column.type == "double")}
+    # Columns without NULLs are written as required, which spares the writer and every reader their levels.
+    optional = {name for name, column in rows.columns.items() if column.null_count}
     names = [column.name for column in table.stored]
     size = -(len(rows) // (len(rows) // -ROW_GROUP))
     groups = (to_arrow(table, rows.take(slice(at, at + size)), calendar) for at in range(0, len(rows), size))
     first = next(groups)
+    schema = pa.schema(field.with_nullable(field.name in optional) for field in first.schema)
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
-        first.schema,
+        schema,
         compression="zstd",
         compression_level=1,
         store_schema=False,
         write_batch_size=16384,
         max_rows_per_page=ROW_GROUP,
-        use_dictionary=[name for name in names if name not in plain],
+        use_dictionary=[column.name for column in table.stored if column.type == "text"],
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=[*(column.name for column in table.key), *times, *_SEARCHED.intersection(names)],
     ) as writer:
-        writer.write_table(first)
-        for group in groups:
-            writer.write_table(group)
+        for group in chain([first], groups):
+            writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
     return sink.getvalue()
 
 

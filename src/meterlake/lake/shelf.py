@@ -15,7 +15,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.units import UNIT_ROWS
-from meterlake.lake import parquet
+from meterlake.lake import parquet, recent
 from meterlake.lake.schema import DataFile, Table
 from meterlake.lake.store import Store
 
@@ -45,6 +45,8 @@ class Shelf:
     calendar: Calendar
     files: Sequence[DataFile]
     tail: int = FOREVER
+    from_disk: bool = False
+    """For audits, which must see what was really written."""
 
     def empty(self) -> Rows:
         return parquet.conform(self.table, Rows.of(pa.array([], pa.string()), np.zeros(0), np.zeros(0)))
@@ -71,11 +73,16 @@ class Shelf:
 
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
         names = [column.name for column in self.table.columns] if names is None else names
+        if not self.from_disk and (rows := recent.find(file.path)) and rows.columns.keys() >= set(names):
+            return rows.select(names)
         try:
-            return parquet.decode(self.table, self.store.source(file.path, file.size), names, wanted)
+            rows = parquet.decode(self.table, self.store.source(file.path, file.size), names, wanted)
         except (OSError, pa.ArrowInvalid) as error:
             remedy = "Run `meterlake rebuild` if it holds figures; otherwise restore it from a backup."
             raise LakeError(f"A table file cannot be read: {error}", self.store.url(file.path), remedy) from error
+        if len(rows) == file.rows < parquet.ROW_GROUP * 4 and not self.from_disk:
+            recent.keep(file.path, rows)
+        return rows
 
     def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
         """The selected rows, sorted, over the selection's own keys; or all rows."""
@@ -146,6 +153,7 @@ class Shelf:
         data = memoryview(parquet.encode(self.table, rows, self.calendar))
         path = "/".join(filter(None, (self.table.name, self.partition(rows), f"{uuid.uuid4().hex[:20]}.parquet")))
         self.store.write(path, data)
+        recent.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
         keys = rows.keys[int(rows.code[0])].as_py(), rows.keys[int(rows.code[-1])].as_py()
         reach = times = int(rows.time.min()), int(rows.time.max())
         if "reach_begin" in rows.columns:

@@ -4,10 +4,11 @@ Key columns are bound as integer codes, which group and join several times faste
 and reads its rows in key order, so that sums come out the same however the files are laid out.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import duckdb
 import numpy as np
@@ -26,16 +27,23 @@ from meterlake.lake.shelf import Edit, Shelf
 from meterlake.models import files
 from meterlake.models.library import Model
 
-_local = threading.local()
+_local, _opening = threading.local(), threading.Lock()
+
+
+@cache
+def _database(_process: int) -> duckdb.DuckDBPyConnection:
+    # Arrow inputs have no statistics, so joins run in the order written: the large table first.
+    database = duckdb.connect(config={"threads": 1, "disabled_optimizers": "join_order,build_side_probe_side"})
+    for name in ("period_flag", "weighted_sums"):
+        database.execute(files.macros()[name])
+    return database
 
 
 def _connection() -> duckdb.DuckDBPyConnection:
+    """Each thread has its own, which runs queries on that thread."""
     if not hasattr(_local, "connection"):
-        # Arrow inputs have no statistics, so joins run in the order written: the large table first.
-        options = {"threads": 1, "disabled_optimizers": "join_order,build_side_probe_side"}
-        _local.connection = duckdb.connect(config=options)  # type: ignore[arg-type]
-        for name in ("period_flag", "weighted_sums"):
-            _local.connection.execute(files.macros()[name])
+        with _opening:
+            _local.connection = _database(os.getpid()).cursor()
     return _local.connection
 
 

@@ -1,0 +1,245 @@
+"""Whole runs: against the peers, at the limits of memory, in small steps, by format, and on a cluster."""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+from fleet import DAY, Fleet, moment
+from harness import METERLAKE, SHARED, Bench, median, seconds, timed
+
+
+def _against_peers(work, file, usage, peers, repeats, exact=True):
+    """Turn by turn, so that all see the same machine. The first turn only warms the caches."""
+    commands = {name: [SHARED / "peers.py", name] for name in peers} | {
+        "arrow": [Path(__file__).with_name("arrow_peer.py")]
+    }
+    found = {name: [] for name in ("meterlake", *commands)}
+    for _ in range(repeats + 1):
+        found["meterlake"].append((bench := Bench(work / "project")).cli("run", file))
+        bench.agrees(usage)
+        for name, command in commands.items():
+            found[name].append(timed(sys.executable, *command, file, work / name))
+            assert not exact or abs(float(found[name][-1].output) - usage) < 1e-6 * usage, name
+    rows, ours = bench.one("SELECT count(*) FROM original"), median(found["meterlake"][1:]).seconds
+    for name, timings in found.items():
+        size = bench.size("original") if name == "meterlake" else (work / name / "original.parquet").stat().st_size
+        timing = median(timings[1:])
+        yield (
+            name,
+            f"{timing}; {timing.seconds / ours:.2f} of meterlake's time; original {size / rows:.2f} bytes a reading",
+        )
+
+
+def _day(work, meters):
+    made = json.loads(timed(sys.executable, SHARED / "make_efile.py", work / "in", "--meters", meters).output)
+    return made["path"], made["usage"]
+
+
+def peers_5m(work):
+    yield from _against_peers(work, *_day(work, 17_361), ("clickhouse", "polars", "duckdb", "pandas"), 5)
+
+
+def peers_50m(work):
+    yield from _against_peers(work, *_day(work, 173_610), ("clickhouse", "polars"), 1)
+
+
+def peers_faulty(work):
+    """The peers book the faults as they are, so only meterlake's total is checked."""
+    fleet = Fleet(17_361, faulty=0.02)
+    yield from _against_peers(
+        work, fleet.efile(work / "in"), fleet.usage(DAY), ("clickhouse", "polars"), 3, exact=False
+    )
+
+
+def shapes(work):
+    """5 M rows each."""
+    for name, fleet in {
+        "as the peers have it": Fleet(17_361),
+        "sorted by meter": Fleet(17_361, order="meter"),
+        "in random order": Fleet(17_361, order="random"),
+        "long ids": Fleet(17_361, ids="plant/line-7/cabinet-{:x}/incomer-energy-register"),
+        "20 funcids a meter": Fleet(868, funcids=20),
+        "every 10 seconds": Fleet(579, cycle=10),
+        "hourly": Fleet(208_333, cycle=3600),
+    }.items():
+        timing = (bench := Bench(work / "project")).cli("run", file := fleet.efile(work / "in"))
+        bench.agrees(fleet.usage(DAY))
+        file.unlink()
+        yield name, timing
+
+
+def memory(work):
+    for name, fleet in (("a million points, hourly", Fleet(1_000_000, cycle=3600)), ("a 5 GB file", Fleet(328_000))):
+        timing = (bench := Bench(work / "project")).cli("run", file := fleet.efile(work / "in"))
+        bench.agrees(fleet.usage(DAY))
+        yield f"{name} ({file.stat().st_size / 1e9:.1f} GB)", timing
+        file.unlink()
+
+
+def increments(work):
+    """In one process, so without start-up."""
+    for meters, cycle, ages in ((17_000, 60, (3,)), (17_000, 300, (30,)), (1_700, 300, (30, 300))):
+        fleet = Fleet(meters, cycle)
+        for days in ages:
+            (bench := Bench(work / "project")).load_days(fleet, days)
+            bench.project.maintain()
+            bench.now, begin = moment((days + 1) * DAY), days * DAY
+            day = seconds(
+                lambda file=fleet.efile(work / "in", begin, begin + DAY), bench=bench: bench.project.run(file)
+            )
+            starts = range(begin + DAY, begin + DAY + 21 * cycle, cycle)
+            files = [fleet.efile(work / "in", start, start + cycle) for start in starts]
+            step = seconds(lambda files=files, bench=bench: bench.project.run(files.pop(0)), len(files))
+            late = [work / f"late{index}.csv" for index in range(5)]
+            for index, file in enumerate(late):
+                second = begin // 2 + index * 7000 + fleet.lag + cycle // 2
+                file.write_text(
+                    f"building,meter,funcid,receivetime,data\nLN,{fleet.points[index, 0]},P0,{moment(int(second[index]))},{fleet.dial(second)[index]}"
+                )
+            one = seconds(lambda late=late, bench=bench: bench.project.run(late.pop()), len(late))
+            shutil.rmtree(work / "in")
+            yield (
+                f"{meters:,} meters every {cycle} s, {days} days held",
+                f"a day {day:.2f} s, one reading of each {step:.2f} s, one late reading {one:.2f} s",
+            )
+
+
+def startup(work):
+    fleet = Fleet(1, cycle=900)
+    fleet.rows(0, 3653 * DAY).write_csv(file := work / "decade.csv")
+    yield "ten years of one meter", median(Bench(work / "project", days=3653).cli("run", file) for _ in range(3))
+    yield "the demo", median(timed(METERLAKE, "demo", work / f"demo{turn}") for turn in range(3))
+    yield "--help", median(timed(METERLAKE, "--help") for _ in range(5))
+    timed(METERLAKE, "--project", work / "demo0", "run")
+    for command in ("status", "run"):
+        yield command, median(timed(METERLAKE, "--project", work / "demo0", command) for _ in range(5))
+
+
+def formats(work):
+    """Each beside the plain read of a library, in a process of its own. The limit is twice that, plus our start-up."""
+    import shapefile
+
+    def dbf(rows, path):
+        with shapefile.Writer(dbf=str(path)) as writer:
+            for field in (("meter", "C", 12), ("funcid", "C", 4), ("time", "C", 19), ("data", "N", 12, 2)):
+                writer.field(*field)
+            for row in rows.iter_rows():
+                writer.record(*row)
+
+    def xml(rows, path):
+        cells = (
+            f'<r meter="{meter}" funcid="{funcid}" receivetime="{when}" data="{data}"/>'
+            for meter, funcid, when, data in rows.iter_rows()
+        )
+        path.write_text("<rows>\n" + "\n".join(cells) + "\n</rows>")
+
+    kinds = {
+        "csv": (7000, pl.DataFrame.write_csv, "import polars; polars.read_csv(FILE)"),
+        "csv.gz": (
+            7000,
+            lambda rows, path: path.write_bytes(gzip.compress(rows.write_csv().encode(), 1)),
+            "import polars; polars.read_csv(FILE)",
+        ),
+        "parquet": (7000, pl.DataFrame.write_parquet, "import polars; polars.read_parquet(FILE)"),
+        "jsonl": (3500, pl.DataFrame.write_ndjson, "import polars; polars.read_ndjson(FILE)"),
+        "json": (3500, pl.DataFrame.write_json, "import polars; polars.read_json(FILE)"),
+        "xlsx": (
+            1000,
+            pl.DataFrame.write_excel,
+            "import python_calamine as c; c.load_workbook(FILE).get_sheet_by_index(0).to_python()",
+        ),
+        "xml": (1000, xml, "from lxml import etree; [dict(row.attrib) for row in etree.parse(FILE).getroot()]"),
+        "dbf": (1000, dbf, "import shapefile; shapefile.Reader(dbf=open(FILE, 'rb')).records()"),
+    }
+    Fleet(1).rows(0, 600).write_csv(tiny := work / "tiny.csv")
+    yield "start-up: a run on two rows", median(Bench(work / "project").cli("run", tiny) for _ in range(3))
+    for name, (meters, write, read) in kinds.items():
+        rows = (fleet := Fleet(meters)).rows(0, DAY).with_columns(pl.col("receivetime").dt.to_string("%F %T"))
+        write(rows, file := work / f"rows.{name}")
+        options = ("--meter", "meter", "--funcid", "funcid", "--time", "time", "--value", "data") * (name == "dbf")
+        ours = (bench := Bench(work / "project")).cli("run", file, *options)
+        bench.agrees(fleet.usage(DAY))
+        plain = median(timed(sys.executable, "-c", read.replace("FILE", repr(str(file)))) for _ in range(3))
+        yield f"{name}, {len(rows):,} rows", f"run {ours}; plain read {plain.seconds:.2f} s"
+    bench, fleet = Bench(work / "project"), Fleet(10_000, cycle=3600)
+    for (meter,), rows in fleet.rows(0, DAY).group_by("meter"):
+        rows.write_csv(bench.folder / "inbox" / f"{meter}.csv")
+    time.sleep(1)
+    timing = bench.cli("run")
+    bench.agrees(fleet.usage(DAY))
+    yield "10,000 small files", f"{timing}; {len(list(bench.folder.glob('lake/**/*.parquet')))} Parquet files"
+
+
+def cluster(work):
+    """The coordinator's own processor time is the part that no number of workers shortens."""
+    from distributed import LocalCluster
+
+    file = (fleet := Fleet(52_000)).efile(work / "in")
+    for count in (1, 2):
+        with LocalCluster(
+            n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0
+        ) as workers:
+            for _ in ("warm", "measured"):
+                bench, before = Bench(work / "project"), os.times()
+                timing = bench.cli("--cluster", workers.scheduler_address, "run", file)
+            own = sum(os.times()[2:4]) - sum(before[2:4])
+        bench.agrees(fleet.usage(DAY))
+        yield f"15 M rows, {count} worker process(es)", f"{timing}; coordinator {own:.1f} s of processor time"
+    yield "15 M rows, threads", Bench(work / "project").cli("run", file)
+
+
+def upkeep(work):
+    """A file a minute, with `maintain` every night. METERLAKE_DAYS sets the length, and METERLAKE_FILES how many a run finds."""
+    days, together = int(os.environ.get("METERLAKE_DAYS", "30")), int(os.environ.get("METERLAKE_FILES", "30"))
+    fleet, bench = Fleet(500, cycle=60), Bench(work / "project")
+    query = f"SELECT sum(data) FROM original WHERE meter = '{fleet.points[0, 0]}' AND day = '{moment(0):%F}'"
+    for day in range(days):
+        runs = []
+        for start in range(day * DAY, (day + 1) * DAY, 60 * together):
+            files = [fleet.efile(work / "in", begin, begin + 60) for begin in range(start, start + 60 * together, 60)]
+            bench.now = moment(start + 60 * together)
+            runs.append(seconds(lambda files=files: bench.project.run(files)))
+            shutil.rmtree(work / "in")
+        tidying = seconds(bench.project.maintain)
+        if day + 1 in (2, 10, 20, days):
+            count = sum(len(files) for _, _, files in os.walk(bench.folder / "lake"))
+            asked = seconds(lambda: bench.one(query), 5)
+            yield (
+                f"day {day + 1}",
+                f"run {sorted(runs)[len(runs) // 2]:.2f} s, maintain {tidying:.1f} s, query {asked:.3f} s, {count:,} files, {bench.size() / 1e6:,.0f} MB",
+            )
+    bench.agrees(fleet.usage(days * DAY))
+    (once := Bench(work / "once", days)).cli("run", fleet.efile(work / "in", 0, days * DAY))
+    loaded = once.size()
+    once.cli("maintain")
+    yield "a single load", f"{loaded / 1e6:,.0f} MB, and {once.size() / 1e6:,.0f} MB after maintain"
+
+
+def dagster(work):
+    """Through a running `meterlake ui`: from the file's drop to its publish, and the run as Dagster times it."""
+    import sqlite3
+
+    file = Fleet(17_361).efile(work / "in")
+    yield "the command", median(Bench(work / "project").cli("run", file) for _ in range(3))
+    bench = Bench(work / "project")
+    command = [METERLAKE, "--project", bench.folder, "--now", str(bench.now), "ui", "--port", "3917"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as ui:
+        time.sleep(75)
+        version, started = bench.project.lake.shown_version(), time.perf_counter()
+        file.rename(bench.folder / "inbox" / file.name)
+        while bench.project.lake.shown_version() == version:
+            time.sleep(0.2)
+        yield "drop to publish", f"{time.perf_counter() - started:.1f} s"
+        time.sleep(30)
+        ui.terminate()
+    with sqlite3.connect(bench.folder / ".dagster/history/runs.db") as runs:
+        yield "the run in Dagster", f"{runs.execute('SELECT max(end_time - start_time) FROM runs').fetchone()[0]:.2f} s"
+
+
+BENCHMARKS = [peers_5m, peers_50m, peers_faulty, shapes, memory, increments, startup, formats, cluster, upkeep, dagster]

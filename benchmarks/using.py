@@ -1,0 +1,202 @@
+"""A lake in use: queries, each feature at a usual size and at ten times that, and the service."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+import threading
+import time
+
+import duckdb
+import httpx
+import numpy as np
+import orjson
+from fleet import DAY, Fleet, moment
+from harness import METERLAKE, SHARED, Bench, seconds, timed
+
+from meterlake.repairs import Repair
+
+
+@contextlib.contextmanager
+def serving(bench):
+    clients = bench.project.clients()
+    clients.save_client("bench", role="administrator")
+    headers = {"Authorization": f"Bearer {clients.issue('bench', ['admin'])['token']}"}
+    command = [METERLAKE, "--project", bench.folder, "--now", str(bench.now), "serve", "--port", "8917"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL) as server,
+        httpx.Client(base_url="http://127.0.0.1:8917", headers=headers, timeout=120, trust_env=False) as client,
+    ):
+        client.event_hooks["response"] = [httpx.Response.raise_for_status]
+        time.sleep(6)
+        try:
+            yield client
+        finally:
+            server.terminate()
+
+
+def _body(fleet, begin, end):
+    return orjson.dumps({"building": "LN", "points": fleet.rows(begin, end).to_dicts()})
+
+
+def year(work):
+    """100 M readings: a year of 950 meters, a file a day, for meterlake and for the fastest peer."""
+    fleet, bench, days = Fleet(950), Bench(work / "project"), 366
+    for day in range(days):
+        file, bench.now = fleet.efile(work / "in", day * DAY, (day + 1) * DAY), moment((day + 1) * DAY)
+        bench.project.run(file)
+        timed(sys.executable, SHARED / "peers.py", "clickhouse", file, work / "peer" / f"{moment(day * DAY):%F}")
+        file.unlink()
+    bench.agrees(fleet.usage(days * DAY))
+    yield "maintain", bench.cli("maintain")
+    meter, june = fleet.points[475, 0], "day BETWEEN '2024-06-01' AND '2024-06-30'"
+    quarters, daily = (f"'{work}/peer/{{}}/servicedata_{grid}.parquet'" for grid in ("15min", "1d"))
+    for name, ours, theirs in (
+        (
+            "one point's month",
+            f"SELECT data_time, data_value FROM servicedata_15min WHERE meter = '{meter}' AND {june}",
+            f"SELECT time, value FROM {quarters.format('2024-06-*')} WHERE meter = '{meter}'",
+        ),
+        (
+            "one day's total",
+            "SELECT sum(data_value) FROM servicedata_1d WHERE day = '2024-06-10'",
+            f"SELECT sum(total) FROM {daily.format('2024-06-10')}",
+        ),
+        (
+            "the top 20 of a month",
+            "SELECT meter, data_value FROM servicedata_1mo WHERE day = '2024-06-01' ORDER BY 2 DESC LIMIT 20",
+            f"SELECT meter, sum(total) FROM {daily.format('2024-06-*')} GROUP BY 1 ORDER BY 2 DESC LIMIT 20",
+        ),
+        (
+            "a year of daily totals",
+            "SELECT day, sum(data_value) FROM servicedata_1d GROUP BY 1",
+            f"SELECT period, sum(total) FROM {daily.format('*')} GROUP BY 1",
+        ),
+    ):
+        found = []
+        for database, query in ((bench.folder / "lake/catalog.duckdb", ours), (":memory:", theirs)):
+            with duckdb.connect(database, read_only=database != ":memory:") as connection:
+                found.append(
+                    seconds(lambda query=query, connection=connection: connection.sql(query).to_arrow_table(), 21)
+                )
+        yield name, f"{found[0] * 1e3:.1f} ms; the peer's files {found[1] * 1e3:.1f} ms"
+    yield from _answers_during_a_rebuild(bench, fleet)
+
+
+def _answers_during_a_rebuild(bench, fleet):
+    chance, waits, rebuilt = np.random.default_rng(0), {"/history": [], "/present": []}, []
+    with serving(bench) as client:
+        (rebuilding := threading.Thread(target=lambda: rebuilt.append(bench.cli("rebuild")))).start()
+        while rebuilding.is_alive():
+            point, day = (
+                {"meter": fleet.points[int(chance.integers(950)), 0], "funcid": "P0"},
+                int(chance.integers(365)),
+            )
+            span = {"building": "LN", "from": str(moment(day * DAY)), "to": str(moment((day + 1) * DAY))}
+            waits["/history"].append(client.get("/history", params=point | span).elapsed.total_seconds())
+            waits["/present"].append(
+                client.post("/present", json={"building": "LN", "points": [point]}).elapsed.total_seconds()
+            )
+            time.sleep(0.1)
+    for path, found in waits.items():
+        yield (
+            f"{path} during a rebuild",
+            "median {:.0f} ms, p99 {:.0f} ms".format(*np.percentile(found, (50, 99)) * 1e3),
+        )
+    yield "that rebuild of a year", rebuilt[0]
+
+
+def intake_by_http(work):
+    """10 M readings in batches of 20,000, as fast as they are acknowledged, with the builder running."""
+    fleet, bench = Fleet(20_000, cycle=60), Bench(work / "project")
+    bodies = [_body(fleet, start, start + 60) for start in range(0, 500 * 60, 60)]
+    with serving(bench) as client:
+        sending = seconds(lambda: [client.post("/readings", content=body) for body in bodies])
+        started = time.perf_counter()
+        while bench.project.snapshot().tables["original"].rows < 10**7:
+            time.sleep(0.5)
+        behind = time.perf_counter() - started
+    bench.agrees(fleet.usage(500 * 60))
+    yield "acknowledged", f"{1e7 / sending:,.0f} readings a second"
+    yield "the last in servicedata", f"{behind:.0f} s after its answer; {1e7 / (sending + behind):,.0f} a second in all"
+
+
+def _features(work, meters):
+    fleet, bench = Fleet(meters, cycle=900, ids="楼{:d}号"), Bench(work / "project")
+    bench.load_days(fleet, 7)
+    names, project = fleet.points["meter"].to_list(), bench.project
+    yield "rebuild", seconds(project.rebuild)
+    yield "  of which servicedata", bench.one("SELECT sum(seconds) FROM compute_log WHERE reason = 'rebuild'")
+    bench.sheet(
+        "objects",
+        "building,object_sign,formula",
+        (f"LN,o{at},[{name}] + 0.5 * [{names[at - 1]}]" for at, name in enumerate(names)),
+    )
+    yield "a formula for each meter", seconds(project.run)
+    bench.sheet("tariffs", "tariff,charge,kind,price,hours", ("t,day,,1,", "t,night,,0.4,22-6", "t,peak,demand,30,"))
+    bench.sheet(
+        "tenants",
+        "building,tenant_sign,formula,tariff",
+        (f"LN,t{at},[{name}],t" for at, name in enumerate(names[::10])),
+    )
+    bench.sheet("energy_model", "building,node_sign,members,tariff", ["LN,all,true,t"])
+    yield "a tenant for every tenth, with a tariff", seconds(project.run)
+    (bench.folder / "sql/peaks.sql").write_text(
+        "-- Key: building, meter, funcid\n-- Time: day\n-- Grain: 1d\n-- Scope: point\n"
+        "SELECT building, meter, funcid, day, max(data_value) AS peak FROM servicedata_15min GROUP BY ALL"
+    )
+    yield "an own model", seconds(project.run)
+    bench.now = moment(9 * DAY)
+    fleet.rows(7 * DAY + DAY // 2, 8 * DAY).write_parquet(file := work / "after_outage.parquet")
+    project = bench.project
+    yield "a run after a 12-hour outage of all", seconds(lambda: project.run(file, building="LN"))
+    yield "explain a node", seconds(lambda: project.explain("energydata_1d", "LN/energy/all", moment(DAY), limit=12))
+    repairs = [Repair(f"LN/{name}/P0", "usage", "2024-03-06", 5, override=True) for name in names[::100]]
+    yield "repair every hundredth", seconds(lambda: project.repair(repairs, reason="bill"))
+    yield "report", seconds(project.report)
+    yield "check", seconds(project.check)
+    for kind, table in (
+        ("csv", "servicedata_1h"),
+        ("parquet", "servicedata_1h"),
+        ("json", "servicedata_1h"),
+        ("excel", "servicedata_1d"),
+        ("efile", "original"),
+    ):
+        shutil.rmtree(work / "out", ignore_errors=True)
+        yield (
+            f"export {table} as {kind}",
+            seconds(lambda kind=kind, table=table: project.export(table, to=f"{work}/out/", format=kind)),
+        )
+    yield "maintain", seconds(project.maintain)
+    point, master = {"building": "LN", "meter": names[0], "funcid": "P0"}, "/api/sys/masterdata/manage/WELL/DQ"
+    with serving(bench) as client:
+        for path, query in (
+            ("/history", point),
+            ("/figures/servicedata/1h", point),
+            ("/present", point),
+            ("/online", point),
+        ):
+            yield f"GET {path}", seconds(lambda path=path, query=query: client.get(path, params=query), 9)
+        rows = {"data": [{"name": name} for name in names]}
+        yield "register a row for each", seconds(lambda: client.post(f"{master}/register", json=rows))
+        yield "GET getpagedata", seconds(lambda: client.get(f"{master}/getpagedata"), 9)
+        body = _body(fleet, 8 * DAY, 8 * DAY + 900)
+        yield "POST a reading of each", seconds(lambda: client.post("/readings", content=body), 3)
+
+
+def features(work):
+    """A week of quarter hours, through Python and HTTP."""
+    usual = dict(_features(work, 1_000))
+    for name, took in _features(work, 10_000):
+        yield name, f"1,000 meters {usual[name]:.3f} s; 10,000 meters {took:.3f} s"
+
+
+def large_report(work):
+    (bench := Bench(work / "project")).load_days(Fleet(100_000, cycle=3600, ids="楼{:d}号"), 2)
+    yield (
+        "100,000 points",
+        f"{bench.cli('report')}; {(bench.folder / 'reports/report.html').stat().st_size / 1e6:.1f} MB",
+    )
+
+
+BENCHMARKS = [year, intake_by_http, features, large_report]
