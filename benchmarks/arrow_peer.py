@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-
 class NoPandas:
     """pyarrow would import it."""
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
-from meterlake.clock import FOREVER, NEVER, to_instant
+from meterlake.clock import FOREVER, NEVER
+from meterlake.frames.calendar import midnight
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.lake.draft import Draft
@@ -23,8 +24,8 @@ EXAMPLES = 3
 
 def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
     """Picks the files that may hold figures for any of these sorted days."""
-    begins = [to_instant(day, zone) for day in days]
-    ends = [to_instant(day + dt.timedelta(days=1), zone) for day in days]
+    begins = [midnight(day, zone) for day in days]
+    ends = [midnight(day + dt.timedelta(days=1), zone) for day in days]
 
     def wanted(table: Table, file: DataFile) -> bool:
         at = bisect_left(ends, file.first_time + 1)
@@ -78,7 +79,7 @@ def save(draft: Draft, outcomes: Iterable[Outcome], now: int, forget: Sequence[t
     today, records = draft.calendar.start("1d", now), {}
     windows = list(forget)
     for outcome in outcomes:
-        time = to_instant(outcome.day, draft.calendar.zone) if outcome.day else today
+        time = midnight(outcome.day, draft.calendar.zone) if outcome.day else today
         key = outcome.check + SEPARATOR + outcome.layer
         windows.append((key, time, time + 1) if outcome.day else (key, NEVER, FOREVER))
         facts = {"check_name": outcome.check, "layer": outcome.layer, "data_time": time, "daily": bool(outcome.day)}

@@ -18,6 +18,10 @@ def _midnight(zone: str, day: int) -> int:
     return to_instant(to_date(day), zone)
 
 
+def midnight(day: dt.date, zone: str) -> int:
+    return _midnight(zone, (day - _FIRST_DAY).days)
+
+
 def to_date(day: int) -> dt.date:
     """The date of a day number, which counts from 1970."""
     return _FIRST_DAY + dt.timedelta(days=int(day))

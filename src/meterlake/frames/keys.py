@@ -23,6 +23,8 @@ def join(*columns: pa.Array | str) -> pa.Array:
 def split(joined: pa.Array, width: int) -> list[pa.Array]:
     if width == 1:
         return [joined]
+    if len(joined) == 1 and (only := joined[0].as_py()) is not None:
+        return [pa.array([part], pa.string()) for part in only.split(SEPARATOR)[:width]]
     parts = pc.split_pattern(joined, SEPARATOR)
     return [pc.list_element(parts, index) for index in range(width)]
 

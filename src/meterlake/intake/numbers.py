@@ -95,6 +95,8 @@ def unit_of(column: pa.Array) -> str:
     if not pa.types.is_string(column.type):
         return ""
     texts = _tidy(column[:1000])
+    if not _matches(texts, r"\d ?[^-+\d.,' ]").any():  # the full pattern takes milliseconds to compile
+        return ""
     units = Counter(pc.struct_field(pc.extract_regex(texts, _UNIT).drop_null(), "unit").to_pylist()).most_common(1)
     return units[0][0] if units and units[0][1] * 2 > (~is_empty(texts)).sum() else ""
 

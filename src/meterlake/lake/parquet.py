@@ -51,8 +51,9 @@ def from_arrow(table: Table, data: pa.Table) -> Rows:
     """Rows from an Arrow table that has this table's key and time columns, in the order given."""
     parts = [flat(data[column.name]) for column in table.key] or [repeated("", len(data))]
     parts = [part if part.type == TEXT else part.cast(pa.string()).dictionary_encode() for part in parts]
-    starts = run_starts(*(part.indices.to_numpy() for part in parts))
-    keys, code = keyset.encode(keyset.join(*(part.take(starts).dictionary_decode() for part in parts)))
+    varying = [part.indices.to_numpy() for part in parts if len(part.dictionary) > 1]
+    starts = run_starts(*varying) if varying else np.zeros(min(len(data), 1), np.int64)
+    keys, code = keyset.encode(keyset.join(*(part.dictionary.take(part.indices.to_numpy()[starts]) for part in parts)))
     time = flat(data[table.time.name]).cast(pa.int64()).to_numpy() if table.time else np.zeros(len(data), np.int64)
     present = [column for column in table.columns if column.name in data.column_names]
     columns = {column.name: _cast(flat(data[column.name]), column, len(data)) for column in present}

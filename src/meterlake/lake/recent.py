@@ -19,7 +19,7 @@ def keep(path: str, rows: Rows) -> None:
     with _lock:
         _held[path] = rows, size
         total = sum(size for _, size in _held.values())
-        while total > MOST_BYTES or len(_held) > 200:
+        while total > MOST_BYTES or len(_held) > 1000:
             total -= _held.pop(next(iter(_held)))[1]
 
 

@@ -75,7 +75,7 @@ class Present:
         """Read the lake. Which files have left the spool is noted first, so that the lake is sure to have them."""
         taken = [segment for segment in list(self._segments) if not is_waiting(segment)]
         with connect() as connection:
-            found = connection.execute(_POINTS, [SEPARATOR]).to_arrow_table()
+            found = connection.sql(_POINTS, params=[SEPARATOR]).to_arrow_table()
         keys, points = flat(found["key"]), np.zeros(len(found), _STATE)
         points["time"], points["life"] = found["time"].to_numpy(), found["life"].to_numpy()
         points["value"] = _values(found["last_value"].to_numpy(), flat(found["last_text"]))

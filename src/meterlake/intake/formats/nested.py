@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,16 @@ def _fields(record: Record, prefix: str, fields: Record, lists: dict[str, list[A
 def _collect(items: list[Any], path: str, above: Record, tables: dict[str, list[Record]], depth: int) -> None:
     if depth > limits.NESTING:
         raise _too_deep()
+    if (
+        depth
+        and set(map(type, items)) == {dict}
+        and not {dict, list} & set(map(type, chain.from_iterable(map(dict.values, items))))
+    ):
+        names = {name: f"{path}.{name}" if path and name != _LINE else name for name in set(chain.from_iterable(items))}
+        tables[path] += (
+            ({**above, **{names[name]: value for name, value in item.items()}} for item in items) if path else items
+        )
+        return
     for item in items:
         if type(item) is list:
             item = {str(index): value for index, value in enumerate(item, 1)}
