@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -90,9 +91,7 @@ def increments(work):
             (bench := Bench(work / "project")).load_days(fleet, days)
             bench.project.maintain()
             bench.now, begin = moment((days + 1) * DAY), days * DAY
-            day = seconds(
-                lambda file=fleet.efile(work / "in", begin, begin + DAY), bench=bench: bench.project.run(file)
-            )
+            day = seconds(partial(bench.project.run, fleet.efile(work / "in", begin, begin + DAY)))
             starts = range(begin + DAY, begin + DAY + 21 * cycle, cycle)
             files = [fleet.efile(work / "in", start, start + cycle) for start in starts]
             step = seconds(lambda files=files, bench=bench: bench.project.run(files.pop(0)), len(files))

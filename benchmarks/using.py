@@ -126,7 +126,10 @@ def _features(work, meters):
     bench.load_days(fleet, 7)
     names, project = fleet.points["meter"].to_list(), bench.project
     yield "rebuild", seconds(project.rebuild)
-    yield "  of which computing fjd and servicedata", bench.one("SELECT sum(seconds) FROM compute_log WHERE reason = 'rebuild'")
+    yield (
+        "  of which computing fjd and servicedata",
+        bench.one("SELECT sum(seconds) FROM compute_log WHERE reason = 'rebuild'"),
+    )
     bench.sheet(
         "objects",
         "building,object_sign,formula",

@@ -17,6 +17,8 @@ import pytest
 from meterlake import Project
 from meterlake.cli import main
 
+SEEDS = range(int(os.environ.get("METERLAKE_SEEDS", "2")))
+"""The slow property tests try this many; the others have their own."""
 START = dt.datetime(2024, 3, 4)
 NOW = "2024-06-01 12:00"
 DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -154,7 +154,7 @@ def test_what_is_no_table_is_archived_and_listed(site):
         site.drop(name, content)
     assert site.run().exit_code == 0
     assert site.rows("SELECT DISTINCT status, format, rows_read FROM deliveries") == [("loaded", "file", 0)]
-    assert len([path for path in (site.folder / "lake" / "archive").glob("??/*")]) == 4
+    assert len(list((site.folder / "lake" / "archive").glob("??/*"))) == 4
 
 
 def test_a_zip_files_members_are_judged_apart_and_withdrawn_together(site):

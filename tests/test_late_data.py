@@ -1,17 +1,15 @@
 """Promise 3: any arrival order and any batching gives what a rebuild gives."""
 
 import datetime as dt
-import os
 import random
 
 import generated
 import pytest
-from support import START, assert_same_figures, csv_text, hours, series
+from support import SEEDS, START, assert_same_figures, csv_text, hours, series
 
 from meterlake.frames import units
 from meterlake.repairs import Repair
 
-SEEDS = range(int(os.environ.get("METERLAKE_SEEDS", "4")))
 COLUMNS = "multiplier,collect_cycle,max_rate,time_begin,time_end,stamp,pulse"
 FIRST_REGISTRY = "*,*,PAP,Acc,,,,,,,\nB,T,temp,Inst,,,,,,,"
 LAST_REGISTRY = """

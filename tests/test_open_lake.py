@@ -50,7 +50,7 @@ def test_delta_readers_agree_also_through_checkpoints(site, monkeypatch):
     (site.folder / "lake" / "original" / "_delta_log" / f"{1:020}.json").unlink()
     for name, stored in site.project.snapshot().tables.items():
         assert (
-            DeltaTable(site.folder / "lake" / name).to_pyarrow_table().num_rows
+            DeltaTable(site.folder / "lake" / name).to_pyarrow_dataset().to_table().num_rows
             == stored.rows
             == site.one(f"SELECT count(*) FROM {name}")
         )

@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from support import hours, series
+from support import SEEDS, hours, series
 
 CASES = json.loads((Path(__file__).parent / "cases" / "registers.json").read_text())["cases"]
 CASES += [
@@ -93,7 +93,7 @@ def test_in_one_file(site, case):
     assert_answers(site, case)
 
 
-@pytest.mark.parametrize("order", ["forwards", "backwards", 1, 2])
+@pytest.mark.parametrize("order", ["forwards", 1, "backwards", *range(2, len(SEEDS))][: len(SEEDS)])
 def test_one_by_one_in_any_order(site, order):
     """Each file has one reading of each case."""
     register(site, CASES)

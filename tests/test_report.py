@@ -30,7 +30,7 @@ def test_the_demo_report_draws_every_chart_offline(tmp_path):
             expect(page.locator(chart).first).to_be_attached()
         expect(page.get_by_role("cell", name="rollover")).to_be_visible()
         assert trouble == []
-    totals = CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals").to_python()[1:]
+    totals = CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals", load_merged_cells=False).to_python()[1:]
     expected = Site(project.folder, "2024-07-20").one("SELECT sum(amount)::DOUBLE FROM statements")
     assert sum(row[3] for row in totals) == pytest.approx(expected)
 
@@ -50,4 +50,7 @@ def test_names_stay_text_and_an_empty_lake_has_a_report(site):
         assert opened(page, report) == []
         expect(page.locator("#tree0").get_by_text(name).first).to_be_visible()
         assert page.title() != "taken"
-    assert CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals").to_python()[1][1] == "=1+1"
+    assert (
+        CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals", load_merged_cells=False).to_python()[1][1]
+        == "=1+1"
+    )

@@ -264,7 +264,7 @@ def load(folder: Path) -> Settings:
     sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
     exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
     streams = {name: _stream(name, given) for name, given in sections(document, "streams").items()}
-    parts = {"sources": sources, "exports": exports, "streams": streams}
+    parts: dict[str, Any] = {"sources": sources, "exports": exports, "streams": streams}
     parts |= {"storage": _single(Access, document, "storage")}
     parts |= {"control": _single(Control, document, "control"), "serve": (serve := _single(Serve, document, "serve"))}
     if SPOOL in sources:

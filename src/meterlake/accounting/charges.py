@@ -86,7 +86,9 @@ class _Days:
         applies, prices = tariff.applies(tariff.slots(time, self.calendar)), tariff.prices(time)
         kinds = np.array([rate.kind for rate in tariff.rates])
         basis = "energy" if "energy" in kinds else "tier" if "tier" in kinds else None
-        unpriced = (applies & np.isnan(prices)).any(axis=0) | (~applies[kinds == basis].any(axis=0) if basis else False)
+        unpriced = np.any(applies & np.isnan(prices), axis=0)
+        if basis:
+            unpriced |= ~applies[kinds == basis].any(axis=0)
         parts = [self._lines(TOTAL, "total", "total", np.ones(len(slot), bool), self.quantity)]
         parts.append(self._lines(NO_RATE, UNPRICED, "energy", unpriced[slot], self.quantity))
         for index, rate in enumerate(tariff.rates):

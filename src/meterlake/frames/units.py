@@ -8,6 +8,7 @@ from itertools import chain, islice, pairwise
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from meterlake.clock import FOREVER, GRIDS, NEVER
 from meterlake.frames.arrays import Array
@@ -18,6 +19,9 @@ UNIT_ROWS = 1_300_000
 """Rows that one unit handles. With the number of workers, this bounds memory."""
 SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
+
+RELEASE_EVERY = 16
+"""In long work, freed memory goes back to the system this often, or it would pile up in pieces."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,7 +45,9 @@ class Workers:
             return
         running: deque[Future[Result]] = deque()
         try:
-            for item in chain((head.pop(0) for _ in range(2)), items):
+            for number, item in enumerate(chain((head.pop(0) for _ in range(2)), items), 1):
+                if number % RELEASE_EVERY == 0:
+                    pa.default_memory_pool().release_unused()
                 running.append(self._executor.submit(function, item))
                 if len(running) > self.count:
                     yield running.popleft().result()
@@ -60,7 +66,7 @@ def plan(
     selection: Selection,
     calendar: Calendar,
     workers: int,
-    spacing: Array | int,
+    spacing: Array | float,
     *,
     first: Times = NEVER,
     last: Times = FOREVER,

@@ -17,6 +17,12 @@ _SAMPLE_EVERY = 1024
 _TIDY_PARTS = 64
 
 
+def _copy(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return pa.DictionaryArray.from_arrays(_copy(column.indices), _copy(column.dictionary), safe=False)
+    return pa.concat_arrays([column])
+
+
 @dataclass(frozen=True)
 class _Spilled:
     path: Path
@@ -45,9 +51,12 @@ class Share:
         low = int(keyset.position(rows.keys, [self.low])[0])
         high = len(rows.keys) if self.high is None else int(keyset.position(rows.keys, [self.high])[0])
         begin, end = np.searchsorted(rows.code, np.array([low, high], np.int32))
-        # A spilled part is copied, so that its file's pages leave memory again.
-        rows = rows.take(slice(begin, end) if isinstance(part, Rows) else np.arange(begin, end))
-        return Rows(rows.keys.take(np.arange(low, high)), rows.code - low, rows.time, rows.columns)
+        rows, keys = rows.take(slice(begin, end)), rows.keys[low:high]
+        if isinstance(part, Rows):
+            return Rows(keys, rows.code - low, rows.time, rows.columns)
+        # Nothing may still refer to a spilled part's file, or its pages would stay in memory.
+        columns = {name: _copy(column) for name, column in rows.columns.items()}
+        return Rows(_copy(keys), rows.code - low, rows.time.copy(), columns)
 
     def __reduce__(self) -> tuple[type["Share"], tuple[list[Rows], str, None]]:
         return Share, ([self.rows()], "", None)
@@ -58,7 +67,7 @@ class Spool:
         self._scratch = scratch
         self._parts: list[Rows | _Spilled] = []
         self._samples: list[tuple[pa.Array, int]] = []
-        self._tidied = self._held = self.rows = 0
+        self._tidied = self.rows = 0
 
     def add(self, rows: Rows) -> None:
         """Take sorted rows."""
@@ -67,16 +76,18 @@ class Spool:
         sample = rows.keys.take(rows.code[::_SAMPLE_EVERY])
         self._samples.append((sample, len(rows)))
         self.rows += len(rows)
-        if self._held + len(rows) <= MEMORY_ROWS:
-            self._held += len(rows)
-            self._parts.append(rows)
-            return
+        self._parts.append(rows)
+        if self.rows > MEMORY_ROWS:
+            self._parts = [self._spill(part) if isinstance(part, Rows) else part for part in self._parts]
+
+    def _spill(self, rows: Rows) -> _Spilled:
         table = pa.table(
-            {"_key": pa.DictionaryArray.from_arrays(rows.code, rows.keys), "_time": rows.time} | rows.columns
+            {"_key": pa.DictionaryArray.from_arrays(rows.code, rows.keys, safe=False), "_time": rows.time}
+            | rows.columns
         )
-        self._parts.append(_Spilled(path := self._scratch()))
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+        with pa.OSFile(str(path := self._scratch()), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
+        return _Spilled(path)
 
     def mark(self) -> int:
         """A place to go back to. Many small parts are merged here, between deliveries."""
@@ -95,9 +106,7 @@ class Spool:
     def back_to(self, mark: int) -> None:
         for part, (_, size) in zip(self._parts[mark:], self._samples[mark:], strict=True):
             self.rows -= size
-            if isinstance(part, Rows):
-                self._held -= size
-            else:
+            if isinstance(part, _Spilled):
                 part.path.unlink()
         del self._parts[mark:], self._samples[mark:]
         self._tidied = min(self._tidied, mark)

@@ -110,7 +110,7 @@ def read(path: Path, project: Path, known: dict[str, list[str]]) -> Own:
         raise ModelError("A check is a query", place, "Make it a model, and check that with SQL.")
     if file.digest not in known:
         known[file.digest] = _inputs(file, python)
-    facts = {"place": place, "digest": file.digest, "is_check": is_check, "is_python": python}
+    facts: dict[str, Any] = {"place": place, "digest": file.digest, "is_check": is_check, "is_python": python}
     return Own(
         file.name,
         LAYER,
@@ -119,7 +119,7 @@ def read(path: Path, project: Path, known: dict[str, list[str]]) -> Own:
         file.header,
         **facts,
         **_declared(file),
-    )  # type: ignore[arg-type]
+    )
 
 
 def load(project: Path, state: dict[str, Any]) -> tuple[list[Own], list[ModelError]]:
@@ -134,7 +134,8 @@ def load(project: Path, state: dict[str, Any]) -> tuple[list[Own], list[ModelErr
         except ModelError as error:
             errors.append(error)
     state["own_reads"] = {own.digest: known[own.digest] for own in found.values()}
-    waiting, ordered = dict(found), []
+    waiting = dict(found)
+    ordered: list[Own] = []
     while ready := [key for key, own in waiting.items() if not any((False, name) in waiting for name in own.inputs)]:
         ordered += map(waiting.pop, ready)
     names = ", ".join(own.name for own in waiting.values())

@@ -123,7 +123,8 @@ def _audit(own: Own, connection: duckdb.DuckDBPyConnection, time: str, has_day: 
     key = ", ".join(map(identifier, (*own.key, own.time)))
     empty = " OR ".join(f"{identifier(name)} IS NULL" for name in (*own.scope, own.time))
     misdated = f"day IS DISTINCT FROM CAST({time} AS DATE)" if has_day else "false"
-    query = f"SELECT CAST(row({key}) AS VARCHAR), count(*) > 1, bool_or({empty}) FROM answer GROUP BY {key} HAVING count(*) > 1 OR bool_or({empty} OR {misdated}) LIMIT 1"
+    query = f"""SELECT CAST(row({key}) AS VARCHAR), count(*) > 1, bool_or({empty}) FROM answer
+        GROUP BY {key} HAVING count(*) > 1 OR bool_or({empty} OR {misdated}) LIMIT 1"""
     for row, repeated, null in connection.execute(query).fetchall():
         cause = (
             "has several rows"

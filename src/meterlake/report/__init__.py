@@ -6,7 +6,7 @@ import re
 from importlib import resources
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -51,7 +51,8 @@ def _statements(connection: Connection, periods: list[str], path: Path) -> bool:
         [periods],
     )
     header, rows = [column[0] for column in lines.description], lines.fetchall()
-    totals, sheets = [], []
+    totals: list[tuple[Any, ...]] = []
+    sheets: list[Any] = []
     for (building, tenant), own in groupby(rows, lambda row: row[:2]):
         body = []
         for period, found in ((period, list(found)) for period, found in groupby(own, lambda row: row[2])):

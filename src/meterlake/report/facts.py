@@ -82,17 +82,9 @@ class Facts:
             SELECT building, meter, funcid, bool_and(additive) AS additive, sum(data_value) AS usage FROM servicedata_1d WHERE {self.during} GROUP BY ALL
             ) USING (building, meter, funcid) ORDER BY additive DESC, usage DESC, building, meter, funcid LIMIT {CURVES}"""
         for point in self._rows(largest):
-            key = point["building"], point["meter"], point["funcid"]
-            wanted.append(
-                (
-                    "servicedata",
-                    "meter",
-                    "funcid",
-                    *key,
-                    point["name"] or "/".join(key),
-                    of_figures(point["unit"], point["data_type"]),
-                )
-            )
+            names = point["building"], point["meter"], point["funcid"]
+            label, unit = point["name"] or "/".join(names), of_figures(point["unit"], point["data_type"])
+            wanted.append(("servicedata", "meter", "funcid", *names, label, unit))
         curves = []
         for layer, sign, part, *key, label, unit in wanted:
             found = self.connection.execute(

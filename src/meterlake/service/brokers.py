@@ -95,7 +95,7 @@ class Listener(threading.Thread):
                     batch.append(arrived.get(timeout=0.2))
                     while len(batch) < BATCH:
                         batch.append(arrived.get_nowait())
-                if batch and self._spooled(MQTT_CHANNEL, [(one.payload, one.topic, "") for one in batch]):
+                if batch and self._spooled(MQTT_CHANNEL, [(bytes(one.payload), one.topic, "") for one in batch]):
                     for message in batch:
                         client.ack(message.mid, message.qos)
         finally:

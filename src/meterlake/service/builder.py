@@ -71,7 +71,8 @@ class Builder:
 
     def submit(self, upload: Upload) -> Future:
         """Its row of `deliveries`, once that is published."""
-        self._waiting.put((upload, answer := Future()))
+        answer: Future = Future()
+        self._waiting.put((upload, answer))
         return answer
 
     def _build(self, jobs: list[tuple[Upload, Future]]) -> None:

@@ -67,7 +67,7 @@ class Gate:
                 raise HTTPException(413, too_large)
             return message
 
-        await self.app(scope | {"caller": Caller(self.hub, grant)}, counted, send)
+        await self.app({**scope, "caller": Caller(self.hub, grant)}, counted, send)
 
 
 class Caller:

@@ -103,7 +103,7 @@ class Submission:
 
     def _revised(self, row: _Row, held: Record | None) -> Record:
         """Fields that a row leaves out stay as they are."""
-        values = {column.name: held and held[column.name] for column in self.declaration.values} | row.given
+        values: Record = {column.name: held and held[column.name] for column in self.declaration.values} | row.given
         if ATTRIBUTES.name in row.given:
             merged = json.loads((held and held[ATTRIBUTES.name]) or "{}") | row.given[ATTRIBUTES.name]
             values[ATTRIBUTES.name] = json.dumps(merged, ensure_ascii=False, sort_keys=True, allow_nan=False)

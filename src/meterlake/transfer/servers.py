@@ -143,7 +143,7 @@ class Server(Place):
                 "key_filename": self._file(access.key_file),
             }
             return _sftp(parts.hostname or "", self._file(access.known_hosts) or "", timeout, **login)
-        secure = {"tls": True, "ca_file": self._file(access.ca_file)} if self.scheme == "ftps" else {}
+        secure: dict[str, Any] = {"tls": True, "ca_file": self._file(access.ca_file)} if self.scheme == "ftps" else {}
         kind = _VerifiedFTPS if secure else FTPFileSystem
         return kind(
             parts.hostname, parts.port or 21, user, password, timeout=timeout, skip_instance_cache=True, **secure
