@@ -98,9 +98,8 @@ def increments(work):
             late = [work / f"late{index}.csv" for index in range(5)]
             for index, file in enumerate(late):
                 second = begin // 2 + index * 7000 + fleet.lag + cycle // 2
-                file.write_text(
-                    f"building,meter,funcid,receivetime,data\nLN,{fleet.points[index, 0]},P0,{moment(int(second[index]))},{fleet.dial(second)[index]}"
-                )
+                row = f"LN,{fleet.points[index, 0]},P0,{moment(int(second[index]))},{fleet.dial(second)[index]}"
+                file.write_text(f"building,meter,funcid,receivetime,data\n{row}")
             one = seconds(lambda late=late, bench=bench: bench.project.run(late.pop()), len(late))
             shutil.rmtree(work / "in")
             yield (
@@ -194,7 +193,10 @@ def cluster(work):
 
 
 def upkeep(work):
-    """A file a minute, with `maintain` every night. METERLAKE_DAYS sets the length, and METERLAKE_FILES how many a run finds."""
+    """A file a minute, with `maintain` every night.
+
+    METERLAKE_DAYS sets the length, and METERLAKE_FILES how many a run finds.
+    """
     days, together = int(os.environ.get("METERLAKE_DAYS", "30")), int(os.environ.get("METERLAKE_FILES", "30"))
     fleet, bench = Fleet(500, cycle=60), Bench(work / "project")
     query = f"SELECT sum(data) FROM original WHERE meter = '{fleet.points[0, 0]}' AND day = '{moment(0):%F}'"
@@ -211,7 +213,8 @@ def upkeep(work):
             asked = seconds(lambda: bench.one(query), 5)
             yield (
                 f"day {day + 1}",
-                f"run {sorted(runs)[len(runs) // 2]:.2f} s, maintain {tidying:.1f} s, query {asked:.3f} s, {count:,} files, {bench.size() / 1e6:,.0f} MB",
+                f"run {sorted(runs)[len(runs) // 2]:.2f} s, maintain {tidying:.1f} s, query {asked:.3f} s, "
+                f"{count:,} files, {bench.size() / 1e6:,.0f} MB",
             )
     bench.agrees(fleet.usage(days * DAY))
     (once := Bench(work / "once", days)).cli("run", fleet.efile(work / "in", 0, days * DAY))

@@ -1,4 +1,7 @@
-"""Real FTP, FTPS, SFTP and S3 servers on loopback. Each yields its URL, its settings, and a way to put and list files."""
+"""Real FTP, FTPS, SFTP and S3 servers on loopback.
+
+Each yields its URL, its settings, and a way to put and list files.
+"""
 
 import asyncio
 import contextlib

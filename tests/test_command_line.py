@@ -84,7 +84,8 @@ def test_the_package_runs_outside_the_checkout(tmp_path, source):
         subprocess.run([*pip, *tmp_path.glob("*.whl")], check=True)
     script = """if True:
         import sys, meterlake.cli, meterlake.models.files, meterlake_dagster
-        assert all("installed" in str(path) for path in (meterlake_dagster.__file__, meterlake.models.files.packaged("sql")))
+        assert all("installed" in str(path) for path in (meterlake_dagster.__file__,
+            meterlake.models.files.packaged("sql")))
         assert meterlake.cli.main(["demo", "demo"]) == 0
         print(len(meterlake_dagster.definitions_for("demo").resolve_all_asset_specs()), "assets")"""
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}

@@ -30,7 +30,8 @@ COMMANDS = {
 }
 KILLS = int(os.environ.get("METERLAKE_KILLS", "52"))
 """For each command: four in five at its changes to the file system, which a large number covers all of."""
-SEEN = """SELECT (SELECT count(*) FROM deliveries WHERE status <> 'duplicate'), (SELECT count(*) FROM original), (SELECT count(*) FROM repairs),
+SEEN = """SELECT (SELECT count(*) FROM deliveries WHERE status <> 'duplicate'), (SELECT count(*) FROM original),
+        (SELECT count(*) FROM repairs),
     (SELECT round(sum(data_value), 6) FROM servicedata_1h), (SELECT round(sum(data_value), 6) FROM servicedata_1mo)"""
 
 

@@ -15,7 +15,8 @@ DIAL = series([100, 101, 103, 106])
 
 def ledger(site):
     return site.rows(
-        "SELECT status, rows_declared, rows_read, rows_accepted, rows_duplicate, rows_quarantined FROM deliveries ORDER BY ALL"
+        "SELECT status, rows_declared, rows_read, rows_accepted, rows_duplicate, rows_quarantined "
+        "FROM deliveries ORDER BY ALL"
     )
 
 

@@ -56,9 +56,10 @@ def zipped(members):
 
 
 def e_language(header, rows):
-    return f"<! System=X Code=GBK !>\n// note\n<Energy::North building='楼' funcid=PAP>\n{header}\n{rows}\n</Energy::North>\n".encode(
-        "gbk"
-    )
+    return (
+        "<! System=X Code=GBK !>\n// note\n<Energy::North building='楼' "
+        f"funcid=PAP>\n{header}\n{rows}\n</Energy::North>\n"
+    ).encode("gbk")
 
 
 FILES = {

@@ -11,7 +11,8 @@ from meterlake.accounting import syntax
 @pytest.fixture
 def metered(new_site):
     """Over two hours MAIN uses 10 + 20, A 2 + 4, B 1 + 8 (in Wh), and GAS 3 + 3."""
-    rows = "*,MAIN,PAP,Acc,kWh,,\n*,A,PAP,Acc,kWh,,1\n*,B,PAP,Acc,Wh,,1\n*,GAS,V,Acc,m³,,\n*,T,t,Inst,°C,,\n*,1001,10101,Acc,,80,"
+    rows = "*,MAIN,PAP,Acc,kWh,,\n*,A,PAP,Acc,kWh,,1\n*,B,PAP,Acc,Wh,,1\n"
+    rows += "*,GAS,V,Acc,m³,,\n*,T,t,Inst,°C,,\n*,1001,10101,Acc,,80,"
     site = new_site(rows, columns="unit,multiplier,floor", grid="1h")
     dials = {"MAIN": [100, 110, 130], "A": [50, 52, 56], "B": [5000, 6000, 14000]}
     readings = [one for meter, values in dials.items() for one in series(values, meter)]

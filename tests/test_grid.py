@@ -113,7 +113,10 @@ def test_a_level_has_its_nearest_value_its_mean_and_its_extremes(new_site):
     mean = (15 + 20 + 10 + 5 + 10) * 10 / 59 + 10 * 9 / 59
     assert [site.values(table)[0] for table in ("servicedata_1h", "fjd_1h")] == pytest.approx([mean, mean])
     assert site.values("servicedata_1d") == pytest.approx([(70 * 10 + 30 * 20) / 80])
-    extremes = "SELECT min_value, timezone(lake_zone(), min_time), max_value, timezone(lake_zone(), max_time), readings FROM fjd_statinst_1d"
+    extremes = (
+        "SELECT min_value, timezone(lake_zone(), min_time), max_value, timezone(lake_zone(), max_time), "
+        "readings FROM fjd_statinst_1d"
+    )
     assert site.rows(extremes) == [(0, hours(31 / 60), 30, hours(191 / 60), 10)]
 
 

@@ -14,7 +14,10 @@ from meterlake.lake import delta, log
 
 
 def stock_duckdb(catalog, query):
-    script = "import duckdb, sys, json; print(json.dumps(duckdb.connect(sys.argv[1], read_only=True).execute(sys.argv[2]).fetchall()))"
+    script = (
+        "import duckdb, sys, json; print(json.dumps(duckdb.connect(sys.argv[1], "
+        "read_only=True).execute(sys.argv[2]).fetchall()))"
+    )
     return json.loads(
         subprocess.run([sys.executable, "-c", script, catalog, query], cwd="/", capture_output=True, check=True).stdout
     )

@@ -11,7 +11,8 @@ SELECT building, meter, funcid, data_time,
     data_value - lag(data_value) OVER (PARTITION BY building, meter, funcid ORDER BY data_time) AS change
 FROM servicedata_1d"""
 PEAKS = f"""{HEADER.format("1mo")}
-SELECT building, meter, funcid, date_trunc('month', data_time) AS data_time, max(change) AS peak FROM change GROUP BY ALL"""
+SELECT building, meter, funcid, date_trunc('month', data_time) AS data_time, max(change) AS peak FROM change
+GROUP BY ALL"""
 POLARS = """# Key: building
 # Time: data_time
 # Grain: 1h

@@ -123,7 +123,8 @@ def test_real_register_faults(new_site):
     site.run(real("vendor-exports/homewizard_water.csv"), time="time", value="2", type="Acc")
     found = dict(
         site.rows(
-            "SELECT regexp_replace(meter, '(elec_|_quantity|(Electricity|Gas)Quantity_5yrhours)', '', 'g'), sum(data_value) FROM servicedata_1mo GROUP BY 1"
+            "SELECT regexp_replace(meter, '(elec_|_quantity|(Electricity|Gas)Quantity_5yrhours)', '', 'g'), "
+            "sum(data_value) FROM servicedata_1mo GROUP BY 1"
         )
     )
     assert found.pop("quantity_lt_Current") == pytest.approx(9_788_341, rel=1e-4)
@@ -134,7 +135,8 @@ def test_real_register_faults(new_site):
     assert site.one("SELECT count(*) FROM events WHERE kind = 'reset'") == 1
     assert (
         site.one(
-            "SELECT max(data_value) FROM servicedata_1h WHERE meter LIKE '%orig%' AND day BETWEEN '2018-05-01' AND '2018-06-02'"
+            "SELECT max(data_value) FROM servicedata_1h WHERE meter LIKE '%orig%' AND day BETWEEN '2018-05-01' "
+            "AND '2018-06-02'"
         )
         < 5000
     )

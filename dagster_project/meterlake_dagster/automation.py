@@ -84,7 +84,10 @@ def _reason_to_run(context: dg.SensorEvaluationContext, project: Project) -> str
 def _sensor(job: dg.JobDefinition) -> dg.SensorDefinition:
     @dg.sensor(job=job, minimum_interval_seconds=TICK_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
     def meterlake_sources(context: dg.SensorEvaluationContext, meterlake: Meterlake) -> dg.RunRequest | dg.SkipReason:
-        """Compares the sources with the ledger. It keeps no cursor and no run key, so a failed run is simply tried again."""
+        """Compares the sources with the ledger.
+
+        It keeps no cursor and no run key, so a failed run is simply tried again.
+        """
         if context.instance.get_runs_count(dg.RunsFilter(job_name=JOB, statuses=_UNFINISHED)):
             return dg.SkipReason("A run is under way.")
         for last in context.instance.get_run_records(dg.RunsFilter(job_name=JOB), limit=1):

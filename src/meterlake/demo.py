@@ -101,7 +101,8 @@ def tour(project: Project, result: Result, command: str) -> str:
         tree = connection.execute(
             """SELECT name, round(sum(data_value)), round(100 * sum(measured_share) / sum(coverage), 1)
             FROM energydata_1d JOIN energy_nodes USING (building, model_sign, node_sign)
-            WHERE coalesce(parent, '01000') = '01000' GROUP BY node_sign, name ORDER BY node_sign LIKE '%.%', node_sign"""
+            WHERE coalesce(parent, '01000') = '01000' GROUP BY node_sign, name
+            ORDER BY node_sign LIKE '%.%', node_sign"""
         ).fetchall()
         events = connection.execute("SELECT kind, count(*) FROM events GROUP BY 1 ORDER BY 1").fetchall()
         ((day,),) = connection.execute("SELECT day FROM events WHERE kind = 'swap'").fetchall()
@@ -121,7 +122,8 @@ def tour(project: Project, result: Result, command: str) -> str:
             text.table(("", "kWh", "% measured"), tree),
             "",
             text.table(("Tenant", project.settings.currency), bills),
-            "\nThe short file was refused on purpose. No usage was lost with it, or in the outages: the registers carry it.",
+            "\nThe short file was refused on purpose. No usage was lost with it, or in the outages: "
+            "the registers carry it.",
             f"Found and handled: {', '.join(text.counted(count, kind) for kind, count in events)}.",
             "\nTry next:",
             *(f"  {command} {arguments}\n      {about}" for arguments, about in steps),

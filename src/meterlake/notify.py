@@ -41,7 +41,8 @@ def tell(project: "Project", before: int) -> None:
     from meterlake.views import reader
 
     with reader.connect(lake, project.settings.timezone) as connection:
-        query = """SELECT check_name, layer, CASE WHEN daily THEN day::VARCHAR END AS day, blocking, failing_rows, detail
+        query = """SELECT check_name, layer, CASE WHEN daily THEN day::VARCHAR END AS day,
+                blocking, failing_rows, detail
             FROM checks WHERE NOT passed ORDER BY blocking DESC, day DESC"""
         failing = {f"{row['check_name']} {row['layer']} {row['day']}": row for row in reader.rows(connection, query)}
         query = f"""SELECT layer, subject, day, old_value, new_value, change, cause, count(*) OVER () AS total

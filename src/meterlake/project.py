@@ -44,7 +44,10 @@ def _say_waiting() -> None:
 
 
 class Project:
-    """A project folder. `now` stands in for the clock, and `cluster` is a Dask scheduler's address. Settings are read afresh by each call."""
+    """A project folder.
+
+    `now` stands in for the clock, and `cluster` is a Dask scheduler's address. Settings are read afresh by each call.
+    """
 
     def __init__(self, folder: Location = ".", *, now: Moment | None = None, cluster: str | None = None) -> None:
         self.cluster = cluster or os.environ.get("METERLAKE_CLUSTER")
@@ -312,7 +315,10 @@ class Project:
         last_day: Moment | None = None,
         period: str | None = None,
     ) -> list[Path]:
-        """Write the HTML report, and the tenants' statements beside it. By default, of the last 31 days with figures."""
+        """Write the HTML report, and the tenants' statements beside it.
+
+        By default, of the last 31 days with figures.
+        """
         from meterlake.report import write
 
         return write(self, Path(out) if out else self.folder / "reports" / "report.html", first_day, last_day, period)

@@ -62,7 +62,10 @@ class Writer:
 
     @contextmanager
     def drafting(self, bring_up_to_date: bool = True) -> Iterator[Draft]:
-        """A draft whose files are removed again unless it is published. One that is brought up to date must be built."""
+        """A draft whose files are removed again unless it is published.
+
+        One that is brought up to date must be built.
+        """
         if bring_up_to_date:
             self._retype()
         zone = self.settings.timezone if bring_up_to_date else self.snapshot.state["timezone"]

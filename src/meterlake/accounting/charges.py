@@ -100,7 +100,7 @@ class _Days:
         return parts
 
     def _at_peak(self, mask: Array) -> tuple[Array, Array]:
-        """The rows in their pool's highest demand interval of the day, and each row's usage per hour of its interval."""
+        """The rows in their pool's highest demand interval of the day, and each row's usage per hour in it."""
         edges, interval = self.calendar.locate(max(self.grid, "15min", key=GRIDS.__getitem__), self.rows.time)
         pool = pc.dictionary_encode(self.accounts.columns["pool"].dictionary_decode()).indices.to_numpy()[
             self.rows.code

@@ -52,7 +52,8 @@ def point_facts(session: Session) -> dict[Subject, PointFacts]:
     session.bind(["points"])
     rows = session.connection.execute(
         """SELECT building, meter, funcid, data_type, unit, name, constant FROM points LEFT JOIN (
-            SELECT building, meter, funcid, CASE WHEN min(multiplier) = max(multiplier) THEN min(multiplier) END AS constant
+            SELECT building, meter, funcid,
+                CASE WHEN min(multiplier) = max(multiplier) THEN min(multiplier) END AS constant
             FROM point_settings GROUP BY ALL
         ) USING (building, meter, funcid) ORDER BY ALL"""
     ).fetchall()

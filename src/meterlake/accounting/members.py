@@ -43,7 +43,8 @@ def choose(session: Session, condition: str) -> list[dict[str, Any]]:
             remedy = f"{suggest(node.name, columns)}Text goes in single quotes."
             raise FormulaError(f'A members filter cannot use the column "{node.name}"', remedy)
     query = f"""
-        SELECT building, meter, funcid, epoch_us(any_value(first_time)) AS first_time, bool_or(setting.listed) AS listed,
+        SELECT building, meter, funcid, epoch_us(any_value(first_time)) AS first_time,
+            bool_or(setting.listed) AS listed,
             min(coalesce(epoch_us(setting.time_begin), $never)) AS time_begin,
             max(coalesce(epoch_us(setting.time_end), $forever)) FILTER (min_completeness IS DISTINCT FROM 0) AS time_end
         FROM (SELECT * FROM points WHERE data_type <> 'text' AND ({tree.sql(dialect="duckdb", comments=False)}))

@@ -25,7 +25,10 @@ from meterlake.models import files, own, running
 from meterlake.models.own import Own
 from meterlake.models.session import Session
 
-_EVER_CHANGING = r"\b(last_time|first_time|last_value|last_text|readings|collect_cycle|original_present|completeness|point_activity)\b|\bpoints\.\*"
+_EVER_CHANGING = (
+    r"\b(last_time|first_time|last_value|last_text|readings|collect_cycle"
+    r"|original_present|completeness|point_activity)\b|\bpoints\.\*"
+)
 _LOGS = (tables.CHECKS.name, tables.COMPUTE_LOG.name)
 
 

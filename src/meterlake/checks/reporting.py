@@ -75,7 +75,10 @@ def failures(error: CheckFailedError, draft: Draft) -> list[Outcome]:
 
 
 def save(draft: Draft, outcomes: Iterable[Outcome], now: int, forget: Sequence[tuple[str, int, int]] = ()) -> None:
-    """Store outcomes in place of the earlier ones. `forget` names further checks and times whose rows no longer hold."""
+    """Store outcomes in place of the earlier ones.
+
+    `forget` names further checks and times whose rows no longer hold.
+    """
     today, records = draft.calendar.start("1d", now), {}
     windows = list(forget)
     for outcome in outcomes:

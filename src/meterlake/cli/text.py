@@ -10,7 +10,9 @@ from meterlake.results import Outcome, Result
 
 SHOWN = 8
 _ADVICE = {
-    "untyped_points": "Type them in registry/points.csv, or give --type; their readings are kept and will be built then.",
+    "untyped_points": (
+        "Type them in registry/points.csv, or give --type; their readings are kept and will be built then."
+    ),
 }
 
 
@@ -81,7 +83,10 @@ def _deliveries(entries: list[dict[str, Any]]) -> Iterable[str]:
             continue
         for entry in found[:100]:
             counts = f"{_rows([entry])}. " if status == "loaded" and entry.get("format") not in ("file", "zip") else ""
-            yield f"{status.capitalize()} {entry['name']} (delivery {entry['delivery_id']}): {counts}{entry['reason'] or ''}".rstrip()
+            yield (
+                f"{status.capitalize()} {entry['name']} (delivery {entry['delivery_id']}): "
+                f"{counts}{entry['reason'] or ''}"
+            ).rstrip()
         if len(found) > 100:
             yield f"And {len(found) - 100:,} more were rejected; see the table deliveries."
     if any(entry["rows_quarantined"] for entry in by_status["loaded"]):
@@ -97,7 +102,10 @@ def _failures(outcomes: Iterable[Outcome]) -> Iterable[str]:
         first = min(found, key=lambda outcome: outcome.day or dt.date.min)
         when = f" on {_span(days)}" if days else ""
         example = f"{first.day}: " if len(days) > 1 else ""
-        yield f"{'FAILED' if first.blocking else 'Warning'}: {name}{when}. {example}{first.detail}. {_ADVICE.get(name, '')}".rstrip()
+        yield (
+            f"{'FAILED' if first.blocking else 'Warning'}: {name}{when}. {example}{first.detail}. "
+            f"{_ADVICE.get(name, '')}"
+        ).rstrip()
 
 
 def summary(result: Result) -> str:
@@ -109,7 +117,8 @@ def summary(result: Result) -> str:
             else f"{record['kind']} repair {record['repair_id']}"
         )
         lines.append(
-            f"{'Recorded' if result.published else 'Would record'} {what} on {record['building']}/{record['meter']}/{record['funcid']}."
+            f"{'Recorded' if result.published else 'Would record'} {what} on "
+            f"{record['building']}/{record['meter']}/{record['funcid']}."
         )
     if len(result.repairs) > SHOWN:
         lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
@@ -174,7 +183,8 @@ def status(found: dict[str, Any]) -> str:
         results.append((check["check_name"], check["layer"], verdict, days, latest + (check["detail"] or "")[:160]))
     return "\n".join(
         [
-            f"Version {found['version']}, published {found['published_at']} ({found['timezone']}), {found['grid']} grid.",
+            f"Version {found['version']}, published {found['published_at']} ({found['timezone']}), "
+            f"{found['grid']} grid.",
             f"Points heard from: {found['points']:,}. Deliveries: {deliveries}.\n",
             table(("table", "rows", "from", "to"), ((name, *facts.values()) for name, facts in found["tables"].items()))
             + "\n",

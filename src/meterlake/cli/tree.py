@@ -47,7 +47,10 @@ def _figure(node: Node) -> str:
 def _slot(row: Node) -> str:
     extras = "".join(f", {key} {number(row[key])}" for key in ("skipped", "adjustment") if row[key])
     extras += f", multiplier {number(row['multiplier'])}" if row["multiplier"] != 1 else ""
-    return f"{row['time']}  {number(row['value'])}  ({_FLAGS[row['data_flag']]}; {number(row['at_start'])} at its start{extras})"
+    return (
+        f"{row['time']}  {number(row['value'])}  ({_FLAGS[row['data_flag']]}; "
+        f"{number(row['at_start'])} at its start{extras})"
+    )
 
 
 _LINES: dict[str, Callable[[Node], str]] = {

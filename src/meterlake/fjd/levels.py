@@ -16,7 +16,10 @@ STATES = ("Step", "Enumv", "Boolv")
 
 
 def _one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
-    """The length of one cycle from, or up to, each instant. From a local midnight, days and months are the calendar's."""
+    """The length of one cycle from, or up to, each instant.
+
+    From a local midnight, days and months are the calendar's.
+    """
     length = cycle.copy()
     for grid, nominal in (("1d", cycle == DAY), ("1mo", (cycle >= 28 * DAY) & (cycle <= MONTH))):
         rows = np.flatnonzero(nominal)

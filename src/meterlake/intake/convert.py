@@ -52,7 +52,10 @@ def _flag(values: pa.Array) -> Array:
 
 
 def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array, Array]:
-    """Distinct trimmed texts and each row's position among them. NULL is null, and Excel's ="007" and '=x are unwrapped."""
+    """Distinct trimmed texts and each row's position among them.
+
+    NULL is null, and Excel's ="007" and '=x are unwrapped.
+    """
     if not isinstance(part, int):
         return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
     texts, index = distinct(block.columns[part])

@@ -12,7 +12,10 @@ from meterlake.intake.reasons import EXPLANATIONS, Reason
 
 
 def settle(rows: Rows, days: list[Rows], ascending: bool) -> tuple[Rows, list[Broken]]:
-    """Choose between each row's `time` and `other`. Rows with `raw` are in an hour that occurs twice; the rest at 00:00."""
+    """Choose between each row's `time` and `other`.
+
+    Rows with `raw` are in an hour that occurs twice; the rest at 00:00.
+    """
     twice = rows.columns["raw"].is_valid().to_numpy(zero_copy_only=False)
     choice = np.zeros(len(rows), np.int8)
     choice[twice] = _occurrences(rows.take(twice), ascending)

@@ -143,7 +143,7 @@ def of(sheet: Sheet, references: Sequence[str] = (), time_column: int | None = N
 
 
 def first_data_line(head: list[Line], header: Header, time_column: int, value_columns: Sequence[int]) -> int:
-    """The line after the header and after any rows of units or labels below it, which have no digit where one belongs."""
+    """The line after the header and any rows of units or labels below it: those lack a digit where one belongs."""
     last = header.line
     for line, cells in head:
         if line > header.line:

@@ -43,10 +43,14 @@ def describe(sheets: list[Sheet], command: str) -> str:
             options += ["--sheet", sheet.name] if len(sheets) > 1 else []
             return (
                 f"Found {sheet.format}, {where}the columns {shown}{', …' * (len(header.names) > 12)}.\n"
-                f"Check the types (Acc is a rising register, Interval usage per row, Inst a level), then run:\n  {command} {shlex.join(options)}"
+                "Check the types (Acc is a rising register, Interval usage per row, Inst a level), "
+                f"then run:\n  {command} {shlex.join(options)}"
             )
     names = next((", ".join(headers.of(sheet).names[:12]) for sheet in sheets if sheet.head), "")
-    return f"Found no column of times in: {names}. Name them with --time COL --value COL, or load it as it is:\n  {command} --table NAME"
+    return (
+        f"Found no column of times in: {names}. Name them with --time COL --value COL, "
+        f"or load it as it is:\n  {command} --table NAME"
+    )
 
 
 def _options(header: headers.Header, columns: list[list[str]]) -> list[str]:

@@ -9,7 +9,7 @@ UNPACKED_BYTES = 6 * GB
 UNPACK_RATIO = 500
 """Meter data packs about 10 to 1. The ratio counts only once 100 MB has been unpacked."""
 IN_MEMORY_BYTES = 512 * 1024**2
-"""For formats that have to be read whole: Excel (unpacked), XML, DBF, the E language, NEM12, and JSON other than JSON Lines."""
+"""For formats that are read whole: Excel (unpacked), XML, DBF, the E language, NEM12, and JSON but not JSON Lines."""
 ROWS = 500_000_000
 """For Parquet, in which rows can take almost no space."""
 LINE_BYTES = 1024**2

@@ -183,7 +183,10 @@ class _Gathering:
         return Applied(Selection.union(self.touched).hull(), self.rows)
 
     def _absorb(self, partition: str, parts: list[Rows]) -> list[DataFile]:
-        """Small files to rewrite with these rows. Taking only files no larger keeps both their count and the cost low."""
+        """Small files to rewrite with these rows.
+
+        Taking only files no larger keeps both their count and the cost low.
+        """
         count, taken = sum(map(len, parts)), []
         for file in sorted((file for file in self.old if file.partition == partition), key=lambda file: file.rows):
             if file.rows > max(count, ALWAYS_MERGE_ROWS) or count + file.rows > UNIT_ROWS:

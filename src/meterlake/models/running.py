@@ -72,7 +72,10 @@ def _bind(session: Session, own: Own, wanted: Selection, calendar: Any) -> None:
                 session.snapshot.tables[name].table.grid if name in session.snapshot.tables else name.rsplit("_", 1)[-1]
             )
             since = calendar.start(grid, begin) if grid else begin
-            query += f" WHERE {identifier(time)} >= make_timestamptz({max(since, 0)}) AND {identifier(time)} < make_timestamptz({min(end, 2**53)})"
+            query += (
+                f" WHERE {identifier(time)} >= make_timestamptz({max(since, 0)}) "
+                f"AND {identifier(time)} < make_timestamptz({min(end, 2**53)})"
+            )
         connection.execute(f"CREATE OR REPLACE VIEW bound.{identifier(name)} AS {query}")
     connection.execute("SET search_path = 'bound,main'")
 

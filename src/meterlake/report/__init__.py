@@ -47,7 +47,8 @@ def _statements(connection: Connection, periods: list[str], path: Path) -> bool:
     lines = connection.execute(
         """SELECT building, tenant_sign, period, item, tariff, charge, kind, quantity, amount, measured_share,
             CASE WHEN adjustment THEN for_period END AS adjusts, closed
-        FROM statements WHERE list_contains(?, period) ORDER BY building, tenant_sign, period, adjustment, item, kind, charge""",
+        FROM statements WHERE list_contains(?, period)
+        ORDER BY building, tenant_sign, period, adjustment, item, kind, charge""",
         [periods],
     )
     header, rows = [column[0] for column in lines.description], lines.fetchall()

@@ -26,7 +26,8 @@ class Facts:
         """The largest trees, each cut to its largest nodes."""
         return self._rows(
             f"""WITH used AS (
-                SELECT building, model_sign, node_sign, sum(data_value) AS usage, sum(measured_share) / sum(coverage) AS measured
+                SELECT building, model_sign, node_sign, sum(data_value) AS usage,
+                    sum(measured_share) / sum(coverage) AS measured
                 FROM energydata_1d WHERE {self.during} AND additive GROUP BY ALL
             ), emitted AS (
                 SELECT building, sign AS model_sign, part AS node_sign,
@@ -36,11 +37,13 @@ class Facts:
             ), ranked AS (
                 SELECT *, coalesce(name, node_sign) AS label, usage / floor_area AS per_area,
                     max(abs(usage)) OVER (PARTITION BY building, model_sign) AS size
-                FROM used JOIN energy_nodes USING (building, model_sign, node_sign) LEFT JOIN emitted USING (building, model_sign, node_sign)
+                FROM used JOIN energy_nodes USING (building, model_sign, node_sign)
+                LEFT JOIN emitted USING (building, model_sign, node_sign)
             )
             FROM ranked
             QUALIFY dense_rank() OVER (ORDER BY size DESC, building, model_sign) <= {TREES}
-                AND row_number() OVER (PARTITION BY building, model_sign ORDER BY abs(usage) DESC, node_sign) <= {TREE_NODES}
+                AND row_number() OVER (PARTITION BY building, model_sign ORDER BY abs(usage) DESC, node_sign)
+                    <= {TREE_NODES}
             ORDER BY size DESC, building, model_sign, role = 'remainder', node_sign"""
         )
 
@@ -79,8 +82,10 @@ class Facts:
             for node in tops
         ]
         largest = f"""SELECT building, meter, funcid, name, unit, data_type FROM points JOIN (
-            SELECT building, meter, funcid, bool_and(additive) AS additive, sum(data_value) AS usage FROM servicedata_1d WHERE {self.during} GROUP BY ALL
-            ) USING (building, meter, funcid) ORDER BY additive DESC, usage DESC, building, meter, funcid LIMIT {CURVES}"""
+            SELECT building, meter, funcid, bool_and(additive) AS additive, sum(data_value) AS usage FROM servicedata_1d
+            WHERE {self.during} GROUP BY ALL
+            ) USING (building, meter, funcid) ORDER BY additive DESC, usage DESC, building, meter, funcid
+            LIMIT {CURVES}"""
         for point in self._rows(largest):
             names = point["building"], point["meter"], point["funcid"]
             label, unit = point["name"] or "/".join(names), of_figures(point["unit"], point["data_type"])
@@ -88,10 +93,13 @@ class Facts:
         curves = []
         for layer, sign, part, *key, label, unit in wanted:
             found = self.connection.execute(
-                f"""SELECT CAST(timezone(lake_zone(), period.data_time) AS VARCHAR), coalesce(data_flag IN (1, 2), false), additive,
+                f"""SELECT CAST(timezone(lake_zone(), period.data_time) AS VARCHAR),
+                    coalesce(data_flag IN (1, 2), false), additive,
                     round(CASE WHEN additive THEN data_value * 3600 / seconds / coverage ELSE data_value END, 4)
-                FROM (SELECT DISTINCT data_time, seconds FROM {identifier(f"periods_{grid}")} WHERE {self.during}) AS period
-                LEFT JOIN (FROM {identifier(f"{layer}_{grid}")} WHERE {self.during} AND building = ? AND {sign} = ? AND {part} = ? AND coverage > 0)
+                FROM (SELECT DISTINCT data_time, seconds FROM {identifier(f"periods_{grid}")}
+                WHERE {self.during}) AS period
+                LEFT JOIN (FROM {identifier(f"{layer}_{grid}")} WHERE {self.during} AND building = ? AND {sign} = ?
+                    AND {part} = ? AND coverage > 0)
                     USING (data_time) ORDER BY period.data_time""",
                 key,
             ).fetchall()
@@ -106,28 +114,36 @@ class Facts:
         during, trees = self.during, self._trees()
         self.connection.execute(
             f"""CREATE OR REPLACE TEMP TABLE heard AS
-            SELECT grouping(day) = 0 AS by_day, day, building, meter, funcid, avg(completeness) AS completeness, count(*) FILTER (NOT complete) AS short
+            SELECT grouping(day) = 0 AS by_day, day, building, meter, funcid, avg(completeness) AS completeness,
+                count(*) FILTER (NOT complete) AS short
             FROM completeness WHERE {during} GROUP BY GROUPING SETS ((day), (building, meter, funcid))"""
         )
         calendar = self._rows("SELECT day, completeness, short FROM heard WHERE by_day ORDER BY day")
         charged = "FROM cost WHERE list_contains(?, period)"
         total = "CASE WHEN count(amount) = count(*) THEN sum(amount) END"
         bills = self._rows(
-            f"""SELECT period, coalesce(any_value(name), part) AS label, charge, kind, sum(quantity) AS quantity, {total} AS amount
-            FROM (SELECT * {charged} AND layer <> 'tenantdata') SEMI JOIN (FROM accounts WHERE depth = 0) USING (layer, building, sign, part)
-            JOIN (SELECT DISTINCT ON (layer, building, sign, part) * EXCLUDE (unit) FROM formulas) USING (layer, building, sign, part)
-            GROUP BY period, layer, building, sign, part, charge, kind ORDER BY period, label, kind, amount DESC LIMIT 60""",
+            f"""SELECT period, coalesce(any_value(name), part) AS label, charge, kind, sum(quantity) AS quantity,
+                {total} AS amount
+            FROM (SELECT * {charged} AND layer <> 'tenantdata')
+            SEMI JOIN (FROM accounts WHERE depth = 0) USING (layer, building, sign, part)
+            JOIN (SELECT DISTINCT ON (layer, building, sign, part) * EXCLUDE (unit) FROM formulas)
+                USING (layer, building, sign, part)
+            GROUP BY period, layer, building, sign, part, charge, kind
+            ORDER BY period, label, kind, amount DESC LIMIT 60""",
             self.periods,
         )
         systems = self._rows(
             f"""SELECT period, coalesce(name, part) AS label, CAST({total} AS DOUBLE) AS amount
-            FROM (SELECT * {charged} AND layer = 'energydata') SEMI JOIN (FROM accounts WHERE depth = 1) USING (layer, building, sign, part)
-            JOIN (SELECT building, model_sign AS sign, node_sign AS part, name FROM energy_nodes) USING (building, sign, part)
+            FROM (SELECT * {charged} AND layer = 'energydata')
+            SEMI JOIN (FROM accounts WHERE depth = 1) USING (layer, building, sign, part)
+            JOIN (SELECT building, model_sign AS sign, node_sign AS part, name FROM energy_nodes)
+                USING (building, sign, part)
             GROUP BY period, building, sign, part, name ORDER BY amount DESC LIMIT 40""",
             self.periods,
         )
         (headline,) = self._rows(
-            f"""SELECT (SELECT count(*) FROM points) AS points, (SELECT avg(completeness) FROM heard WHERE by_day) AS completeness,
+            f"""SELECT (SELECT count(*) FROM points) AS points,
+                (SELECT avg(completeness) FROM heard WHERE by_day) AS completeness,
                 sum(measured_share) / sum(coverage) AS measured FROM servicedata_1d WHERE {during}"""
         )
         return {
@@ -137,14 +153,18 @@ class Facts:
             "trees": trees,
             "bills": bills,
             "tenants": self._rows(
-                f"""SELECT period, building, tenant_sign, {total} AS amount, sum(amount) FILTER (adjustment) AS adjustments,
+                f"""SELECT period, building, tenant_sign, {total} AS amount,
+                    sum(amount) FILTER (adjustment) AS adjustments,
                     min(measured_share) AS measured, bool_and(closed) AS closed
-                FROM statements WHERE list_contains(?, period) GROUP BY ALL ORDER BY period, amount DESC LIMIT {2 * LISTED}""",
+                FROM statements WHERE list_contains(?, period) GROUP BY ALL
+                ORDER BY period, amount DESC LIMIT {2 * LISTED}""",
                 self.periods,
             ),
             "worst": self._rows(
-                f"""SELECT building, meter, funcid, name, completeness, short, timezone(lake_zone(), last_time) AS last_heard
-                FROM (FROM heard WHERE NOT by_day AND completeness < 1 ORDER BY completeness, building, meter, funcid LIMIT {LISTED})
+                f"""SELECT building, meter, funcid, name, completeness, short,
+                    timezone(lake_zone(), last_time) AS last_heard
+                FROM (FROM heard WHERE NOT by_day AND completeness < 1 ORDER BY completeness, building, meter, funcid
+                LIMIT {LISTED})
                 JOIN points USING (building, meter, funcid) ORDER BY completeness, building, meter, funcid"""
             ),
             "event_counts": self._rows(

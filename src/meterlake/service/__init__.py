@@ -1,1 +1,1 @@
-"""`meterlake serve`: submissions and readings in by HTTP, MQTT and Kafka; readings and figures out; control commands."""
+"""`meterlake serve`: submissions and readings in by HTTP, MQTT and Kafka; readings and figures out; control."""

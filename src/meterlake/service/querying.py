@@ -126,7 +126,8 @@ def checkdata(
     """Which of a source system's ids are registered or mapped; and of those given as sourceId, which are neither."""
     declaration = _declaration(who, mdType, dataRegion, master=True)
     rows, values = _selected(who, request, declaration, dataRegion)
-    source = f"""SELECT source_id AS sourceId, status, own.* FROM ({rows}) AS own JOIN master_mappings AS link USING (id)
+    source = f"""SELECT source_id AS sourceId, status, own.*
+        FROM ({rows}) AS own JOIN master_mappings AS link USING (id)
         WHERE table_name = ? AND config_id = ? AND coalesce(list_contains(?::VARCHAR[], source_id), true)"""
     values = [*values, declaration.name, configId, sourceId]
     known = {row["sourceId"] for row in who.hub.rows(source, values)} if sourceId else set()

@@ -107,7 +107,8 @@ _OBJECTS = """
     WITH RECURSIVE page AS (
         SELECT DISTINCT sign FROM formulas WHERE layer = 'objectdata' AND building = $1 ORDER BY 1 LIMIT $2 OFFSET $3
     ), reads (object_sign, source, building, sign, part) AS (
-        SELECT sign, layer, building, sign, part FROM formulas SEMI JOIN page USING (sign) WHERE layer = 'objectdata' AND building = $1
+        SELECT sign, layer, building, sign, part FROM formulas SEMI JOIN page USING (sign)
+        WHERE layer = 'objectdata' AND building = $1
         UNION
         SELECT object_sign, term.source, source_building, source_sign, source_part
         FROM reads JOIN formula_terms AS term USING (building, sign, part) WHERE term.layer = reads.source
@@ -183,7 +184,10 @@ def figures(
     until: Until = "",
     limit: Limit = 1000,
 ) -> Reply:
-    """One point's, object's, node's or tenant's figures. Name it by the table's key columns, such as meter and funcid."""
+    """One point's, object's, node's or tenant's figures.
+
+    Name it by the table's key columns, such as meter and funcid.
+    """
     snapshot, table = who.hub.snapshot, f"{layer}_{grid}"
     grids = grids_from(snapshot.state["grid"])
     if grid not in grids or not (

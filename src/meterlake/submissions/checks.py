@@ -38,7 +38,8 @@ def _due(table: Declaration, deadline: Deadline) -> Query:
     first = f"date_trunc('{deadline.every}', TIMESTAMP {literal(deadline.since)})"
     sql = f"""
         WITH owed AS (
-            SELECT data_region, period, timezone(lake_zone(), period + {step} + to_microseconds({deadline.within})) AS due_at
+            SELECT data_region, period,
+                timezone(lake_zone(), period + {step} + to_microseconds({deadline.within})) AS due_at
             FROM unnest([{", ".join(map(literal, deadline.owed_by))}]) AS region (data_region),
                 range({first}, timezone(lake_zone(), lake_clock()), {step}) AS periods (period)
         ), sent AS (

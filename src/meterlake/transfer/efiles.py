@@ -48,7 +48,8 @@ def _lines(connection: duckdb.DuckDBPyConnection, export: Export) -> str:
     return f"""SELECT {province} AS province, stamp[:8] AS date, concat_ws(chr(9), '#', {cells}) AS text,
             stamp IS NULL OR microsecond(china) % 1000000 <> 0 OR len(string_split(text, chr(9))) <> 7
                 OR contains(text, chr(10)) OR contains(text, chr(13)) AS unfit
-        FROM (SELECT *, {china} AS china, strftime(china, '%Y%m%d%H%M%S') AS stamp FROM answer) ORDER BY province, stamp, text"""
+        FROM (SELECT *, {china} AS china, strftime(china, '%Y%m%d%H%M%S') AS stamp FROM answer)
+        ORDER BY province, stamp, text"""
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""Folders on FTP, FTPS, SFTP and S3 servers, through fsspec. Servers are verified, and a dropped connection is retried."""
+"""Folders on FTP, FTPS, SFTP and S3 servers, through fsspec.
+
+Servers are verified, and a dropped connection is retried.
+"""
 
 import calendar
 import datetime as dt

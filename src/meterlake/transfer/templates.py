@@ -29,7 +29,10 @@ def fill(template: str, **values: Any) -> str:
 
 
 def patterns(template: str, today: dt.date, days: int) -> list[str]:
-    """Glob patterns for the last `days` dates. With no `days` and no shift, any date, so that no late file is missed."""
+    """Glob patterns for the last `days` dates.
+
+    With no `days` and no shift, any date, so that no late file is missed.
+    """
     if days or any(field["shift"] for field in _FIELD.finditer(template)):
         return list(dict.fromkeys(fill(template, date=today - dt.timedelta(back)) for back in range(days or 1)))
 

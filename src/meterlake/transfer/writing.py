@@ -28,7 +28,10 @@ def _without_formulas(connection: duckdb.DuckDBPyConnection) -> str:
         value = identifier(name)
         if kind in ("VARCHAR", "JSON", "BLOB") or kind.startswith("ENUM"):
             value = f"CAST({value} AS VARCHAR)"
-            value = f"CASE WHEN regexp_matches({value}, '{_FORMULA}') AND NOT regexp_matches({value}, '{_NUMBER}') THEN '''' || {value} ELSE {value} END"
+            value = (
+                f"CASE WHEN regexp_matches({value}, '{_FORMULA}') AND NOT regexp_matches({value}, '{_NUMBER}') "
+                f"THEN '''' || {value} ELSE {value} END"
+            )
         columns.append(f"{value} AS {identifier(chr(39) * (name.lstrip()[:1] in tuple('-=+@')) + name)}")
     return f"(SELECT {', '.join(columns)} FROM answer)"
 
@@ -47,7 +50,10 @@ def _recode(path: Path, encoding: str) -> None:
 
 
 def workbook(path: Path, sheets: Iterable[tuple[str, Sequence[str], Iterable[Sequence[Any]]]]) -> int:
-    """Write sheets of (name, header, rows), and return the number of rows. Text is always text; a full sheet goes on in another."""
+    """Write sheets of (name, header, rows), and return the number of rows.
+
+    Text is always text; a full sheet goes on in another.
+    """
     import xlsxwriter
 
     total = 0

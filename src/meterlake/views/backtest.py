@@ -22,7 +22,10 @@ DEFAULT_POINTS = 20
 def errors(
     edges: Array, usage: Array, measured: Array, cycle: int, calendar: Calendar, gaps: int, seed: int
 ) -> tuple[int, Array]:
-    """How many gaps were tried; and their usage, our error and a straight line's. Slot k lies between edges k and k + 1."""
+    """How many gaps were tried; and their usage, our error and a straight line's.
+
+    Slot k lies between edges k and k + 1.
+    """
     rng, step = np.random.default_rng(seed), int(np.median(np.diff(edges)))
     dial, unmeasured = np.r_[1, 1 + np.cumsum(usage)], np.r_[0, np.cumsum(~measured)]
     stride = max(cycle // step, 1)

@@ -1,4 +1,4 @@
-"""Accounts for a figure: through its formula's operands to points, and through slots, events and repairs to readings."""
+"""Accounts for a figure: through its operands to points, and through slots, events and repairs to readings."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -77,7 +77,8 @@ class Explainer:
         zone, month = self.calendar.zone, to_date(self.calendar.day_number(time))
         _, begin, end = period_named(month.year, month.month, billing_day, zone)
         query = f"""SELECT tariff, charge, kind, quantity, amount FROM cost
-            WHERE building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND epoch_us(data_time) = {begin} ORDER BY ALL"""
+            WHERE building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND epoch_us(data_time) = {begin}
+            ORDER BY ALL"""
         charges = rows(self.connection, query, [*parts, layer])
         amounts = [charge["amount"] for charge in charges]
         days = list(pairwise(self.calendar.edges("1d", begin, end - 1).tolist()))
@@ -129,7 +130,8 @@ class Explainer:
             return {"note": "No formula applies in this period."}
         query = f"""SELECT source, source_building, source_sign, source_part, weight, next_period,
             greatest(epoch_us(time_begin), {begin}) AS since, least(epoch_us(time_end), {end}) AS until
-            FROM formula_terms WHERE {own} ORDER BY position, source, source_building, source_sign, source_part, since"""
+            FROM formula_terms WHERE {own}
+            ORDER BY position, source, source_building, source_sign, source_part, since"""
         terms = rows(self.connection, query, [*key, layer])
         operands = []
         for term in terms[: min(self.limit, max(self.budget, 0))]:
@@ -158,13 +160,17 @@ class Explainer:
     def _point(self, key: Key, begin: int, end: int) -> Node:
         (point,) = rows(self.connection, f"SELECT data_type, name, unit FROM points WHERE {_POINT}", key)
         overlap = f"epoch_us(time) < {end} AND epoch_us(coalesce(time_end, time)) >= {begin}"
-        slots = f"""SELECT CAST(local_time AS VARCHAR) AS time, data_value AS at_start, slot_value * multiplier AS value, multiplier,
+        slots = f"""SELECT CAST(local_time AS VARCHAR) AS time, data_value AS at_start,
+                slot_value * multiplier AS value, multiplier,
             slot_flag AS data_flag, coverage, measured_share, skipped, adjustment
-            FROM {identifier(f"fjd_{self.base}")} WHERE {_POINT} AND {self._during("data_time", begin, end)} ORDER BY data_time"""
+            FROM {identifier(f"fjd_{self.base}")} WHERE {_POINT} AND {self._during("data_time", begin, end)}
+            ORDER BY data_time"""
         events = f"""SELECT CAST(local_time AS VARCHAR) AS time, kind, detail, amount, estimated FROM events
-            WHERE {_POINT} AND ({overlap} OR epoch_us(time) BETWEEN $4 AND $5) AND (kind <> 'gap' OR {overlap.replace(">=", ">")})
+            WHERE {_POINT} AND ({overlap} OR epoch_us(time) BETWEEN $4 AND $5)
+                AND (kind <> 'gap' OR {overlap.replace(">=", ">")})
             ORDER BY events.time"""
-        repairs = f"""SELECT repair_id, kind, CAST(local_time AS VARCHAR) AS time, value, override, author, reason FROM repairs
+        repairs = f"""SELECT repair_id, kind, CAST(local_time AS VARCHAR) AS time, value, override, author, reason
+            FROM repairs
             WHERE {_POINT} AND kind <> 'revoke' AND ({overlap} OR epoch_us(time) BETWEEN $4 AND $5)
                 AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke') ORDER BY sequence"""
         readings = self._readings(key, begin, end)
@@ -202,16 +208,20 @@ class Explainer:
         while first is not None:
             query = f"""
                 WITH aside AS (
-                    SELECT time, time_end, 'set aside' AS status FROM fjd_verdicts WHERE {_POINT} AND kind BETWEEN 1 AND 4
+                    SELECT time, time_end, 'set aside' AS status FROM fjd_verdicts
+                    WHERE {_POINT} AND kind BETWEEN 1 AND 4
                     UNION ALL
-                    SELECT time, coalesce(time_end - INTERVAL 1 MICROSECOND, time), 'replaced or set aside by repair ' || repair_id
+                    SELECT time, coalesce(time_end - INTERVAL 1 MICROSECOND, time),
+                        'replaced or set aside by repair ' || repair_id
                     FROM repairs WHERE {_POINT} AND (kind = 'set_aside' OR (kind = 'reading' AND override))
                         AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke')
                 )
-                SELECT epoch_us(receivetime) AS at, CAST(reading.local_time AS VARCHAR) AS time, data, name AS file, line, delivery_id,
+                SELECT epoch_us(receivetime) AS at, CAST(reading.local_time AS VARCHAR) AS time, data, name AS file,
+                    line, delivery_id,
                     coalesce((SELECT min(status) FROM aside WHERE receivetime BETWEEN aside.time AND time_end),
                         CASE WHEN data_flag = 1 THEN 'estimated by the supplier' ELSE 'used' END) AS status
-                FROM (FROM original WHERE {_POINT} AND {self._during("receivetime", begin - margin, end + margin)}) AS reading
+                FROM (FROM original WHERE {_POINT}
+                    AND {self._during("receivetime", begin - margin, end + margin)}) AS reading
                 JOIN deliveries USING (delivery_id) ORDER BY receivetime"""
             found = rows(self.connection, query, key)
             usable = np.array([row["at"] for row in found if "aside" not in row["status"]], np.int64)
