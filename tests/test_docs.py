@@ -26,7 +26,7 @@ def demo(tmp_path_factory):
     return Project.demo(tmp_path_factory.mktemp("docs") / "demo", now=NOW)[0].folder
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run_in_the_demo(page, demo, tmp_path, monkeypatch):
     site = Site(shutil.copytree(demo, tmp_path / "demo"), NOW)
     monkeypatch.chdir(site.folder)
