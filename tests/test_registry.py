@@ -12,6 +12,16 @@ def test_the_most_specific_row_wins_and_own_columns_show(site):
     assert site.rows("SELECT meter, room FROM points WHERE floor > 5") == [("M3", "010")]
 
 
+@pytest.mark.parametrize("spellings", [("M1", "Ｍ１"), ("Café", "Cafe\u0301"), ("동", "\u1103\u1169\u11bc")])
+def test_two_spellings_of_an_id_are_one_point(site, spellings):
+    plain, other = spellings
+    site.points(f"B,{other},PAP,Acc,10", "multiplier")
+    site.write("registry/objects.csv", f"building,object_sign,formula\nB,twice,2 * [{other}]\n")
+    site.load([*series([5, 6], plain), *series([8], other, start=hours(2))])
+    assert site.rows("SELECT meter, data_value FROM servicedata_1d") == [(plain, 30)]
+    assert site.column("SELECT data_value FROM objectdata_1d") == [60]
+
+
 def test_a_changed_row_rebuilds_its_point_and_no_other(site):
     site.load([*series([5, 6]), *series([5, 6], "M2")])
     site.points("*,*,PAP,Acc,,\nB,M2,PAP,Acc,80,", "multiplier,name")

@@ -10,10 +10,10 @@
 SELECT
     building, meter, funcid, period.data_time,
     max(slot.data_value) AS data_value,
-    arg_min(slot.data_time, (-slot.data_value, slot.data_time)) AS max_time,
+    min({'rank': -slot.data_value, 'time': slot.data_time})['time'] AS max_time,
     timezone(lake_zone(), max_time) AS max_local_time,
     max(slot.data_value * 3600 / base.seconds) FILTER (additive) AS demand,
-    arg_min(slot.data_flag, (-slot.data_value, slot.data_time)) AS data_flag,
+    min({'rank': -slot.data_value, 'time': slot.data_time, 'flag': slot.data_flag})['flag'] AS data_flag,
     period.day, timezone(lake_zone(), period.data_time) AS local_time
 FROM servicedata_15min AS slot
 JOIN periods_1d AS period ON period.slot_time = slot.data_time

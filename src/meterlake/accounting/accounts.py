@@ -76,9 +76,12 @@ def compile_accounts(compiler: Compiler, tariffs: dict[str, Tariff], factor_rows
             remedy = "A tariff's own rows have dates. For another tariff or shared source, use another item or sign."
             raise other.row.error(f"The rows of {subject} differ in how they are priced", remedy)
         for name, known, kind in ((tariff, tariffs, "tariffs"), (carrier, carriers, "factors")):
-            if name and (name not in known or not nature.additive):
-                cause = f'There is no "{name}" in registry/{kind}' if nature.additive else f"{subject} is not usage"
-                raise row.error(cause, f"{suggest(name, known)}Only usage can have a tariff or a carrier.")
+            if name and not nature.additive:
+                raise row.error(f"{subject} is not usage", "Only usage can have a tariff or a carrier.")
+            if name and name not in known:
+                raise row.error(
+                    f'There is no "{name}" in registry/{kind}', f"{suggest(name, known)}Give it a row there."
+                )
         record: Record = dict(zip(("layer", "building", "sign", "part"), subject, strict=True))
         if tariff and row.tariff:
             record |= {

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from meterlake.accounting.syntax import FormulaError
 from meterlake.errors import suggest
+from meterlake.intake.header import narrow
 
 
 class Subject(NamedTuple):
@@ -55,7 +56,7 @@ class Names:
             if layer != "objectdata":
                 self._index[f"{layer} part", part].append(subject)
             if layer == "servicedata" and (name := points[subject].name):
-                self._index["name", name].append(subject)
+                self._index["name", narrow(name)].append(subject)
 
     def _candidates(self, name: tuple[str, ...], owner: Subject) -> Iterable[list[Subject]]:
         """Lists of what the name could mean, the likeliest kind first."""
@@ -78,6 +79,7 @@ class Names:
 
     def resolve(self, name: tuple[str, ...], owner: Subject) -> Subject:
         """`owner` is whose formula it is. Its building is tried first."""
+        name = tuple(map(narrow, name))
         kinds = [subjects for subjects in self._candidates(name, owner) if subjects]
         others = [[one for one in subjects if one != owner] for subjects in kinds]
         local = [[one for one in subjects if one.building == owner.building] for subjects in others]

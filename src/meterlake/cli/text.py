@@ -155,7 +155,8 @@ def summary(result: Result) -> str:
     said = {"row_count"} if result.rejected else set()
     lines += _failures(outcome for outcome in result.failed if outcome.check not in said | {"formulas", "own_models"})
     lines += result.notes
-    return safe("\n".join([*(lines or ["Nothing to do."]), *["Nothing was changed."] * (not result.published)]))
+    lines = lines or ["Nothing was built." if result.problems else "Nothing to do."]
+    return safe("\n".join([*lines, *["Nothing was changed."] * (not result.published)]))
 
 
 def checks(outcomes: list[Outcome]) -> str:

@@ -60,7 +60,7 @@ def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array
         return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
     texts, index = distinct(block.columns[part])
     texts = pc.utf8_trim_whitespace(texts)
-    if ids and pc.any(pc.match_substring_regex(texts, "[０-９Ａ-Ｚａ-ｚ]")).as_py():
+    if ids and pc.any(pc.match_substring_regex(texts, r"[０-９Ａ-Ｚａ-ｚ\pM\x{1100}-\x{11FF}]")).as_py():
         texts = pa.array([narrow(text) for text in texts.to_pylist()], pa.string())
     if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
         texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")

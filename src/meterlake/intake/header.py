@@ -31,12 +31,12 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF10, 0xFF5B) if chr(code).is
 
 
 def narrow(text: str) -> str:
-    """An id with its full-width letters and digits as the ordinary ones that were meant.
+    """An id with its full-width letters and digits as the ordinary ones that were meant, and its accents composed.
 
-    >>> narrow("Ｍ１（东）")
-    'M1（东）'
+    >>> narrow("Ｍ１（东）"), narrow("Cafe\\u0301")
+    ('M1（东）', 'Café')
     """
-    return text.translate(_NARROW)
+    return unicodedata.normalize("NFC", text.translate(_NARROW))
 
 
 def is_time(cell: str) -> bool:

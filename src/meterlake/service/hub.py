@@ -20,6 +20,7 @@ from meterlake.intake.convert import convert
 from meterlake.intake.formats import messages
 from meterlake.intake.formats.sheet import Block, Broken, held
 from meterlake.intake.mapping import Mapping
+from meterlake.lake import catalog
 from meterlake.project import Project
 from meterlake.registry import points
 from meterlake.service.brokers import Listener
@@ -84,6 +85,17 @@ class Hub(ExitStack):
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
         with self.cursor() as cursor:
             return reader.rows(cursor, query, parameters)
+
+    def source(self, name: str, key: str, since: int, until: int) -> str:
+        """A table in SQL, as only the files that may hold a key in a span of time. The catalog would open them all."""
+        if not (stored := self.snapshot.tables.get(name)):
+            return catalog.identifier(name)
+        files = (
+            file
+            for file in stored.files
+            if file.first_key <= key <= file.last_key and since <= file.last_time and file.first_time < until
+        )
+        return f"({catalog.scan(self._lake.store, stored.table, files)})"
 
     def refresh(self) -> None:
         with self._refreshing:

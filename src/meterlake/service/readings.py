@@ -14,7 +14,6 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.intake import decoders
 from meterlake.intake.formats.sheet import Block
 from meterlake.intake.mapping import DEFAULT_BUILDING
-from meterlake.lake.catalog import identifier
 from meterlake.service.gate import Caller, Who
 
 MOST_READINGS = 200_000
@@ -136,11 +135,13 @@ def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[s
         since, until = (to_instant(text, zone) if text else None for text in span)
     except (ValueError, OverflowError) as problem:
         raise HTTPException(400, "from or to is not a time. Write it as 20240304150000.") from problem
-    during = f"{time} >= make_timestamptz({max(since or 0, 0)}) AND {time} < make_timestamptz({until or FOREVER >> 8})"
+    since, until = max(since or 0, 0), FOREVER >> 8 if until is None else until
+    during = f"{time} >= make_timestamptz({since}) AND {time} < make_timestamptz({until})"
+    source = who.hub.source(table, SEPARATOR.join(key.values()), since, until)
     own = " AND ".join(f"{name} = ?" for name in key)
     rows = who.hub.rows(
         f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
-        FROM {identifier(table)} AS source WHERE {own} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
+        FROM {source} AS source WHERE {own} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
         list(key.values()),
     )
     for row in rows:
