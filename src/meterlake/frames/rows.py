@@ -38,9 +38,15 @@ def among(column: pa.Array, *texts: str) -> Array:
 
 
 def gather(column: pa.Array, index: Array) -> pa.Array:
-    """`take`, but nothing is moved in a column that has one value throughout, as many have."""
+    """`take`, but nothing is moved in a column that has one value throughout, as many have.
+
+    A few rows are still copied, or they would keep the whole column in memory:
+
+    >>> gather(repeated("kWh", 100_000), np.arange(2)).get_total_buffer_size() < 100
+    True
+    """
     is_text = column.type == TEXT
-    if len(index) <= len(column) and (
+    if len(column) / 2 <= len(index) <= len(column) and (
         column.null_count == len(column) or (is_text and len(column.dictionary) == 1 and not column.null_count)
     ):
         return column[: len(index)]

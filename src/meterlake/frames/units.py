@@ -1,6 +1,7 @@
 """Cuts a selection into units of work, each a range of keys over a run of days, and runs them."""
 
 import os
+import resource
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -20,11 +21,16 @@ UNIT_ROWS = 1_300_000
 SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
 
-RELEASE_EVERY = 16
-"""In long work, freed memory goes back to the system this often, or it would pile up in pieces."""
+LARGE_KILOBYTES = 1024**2
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def _release_if_large() -> None:
+    """Freed memory piles up in pieces. Giving it back costs page faults, so only a process that has been large does."""
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > LARGE_KILOBYTES:
+        pa.default_memory_pool().release_unused()
 
 
 class Workers:
@@ -46,13 +52,14 @@ class Workers:
         running: deque[Future[Result]] = deque()
         try:
             for number, item in enumerate(chain((head.pop(0) for _ in range(2)), items), 1):
-                if number % RELEASE_EVERY == 0:
-                    pa.default_memory_pool().release_unused()
+                if number % (2 * self.count) == 1:
+                    _release_if_large()
                 running.append(self._executor.submit(function, item))
                 if len(running) > self.count:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+            _release_if_large()
         finally:
             for future in running:
                 if not future.cancel():
