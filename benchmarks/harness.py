@@ -77,8 +77,8 @@ class Bench:
         found = self.one("SELECT sum(data_value) FROM servicedata_1mo")
         assert abs(found - usage) <= 1e-9 * usage, (found, usage)
 
-    def load_days(self, fleet, days):
-        for day in range(days):
+    def load_days(self, fleet, days, since=0):
+        for day in range(since, days):
             self.now = moment((day + 1) * DAY)
             fleet.rows(day * DAY, (day + 1) * DAY).write_parquet(file := self.folder / "day.parquet")
             self.project.run(file, building="LN")

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -84,28 +85,26 @@ def memory(work):
 
 
 def increments(work):
-    """In one process, so without start-up."""
-    for meters, cycle, ages in ((17_000, 60, (3,)), (17_000, 300, (30,)), (1_700, 300, (30, 300))):
-        fleet = Fleet(meters, cycle)
-        for days in ages:
-            (bench := Bench(work / "project")).load_days(fleet, days)
-            bench.project.maintain()
-            bench.now, begin = moment((days + 1) * DAY), days * DAY
-            day = seconds(partial(bench.project.run, fleet.efile(work / "in", begin, begin + DAY)))
-            starts = range(begin + DAY, begin + DAY + 21 * cycle, cycle)
-            files = [fleet.efile(work / "in", start, start + cycle) for start in starts]
-            step = seconds(lambda files=files, bench=bench: bench.project.run(files.pop(0)), len(files))
-            late = [work / f"late{index}.csv" for index in range(5)]
-            for index, file in enumerate(late):
-                second = begin // 2 + index * 7000 + fleet.lag + cycle // 2
-                row = f"LN,{fleet.points[index, 0]},P0,{moment(int(second[index]))},{fleet.dial(second)[index]}"
-                file.write_text(f"building,meter,funcid,receivetime,data\n{row}")
-            one = seconds(lambda late=late, bench=bench: bench.project.run(late.pop()), len(late))
-            shutil.rmtree(work / "in")
-            yield (
-                f"{meters:,} meters every {cycle} s, {days} days held",
-                f"a day {day:.2f} s, one reading of each {step:.2f} s, one late reading {one:.2f} s",
-            )
+    """17,000 meters, in one process, so without start-up. The days held are quarter hours, and the rest minutes."""
+    bench, held, fleet, since = Bench(work / "project"), Fleet(17_000, 900), Fleet(17_000, 60), 0
+    for days in (30, 300):
+        bench.load_days(held, days, since)
+        bench.project.maintain()
+        begin, end, since = days * DAY, (days + 1) * DAY, days + 2
+        bench.now = moment(end)
+        day = seconds(partial(bench.project.run, fleet.efile(work / "in", begin, end)))
+        bench.now = moment(end + 21 * 60)
+        project, minutes, late = bench.project, [], []
+        for start in range(end, end + 21 * 60, 60):
+            minutes.append(seconds(partial(project.run, fleet.efile(work / "in", start, start + 60))))
+        for index in range(5):
+            second = begin // 2 + index * 7000 + fleet.lag + 30
+            row = f"LN,{fleet.points[index, 0]},P0,{moment(int(second[index]))},{fleet.dial(second)[index]}"
+            (file := work / "in" / "late.csv").write_text(f"building,meter,funcid,receivetime,data\n{row}")
+            late.append(seconds(partial(project.run, file)))
+        shutil.rmtree(work / "in")
+        minute, one = statistics.median(minutes), statistics.median(late)
+        yield f"{days} days held", f"a day {day:.2f} s, a minute {minute:.2f} s, one late reading {one:.2f} s"
 
 
 def startup(work):
@@ -197,7 +196,7 @@ def upkeep(work):
 
     METERLAKE_DAYS sets the length, and METERLAKE_FILES how many a run finds.
     """
-    days, together = int(os.environ.get("METERLAKE_DAYS", "30")), int(os.environ.get("METERLAKE_FILES", "30"))
+    days, together = int(os.environ.get("METERLAKE_DAYS", "30")), int(os.environ.get("METERLAKE_FILES", "60"))
     fleet, bench = Fleet(500, cycle=60), Bench(work / "project")
     query = f"SELECT sum(data) FROM original WHERE meter = '{fleet.points[0, 0]}' AND day = '{moment(0):%F}'"
     for day in range(days):
@@ -244,4 +243,31 @@ def dagster(work):
         yield "the run in Dagster", f"{runs.execute('SELECT max(end_time - start_time) FROM runs').fetchone()[0]:.2f} s"
 
 
-BENCHMARKS = [peers_5m, peers_50m, peers_faulty, shapes, memory, increments, startup, formats, cluster, upkeep, dagster]
+def backfill(work):
+    """A year of 100 meters as one Dagster run."""
+    import dagster as dg
+    from meterlake_dagster import definitions_for
+
+    Fleet(100, cycle=900).rows(0, 365 * DAY).write_parquet(file := work / "year.parquet")
+    (bench := Bench(work / "project", days=365)).cli("run", file)
+    job = definitions_for(bench.folder, str(bench.now)).resolve_implicit_global_asset_job_def()
+    first, last = (f"{moment(day * DAY):%F}" for day in (0, 364))
+    tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last}
+    (work / "dagster").mkdir()
+    with dg.DagsterInstance.local_temp(str(work / "dagster"), {"telemetry": {"enabled": False}}) as instance:
+        key = dg.AssetKey(["servicedata", "servicedata_15min"])
+        run = partial(
+            job.execute_in_process,
+            {"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
+            instance,
+            asset_selection=[key],
+            tags=tags,
+        )
+        yield "one run", f"{seconds(run):.0f} s; {len(instance.get_materialized_partitions(key))} days materialized"
+    yield "the command", bench.cli("rebuild")
+
+
+BENCHMARKS = [
+    *(peers_5m, peers_50m, peers_faulty, shapes, memory, increments, startup, formats),
+    *(cluster, upkeep, dagster, backfill),
+]
