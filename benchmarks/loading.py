@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -194,20 +195,20 @@ def cluster(work):
 def upkeep(work):
     """A file a minute, with `maintain` every night.
 
-    METERLAKE_DAYS sets the length, and METERLAKE_FILES how many a run finds.
+    In the two hours before each measurement every file has its own run. Otherwise a run finds two hours of them.
     """
-    days, together = int(os.environ.get("METERLAKE_DAYS", "30")), int(os.environ.get("METERLAKE_FILES", "60"))
-    fleet, bench = Fleet(500, cycle=60), Bench(work / "project")
+    fleet, bench, days, measured = Fleet(500, cycle=60), Bench(work / "project"), 30, (2, 10, 30)
     query = f"SELECT sum(data) FROM original WHERE meter = '{fleet.points[0, 0]}' AND day = '{moment(0):%F}'"
     for day in range(days):
-        runs = []
-        for start in range(day * DAY, (day + 1) * DAY, 60 * together):
-            files = [fleet.efile(work / "in", begin, begin + 60) for begin in range(start, start + 60 * together, 60)]
-            bench.now = moment(start + 60 * together)
+        runs, end = [], (day + 1) * DAY
+        singly = range(end - 7200, end, 60 if day + 1 in measured else 7200)
+        for start, stop in pairwise([*range(day * DAY, singly.start, 7200), *singly, end]):
+            files = [fleet.efile(work / "in", begin, begin + 60) for begin in range(start, stop, 60)]
+            bench.now = moment(stop)
             runs.append(seconds(lambda files=files: bench.project.run(files)))
             shutil.rmtree(work / "in")
         tidying = seconds(bench.project.maintain)
-        if day + 1 in (2, 10, 20, days):
+        if day + 1 in measured:
             count = sum(len(files) for _, _, files in os.walk(bench.folder / "lake"))
             asked = seconds(lambda: bench.one(query), 5)
             yield (

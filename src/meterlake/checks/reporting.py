@@ -36,8 +36,9 @@ def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
 
 def on_days(days: Sequence[dt.date]) -> str:
     """An SQL condition. Constants, unlike a subquery, let DuckDB skip the other days early."""
+    span = f"day BETWEEN DATE '{days[0]}' AND DATE '{days[-1]}'"
     listed = ", ".join(f"DATE '{day}'" for day in days)
-    return f"day BETWEEN DATE '{days[0]}' AND DATE '{days[-1]}' AND day IN ({listed})"
+    return span if (days[-1] - days[0]).days < len(days) else f"{span} AND day IN ({listed})"
 
 
 def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
