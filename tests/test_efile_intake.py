@@ -32,7 +32,7 @@ def test_an_efile_goes_from_the_inbox_to_the_archive_and_the_month(site):
     assert site.totals() == [6] * 4
     assert not list((site.folder / "inbox").rglob("*.txt"))
     digest = hashlib.sha256(data).hexdigest()
-    assert (site.folder / "lake" / "archive" / digest[:2] / digest).read_bytes() == data
+    assert site.project.lake.store.read(f"archive/{digest[:2]}/{digest}") == data
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from meterlake.upkeep import compaction, packing
 
 
 def files(site, folder=""):
-    return [path for path in (site.folder / "lake" / folder).rglob("*") if path.is_file()]
+    return list(site.project.lake.store.sizes(folder))
 
 
 def load_days(site, count, meters=("M1",)):
@@ -32,15 +32,16 @@ def test_maintain_changes_no_figure_and_leaves_only_what_is_needed(site, monkeyp
     monkeypatch.setattr(packing, "ALONE_BYTES", 3000)
     load_days(site, 7, "AB")
     site.load(series(range(200), "C"))
-    before, orphan = site.figures(), site.write(f"lake/original/month=2024-03/{'0' * 20}.parquet", "torn")
-    own = site.write("lake/original/notes.txt", "not ours")
+    before, store = site.figures(), site.project.lake.store
+    store.write(orphan := f"original/month=2024-03/{'0' * 20}.parquet", b"torn")
+    store.write(own := "original/notes.txt", b"not ours")
     site.project.maintain()
     site.now = "2024-04-01"
     assert site.cli("maintain")[0] == 0
     assert_same_figures(site.figures(), before)
-    assert (orphan.exists(), own.exists(), len(files(site, "archive")) <= 5) == (False, True, True)
-    assert len([path for path in files(site, "original") if "month=" in str(path)]) == 1
-    assert DeltaTable(site.folder / "lake/original").count() == len(before["original"])
+    assert (store.exists(orphan), store.exists(own), len(files(site, "archive")) <= 5) == (False, True, True)
+    assert len([path for path in files(site, "original") if "month=" in path]) == 1
+    assert store.remote or DeltaTable(site.folder / "lake/original").count() == len(before["original"])
     for name in ("3.csv", "8.csv"):
         assert site.project.replay(name).exit_code == 0
     site.assert_equals_rebuild()
@@ -93,15 +94,13 @@ def test_versions_stay_for_their_retention_and_a_closed_periods_for_good(site):
 def test_damage_is_reported_and_nothing_is_removed(site, folder):
     load_days(site, 1)
     site.project.maintain()
-    (path,) = [
-        path for path in files(site, folder) if path.suffix in (".parquet", ".zst") and "_delta" not in str(path)
-    ]
-    data = bytearray(path.read_bytes())
+    (path,) = [path for path in files(site, folder) if path.endswith((".parquet", ".zst")) and "_delta" not in path]
+    data = bytearray((store := site.project.lake.store).read(path))
     data[len(data) // 2] ^= 1
-    path.write_bytes(data)
+    store.commit(path, bytes(data), replace=True)
     site.now, before = "2025-01-01", set(files(site))
     code, text = site.cli("maintain")
-    assert (code, path.name in text, before <= set(files(site))) == (1, True, True)
+    assert (code, path.rpartition("/")[2] in text, before <= set(files(site))) == (1, True, True)
 
 
 def test_old_high_frequency_readings_are_reduced_and_totals_and_extremes_stay(new_site):
