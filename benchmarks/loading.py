@@ -233,9 +233,9 @@ def dagster(work):
     command = [METERLAKE, "--project", bench.folder, "--now", str(bench.now), "ui", "--port", "3917"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as ui:
         time.sleep(75)
-        version, started = bench.project.lake.shown_version(), time.perf_counter()
+        version, started = bench.workspace.lake.shown_version(), time.perf_counter()
         file.rename(bench.folder / "inbox" / file.name)
-        while bench.project.lake.shown_version() == version:
+        while bench.workspace.lake.shown_version() == version:
             time.sleep(0.2)
         yield "drop to publish", f"{time.perf_counter() - started:.1f} s"
         time.sleep(30)

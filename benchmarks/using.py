@@ -14,7 +14,7 @@ import orjson
 from fleet import DAY, Fleet, moment
 from harness import METERLAKE, SHARED, Bench, seconds, timed
 
-from meterlake.repairs import Repair
+from meterlake.operations.repairs import Repair
 
 
 @contextlib.contextmanager
@@ -113,7 +113,7 @@ def intake_by_http(work):
     with serving(bench) as client:
         sending = seconds(lambda: [client.post("/readings", content=body) for body in bodies])
         started = time.perf_counter()
-        while bench.project.snapshot().tables["original"].rows < 10**7:
+        while bench.workspace.snapshot().tables["original"].rows < 10**7:
             time.sleep(0.5)
         behind = time.perf_counter() - started
     bench.agrees(fleet.usage(500 * 60))

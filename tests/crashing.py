@@ -15,7 +15,12 @@ from meterlake.cli import main
 _CHANGES = ("os.rename", "os.link", "os.remove", "os.mkdir", "shutil.copyfile")
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["crashing", "meterlake.upkeep.maintain", "meterlake.repairs", "meterlake.accounting.compiler"]
+    [
+        "crashing",
+        "meterlake.operations.maintenance.maintain",
+        "meterlake.operations.repairs",
+        "meterlake.accounting.compiler",
+    ]
 )
 
 

@@ -16,6 +16,7 @@ import pytest
 
 from meterlake import Project
 from meterlake.cli import main
+from meterlake.operations.workspace import Workspace
 
 SEEDS = range(int(os.environ.get("METERLAKE_SEEDS", "2")))
 """The slow property tests try this many; the others have their own."""
@@ -88,6 +89,10 @@ class Site:
     @property
     def project(self):
         return Project(self.folder, now=self.now)
+
+    @property
+    def workspace(self):
+        return Workspace(self.folder, now=self.now)
 
     def write(self, name, content):
         """Write a file that has been at rest for a while."""
@@ -165,7 +170,7 @@ class Site:
 
     def figures(self, skip=()):
         """Every stored table that is not a log."""
-        names = [name for name in self.project.snapshot().tables if name not in LOGS and name not in skip]
+        names = [name for name in self.workspace.snapshot().tables if name not in LOGS and name not in skip]
         with self.project.connect() as connection:
             return {
                 name: connection.sql(f"SELECT * FROM {name} ORDER BY ALL").to_arrow_table().to_pylist()

@@ -5,10 +5,10 @@ import datetime as dt
 import pytest
 from support import START, efile, hours, series
 
-from meterlake import tables
 from meterlake.fjd import registers
 from meterlake.frames.selection import Selection
-from meterlake.models import coded
+from meterlake.models import builtin_models
+from meterlake.storage import tables
 
 
 def failing(site):
@@ -112,7 +112,7 @@ def test_a_fault_in_the_grid_is_not_published_and_the_other_points_go_on(site, m
 @pytest.mark.parametrize("table", ["servicedata_15min", "servicedata_1mo", "objectdata_1d"])
 def test_a_model_that_loses_or_repeats_usage_is_not_published(site, monkeypatch, spoil, check, table):
     site.write("registry/objects.csv", "object_sign,formula\nall,M1.PAP")
-    query = coded.query
+    query = builtin_models.query
     monkeypatch.setattr(
         coded, "query", lambda *given: spoil(query(*given)) if given[2].name == table else query(*given)
     )
@@ -128,10 +128,10 @@ def test_check_finds_a_published_table_that_was_tampered_with(site):
     site.load(series([10, 20, 30]))
     assert site.cli("check")[0] == 0
     table = tables.figures("servicedata", "1h")
-    with site.project.writing() as writer, writer.drafting() as draft:
-        rows = draft.shelf(table).read()
-        draft.put(table, rows.assign(data_value=rows["data_value"] + 1), Selection.whole(rows.keys))
-        writer.publish(draft)
+    with site.workspace.writing() as writer, writer.transaction() as transaction:
+        rows = transaction.files(table).read()
+        transaction.put(table, rows.assign(data_value=rows["data_value"] + 1), Selection.whole(rows.keys))
+        writer.publish(transaction)
     code, output = site.cli("check")
     assert code == 1
     assert f"servicedata_1h B/M1/PAP at {START}: 11.0, but 10.0 from servicedata_15min" in output

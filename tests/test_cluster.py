@@ -19,8 +19,8 @@ def cluster():
 
 
 def test_a_cluster_gives_the_same_tables_also_when_a_worker_is_killed(new_site, cluster, monkeypatch):
-    monkeypatch.setattr("meterlake.frames.units.SHARED_ROWS", 1000)
-    monkeypatch.setattr("meterlake.frames.units.UNIT_ROWS", 10_000)
+    monkeypatch.setattr("meterlake.frames.work_units.SHARED_ROWS", 1000)
+    monkeypatch.setattr("meterlake.frames.work_units.UNIT_ROWS", 10_000)
     values = [0 if at == 70 else 100 + at for at in range(300)]
     readings = [one for meter in range(200) for one in series(values, f"M{meter}", step=900)]
     alone, shared = new_site(), new_site()

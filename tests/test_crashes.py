@@ -19,8 +19,8 @@ from support import LOGS, Site, csv_text, efile, hours, series
 
 from meterlake.fjd import grid
 from meterlake.frames.calendar import Calendar
-from meterlake.intake.archive import Archive
-from meterlake.lake.shelf import Shelf
+from meterlake.ingest.archive import Archive
+from meterlake.storage.table_files import TableFiles
 
 COMMANDS = {
     "run": ["run"],
@@ -46,10 +46,10 @@ def seen(site):
 
 def contents(site):
     """Every table but the logs, read straight from its files; and the archive."""
-    snapshot, store, found = site.project.snapshot(), site.project.lake.store, {}
+    snapshot, store, found = site.workspace.snapshot(), site.workspace.lake.store, {}
     for name, stored in snapshot.tables.items():
         if stored.files and name not in LOGS - {"deliveries", "quarantine", "repairs"}:
-            rows = Shelf(store, stored.table, Calendar("UTC"), stored.files).read()
+            rows = TableFiles(store, stored.table, Calendar("UTC"), stored.files).read()
             columns = (rows.joined_keys(), *rows.columns.values())
             found[name] = list(zip(rows.time.tolist(), *(column.to_pylist() for column in columns), strict=True))
     found["deliveries"] = [row for row in found["deliveries"] if "duplicate" not in row]
@@ -94,7 +94,7 @@ def trials(site, command):
             at,
             how,
         )
-        if command != "repair" or not site.project.snapshot().tables["repairs"].rows:
+        if command != "repair" or not site.workspace.snapshot().tables["repairs"].rows:
             assert site.cli(*COMMANDS[command])[0] == 0, (at, how)
         assert (contents(site), seen(site)) == (expected, after), (at, how)
         return code
@@ -130,7 +130,7 @@ def test_a_real_disk_that_fills(site, tmp_path):
     try:
         site = Site(shutil.copytree(site.folder, disk / "site"))
         site.drop(*efile(series(range(100, 300))))
-        site.project.snapshot()
+        site.workspace.snapshot()
         for spare in (0, 40_000, 150_000, 400_000):
             (disk / "filler").write_bytes(b"")
             (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - spare))
@@ -158,7 +158,7 @@ def test_data_log_and_folders_are_synced_before_the_source_file_is_removed(site,
     source, trace, lake = site.drop(*efile(series(range(100, 124)))), tmp_path / "trace", site.folder / "lake"
     calls = "trace=fsync,fdatasync,link,linkat,unlink,unlinkat"
     subprocess.run([live.program("strace"), "-f", "-y", "-e", calls, "-o", trace, *command(site, "run")], check=True)
-    lines, snapshot = trace.read_text().splitlines(), site.project.snapshot()
+    lines, snapshot = trace.read_text().splitlines(), site.workspace.snapshot()
 
     def places(call, path):
         return [

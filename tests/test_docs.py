@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from support import Site
 
-from meterlake import Project, settings
+from meterlake import Project
+from meterlake.config import settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

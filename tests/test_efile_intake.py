@@ -7,8 +7,8 @@ import random
 import pytest
 from support import csv_text, efile, hours, series
 
-from meterlake.intake import spool
-from meterlake.intake.formats import text
+from meterlake.formats import text
+from meterlake.ingest import spool
 
 DIAL = series([100, 101, 103, 106])
 
@@ -32,7 +32,7 @@ def test_an_efile_goes_from_the_inbox_to_the_archive_and_the_month(site):
     assert site.totals() == [6] * 4
     assert not list((site.folder / "inbox").rglob("*.txt"))
     digest = hashlib.sha256(data).hexdigest()
-    assert site.project.lake.store.read(f"archive/{digest[:2]}/{digest}") == data
+    assert site.workspace.lake.store.read(f"archive/{digest[:2]}/{digest}") == data
 
 
 @pytest.mark.parametrize(
@@ -202,12 +202,12 @@ def test_unfinished_files_are_neither_read_nor_removed(site):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_blocks_and_spills_lose_no_row_and_no_line_number(site, monkeypatch, seed):
-    from meterlake.frames import units
+    from meterlake.frames import work_units
 
     monkeypatch.setattr(text, "BLOCK_BYTES", 300_000)
     monkeypatch.setattr(spool, "MEMORY_ROWS", 9_000)
-    monkeypatch.setattr(units, "UNIT_ROWS", 12_000)
-    monkeypatch.setattr(units, "SHARED_ROWS", 1000)
+    monkeypatch.setattr(work_units, "UNIT_ROWS", 12_000)
+    monkeypatch.setattr(work_units, "SHARED_ROWS", 1000)
     rng = random.Random(seed)
     readings = [reading for meter in range(100) for reading in series(range(1000, 1500), f"M{meter}", step=900)]
     readings += rng.sample(readings, 50)

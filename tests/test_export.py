@@ -8,7 +8,7 @@ import pytest
 import python_calamine
 from support import csv_text, efile, series
 
-from meterlake.transfer import efiles, writing
+from meterlake.operations.exports import efiles, writing
 
 READINGS = "SELECT building, meter, funcid, receivetime, data FROM original ORDER BY ALL"
 

@@ -13,7 +13,7 @@ import shapefile
 import xlsxwriter
 from support import csv_text, efile, series
 
-from meterlake.intake import limits
+from meterlake.formats import limits
 
 NAMES = ("building", "meter", "funcid", "receivetime", "data")
 ROWS = [("楼", "007", "PAP", when, value) for _, _, when, value in series([1.125, 2, 1234.5])]
@@ -218,4 +218,4 @@ def test_many_small_files_make_few_parquet_files(site):
     for index in range(300):
         site.drop(f"{index}.csv", csv_text(series([1, 2], f"M{index}")))
     assert len(site.run().deliveries) == 300
-    assert len(site.project.snapshot().tables["original"].files) == 1
+    assert len(site.workspace.snapshot().tables["original"].files) == 1

@@ -7,9 +7,9 @@ import pytest
 from scipy.interpolate import PchipInterpolator
 from support import START, hours, series
 
-from meterlake.clock import BASE_GRIDS, grids_from, to_instant
+from meterlake.core.clock import BASE_GRIDS, grids_from, to_instant
 from meterlake.frames.calendar import Calendar
-from meterlake.models import coded
+from meterlake.models import builtin_models
 
 
 def test_the_dial_equals_scipys_pchip(site):
@@ -65,7 +65,7 @@ def test_a_local_day_through_a_clock_change(new_site, zone, day, slots):
     for grid in grids_from("15min"):
         span = to_instant(day, zone) - 10**11, to_instant(day, zone) + 10**11
         engine = (
-            coded.periods(Calendar(zone), grid, "15min", *span)
+            builtin_models.periods(Calendar(zone), grid, "15min", *span)
             .select(["slot_time", "data_time", "seconds"])
             .to_pylist()
         )

@@ -7,8 +7,8 @@ import generated
 import pytest
 from support import SEEDS, START, assert_same_figures, csv_text, hours, series
 
-from meterlake.frames import units
-from meterlake.repairs import Repair
+from meterlake.frames import work_units
+from meterlake.operations.repairs import Repair
 
 COLUMNS = "multiplier,collect_cycle,max_rate,time_begin,time_end,stamp,pulse"
 FIRST_REGISTRY = "*,*,PAP,Acc,,,,,,,\nB,T,temp,Inst,,,,,,,"
@@ -129,6 +129,6 @@ def test_any_order_and_batching_gives_the_same_tables(new_site, monkeypatch, see
     provenance = ("original", "original_text", "original_superseded", "original_text_superseded")
     assert_same_figures(pieces.figures(provenance), whole.figures(provenance))
     assert pieces.one("SELECT count(*) FROM energydata_15min") > 1000
-    monkeypatch.setattr(units, "UNIT_ROWS", 1500)
-    monkeypatch.setattr(units, "SHARED_ROWS", 500)
+    monkeypatch.setattr(work_units, "UNIT_ROWS", 1500)
+    monkeypatch.setattr(work_units, "SHARED_ROWS", 500)
     pieces.assert_equals_rebuild()

@@ -14,8 +14,8 @@ from deltalake import DeltaTable
 from support import Site, assert_same_figures, csv_text, efile, hours, series
 
 from meterlake import MeterlakeError
-from meterlake.lake import bucket as buckets
-from meterlake.repairs import Repair
+from meterlake.operations.repairs import Repair
+from meterlake.storage import bucket as buckets
 
 
 @pytest.fixture
@@ -73,8 +73,8 @@ def test_a_dead_writers_lock_is_taken_over_and_a_stalled_writer_cannot_publish(r
     remote.run()
     other = Site(shutil.copytree(remote.folder, tmp_path / "other"))
     monkeypatch.setattr(buckets, "LEASE_SECONDS", 1.0)
-    with remote.project.writing() as writer:
-        remote.project.lake.store.write("_lock", b"someone else, who then died")
+    with remote.workspace.writing() as writer:
+        remote.workspace.lake.store.write("_lock", b"someone else, who then died")
         started = time.monotonic()
         other.load(series([1, 3]))
         assert time.monotonic() - started > 1

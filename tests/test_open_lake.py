@@ -10,7 +10,7 @@ import pytest
 from deltalake import DeltaTable
 from support import Site, series
 
-from meterlake.lake import delta, log
+from meterlake.storage import delta, log
 
 
 def stock_duckdb(catalog, query):
@@ -51,7 +51,7 @@ def test_delta_readers_agree_also_through_checkpoints(site, monkeypatch):
     for count in range(2, 7):
         site.load(series(range(1, count + 1), step=20 * 86400))
     (site.folder / "lake" / "original" / "_delta_log" / f"{1:020}.json").unlink()
-    for name, stored in site.project.snapshot().tables.items():
+    for name, stored in site.workspace.snapshot().tables.items():
         assert (
             DeltaTable(site.folder / "lake" / name).to_pyarrow_dataset().to_table().num_rows
             == stored.rows

@@ -67,10 +67,10 @@ def test_a_late_reading_or_an_edit_rebuilds_what_depends_on_it_and_nothing_else(
     assert (late["change"], late["peaks"], late["site_load"] < 48) == (3, 1, True)
 
     site.write("sql/change.sql", CHANGE.replace("data_value - lag", "2 * data_value - lag"))
-    version = site.project.snapshot().version
+    version = site.workspace.snapshot().version
     code, text = site.cli("run", "--dry-run")
     assert (code, "change" in text, "peaks" in text, "ranks" in text) == (0, True, True, False)
-    assert site.project.snapshot().version == version
+    assert site.workspace.snapshot().version == version
     assert built(site.run()).keys() == {"change", "peaks"}
 
     (site.folder / "sql/peaks.sql").unlink()
@@ -80,7 +80,7 @@ def test_a_late_reading_or_an_edit_rebuilds_what_depends_on_it_and_nothing_else(
 
 def test_lineage_goes_down_to_columns(site):
     with_models(site).load(rising("M1"))
-    nodes = site.project.graph().nodes
+    nodes = site.workspace.graph().nodes
     assert (nodes["peaks"].inputs, nodes["site_load"].inputs) == (("change",), ("servicedata_1h",))
     assert dict(nodes["peaks"].lineage)["peak"] == (("change", "change"),)
 

@@ -59,7 +59,7 @@ def test_a_wrong_row_is_named_and_nothing_changes(site, rows, columns, message):
     waiting = site.drop("a.csv", "building,meter,funcid,receivetime,data\n")
     code, output = site.cli("run")
     assert (code, "registry/points.csv" in output, message in output) == (2, True, True), output
-    assert (site.project.snapshot().version, waiting.exists()) == (version, True)
+    assert (site.workspace.snapshot().version, waiting.exists()) == (version, True)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import START, efile, hours, series
 
-from meterlake.repairs import Repair
+from meterlake.operations.repairs import Repair
 
 WHY = ("--author", "operator", "--reason", "site visit")
 
@@ -70,7 +70,7 @@ def test_a_preview_shows_the_totals_and_changes_nothing(gappy):
         ("servicedata", START.date(), -2),
         ("objectdata", START.date(), -4),
     ]
-    assert gappy.project.snapshot().version == version
+    assert gappy.workspace.snapshot().version == version
 
 
 def test_a_sheet_of_repairs_with_a_swap(site):
@@ -112,7 +112,7 @@ def test_a_swap_record_that_contradicts_the_readings_changes_nothing(site, recor
     )
     code, output = site.cli("run")
     assert (code, "registry/swaps.csv, line 2" in output) == (2, True)
-    assert site.project.snapshot().version == version
+    assert site.workspace.snapshot().version == version
 
 
 def test_a_swap_record_that_later_readings_contradict_is_reported_and_not_used(site):

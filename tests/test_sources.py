@@ -7,7 +7,7 @@ import pytest
 import servers
 from support import csv_text, efile, free_port, series
 
-from meterlake.transfer import sources
+from meterlake.ingest import sources
 
 EVERY_REMOTE = pytest.mark.parametrize("served", ["ftp", "ftps", "sftp"], indirect=True)
 IN_A_FOLDER = pytest.mark.parametrize("served", ["folder"], indirect=True)

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from meterlake import MeterlakeError
-from meterlake.submissions.declarations import MASTER_TYPES
+from meterlake.registry.declarations import MASTER_TYPES
 
 TESTS = {
     "table": "well_test",
@@ -125,7 +125,7 @@ def test_a_spreadsheet_fills_a_declared_table_which_models_read_and_dagster_show
         table="well_test",
     )
     assert wells.rows("FROM oil") == [("杏1", 5)]
-    graph = wells.project.graph()
+    graph = wells.workspace.graph()
     assert graph.nodes["well_test"].inputs == ("deliveries", "cd_well")
     assert {check.name for check in graph.checks if check.table == "well_test"} == {
         "well_test_row_count",

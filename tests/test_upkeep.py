@@ -12,12 +12,12 @@ from deltalake import DeltaTable
 from support import assert_same_figures, csv_text, efile, hours, series
 
 from meterlake import MeterlakeError
-from meterlake.repairs import Repair
-from meterlake.upkeep import compaction, packing
+from meterlake.operations.maintenance import compaction, packing
+from meterlake.operations.repairs import Repair
 
 
 def files(site, folder=""):
-    return list(site.project.lake.store.sizes(folder))
+    return list(site.workspace.lake.store.sizes(folder))
 
 
 def load_days(site, count, meters=("M1",)):
@@ -28,11 +28,11 @@ def load_days(site, count, meters=("M1",)):
 
 
 def test_maintain_changes_no_figure_and_leaves_only_what_is_needed(site, monkeypatch):
-    monkeypatch.setattr("meterlake.lake.draft.ALWAYS_MERGE_ROWS", 0)
+    monkeypatch.setattr("meterlake.storage.transaction.ALWAYS_MERGE_ROWS", 0)
     monkeypatch.setattr(packing, "ALONE_BYTES", 3000)
     load_days(site, 7, "AB")
     site.load(series(range(200), "C"))
-    before, store = site.figures(), site.project.lake.store
+    before, store = site.figures(), site.workspace.lake.store
     store.write(orphan := f"original/month=2024-03/{'0' * 20}.parquet", b"torn")
     store.write(own := "original/notes.txt", b"not ours")
     site.project.maintain()
@@ -48,21 +48,21 @@ def test_maintain_changes_no_figure_and_leaves_only_what_is_needed(site, monkeyp
 
 
 def test_interleaved_files_become_ranges_of_points_and_then_stay(site, monkeypatch):
-    monkeypatch.setattr("meterlake.lake.shelf.OWN_FILE_ROWS", 10)
-    for module in ("upkeep.compaction", "frames.units"):
+    monkeypatch.setattr("meterlake.storage.table_files.OWN_FILE_ROWS", 10)
+    for module in ("operations.maintenance.compaction", "frames.work_units"):
         monkeypatch.setattr(f"meterlake.{module}.UNIT_ROWS", 3000)
     monkeypatch.setattr(compaction, "SMALL_ROWS", 100)
-    monkeypatch.setattr("meterlake.frames.units.SHARED_ROWS", 100)
-    monkeypatch.setattr("meterlake.intake.spool._SAMPLE_EVERY", 16)
+    monkeypatch.setattr("meterlake.frames.work_units.SHARED_ROWS", 100)
+    monkeypatch.setattr("meterlake.ingest.spool._SAMPLE_EVERY", 16)
     for part in range(6):
         values = range(100 + 8 * part, 108 + 8 * part)
         site.load([one for meter in range(200) for one in series(values, f"M{meter}", start=hours(8 * part))])
     before = site.figures()
     site.project.maintain()
-    settled = site.project.snapshot().tables["original"].files
+    settled = site.workspace.snapshot().tables["original"].files
     assert [(file.last_time - file.first_time) // 3600_000_000 for file in settled] == [23] * 4
     site.project.maintain()
-    assert site.project.snapshot().tables["original"].files == settled
+    assert site.workspace.snapshot().tables["original"].files == settled
     assert_same_figures(site.figures(), before)
 
 
@@ -95,7 +95,7 @@ def test_damage_is_reported_and_nothing_is_removed(site, folder):
     load_days(site, 1)
     site.project.maintain()
     (path,) = [path for path in files(site, folder) if path.endswith((".parquet", ".zst")) and "_delta" not in path]
-    data = bytearray((store := site.project.lake.store).read(path))
+    data = bytearray((store := site.workspace.lake.store).read(path))
     data[len(data) // 2] ^= 1
     store.commit(path, bytes(data), replace=True)
     site.now, before = "2025-01-01", set(files(site))

@@ -6,32 +6,34 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from meterlake import Project
-from meterlake.views import activity
+from meterlake.operations.workspace import Workspace
+from meterlake.query import activity
 from meterlake_assets import specs
 
 VERSION = "meterlake/version"
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 
-def reported_version(instance: dg.DagsterInstance, project: Project) -> int:
+def reported_version(instance: dg.DagsterInstance, workspace: Workspace) -> int:
     """The lake's version as Dagster last heard of it. Commands and the server publish without it."""
     event = instance.get_latest_materialization_event(dg.AssetKey(["intake", "deliveries"]))
     metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
     lake, _, version = str(metadata[VERSION].value).partition(" ") if VERSION in metadata else ("", "", "")
-    return int(version) if lake == project.snapshot().state["lake_id"] else 0
+    return int(version) if lake == workspace.snapshot().state["lake_id"] else 0
 
 
 def report(
     instance: dg.DagsterInstance,
-    project: Project,
+    workspace: Workspace,
     also: set[dg.AssetKey] | None = None,
     days: list[dt.date] | None = None,
 ) -> Iterator[Event]:
     """Events for all that is new since the last report; and for the assets `also`, on `days`, whether new or not."""
-    graph = project.graph()
+    graph = workspace.graph()
     asked = [name for name in graph.nodes if specs.asset_key(graph, name) in (also or ())]
-    news = activity.since(project, graph, reported_version(instance, project), asked, days or [])
+    news = activity.since(
+        workspace.lake, workspace.snapshot(), graph, reported_version(instance, workspace), asked, days or []
+    )
     for table, day, rows in news.days:
         metadata = {"dagster/partition_row_count": rows, "dagster/row_count": news.rows[table]}
         yield dg.AssetMaterialization(specs.asset_key(graph, table), partition=str(day), metadata=metadata)

@@ -4,9 +4,9 @@ import os
 
 import dagster as dg
 
+from meterlake.config.settings import Export
 from meterlake.models.library import tables_read
-from meterlake.settings import Export
-from meterlake.views.graph import Graph
+from meterlake.query.graph import Graph
 from meterlake_assets import specs
 from meterlake_assets.lake import RETRY, log_result
 from meterlake_assets.resource import Meterlake

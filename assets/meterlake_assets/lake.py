@@ -7,7 +7,7 @@ import dagster as dg
 
 from meterlake import Result
 from meterlake.cli.text import summary
-from meterlake.views.graph import Graph
+from meterlake.query.graph import Graph
 from meterlake_assets import specs
 from meterlake_assets.events import Event, report
 from meterlake_assets.resource import Meterlake
@@ -35,6 +35,6 @@ def lake_assets(graph: Graph) -> dg.AssetsDefinition:
         chosen = context.partition_keys if context.has_partition_key or context.has_partition_key_range else []
         days = [dt.date.fromisoformat(key) for key in chosen]
         log_result(context.log, project.rebuild(days[0], days[-1]) if days else project.run())
-        yield from report(context.instance, project, set(context.selected_asset_keys), days)
+        yield from report(context.instance, meterlake.workspace(), set(context.selected_asset_keys), days)
 
     return meterlake_build

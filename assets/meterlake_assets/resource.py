@@ -3,6 +3,7 @@
 import dagster as dg
 
 from meterlake import Project
+from meterlake.operations.workspace import Workspace
 
 
 class Meterlake(dg.ConfigurableResource):
@@ -12,3 +13,6 @@ class Meterlake(dg.ConfigurableResource):
 
     def project(self) -> Project:
         return Project(self.folder, now=self.now)
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.folder, now=self.now)

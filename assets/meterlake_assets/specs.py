@@ -5,8 +5,8 @@ import re
 
 import dagster as dg
 
-from meterlake.lake.schema import SQL_TYPES
-from meterlake.views.graph import Graph, Node
+from meterlake.query.graph import Graph, Node
+from meterlake.storage.schema import SQL_TYPES
 
 
 def plain(name: str) -> str:

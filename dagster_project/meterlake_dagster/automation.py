@@ -12,9 +12,11 @@ from meterlake_assets.events import reported_version
 from meterlake_assets.exports import export_asset, report_asset
 from meterlake_assets.lake import RETRY, log_result
 
-from meterlake import MeterlakeError, Project, notify
-from meterlake.clock import DAY, HOUR, MINUTE
-from meterlake.views.graph import Graph
+from meterlake import MeterlakeError
+from meterlake.core.clock import DAY, HOUR, MINUTE
+from meterlake.operations import notify
+from meterlake.operations.workspace import Workspace
+from meterlake.query.graph import Graph
 from meterlake_dagster.reloading import reload_location
 
 JOB = "meterlake_run"
@@ -28,13 +30,13 @@ def _run_job(graph: Graph) -> dg.JobDefinition:
     @dg.op(retry_policy=RETRY)
     def take_in_and_build(context: dg.OpExecutionContext, meterlake: Meterlake) -> Iterator[object]:
         try:
-            project = meterlake.project()
-            log_result(context.log, project.run())
+            workspace = meterlake.workspace()
+            log_result(context.log, meterlake.project().run())
         except MeterlakeError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
-        yield from report(context.instance, project)
+        yield from report(context.instance, workspace)
         origin = context.run.remote_job_origin
-        if project.graph() != graph and not (origin and reload_location(origin.location_name)):
+        if workspace.graph() != graph and not (origin and reload_location(origin.location_name)):
             context.log.warning("The lake has new tables or earlier days. Reload the definitions to see them.")
         yield dg.Output(None)
 
@@ -68,17 +70,17 @@ def meterlake_maintain() -> None:
 def meterlake_failed_runs(context: dg.RunFailureSensorContext, meterlake: Meterlake) -> None:
     """Tells the project's webhook, if it has one."""
     run = context.dagster_run
-    if (project := meterlake.project()).settings.webhook_env:
-        notify.post(project, f"a run of {run.job_name} failed.", failed_run=run.run_id)
+    if (settings := meterlake.project().settings).webhook_env:
+        notify.post(settings, f"a run of {run.job_name} failed.", failed_run=run.run_id)
 
 
-def _reason_to_run(context: dg.SensorEvaluationContext, project: Project) -> str | None:
-    snapshot = project.snapshot()
-    if project.has_work():
+def _reason_to_run(context: dg.SensorEvaluationContext, workspace: Workspace) -> str | None:
+    snapshot = workspace.snapshot()
+    if workspace.has_work():
         return "files or edits are waiting"
-    if reported_version(context.instance, project) < snapshot.version:
+    if reported_version(context.instance, workspace) < snapshot.version:
         return "the lake was published to from outside Dagster"
-    return "an hour has passed" if project.clock() - snapshot.state["clock"] >= HOUR else None
+    return "an hour has passed" if workspace.clock() - snapshot.state["clock"] >= HOUR else None
 
 
 def _sensor(job: dg.JobDefinition) -> dg.SensorDefinition:
@@ -93,15 +95,15 @@ def _sensor(job: dg.JobDefinition) -> dg.SensorDefinition:
         for last in context.instance.get_run_records(dg.RunsFilter(job_name=JOB), limit=1):
             if last.dagster_run.is_failure and time.time() - (last.end_time or 0) < PAUSE_AFTER_FAILURE_SECONDS:
                 return dg.SkipReason("The last run failed. The next one starts within a minute.")
-        reason = _reason_to_run(context, meterlake.project())
+        reason = _reason_to_run(context, meterlake.workspace())
         return dg.RunRequest(tags={"meterlake/reason": reason}) if reason else dg.SkipReason("Nothing is waiting.")
 
     return meterlake_sources
 
 
 def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definitions:
-    project = Project(folder, now=now)
-    graph, settings = project.graph(), project.settings
+    workspace = Workspace(folder, now=now)
+    graph, settings = workspace.graph(), workspace.settings
     job, closing = _run_job(graph), settings.settle_after % DAY
 
     def schedule(name: str, cron: str, about: str, **what: Any) -> dg.ScheduleDefinition:
@@ -126,6 +128,6 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
         assets.append(export_asset(graph, name, export))
         sending = dg.define_asset_job(f"meterlake_{label}_job", assets[-1:], executor_def=dg.in_process_executor)
         schedules.append(schedule(label, export.schedule, f"Sends the export {name}.", job=sending))
-    resources = {"meterlake": Meterlake(folder=str(project.folder), now=now)}
+    resources = {"meterlake": Meterlake(folder=str(workspace.folder), now=now)}
     jobs, sensors = [job, meterlake_maintain], [_sensor(job), meterlake_failed_runs]
     return dg.Definitions(assets=assets, jobs=jobs, sensors=sensors, schedules=schedules, resources=resources)

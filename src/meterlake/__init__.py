@@ -1,7 +1,7 @@
 """meterlake: an open lakehouse for meter data. Start with `Project`."""
 
-from meterlake.errors import MeterlakeError
+from meterlake.core.errors import MeterlakeError
+from meterlake.core.results import Result
 from meterlake.project import Project
-from meterlake.results import Result
 
 __all__ = ["MeterlakeError", "Project", "Result"]

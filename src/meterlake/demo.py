@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from meterlake import scaffold
-from meterlake.cli import text
-from meterlake.clock import Moment, to_datetime
+from meterlake.core.clock import Moment, to_datetime
 from meterlake.frames.arrays import Array
-from meterlake.project import Project
-from meterlake.results import Result
+from meterlake.operations import scaffold
+from meterlake.operations.workspace import Workspace
 
 DAYS, SLOTS = 28, 96
 ZONE = "Asia/Shanghai"
@@ -87,45 +85,9 @@ def _write_site(folder: Path, first: dt.date) -> None:
         os.utime(file, (file.stat().st_mtime - 60,) * 2)
 
 
-def create(kind: type[Project], folder: Path, now: Moment | None) -> tuple[Project, Result]:
+def create(folder: Path, now: Moment | None) -> None:
+    """Write the project and its inbox. Nothing is loaded yet."""
     scaffold.create(folder, ZONE, "15min", "demo")
-    project = kind(folder, now=now)
+    workspace = Workspace(folder, now=now)
     log.info("Generating %d days of an office building in %s", DAYS, folder)
-    _write_site(project.folder, to_datetime(project.clock(), ZONE).date() - dt.timedelta(DAYS))
-    return project, project.run()
-
-
-def tour(project: Project, result: Result, command: str) -> str:
-    """What the demo found, and what to try next."""
-    with project.connect() as connection:
-        tree = connection.execute(
-            """SELECT name, round(sum(data_value)), round(100 * sum(measured_share) / sum(coverage), 1)
-            FROM energydata_1d JOIN energy_nodes USING (building, model_sign, node_sign)
-            WHERE coalesce(parent, '01000') = '01000' GROUP BY node_sign, name
-            ORDER BY node_sign LIKE '%.%', node_sign"""
-        ).fetchall()
-        events = connection.execute("SELECT kind, count(*) FROM events GROUP BY 1 ORDER BY 1").fetchall()
-        ((day,),) = connection.execute("SELECT day FROM events WHERE kind = 'swap'").fetchall()
-        bills = connection.execute(
-            "SELECT tenant_sign, CAST(sum(amount) AS DOUBLE) FROM statements GROUP BY 1 ORDER BY 1"
-        ).fetchall()
-    steps = (
-        ("report", "charts, cost and carbon in one page, and the tenants' statements"),
-        ("ui", "the Dagster UI"),
-        (f"explain energydata_1d LN electricity 01B00 {day}", "one figure, down to file and line"),
-        ('sql "SELECT meter, local_time, kind, detail FROM events"', "any DuckDB query"),
-        (f"replay {result.rejected[0]['delivery_id']} --accept", "load the short file after all"),
-    )
-    return "\n".join(
-        [
-            f"\nElectricity over {DAYS} days:",
-            text.table(("", "kWh", "% measured"), tree),
-            "",
-            text.table(("Tenant", project.settings.currency), bills),
-            "\nThe short file was refused on purpose. No usage was lost with it, or in the outages: "
-            "the registers carry it.",
-            f"Found and handled: {', '.join(text.counted(count, kind) for kind, count in events)}.",
-            "\nTry next:",
-            *(f"  {command} {arguments}\n      {about}" for arguments, about in steps),
-        ]
-    )
+    _write_site(workspace.folder, to_datetime(workspace.clock(), ZONE).date() - dt.timedelta(DAYS))

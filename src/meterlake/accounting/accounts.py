@@ -4,17 +4,17 @@ from collections import defaultdict
 from types import SimpleNamespace
 from typing import Any
 
-from meterlake.accounting import units
 from meterlake.accounting.compiler import Compiler, Record, valid
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Subject
 from meterlake.accounting.prices import Tariff
-from meterlake.errors import suggest
+from meterlake.config.settings import Settings
+from meterlake.core import units
+from meterlake.core.errors import suggest
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
 from meterlake.registry.points import refuse_overlaps, validity
 from meterlake.registry.sheets import pages
-from meterlake.settings import Settings
 
 
 def factors(settings: Settings) -> list[Record]:

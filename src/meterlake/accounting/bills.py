@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import numpy as np
 
 from meterlake.accounting.charges import NO_RATE, TOTAL
 from meterlake.accounting.prices import UNPRICED, Tariff
-from meterlake.clock import to_datetime, to_instant
+from meterlake.core.clock import to_datetime, to_instant
+from meterlake.core.errors import UsageError
 from meterlake.frames.arrays import Array, sum_by
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
@@ -183,3 +185,9 @@ class Pool:
                             "measured_share": measured[member],
                         },
                     )
+
+
+def parse_period(text: str, billing_day: int, zone: str) -> Period:
+    if not (found := re.fullmatch(r"((?:19|20)\d\d)[-/]?(0?[1-9]|1[0-2])", text.strip())):
+        raise UsageError(f'"{text}" is not a billing period', "", "Write the month that it starts in, such as 2024-03.")
+    return period_named(int(found[1]), int(found[2]), billing_day, zone)

@@ -7,14 +7,14 @@ import pyarrow.compute as pc
 
 from meterlake.accounting.evaluate import of_layer
 from meterlake.accounting.prices import UNPRICED, Tariff
-from meterlake.clock import GRIDS, HOUR
+from meterlake.core.clock import GRIDS, HOUR
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, run_lasts, run_lengths, run_starts, sum_by
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows, among, repeated
 from meterlake.frames.selection import Selection
-from meterlake.lake import parquet
-from meterlake.lake.shelf import Edit, Shelf
+from meterlake.storage import parquet
+from meterlake.storage.table_files import Edit, TableFiles
 
 TOTAL = -1
 """The `rate` of the row that has a day's whole usage. It is no charge; tiers and fixed charges are shared by it."""
@@ -24,16 +24,16 @@ NO_RATE = -2
 @dataclass(frozen=True)
 class Pricing:
     tariffs: dict[str, Tariff]
-    figures: dict[str, Shelf]
-    output: Shelf
+    figures: dict[str, TableFiles]
+    output: TableFiles
     grid: str
 
     def _usage(self, accounts: Rows, selection: Selection) -> Rows:
         windows = Rows.of(selection.keys, selection.code, selection.begin, end=selection.end)
         parts = []
-        for layer, shelf in self.figures.items():
+        for layer, table_files in self.figures.items():
             own = of_layer(windows, layer)
-            rows = shelf.read(
+            rows = table_files.read(
                 Selection(own.keys, own.code, own.time, own["end"]), ["data_value", "coverage", "measured_share"]
             )
             parts.append(Rows(keyset.join(layer, rows.keys), rows.code, rows.time, rows.columns).on(accounts.keys))

@@ -10,15 +10,16 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from meterlake.accounting import definitions, members, syntax, tree, units
+from meterlake.accounting import definitions, members, syntax, tree
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Names, PointFacts, Subject, written
 from meterlake.accounting.syntax import FormulaError, Parsed, Use
 from meterlake.accounting.tree import Recipe
-from meterlake.clock import DAY, FOREVER, NEVER
+from meterlake.config.settings import Settings
+from meterlake.core import units
+from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
-from meterlake.settings import Settings
 
 LAYERS = ("objectdata", "energydata", "tenantdata")
 Record = dict[str, Any]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from meterlake.accounting.names import Subject
-from meterlake.clock import FOREVER, NEVER
-from meterlake.errors import RegistryError
-from meterlake.intake.mapping import DEFAULT_BUILDING
+from meterlake.config.mapping import DEFAULT_BUILDING
+from meterlake.config.settings import Settings
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import RegistryError
 from meterlake.registry import folder
 from meterlake.registry.points import positive, refuse_overlaps, validity
 from meterlake.registry.sheets import Page, pages
-from meterlake.settings import Settings
 
 DEFAULT_FUNCID = "usage"
 DEFAULT_MODEL = "energy"

@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from meterlake import tables
-from meterlake.clock import FOREVER, GRIDS, NEVER
+from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.fjd.points import filled, per_key
 from meterlake.frames import keys as keyset
-from meterlake.frames import units
+from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.lake.draft import Applied, Draft
-from meterlake.lake.shelf import Edit, Shelf
-from meterlake.models import coded
+from meterlake.models import builtin_models
 from meterlake.models.library import Model
+from meterlake.storage import tables
+from meterlake.storage.table_files import Edit, TableFiles
+from meterlake.storage.transaction import Applied, Transaction
 
 SOURCES = ("servicedata", "dial", "objectdata", "energydata")
 _READ = ["data_value", "data_flag", "coverage", "measured_share", "collect_cycle"]
@@ -76,34 +76,36 @@ class Links:
         return Selection.of(self.keys, self.operand[term], selection.begin[window], end)
 
 
-def _stream(shelf: Shelf, wanted: Selection, grid: str) -> coded.Stream:
+def _stream(table_files: TableFiles, wanted: Selection, grid: str) -> builtin_models.Stream:
     """An operand table in pieces, since one formula may have a million members."""
 
     def pieces() -> Iterator[pa.Table]:
-        for part in units.on_grid(wanted, shelf.calendar, 1, shelf.table.grid or grid, grid):
-            rows = shelf.read(part, _READ).on(wanted.keys)
-            if shelf.table.grid != grid:
-                rows = rows.take(shelf.calendar.floor(grid, rows.time) == rows.time)
-            yield coded.bind(shelf.table, rows)
+        for part in work_units.on_grid(wanted, table_files.calendar, 1, table_files.table.grid or grid, grid):
+            rows = table_files.read(part, _READ).on(wanted.keys)
+            if table_files.table.grid != grid:
+                rows = rows.take(table_files.calendar.floor(grid, rows.time) == rows.time)
+            yield builtin_models.bind(table_files.table, rows)
 
-    return coded.Stream(coded.bind(shelf.table, shelf.empty().select(_READ)).schema, pieces)
+    return builtin_models.Stream(
+        builtin_models.bind(table_files.table, table_files.empty().select(_READ)).schema, pieces
+    )
 
 
 def _bind(rows: Rows, table: tables.Table, layer: str) -> pa.Table:
-    bound = coded.bind(table, rows)
+    bound = builtin_models.bind(table, rows)
     return bound.set_column(0, "layer", pa.repeat(layer, len(rows)))
 
 
-def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Selection, Rows, Rows]) -> Edit:
+def _run_unit(model: Model, base: str, table_sets: dict[str, TableFiles], job: tuple[Selection, Rows, Rows]) -> Edit:
     selection, formulas, terms = job
-    output = shelves[model.layer]
+    output = table_sets[model.layer]
     calendar, grid = output.calendar, output.table.grid or base
     parts = [output.empty().on(selection.keys)]
     shapes = formulas.columns["shape"].dictionary_decode().fill_null("")
     for shape in shapes.unique().to_pylist():
         own = formulas.take(pc.equal(shapes, shape).to_numpy(zero_copy_only=False))
         constants = pa.array(map(json.loads, own["constants"]), pa.list_(pa.float64()))
-        inputs: dict[str, pa.Table | coded.Stream] = {
+        inputs: dict[str, pa.Table | builtin_models.Stream] = {
             "formulas": _bind(own.assign(constants=constants), tables.FORMULAS, model.layer)
         }
         bound = []
@@ -111,19 +113,19 @@ def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Sel
             links = Links.of(terms.take(np.isin(terms.code, own.code)), source)
             name = f"{'fjd' if source == 'dial' else source}_{base}"
             if name in model.inputs:
-                inputs[name] = _stream(shelves[source], links.operands(selection, calendar, grid), grid)
+                inputs[name] = _stream(table_sets[source], links.operands(selection, calendar, grid), grid)
             codes = dict.fromkeys(("source_building", "source_sign", "source_part"), links.operand)
             bound.append(_bind(links.terms.assign(**codes), tables.FORMULA_TERMS, model.layer))
         inputs["formula_terms"] = pa.concat_tables(bound)
         span = int(selection.begin.min()), int(selection.end.max())
-        inputs[f"periods_{base}"] = coded.periods(calendar, grid, grid, *span)
+        inputs[f"periods_{base}"] = builtin_models.periods(calendar, grid, grid, *span)
         # `shape` is our own compiler's output, made only of checked arithmetic.
         value = f"TRY(CAST({shape} AS DOUBLE))" if shape else "data_value"
         named = f"SELECT *, operand_values AS x, constants AS c FROM (\n{model.sql}\n)"
         computed = (
             f"SELECT * EXCLUDE (x, c, operand_values, constants, shape) REPLACE ({value} AS data_value) FROM ({named})"
         )
-        rows = coded.query(
+        rows = builtin_models.query(
             f"SELECT * FROM ({computed}) WHERE isfinite(data_value)", inputs, output.table, selection.keys
         )
         parts.append(rows.within(selection))
@@ -133,24 +135,24 @@ def _run_unit(model: Model, base: str, shelves: dict[str, Shelf], job: tuple[Sel
 class Layer:
     """The compiled formulas of one layer."""
 
-    def __init__(self, draft: Draft, model: Model) -> None:
-        self.draft, self.model, self.name = draft, model, model.layer
-        self.formulas = of_layer(draft.shelf(tables.FORMULAS).read(), self.name)
-        self.terms = of_layer(draft.shelf(tables.FORMULA_TERMS).read(), self.name).on(self.formulas.keys)
+    def __init__(self, transaction: Transaction, model: Model) -> None:
+        self.transaction, self.model, self.name = transaction, model, model.layer
+        self.formulas = of_layer(transaction.files(tables.FORMULAS).read(), self.name)
+        self.terms = of_layer(transaction.files(tables.FORMULA_TERMS).read(), self.name).on(self.formulas.keys)
         self.links = {source: Links.of(self.terms, source) for source in SOURCES}
         self.level = per_key(self.formulas, self.formulas["level"], 0)
         self.additive = per_key(self.formulas, self.formulas["additive"], True)
 
     def compute(self, selection: Selection, grid: str) -> Applied:
         """Compute selected formulas, none of which reads another of them."""
-        draft, base = self.draft, self.draft.state["grid"]
-        shelves = {name: draft.shelf(tables.figures(name, grid)) for name in tables.LAYER_KEYS}
-        shelves["dial"] = draft.shelf(tables.fjd(base))
+        transaction, base = self.transaction, self.transaction.state["grid"]
+        table_sets = {name: transaction.files(tables.figures(name, grid)) for name in tables.LAYER_KEYS}
+        table_sets["dial"] = transaction.files(tables.fjd(base))
         spacing = GRIDS[grid] / np.clip(np.bincount(self.terms.code, minlength=len(selection.keys)), 1, 4)
-        selection = draft.calendar.align(grid, selection)
-        runs = units.plan(
-            selection, draft.calendar, draft.workers.count, spacing, grid="1mo" if grid == "1mo" else "1d"
+        selection = transaction.calendar.align(grid, selection)
+        runs = work_units.plan(
+            selection, transaction.calendar, transaction.workers.count, spacing, grid="1mo" if grid == "1mo" else "1d"
         )
         jobs = ((part, self.formulas.on(part.keys), self.terms.on(part.keys)) for run in runs for part in run)
-        edits = draft.workers.map(partial(_run_unit, self.model, base, shelves), jobs)
-        return draft.apply(edits)[shelves[self.name].table.name].inside(selection)
+        edits = transaction.workers.map(partial(_run_unit, self.model, base, table_sets), jobs)
+        return transaction.apply(edits)[table_sets[self.name].table.name].inside(selection)

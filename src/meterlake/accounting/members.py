@@ -7,8 +7,8 @@ import sqlglot
 from sqlglot import exp
 
 from meterlake.accounting.syntax import FormulaError
-from meterlake.clock import FOREVER, NEVER
-from meterlake.errors import suggest
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import suggest
 from meterlake.models.session import Session
 
 _ALLOWED = (

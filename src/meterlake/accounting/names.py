@@ -8,8 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from meterlake.accounting.syntax import FormulaError
-from meterlake.errors import suggest
-from meterlake.intake.header import narrow
+from meterlake.core.errors import suggest
+from meterlake.formats.header import narrow
 
 
 class Subject(NamedTuple):

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meterlake.build.registry import replace_table
-from meterlake.clock import DAY, MINUTE, SECOND, to_datetime
+from meterlake.core.clock import DAY, MINUTE, SECOND, to_datetime
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
-from meterlake.lake import parquet
-from meterlake.lake.draft import Draft
-from meterlake.lake.shelf import Shelf
-from meterlake.tables import PRICES
+from meterlake.storage import parquet
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.tables import PRICES
+from meterlake.storage.transaction import Transaction
 
 KINDS = ("energy", "surcharge", "tier", "demand", "fixed")
 UNPRICED = "unpriced"
@@ -89,19 +88,19 @@ class Tariff:
         return np.array([rate.price + (listed if rate.series else np.zeros(len(time))) for rate in self.rates])
 
 
-def store(draft: Draft, tariffs: dict[str, Tariff]) -> None:
-    draft.state["tariffs"] = {name: asdict(tariff) | {"series": []} for name, tariff in tariffs.items()}
+def store(transaction: Transaction, tariffs: dict[str, Tariff]) -> None:
+    transaction.state["tariffs"] = {name: asdict(tariff) | {"series": []} for name, tariff in tariffs.items()}
     rows = [
         {"tariff": name, "data_time": begin, "time_end": end, "price": price}
         for name, own in tariffs.items()
         for begin, end, price in own.series
     ]
-    replace_table(draft, PRICES, parquet.from_records(PRICES, rows))
+    transaction.overwrite(PRICES, parquet.from_records(PRICES, rows))
 
 
-def stored(state: dict, shelf: Shelf) -> dict[str, Tariff]:
-    """The tariffs that a lake was built with. `shelf` holds its prices."""
-    rows, found = shelf.read(), {}
+def stored(state: dict, table_files: TableFiles) -> dict[str, Tariff]:
+    """The tariffs that a lake was built with. `table_files` holds its prices."""
+    rows, found = table_files.read(), {}
     for name, facts in state.get("tariffs", {}).items():
         own = rows.take(rows.joined_keys().to_numpy(zero_copy_only=False) == name)
         series = list(zip(own.time.tolist(), own["time_end"].tolist(), own["price"].tolist(), strict=True))

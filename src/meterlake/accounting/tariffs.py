@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from meterlake import options
-from meterlake.accounting import units
 from meterlake.accounting.prices import HOLIDAY, KINDS, UNPRICED, Rate, Tariff
-from meterlake.clock import DAY, GRIDS, MINUTE
-from meterlake.errors import RegistryError, suggest
+from meterlake.config import options
+from meterlake.config.settings import Settings
+from meterlake.core import units
+from meterlake.core.clock import DAY, GRIDS, MINUTE
+from meterlake.core.errors import RegistryError, suggest
 from meterlake.frames.calendar import Calendar
 from meterlake.registry.points import validity
 from meterlake.registry.sheets import Page, pages
-from meterlake.settings import Settings
 
 _WEEK = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Subject
-from meterlake.clock import FOREVER, NEVER
-from meterlake.errors import suggest
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import suggest
 
 REMAINDER = ".unmetered"
 UNALLOCATED = "(unallocated)"

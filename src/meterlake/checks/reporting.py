@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
-from meterlake.clock import FOREVER, NEVER
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.results import Outcome
 from meterlake.frames.calendar import midnight
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
-from meterlake.lake.draft import Draft
-from meterlake.lake.schema import DataFile, Table
 from meterlake.models.library import Model
 from meterlake.models.session import Session, Wanted
-from meterlake.results import Outcome
-from meterlake.tables import CHECKS
+from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.tables import CHECKS
+from meterlake.storage.transaction import Transaction
 
 EXAMPLES = 3
 
@@ -69,26 +69,32 @@ def _detail(found: dict[str, Any]) -> str:
     return "; ".join(examples + [f"and {more:,} more"] * (more > 0))
 
 
-def failures(error: CheckFailedError, draft: Draft) -> list[Outcome]:
-    days = draft.calendar.dates([(time, time + 1) for time in set(error.times)])
+def failures(error: CheckFailedError, transaction: Transaction) -> list[Outcome]:
+    days = transaction.calendar.dates([(time, time + 1) for time in set(error.times)])
     detail = "; ".join(error.faults[:EXAMPLES])
     return [Outcome(error.check, error.layer, day, True, max(len(error.points), 1), detail) for day in days or [None]]  # type: ignore[list-item]
 
 
-def save(draft: Draft, outcomes: Iterable[Outcome], now: int, forget: Sequence[tuple[str, int, int]] = ()) -> None:
+def save(
+    transaction: Transaction, outcomes: Iterable[Outcome], now: int, forget: Sequence[tuple[str, int, int]] = ()
+) -> None:
     """Store outcomes in place of the earlier ones.
 
     `forget` names further checks and times whose rows no longer hold.
     """
-    today, records = draft.calendar.start("1d", now), {}
+    today, records = transaction.calendar.start("1d", now), {}
     windows = list(forget)
     for outcome in outcomes:
-        time = midnight(outcome.day, draft.calendar.zone) if outcome.day else today
+        time = midnight(outcome.day, transaction.calendar.zone) if outcome.day else today
         key = outcome.check + SEPARATOR + outcome.layer
         windows.append((key, time, time + 1) if outcome.day else (key, NEVER, FOREVER))
         facts = {"check_name": outcome.check, "layer": outcome.layer, "data_time": time, "daily": bool(outcome.day)}
         facts |= {"passed": outcome.passed, "blocking": outcome.blocking, "failing_rows": outcome.failing_rows}
-        records[key, time] = facts | {"detail": outcome.detail, "checked_at": now, "version": draft.base.version + 1}
+        records[key, time] = facts | {
+            "detail": outcome.detail,
+            "checked_at": now,
+            "version": transaction.base.version + 1,
+        }
     if windows:
         keys, begins, ends = zip(*windows, strict=True)
-        draft.insert(CHECKS, list(records.values()), Selection.whole(keys, np.array(begins), np.array(ends)))
+        transaction.insert(CHECKS, list(records.values()), Selection.whole(keys, np.array(begins), np.array(ends)))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from meterlake.cli import commands
 from meterlake.cli.arguments import parser
-from meterlake.errors import MeterlakeError
+from meterlake.core.errors import MeterlakeError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

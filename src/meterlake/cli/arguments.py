@@ -4,9 +4,9 @@ import argparse
 import dataclasses
 from typing import Any
 
-from meterlake.clock import BASE_GRIDS
-from meterlake.intake.mapping import Mapping
-from meterlake.settings import Export
+from meterlake.config.mapping import Mapping
+from meterlake.config.settings import Export
+from meterlake.core.clock import BASE_GRIDS
 
 Parser = argparse.ArgumentParser
 

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from meterlake.cli import text
-from meterlake.errors import UsageError
+from meterlake.cli.ui import dagster_command
+from meterlake.core.errors import UsageError
+from meterlake.core.results import Result
+from meterlake.operations.workspace import Workspace
 from meterlake.project import Project
-from meterlake.results import Result
 
 TABLE_ROWS = 1000
 
@@ -49,7 +51,7 @@ def init(arguments: Namespace) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    from meterlake.demo import tour
+    from meterlake.cli.tour import tour
 
     folder = arguments.folder or arguments.project or "demo"
     project, result = Project.demo(folder, now=arguments.now)
@@ -80,7 +82,7 @@ def rebuild(arguments: Namespace) -> int:
 
 
 def repair(arguments: Namespace) -> int:
-    from meterlake.repairs import Repair
+    from meterlake.operations.repairs import Repair
 
     project, about = _project(arguments), {name: getattr(arguments, name) for name in ("author", "reason", "preview")}
     if arguments.revoke:
@@ -103,7 +105,7 @@ def repair(arguments: Namespace) -> int:
 
 
 def sql(arguments: Namespace) -> None:
-    from meterlake.views import reader
+    from meterlake.query import reader
 
     query = sys.stdin.read() if arguments.query == "-" else arguments.query
     with reader.reporting_mistakes(), _project(arguments).connect(arguments.as_of) as connection:
@@ -210,10 +212,10 @@ def token(arguments: Namespace) -> None:
 def ui(arguments: Namespace) -> int:
     from meterlake.report.serving import serving
 
-    project = _project(arguments)
-    project.snapshot()
-    command, environment = project.ui_command(arguments.host, arguments.port)
-    with serving(project, arguments.host) as url:
+    workspace = Workspace(arguments.project or ".", now=arguments.now, cluster=arguments.cluster)
+    workspace.snapshot()
+    command, environment = dagster_command(workspace, arguments.host, arguments.port)
+    with serving(lambda: _project(arguments).report()[0], arguments.host) as url:
         print(f"Dagster: http://{arguments.host}:{arguments.port}   Report: {url}   (Ctrl-C stops them)", flush=True)
         with subprocess.Popen(command, env=environment | {"METERLAKE_REPORT_URL": url}) as dagster:
             signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from meterlake.results import Outcome, Result
+from meterlake.core.numbers import number
+from meterlake.core.results import Outcome, Result
 
 SHOWN = 8
 _ADVICE = {
@@ -14,16 +15,6 @@ _ADVICE = {
         "Type them in registry/points.csv, or give --type; their readings are kept and will be built then."
     ),
 }
-
-
-def number(value: Any) -> str:
-    """
-    >>> number(959636.7100001), number(0.00012), number(1200), number(None)
-    ('959,636.71', '0.00012', '1,200', '-')
-    """
-    if isinstance(value, float):
-        return f"{value:,.3f}".rstrip("0").rstrip(".") if abs(value) >= 0.1 or not value else f"{value:.3g}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def safe(text: str) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from meterlake.accounting.units import of_figures
-from meterlake.cli.text import number, safe
+from meterlake.cli.text import safe
+from meterlake.core.numbers import number
+from meterlake.core.units import of_figures
 
 Node = dict[str, Any]
 Branch = tuple[str, list[Any]]

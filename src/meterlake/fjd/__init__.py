@@ -1,1 +1,1 @@
-"""From readings to values on the base grid: judge the suspect ones, then lay the rest on the grid."""
+"""From readings to values on the base grid: validate the suspect ones, then lay the rest on the grid."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from meterlake.clock import SECOND
+from meterlake.core.clock import SECOND
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.series import Mark
 from meterlake.frames.rows import Rows

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from meterlake.clock import DAY, FOREVER, SECOND
+from meterlake.core.clock import DAY, FOREVER, SECOND
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, run_lengths, run_starts

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from meterlake.clock import GRIDS
+from meterlake.core.clock import GRIDS
 from meterlake.fjd import series as loading
 from meterlake.fjd import shapes
 from meterlake.fjd.points import Inputs
 from meterlake.fjd.registers import Register, Shape
 from meterlake.fjd.slots import Steps
-from meterlake.frames import units
+from meterlake.frames import work_units
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import to_date
 from meterlake.frames.rows import Rows, optional
@@ -45,7 +45,7 @@ class Shaper:
             return
         wanted = Selection.of(points.keys, code, begin - shapes.LOOK_BACK, end + shapes.BESIDE + 1)
         held = np.minimum(wanted.end, points.last[wanted.code]) - np.maximum(wanted.begin, points.first[wanted.code])
-        for piece in units.share(wanted.code, np.maximum(held, 0) / points.activity.spacing[wanted.code] + 1, 1):
+        for piece in work_units.share(wanted.code, np.maximum(held, 0) / points.activity.spacing[wanted.code] + 1, 1):
             part = wanted.take(piece)
             history = loading.load(self.inputs, points, part)
             rows = np.flatnonzero((code >= part.code[0]) & (code <= part.code[-1]))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from meterlake.checks import integrity
-from meterlake.clock import FOREVER, GRIDS, NEVER, SECOND
+from meterlake.config.mapping import DATA_TYPES
+from meterlake.core.clock import FOREVER, GRIDS, NEVER, SECOND
 from meterlake.fjd import adjustments, cycles, gaps
 from meterlake.fjd.levels import STATES, Levels
 from meterlake.fjd.points import Inputs, Points
@@ -15,17 +16,16 @@ from meterlake.fjd.slots import Slots, Steps
 from meterlake.frames.arrays import Array, run_starts
 from meterlake.frames.rows import Rows, labels, optional
 from meterlake.frames.selection import Selection
-from meterlake.intake.mapping import DATA_TYPES
-from meterlake.lake import parquet
-from meterlake.lake.shelf import Edit, Shelf
+from meterlake.storage import parquet
+from meterlake.storage.table_files import Edit, TableFiles
 
 
 @dataclass(frozen=True)
 class Outputs:
-    fjd: Shelf
-    gaps: Shelf
-    extremes: Shelf
-    states: Shelf
+    fjd: TableFiles
+    gaps: TableFiles
+    extremes: TableFiles
+    states: TableFiles
 
 
 @dataclass
@@ -131,9 +131,11 @@ def compute(inputs: Inputs, outputs: Outputs, selection: Selection) -> Gridded:
     rows = rows.assign(**{name: optional(rows[name]) for name in ("data_value", "slot_value")})
     edits = [outputs.fjd.put(rows, selection)]
     for name, parts in unit.parts.items():
-        shelf: Shelf = getattr(outputs, name)
-        found = Rows.merge([shelf.empty().on(selection.keys), *(parquet.conform(shelf.table, part) for part in parts)])
-        edits.append(shelf.put(found.within(selection), selection))
+        table_files: TableFiles = getattr(outputs, name)
+        found = Rows.merge(
+            [table_files.empty().on(selection.keys), *(parquet.conform(table_files.table, part) for part in parts)]
+        )
+        edits.append(table_files.put(found.within(selection), selection))
     newest = selection.take(selection.end == FOREVER).moved(NEVER, FOREVER).code
     cycle = np.minimum(unit.newest_cycle[newest], 2**31 - 1).astype(np.int32)
     return Gridded(edits, Rows.of(selection.keys, newest, np.zeros(len(newest)), collect_cycle=cycle))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from meterlake.clock import DAY, HOUR, SECOND
+from meterlake.core.clock import DAY, HOUR, SECOND
 from meterlake.fjd.cycles import GAP, MONTH
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series

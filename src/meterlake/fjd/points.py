@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meterlake import tables
-from meterlake.clock import FOREVER, HOUR, NEVER, SECOND
-from meterlake.frames import units
+from meterlake.config.mapping import DATA_TYPES
+from meterlake.core.clock import FOREVER, HOUR, NEVER, SECOND
+from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.intake.mapping import DATA_TYPES
-from meterlake.lake.draft import Draft
-from meterlake.lake.shelf import Shelf
+from meterlake.storage import tables
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.transaction import Transaction
 
 UNTYPED = -1
 
@@ -40,36 +40,38 @@ class Activity:
     """Its latest collect cycle, or 0."""
 
     @staticmethod
-    def load(shelf: Shelf, selection: Selection | None = None) -> "Activity":
+    def load(table_files: TableFiles, selection: Selection | None = None) -> "Activity":
         points = None if selection is None else selection.moved(NEVER, FOREVER)
-        rows = shelf.read(points, ["first_time", "last_time", "readings", "collect_cycle"])
+        rows = table_files.read(points, ["first_time", "last_time", "readings", "collect_cycle"])
         first, last, count = rows["first_time"], rows["last_time"], rows["readings"]
         spacing = np.where(count > 1, np.maximum((last - first) // np.maximum(count - 1, 1), 1), HOUR)
         cycle = filled(rows, "collect_cycle", 0).astype(np.int64) * SECOND
         columns = (first, FOREVER), (last, NEVER), (spacing, HOUR), (cycle, 0)
         return Activity(rows.keys, *(per_key(rows, values, default) for values, default in columns))
 
-    def plan(self, selection: Selection, draft: Draft, at_most: int = FOREVER) -> Iterator[list[Selection]]:
+    def plan(self, selection: Selection, transaction: Transaction, at_most: int = FOREVER) -> Iterator[list[Selection]]:
         """Units sized for these points' readings, or for a row every `at_most` if that is more."""
         spacing = np.minimum(self.spacing, at_most)
-        return units.plan(selection, draft.calendar, draft.workers.count, spacing, first=self.first, last=self.last)
+        return work_units.plan(
+            selection, transaction.calendar, transaction.workers.count, spacing, first=self.first, last=self.last
+        )
 
 
 @dataclass(frozen=True)
 class Inputs:
     """The tables that judging and gridding read, and the facts that they go by."""
 
-    original: Shelf
-    activity: Shelf
-    settings: Shelf
-    swaps: Shelf
-    repairs: Shelf
-    verdicts: Shelf
+    original: TableFiles
+    activity: TableFiles
+    settings: TableFiles
+    swaps: TableFiles
+    repairs: TableFiles
+    verdicts: TableFiles
     grid: str
     clock: int
 
     @staticmethod
-    def of(draft: Draft) -> "Inputs":
+    def of(transaction: Transaction) -> "Inputs":
         read = (
             tables.ORIGINAL,
             tables.POINT_ACTIVITY,
@@ -78,7 +80,7 @@ class Inputs:
             tables.REPAIRS,
             tables.VERDICTS,
         )
-        return Inputs(*map(draft.shelf, read), draft.state["grid"], draft.state["clock"])  # type: ignore[arg-type,call-arg]
+        return Inputs(*map(transaction.files, read), transaction.state["grid"], transaction.state["clock"])  # type: ignore[arg-type,call-arg]
 
 
 def in_force(repairs: Rows) -> Rows:

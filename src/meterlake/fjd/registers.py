@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from meterlake.clock import HOUR
+from meterlake.core.clock import HOUR
 from meterlake.fjd.cycles import GAP
-from meterlake.fjd.faults import Kind
 from meterlake.fjd.points import Points
+from meterlake.fjd.register_rules import Kind
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
 from meterlake.frames.arrays import Array, expand, owners, sum_by

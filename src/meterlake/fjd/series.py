@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from meterlake.checks import integrity
-from meterlake.clock import FOREVER, MINUTE, NEVER
-from meterlake.fjd.faults import SET_ASIDE
+from meterlake.core.clock import FOREVER, MINUTE, NEVER
 from meterlake.fjd.points import Inputs, Points
+from meterlake.fjd.register_rules import SET_ASIDE
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from meterlake.clock import DAY, HOUR
+from meterlake.core.clock import DAY, HOUR
 from meterlake.fjd.cycles import GAP
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar

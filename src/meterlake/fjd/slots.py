@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from meterlake.clock import SECOND
+from meterlake.core.clock import SECOND
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, Timeline, expand, owners

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from meterlake.clock import DAY, FOREVER, GRIDS, NEVER, to_datetime, to_instant
+from meterlake.core.clock import DAY, FOREVER, GRIDS, NEVER, to_datetime, to_instant
 from meterlake.frames.arrays import Array, expand
 from meterlake.frames.selection import Selection
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from meterlake.clock import FOREVER, NEVER
+from meterlake.core.clock import FOREVER, NEVER
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, Timeline, expand, last_of_runs, owners, run_starts
 from meterlake.frames.keys import Keys

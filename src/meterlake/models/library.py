@@ -7,12 +7,12 @@ from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any
 
-from meterlake import tables
-from meterlake.clock import grids_from
-from meterlake.lake.catalog import identifier, literal
+from meterlake.core.clock import grids_from
 from meterlake.models import files
+from meterlake.models import submission_checks as submitted
 from meterlake.models.files import ModelFile
-from meterlake.submissions import checks as submitted
+from meterlake.storage import tables
+from meterlake.storage.catalog import identifier, literal
 
 
 @dataclass(frozen=True)

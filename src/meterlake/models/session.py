@@ -5,21 +5,21 @@ from typing import Any
 
 import duckdb
 
-from meterlake.lake import catalog
-from meterlake.lake.log import Snapshot
-from meterlake.lake.schema import DataFile, Table
-from meterlake.lake.store import Store
+from meterlake.storage import catalog
+from meterlake.storage.log import Snapshot
+from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.schema import DataFile, Table
 
 Wanted = Callable[[Table, DataFile], bool]
 
 
-def configure(connection: duckdb.DuckDBPyConnection, store: Store, zone: str) -> None:
+def configure(connection: duckdb.DuckDBPyConnection, store: ObjectStore, zone: str) -> None:
     store.prepare(connection)
     connection.execute(f"SET TimeZone = {catalog.literal(zone)}; SET enable_progress_bar = false")
 
 
 class Session:
-    def __init__(self, store: Store, snapshot: Snapshot) -> None:
+    def __init__(self, store: ObjectStore, snapshot: Snapshot) -> None:
         self.store, self.snapshot = store, snapshot
         self.views = {view["name"]: view for view in snapshot.state["views"]}
         limits = {"memory_limit": "700MB", "temp_directory": str(store.local / "_scratch" / "duckdb")}

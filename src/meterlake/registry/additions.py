@@ -6,16 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from meterlake.errors import DeliveryError
+from meterlake.config.settings import Settings
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import delimited
+from meterlake.formats.header import fold
+from meterlake.formats.layout import Layout
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
-from meterlake.intake.formats import delimited
-from meterlake.intake.header import fold
-from meterlake.intake.layout import Layout
-from meterlake.lake.store import save
 from meterlake.registry import folder
 from meterlake.registry.points import PointRules
-from meterlake.settings import Settings
+from meterlake.storage.object_store import save
 
 FILE = f"{folder.FOLDER}/points.csv"
 HEADER = ["building", "meter", "funcid", "data_type", "name", "unit", "collect_cycle", "multiplier"]

@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from meterlake.settings import Settings
+from meterlake.config.settings import Settings
 
 FOLDER = "registry"
 TEXTS = (".csv", ".tsv", ".txt")

@@ -12,24 +12,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from meterlake import options
-from meterlake.clock import FOREVER, NEVER
-from meterlake.errors import RegistryError
+from meterlake.config import options
+from meterlake.config.mapping import DATA_TYPES, cycle
+from meterlake.config.settings import Settings
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import RegistryError
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
-from meterlake.intake import thinning
-from meterlake.intake.mapping import DATA_TYPES, cycle
-from meterlake.lake import parquet
 from meterlake.registry.sheets import Page, pages
-from meterlake.settings import Settings
-from meterlake.tables import POINT_SETTINGS
+from meterlake.storage import parquet
+from meterlake.storage.tables import POINT_SETTINGS
 
 REQUIRED = ("funcid", "data_type")
 OPTIONAL = ("building", "meter", "name", "unit", "collect_cycle", "multiplier", "rollover", "max_rate")
 OPTIONAL += ("time_begin", "time_end", "pulse", "stamp", "min_completeness", "thin", "keep_raw", "added_by")  # type: ignore[assignment]
 ANY_BUILDING = "*"
+THINNED_CYCLE_SECONDS = 60
+"""A thinned point keeps a reading in every minute that had one, and is expected to send no more often."""
 
 Scope = tuple[str, str, str]
 """Building, meter and funcid; an empty building or meter matches all."""
@@ -211,7 +212,7 @@ def _thinned(rule: Rule) -> Rule:
     if rule.data_type not in ("Acc", "AcIn", "Prepaid", "Inst") or rule.pulse:
         cause = f"Every reading of a pulse or {rule.data_type} point counts, so none can be left out"
         raise RegistryError(cause, rule.place, "Use thin and keep_raw only for registers and Inst points.")
-    return replace(rule, collect_cycle=max(rule.collect_cycle or 0, thinning.CYCLE_SECONDS))
+    return replace(rule, collect_cycle=max(rule.collect_cycle or 0, THINNED_CYCLE_SECONDS))
 
 
 def load(settings: Settings) -> PointRules:

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from meterlake.errors import DeliveryError, RegistryError
+from meterlake.config.mapping import Mapping
+from meterlake.config.settings import Settings
+from meterlake.core.errors import DeliveryError, RegistryError
+from meterlake.formats import detection, numbers, times
+from meterlake.formats.header import filled_width, fold, narrow, with_names
+from meterlake.formats.sheet import Sheet
 from meterlake.frames.arrays import Array
-from meterlake.intake import formats, numbers, times
-from meterlake.intake.formats.sheet import Sheet
-from meterlake.intake.header import filled_width, fold, narrow, with_names
-from meterlake.intake.mapping import Mapping
 from meterlake.registry import folder
-from meterlake.settings import Settings
 
 _DATE = re.compile(r"\d{4}[-/.年]\d\d?[-/.月]\d|\d\d?[-/.]\d\d?[-/.](19|20)\d\d")
 _YES = {"1", "true", "yes", "y", "x", "是", "wahr", "pulse"}
@@ -186,7 +186,7 @@ def read_pages(
             copy.write_bytes(
                 data + b"\n" if path.suffix.lower() in folder.TEXTS and b"\n" in data and b"\0" not in data else data
             )
-            sheets = formats.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
+            sheets = detection.open_sheets(copy, path.name, mapping, lambda: Path(scratch, uuid.uuid4().hex))
             for sheet in sheets or ():
                 if sheet.head and (not kind or fold(sheet.name) == fold(kind)):
                     name = f"{title}, sheet {sheet.name}" if len(sheets or ()) > 1 else title

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from meterlake.errors import RegistryError, suggest
+from meterlake.config.settings import Settings
+from meterlake.core.errors import RegistryError, suggest
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.registry.points import ANY_BUILDING, PointRules
 from meterlake.registry.sheets import pages
-from meterlake.settings import Settings
 
 REGISTERS = ("Acc", "Prepaid", "AcIn")
 

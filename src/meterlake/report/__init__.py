@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from meterlake.accounting.closing import named
-from meterlake.cli.text import number
-from meterlake.clock import Moment, show, to_datetime
-from meterlake.errors import UsageError
-from meterlake.lake.store import save
+from meterlake.accounting.bills import parse_period
+from meterlake.core.clock import Moment, show, to_datetime
+from meterlake.core.errors import UsageError
+from meterlake.core.numbers import number
+from meterlake.operations.exports.writing import workbook
+from meterlake.query.reader import Connection
 from meterlake.report.facts import Facts
-from meterlake.transfer.writing import workbook
-from meterlake.views.reader import Connection
+from meterlake.storage.object_store import save
 
 if TYPE_CHECKING:
-    from meterlake.project import Project
+    from meterlake.operations.workspace import Workspace
 
 DEFAULT_DAYS = 31
 TENANT_SHEETS = 250
@@ -28,15 +28,15 @@ TENANT_SHEETS = 250
 
 
 def _days(
-    project: "Project", connection: Connection, first: Moment | None, last: Moment | None, period: str | None
+    workspace: "Workspace", connection: Connection, first: Moment | None, last: Moment | None, period: str | None
 ) -> tuple[dt.date, dt.date]:
-    settings = project.settings
+    settings = workspace.settings
     if period:
-        _, begin, end = named(period, settings.billing_day, settings.timezone)
+        _, begin, end = parse_period(period, settings.billing_day, settings.timezone)
         return to_datetime(begin, settings.timezone).date(), to_datetime(end - 1, settings.timezone).date()
     ((oldest, newest),) = connection.execute("SELECT min(day), max(day) FROM servicedata_1d").fetchall()
-    since, until = (day and to_datetime(project.instant(day), settings.timezone).date() for day in (first, last))
-    until = until or newest or to_datetime(project.clock(), settings.timezone).date()
+    since, until = (day and to_datetime(workspace.instant(day), settings.timezone).date() for day in (first, last))
+    until = until or newest or to_datetime(workspace.clock(), settings.timezone).date()
     since = since or max(until - dt.timedelta(DEFAULT_DAYS - 1), min(oldest or until, until))
     if since > until:
         raise UsageError(f"The report would begin on {since}, after its last day {until}", "", "Check --from and --to.")
@@ -67,8 +67,8 @@ def _statements(connection: Connection, periods: list[str], path: Path) -> bool:
     return bool(rows)
 
 
-def page(project: "Project", facts: Facts) -> str:
-    snapshot, folder = project.snapshot(), resources.files(__name__)
+def page(workspace: "Workspace", facts: Facts) -> str:
+    snapshot, folder = workspace.snapshot(), resources.files(__name__)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -76,10 +76,10 @@ def page(project: "Project", facts: Facts) -> str:
     environment.filters["money"] = lambda amount: "no price" if amount is None else f"{amount:,.2f}"
     content = facts.everything()
     return environment.from_string((folder / "page.html").read_text("utf-8")).render(
-        title=project.folder.name,
+        title=workspace.folder.name,
         published=f"{show(snapshot.published_at, snapshot.state['timezone'])} ({snapshot.state['timezone']})",
         version=snapshot.version,
-        currency=project.settings.currency,
+        currency=workspace.settings.currency,
         plotly=(resources.files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),
         drawing=(folder / "charts.js").read_text("utf-8"),
         charts=json.dumps(content.pop("charts"), default=str).replace("<", "\\u003c"),
@@ -87,9 +87,11 @@ def page(project: "Project", facts: Facts) -> str:
     )
 
 
-def write(project: "Project", out: Path, first: Moment | None, last: Moment | None, period: str | None) -> list[Path]:
-    with project.connect() as connection:
-        facts = Facts(connection, *_days(project, connection, first, last, period), project.settings.billing_day)
-        save(out, page(project, facts).encode())
+def write(
+    workspace: "Workspace", out: Path, first: Moment | None, last: Moment | None, period: str | None
+) -> list[Path]:
+    with workspace.connect() as connection:
+        facts = Facts(connection, *_days(workspace, connection, first, last, period), workspace.settings.billing_day)
+        save(out, page(workspace, facts).encode())
         sheet = out.with_name(f"{out.stem}-statements.xlsx")
         return [out, sheet] if _statements(connection, facts.periods, sheet) else [out]

@@ -3,9 +3,9 @@
 import datetime as dt
 from typing import Any
 
-from meterlake.accounting.units import of_figures
-from meterlake.lake.catalog import identifier
-from meterlake.views.reader import Connection, rows
+from meterlake.core.units import of_figures
+from meterlake.query.reader import Connection, rows
+from meterlake.storage.catalog import identifier
 
 TREES, TREE_NODES, CURVES, LISTED = 4, 60, 8, 25
 Found = list[dict[str, Any]]

@@ -2,17 +2,14 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from meterlake.project import Project
+from pathlib import Path
 
 
 @contextmanager
-def serving(project: "Project", host: str) -> Iterator[str]:
+def serving(write_report: Callable[[], Path], host: str) -> Iterator[str]:
     """Yields an address that cannot be guessed. The report is written afresh each time that it is asked for."""
     path = f"/{secrets.token_urlsafe(12)}/report.html"
 
@@ -23,7 +20,7 @@ def serving(project: "Project", host: str) -> Iterator[str]:
             if self.path != path:
                 self.send_error(404)
                 return
-            page = project.report()[0].read_bytes()
+            page = write_report().read_bytes()
             self.send_response(200)
             self.send_header("Content-Type", "text/html; charset=utf-8")
             self.end_headers()

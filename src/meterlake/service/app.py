@@ -15,13 +15,13 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from meterlake.errors import LakeError, MeterlakeError, UsageError
-from meterlake.project import Project
+from meterlake.core.errors import LakeError, MeterlakeError, UsageError
+from meterlake.ingest.segments import SpoolFullError
+from meterlake.operations.workspace import Workspace
 from meterlake.service import commanding, pushing, querying, readings, submitting
-from meterlake.service.gate import Gate, Who, refusal
-from meterlake.service.hub import Hub
+from meterlake.service.app_state import AppState
+from meterlake.service.auth import AuthMiddleware, Who, refusal
 from meterlake.service.readings import Reply
-from meterlake.service.segments import SpoolFullError
 from meterlake.service.submitting import result
 
 admin = APIRouter(prefix="/api/sys/admin", tags=["administration"])
@@ -42,26 +42,26 @@ class Token(BaseModel):
 def save_client(who: Who, clientId: str, client: Client) -> Reply:
     """Create a client, or change what is given. * stands for every building or region."""
     who.need("admin")
-    return result(who.hub.state.save_client(clientId, **dict(client)))
+    return result(who.app_state.database.save_client(clientId, **dict(client)))
 
 
 @admin.post("/tokens")
 def issue_token(who: Who, token: Token) -> Reply:
     """The token is shown this once."""
     who.need("admin")
-    return result(who.hub.state.issue(token.clientId, token.scopes))
+    return result(who.app_state.database.issue(token.clientId, token.scopes))
 
 
 @admin.get("/tokens")
 def list_tokens(who: Who) -> Reply:
     who.need("admin")
-    return result(list(map(asdict, who.hub.state.tokens())))
+    return result(list(map(asdict, who.app_state.database.tokens())))
 
 
 @admin.delete("/tokens/{tokenId}")
 def revoke_token(who: Who, tokenId: str) -> Reply:
     who.need("admin")
-    who.hub.state.revoke(tokenId)
+    who.app_state.database.revoke(tokenId)
     return result(None)
 
 
@@ -80,32 +80,32 @@ def _refuse(request: Request, error: Any) -> JSONResponse:
     return refusal(path, 500 if isinstance(error, LakeError) else 400, str(error))
 
 
-def application(hub: Hub) -> FastAPI:
+def application(app_state: AppState) -> FastAPI:
     app = FastAPI(title="meterlake", version=version("meterlake"), redoc_url=None)
     for router in (readings.router, commanding.router, querying.router, submitting.router, admin):
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(pushing.router)
     for kind in (HTTPException, RequestValidationError, SpoolFullError, MeterlakeError, UnicodeError):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, hub=hub)
+    app.add_middleware(AuthMiddleware, app_state=app_state)
 
     @app.get("/health", tags=["administration"])
     async def health() -> JSONResponse:
         """503 while builds fail. Readings are still spooled then."""
-        return JSONResponse({"ok": not hub.builder.trouble}, 503 if hub.builder.trouble else 200)
+        return JSONResponse({"ok": not app_state.builder.trouble}, 503 if app_state.builder.trouble else 200)
 
     return app
 
 
-def serve(project: Project, host: str, port: int) -> None:
+def serve(workspace: Workspace, host: str, port: int) -> None:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise UsageError(f"It cannot listen on {host}:{port}: {error}", "", "Choose another --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with listener, Hub(project, port) as hub:
+    with listener, AppState(workspace, port) as app_state:
         options = {"log_level": "warning", "access_log": False, "ws_max_size": 65536, "timeout_graceful_shutdown": 10}
-        server = uvicorn.Server(uvicorn.Config(application(hub), **options))  # type: ignore[arg-type]
+        server = uvicorn.Server(uvicorn.Config(application(app_state), **options))  # type: ignore[arg-type]
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             # Uvicorn raises the signal again when it has stopped, and the spool is still to be taken in then.
             signal.signal(number, server.handle_exit)

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import paho.mqtt.client as mqtt
 
-from meterlake.clock import SECOND
-from meterlake.service.segments import SpoolFullError
-from meterlake.settings import Broker, Stream
+from meterlake.config.settings import Broker, Stream
+from meterlake.core.clock import SECOND
+from meterlake.ingest.segments import SpoolFullError
 
 BATCH = 5000
 MQTT_CHANNEL, KAFKA_CHANNEL = 2, 3

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from meterlake.clock import SECOND
-from meterlake.intake.arrival import Arrival
-from meterlake.intake.mapping import Mapping
-from meterlake.project import Project
-from meterlake.service.segments import Segments
-from meterlake.settings import SPOOL
+from meterlake.config.mapping import Mapping
+from meterlake.config.settings import SPOOL
+from meterlake.core.clock import SECOND
+from meterlake.ingest.arrival import Arrival
+from meterlake.ingest.segments import Segments
+from meterlake.operations.workspace import Workspace
 
 log = logging.getLogger("meterlake")
 
@@ -42,7 +42,7 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _take_in(project: Project, uploads: list[Upload]) -> tuple[list[dict[str, Any]], list[str]]:
+def _take_in(workspace: Workspace, uploads: list[Upload]) -> tuple[list[dict[str, Any]], list[str]]:
     """Each upload's row of `deliveries`, and what went wrong."""
     entries: list[dict[str, Any]] = [{} for _ in uploads]
     arrivals = [
@@ -51,16 +51,16 @@ def _take_in(project: Project, uploads: list[Upload]) -> tuple[list[dict[str, An
         )
         for one, entry in zip(uploads, entries, strict=True)
     ]
-    result = project.take_in([SPOOL], arrivals)
+    result = workspace.take_in([SPOOL], arrivals)
     return entries, [*map(str, result.problems), *(f"{entry['name']}: {entry['reason']}" for entry in result.rejected)]
 
 
 class Builder:
-    def __init__(self, project: Project, segments: Segments, published: Callable[[], None]) -> None:
-        self.project, self.segments, self.published = project, segments, published
+    def __init__(self, workspace: Workspace, segments: Segments, published: Callable[[], None]) -> None:
+        self.workspace, self.segments, self.published = workspace, segments, published
         self.trouble = ""
         """Why the last build failed, if it did."""
-        self._every = project.settings.serve.build_every / SECOND
+        self._every = workspace.settings.serve.build_every / SECOND
         self._waiting: queue.SimpleQueue[tuple[Upload, Future] | None] = queue.SimpleQueue()
         self._pool = self._new_pool()
         self._thread = threading.Thread(target=self._run, name="builder", daemon=True)
@@ -78,7 +78,7 @@ class Builder:
     def _build(self, jobs: list[tuple[Upload, Future]]) -> None:
         jobs = [job for job in jobs if job[1].set_running_or_notify_cancel()]
         try:
-            entries, problems = self._pool.submit(_take_in, self.project, [upload for upload, _ in jobs]).result()
+            entries, problems = self._pool.submit(_take_in, self.workspace, [upload for upload, _ in jobs]).result()
             self.published()
         except Exception as error:
             if isinstance(error, BrokenProcessPool):

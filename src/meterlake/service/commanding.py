@@ -8,9 +8,9 @@ from pydantic import BaseModel, FiniteFloat, constr
 
 from meterlake.frames.keys import SEPARATOR
 from meterlake.service import control
-from meterlake.service.gate import Caller, Who
+from meterlake.service.auth import Caller, Who
+from meterlake.service.database import COMMANDS
 from meterlake.service.readings import Limit, Offset, Reply, stamp
-from meterlake.service.state import COMMANDS
 
 Text = constr(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")
 
@@ -26,7 +26,7 @@ class Setting(BaseModel):
 
 def _shown(who: Caller, command: control.Command) -> Reply:
     zone, shown = (
-        who.hub.settings.timezone,
+        who.app_state.settings.timezone,
         {name: value for name, value in command.items() if not name.endswith("_at")},
     )
     ended = command["expires_at"] if command["status"] == control.TIMEOUT else command["answered_at"]
@@ -37,7 +37,7 @@ def _shown(who: Caller, command: control.Command) -> Reply:
 def command(who: Who, command_id: str) -> Reply:
     """A command and its outcome so far."""
     who.need("control")
-    for found in control.commands(who.hub.state, COMMANDS.c.id == command_id):
+    for found in control.commands(who.app_state.database, COMMANDS.c.id == command_id):
         if who.grant.sees(found["building"], who.grant.buildings):
             return _shown(who, found)
     raise HTTPException(404, "There is no such command.")
@@ -47,20 +47,20 @@ def command(who: Who, command_id: str) -> Reply:
 def commands(who: Who, building: str, limit: Limit = 100, offset: Offset = 0) -> list[Reply]:
     """The record of a building's commands, the newest first."""
     who.need("admin" if who.grant.is_admin else "control", building=building)
-    found = control.commands(who.hub.state, COMMANDS.c.building == building, limit=limit, offset=offset)
+    found = control.commands(who.app_state.database, COMMANDS.c.building == building, limit=limit, offset=offset)
     return [_shown(who, one) for one in found]
 
 
 @router.post("/async_pointset_post")
 def send(who: Who, setting: Setting) -> Reply:
     """Set a point, and answer at once. Ask for the outcome with the command's id."""
-    hub, point = who.hub, {name: str(getattr(setting, name)) for name in ("building", "meter", "funcid")}
+    app_state, point = who.app_state, {name: str(getattr(setting, name)) for name in ("building", "meter", "funcid")}
     who.need("control", building=point["building"])
-    if not hub.controller:
+    if not app_state.controller:
         raise HTTPException(403, "Control is off. An administrator turns it on with [control] in meterlake.toml.")
-    (held,) = hub.present.read([SEPARATOR.join(point.values())], hub.project.clock())
+    (held,) = app_state.present.read([SEPARATOR.join(point.values())], app_state.workspace.clock())
     refusal = None if isinstance(held, tuple) else control.OFFLINE if held else control.NO_SUCH_POINT
-    return command(who, hub.controller.send(who.grant, point, str(setting.data), refusal)) | setting.model_dump()
+    return command(who, app_state.controller.send(who.grant, point, str(setting.data), refusal)) | setting.model_dump()
 
 
 @router.post("/sync_pointset_post")

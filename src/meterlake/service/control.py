@@ -10,10 +10,10 @@ import orjson
 import paho.mqtt.client as mqtt
 import sqlalchemy as sa
 
-from meterlake import clock
+from meterlake.config.settings import Control
+from meterlake.core import clock
 from meterlake.service.brokers import mqtt_client
-from meterlake.service.state import COMMANDS, Grant, State
-from meterlake.settings import Control
+from meterlake.service.database import COMMANDS, Grant, ServiceDatabase
 
 SENT, SUCCESS, FAIL, TIMEOUT = "start:sent", "finish:success", "finish:fail", "finish:timeout"
 NO_SUCH_POINT, OFFLINE = "finish:notexist", "finish:offline"
@@ -23,7 +23,7 @@ log = logging.getLogger("meterlake")
 
 
 class Controller:
-    def __init__(self, settings: Control, folder: Path, state: State) -> None:
+    def __init__(self, settings: Control, folder: Path, state: ServiceDatabase) -> None:
         self.settings, self.state = settings, state
         self._client = mqtt_client(settings, folder, "", (f"{settings.topic}-replies",), lasting=False)
         self._client.on_message = self._answered
@@ -62,7 +62,7 @@ class Controller:
         return command_id
 
 
-def commands(state: State, *conditions: Any, limit: int = 1, offset: int = 0) -> list[Command]:
+def commands(state: ServiceDatabase, *conditions: Any, limit: int = 1, offset: int = 0) -> list[Command]:
     """The newest first."""
     found = state.run(
         COMMANDS.select().where(*conditions).order_by(COMMANDS.c.number.desc()).limit(limit).offset(offset)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from meterlake.clock import FOREVER, NEVER, SECOND
+from meterlake.core.clock import FOREVER, NEVER, SECOND
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, run_lasts
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, flat
-from meterlake.service.segments import is_waiting
-from meterlake.views.reader import Connection
+from meterlake.ingest.segments import is_waiting
+from meterlake.query.reader import Connection
 
 _POINTS = f"""
     SELECT concat_ws(?, building, meter, funcid) AS key, coalesce(epoch_us(activity.last_time), {NEVER}) AS time,

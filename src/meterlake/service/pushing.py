@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
 from fastapi.concurrency import run_in_threadpool
 
 from meterlake.frames.keys import SEPARATOR
-from meterlake.service.gate import Caller, token_of
+from meterlake.service.auth import Caller, token_of
 from meterlake.service.present import News, building_range
 from meterlake.service.readings import stamp
 
@@ -32,10 +32,10 @@ def _frames(news: News, wanted: set[str], zone: str) -> list[str]:
 
 
 async def _may_read(socket: WebSocket, building: str) -> bool:
-    hub = socket.scope["caller"].hub
+    app_state = socket.scope["caller"].app_state
     try:
-        grant = await run_in_threadpool(hub.state.grant, token_of(socket))
-        return bool(grant) and Caller(hub, grant).need("read", building=building) is None  # type: ignore[func-returns-value]
+        grant = await run_in_threadpool(app_state.database.grant, token_of(socket))
+        return bool(grant) and Caller(app_state, grant).need("read", building=building) is None  # type: ignore[func-returns-value]
     except HTTPException:
         return False
 
@@ -43,8 +43,8 @@ async def _may_read(socket: WebSocket, building: str) -> bool:
 @router.websocket("/websocket")
 async def push(socket: WebSocket, building: str) -> None:
     """`point` may be repeated, each as meter-funcid; with none, every point of the building is sent."""
-    hub, loop, wanted = (
-        socket.scope["caller"].hub,
+    app_state, loop, wanted = (
+        socket.scope["caller"].app_state,
         asyncio.get_running_loop(),
         set(socket.query_params.getlist("point")),
     )
@@ -64,7 +64,7 @@ async def push(socket: WebSocket, building: str) -> None:
         nonlocal sent
         while True:
             news = await waiting.get()
-            for frame in await run_in_threadpool(_frames, news, wanted, hub.settings.timezone):
+            for frame in await run_in_threadpool(_frames, news, wanted, app_state.settings.timezone):
                 await socket.send_text(frame)
             if told - sent > MOST_BEHIND:
                 return await socket.close(1013, "Too far behind. Name fewer points.")
@@ -72,7 +72,7 @@ async def push(socket: WebSocket, building: str) -> None:
 
     if not await _may_read(socket, building):
         return await socket.close(1008)
-    hub.watchers.add(tell)
+    app_state.watchers.add(tell)
     await socket.accept()
     forwarding, checked = asyncio.create_task(forward()), time.monotonic()
     try:
@@ -89,6 +89,6 @@ async def push(socket: WebSocket, building: str) -> None:
     except WebSocketDisconnect:
         pass
     finally:
-        hub.watchers.discard(tell)
+        app_state.watchers.discard(tell)
         forwarding.cancel()
         await asyncio.gather(forwarding, return_exceptions=True)

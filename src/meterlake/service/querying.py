@@ -11,13 +11,13 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
-from meterlake.intake import archive
-from meterlake.lake.catalog import identifier
-from meterlake.service.gate import Caller, Who
+from meterlake.ingest import archive
+from meterlake.registry import declarations
+from meterlake.registry.declarations import Declaration
+from meterlake.service.auth import Caller, Who
 from meterlake.service.readings import MOST_LISTED, Reply
 from meterlake.service.submitting import MASTER, STRUCTURED, UNSTRUCTURED, result, table_for
-from meterlake.submissions import declarations
-from meterlake.submissions.declarations import Declaration
+from meterlake.storage.catalog import identifier
 
 _NOT_FILTERS = {"pagenum", "pagesize", "identity", "configid", "sourceid", "dataregion"}
 
@@ -33,9 +33,9 @@ class Paging:
         self.number, self.size = pageNum, pageSize
 
     def of(self, who: Caller, source: str, parameters: list[Any], order: str) -> Reply:
-        (count,) = who.hub.rows(f"SELECT count(*) AS total FROM ({source})", parameters)
+        (count,) = who.app_state.rows(f"SELECT count(*) AS total FROM ({source})", parameters)
         page = f"FROM ({source}) ORDER BY {order} LIMIT {self.size} OFFSET {(self.number - 1) * self.size}"
-        rows = who.hub.rows(page, parameters)
+        rows = who.app_state.rows(page, parameters)
         for row in rows:
             row |= json.loads(row.pop("attributes", None) or "{}") | row
         return count | {"pageNum": self.number, "pageSize": self.size, "rows": rows}
@@ -45,7 +45,7 @@ Page = Annotated[Paging, Depends()]
 
 
 def _declaration(who: Caller, name: str, region: str | None, master: bool) -> Declaration:
-    return declarations.find(who.hub.snapshot.state, table_for(who, name, region, master))
+    return declarations.find(who.app_state.snapshot.state, table_for(who, name, region, master))
 
 
 def _selected(
@@ -58,7 +58,7 @@ def _selected(
             column = identifier(name.lower())
             conditions.append(f"epoch_us({column}) = ?" if field.type == "timestamp" else f"{column} = ?")
             try:
-                values.append(field.read(text, who.hub.settings.timezone))
+                values.append(field.read(text, who.app_state.settings.timezone))
             except (ValueError, OverflowError) as problem:
                 raise HTTPException(400, f"{name} is not a {field.type}.") from problem
         elif name == "id":
@@ -68,7 +68,7 @@ def _selected(
                 raise HTTPException(400, f"{declaration.name} has no column {name}.")
             conditions.append("json_extract_string(attributes, ?) = ?")
             values += ["/" + name.replace("~", "~0").replace("/", "~1"), text]
-    if declaration.name not in who.hub.snapshot.tables:
+    if declaration.name not in who.app_state.snapshot.tables:
         return "SELECT '' AS id, 0 AS revision WHERE false", []
     source = identifier(table or declaration.name)
     return f"SELECT * EXCLUDE (logical_key) FROM {source} WHERE {' AND '.join(conditions)}", values
@@ -102,7 +102,7 @@ def check(who: Who, request: Request, mdType: str, dataRegion: str | None = None
     regions = [
         one for one in declaration.serials if dataRegion in (None, one) and who.grant.sees(one, who.grant.regions)
     ]
-    ids = [row["id"] for region in regions for row in who.hub.rows(*_selected(who, request, declaration, region))]
+    ids = [row["id"] for region in regions for row in who.app_state.rows(*_selected(who, request, declaration, region))]
     return result({"exists": bool(ids), "ids": ids})
 
 
@@ -130,7 +130,7 @@ def checkdata(
         FROM ({rows}) AS own JOIN master_mappings AS link USING (id)
         WHERE table_name = ? AND config_id = ? AND coalesce(list_contains(?::VARCHAR[], source_id), true)"""
     values = [*values, declaration.name, configId, sourceId]
-    known = {row["sourceId"] for row in who.hub.rows(source, values)} if sourceId else set()
+    known = {row["sourceId"] for row in who.app_state.rows(source, values)} if sourceId else set()
     missing = [one for one in sourceId or () if one not in known]
     return result(page.of(who, source, values, "sourceId") | {"unregistered": missing})
 
@@ -162,10 +162,10 @@ def documents(who: Who, page: Page, dirId: str, metadata: Annotated[list[str] | 
 @router.get(UNSTRUCTURED + "/download/{sha256}")
 def download(who: Who, dirId: str, sha256: str) -> FileResponse:
     who.need(f"folder:{dirId}")
-    if not (found := who.hub.rows("SELECT name FROM documents WHERE dir_id = ? AND sha256 = ?", [dirId, sha256])):
+    if not (found := who.app_state.rows("SELECT name FROM documents WHERE dir_id = ? AND sha256 = ?", [dirId, sha256])):
         raise HTTPException(404, "The folder has no such file.")
     folder = Path(tempfile.mkdtemp())
-    archive.Archive(who.hub.project.lake.store).copy_out(sha256, folder / "file")
+    archive.Archive(who.app_state.workspace.lake.store).copy_out(sha256, folder / "file")
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(found[0]['name'], safe='')}"}
     cleanup = BackgroundTask(shutil.rmtree, folder)
     return FileResponse(folder / "file", headers=headers, media_type="application/octet-stream", background=cleanup)

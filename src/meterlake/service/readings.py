@@ -8,13 +8,13 @@ from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from meterlake import tables
-from meterlake.clock import FOREVER, grids_from, to_datetime, to_instant
+from meterlake.config.mapping import DEFAULT_BUILDING
+from meterlake.core.clock import FOREVER, grids_from, to_datetime, to_instant
+from meterlake.formats import decoders
+from meterlake.formats.sheet import Block
 from meterlake.frames.keys import SEPARATOR
-from meterlake.intake import decoders
-from meterlake.intake.formats.sheet import Block
-from meterlake.intake.mapping import DEFAULT_BUILDING
-from meterlake.service.gate import Caller, Who
+from meterlake.service.auth import Caller, Who
+from meterlake.storage import tables
 
 MOST_READINGS = 200_000
 MOST_LISTED = 10_000
@@ -34,7 +34,7 @@ def stamp(instant: int | None, zone: str) -> str | None:
 
 
 def finished(who: Caller, **fields: Any) -> Reply:
-    now = stamp(who.hub.project.clock(), who.hub.settings.timezone)
+    now = stamp(who.app_state.workspace.clock(), who.app_state.settings.timezone)
     return fields | {"receivetime": now, "status": "finish:success"}
 
 
@@ -49,7 +49,7 @@ def take(who: Caller, body: bytes, decoder: str, building: str) -> Reply:
             raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.")
 
     fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": HTTP_CHANNEL}
-    count, bad = who.hub.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
+    count, bad = who.app_state.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
     listed = [{"row": row.line, "reason": row.reason, "detail": row.detail} for row in bad[:1000]]
     return {"rows": count, "accepted": count - len(bad), "quarantined": len(bad), "bad_rows": listed}
 
@@ -79,12 +79,14 @@ class Points(BaseModel):
 
 def _present(who: Caller, building: str, points: list[tuple[Any, ...]]) -> Reply:
     who.need("read", building=building)
-    hub, found = who.hub, []
-    held = hub.present.read([SEPARATOR.join(map(str, (building, *point))) for point in points], hub.project.clock())
+    app_state, found = who.app_state, []
+    held = app_state.present.read(
+        [SEPARATOR.join(map(str, (building, *point))) for point in points], app_state.workspace.clock()
+    )
     for (meter, funcid), reading in zip(points, held, strict=True):
         time, value = reading if isinstance(reading, tuple) else (None, None)
         point = {"virtual": False, "building": building, "operation": None, "meter": meter, "funcid": funcid}
-        point |= {"data": value, "receivetime": stamp(time, hub.settings.timezone), "endtime": None}
+        point |= {"data": value, "receivetime": stamp(time, app_state.settings.timezone), "endtime": None}
         found.append(point | {"status": time and "finish:success", "online": time is not None})
     return finished(who, building=building, points=found)
 
@@ -98,7 +100,7 @@ async def present_values(who: Who, wanted: Points) -> Reply:
 @router.get("/present")
 async def present_values_of_building(who: Who, building: str, limit: Limit = 1000, offset: Offset = 0) -> Reply:
     """The same for a building's points, each with whether it is online."""
-    keys = who.hub.present.keys(building, offset, limit)
+    keys = who.app_state.present.keys(building, offset, limit)
     return _present(who, building, [tuple(key.split(SEPARATOR)[1:]) for key in keys])
 
 
@@ -120,9 +122,9 @@ _OBJECTS = """
 def online_objects(who: Who, building: str, limit: Limit = 1000, offset: Offset = 0) -> Reply:
     """An object is online while any point that it is made from is."""
     who.need("read", building=building)
-    hub, objects = who.hub, []
-    for row in hub.rows(_OBJECTS, [building, limit, offset, SEPARATOR]):
-        held = hub.present.read(row["points"] or [], hub.project.clock())
+    app_state, objects = who.app_state, []
+    for row in app_state.rows(_OBJECTS, [building, limit, offset, SEPARATOR]):
+        held = app_state.present.read(row["points"] or [], app_state.workspace.clock())
         objects.append({"object_sign": row["object_sign"], "online": any(isinstance(one, tuple) for one in held)})
     return finished(who, building=building, objects=objects)
 
@@ -130,16 +132,16 @@ def online_objects(who: Who, building: str, limit: Limit = 1000, offset: Offset 
 def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[str, str], limit: int) -> Reply:
     """One key's rows in time order. `next` is the `from` of the following page."""
     who.need("read", building=key["building"])
-    zone = who.hub.settings.timezone
+    zone = who.app_state.settings.timezone
     try:
         since, until = (to_instant(text, zone) if text else None for text in span)
     except (ValueError, OverflowError) as problem:
         raise HTTPException(400, "from or to is not a time. Write it as 20240304150000.") from problem
     since, until = max(since or 0, 0), FOREVER >> 8 if until is None else until
     during = f"{time} >= make_timestamptz({since}) AND {time} < make_timestamptz({until})"
-    source = who.hub.source(table, SEPARATOR.join(key.values()), since, until)
+    source = who.app_state.source(table, SEPARATOR.join(key.values()), since, until)
     own = " AND ".join(f"{name} = ?" for name in key)
-    rows = who.hub.rows(
+    rows = who.app_state.rows(
         f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
         FROM {source} AS source WHERE {own} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
         list(key.values()),
@@ -155,7 +157,9 @@ def history(
     who: Who, building: str, meter: str, funcid: str, since: Since = "", until: Until = "", limit: Limit = 1000
 ) -> Reply:
     """A point's readings as sent, as far as they have been published."""
-    table = tables.ORIGINAL_TEXT if who.hub.is_text(SEPARATOR.join((building, meter, funcid))) else tables.ORIGINAL
+    table = (
+        tables.ORIGINAL_TEXT if who.app_state.is_text(SEPARATOR.join((building, meter, funcid))) else tables.ORIGINAL
+    )
     key = {"building": building, "meter": meter, "funcid": funcid}
     return _page(who, table.name, key, "receivetime", (since, until), limit)
 
@@ -189,7 +193,7 @@ def figures(
 
     Name it by the table's key columns, such as meter and funcid.
     """
-    snapshot, table = who.hub.snapshot, f"{layer}_{grid}"
+    snapshot, table = who.app_state.snapshot, f"{layer}_{grid}"
     grids = grids_from(snapshot.state["grid"])
     if grid not in grids or not (
         table in snapshot.tables or any(view["name"] == table for view in snapshot.state["views"])

@@ -11,13 +11,13 @@ from fastapi import APIRouter, Body, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from meterlake.intake.mapping import Mapping
+from meterlake.config.mapping import Mapping
+from meterlake.ingest.submissions.rows import REFUSED
+from meterlake.registry.declarations import MASTER_TYPES, master_table
 from meterlake.service import readings
+from meterlake.service.auth import Caller, Who
 from meterlake.service.builder import Upload
-from meterlake.service.gate import Caller, Who
 from meterlake.service.readings import RAW_BODY, Reply
-from meterlake.submissions.declarations import MASTER_TYPES, master_table
-from meterlake.submissions.rows import REFUSED
 
 MOST_ROWS = 50_000
 MASTER = "/api/sys/masterdata/manage/{mdType}"
@@ -44,16 +44,16 @@ def table_for(who: Caller, name: str, region: str | None, master: bool) -> str:
     except ValueError as problem:
         raise HTTPException(404, str(problem)) from problem
     who.need(f"{'master' if table in MASTER_TYPES else 'table'}:{table}", region=region)
-    if region is not None and region not in who.hub.snapshot.state["regions"]:
+    if region is not None and region not in who.app_state.snapshot.state["regions"]:
         raise HTTPException(
-            404, f"There is no region {region}. They are {', '.join(who.hub.snapshot.state['regions'])}."
+            404, f"There is no region {region}. They are {', '.join(who.app_state.snapshot.state['regions'])}."
         )
     return table
 
 
 async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) -> dict[str, Any]:
     file.flush()
-    answer = who.hub.builder.submit(Upload(Path(file.name), name, who.grant.client_id, mapping))
+    answer = who.app_state.builder.submit(Upload(Path(file.name), name, who.grant.client_id, mapping))
     try:
         entry = await asyncio.wrap_future(answer)
     except Exception as error:
@@ -66,12 +66,12 @@ async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) ->
 async def _submit(who: Caller, document: dict[str, Any]) -> Reply:
     if document.get("identity") not in (None, "", who.grant.client_id):
         raise HTTPException(403, "identity is not the id of the client that the token belongs to.")
-    with tempfile.NamedTemporaryFile(dir=who.hub.segments.folder, suffix=".tmp") as file:
+    with tempfile.NamedTemporaryFile(dir=who.app_state.segments.folder, suffix=".tmp") as file:
         # With an id of its own, a request that repeats an earlier one is judged afresh and is no duplicate file.
         file.write(json.dumps(document | {"request": (request := uuid.uuid4().hex)}).encode())
         entry = await _deliver(who, file, f"{request}.submission.json", Mapping(format="submission"))
     query = "SELECT line AS row, verdict, id, reason FROM submission_verdicts WHERE delivery_id = ? ORDER BY line"
-    verdicts = await run_in_threadpool(who.hub.rows, query, [entry["delivery_id"]])
+    verdicts = await run_in_threadpool(who.app_state.rows, query, [entry["delivery_id"]])
     refused = sum(one["verdict"] == REFUSED for one in verdicts)
     return result(
         verdicts, *((f"{refused} of {len(verdicts)} rows were refused; the others stand.", 0) if refused else ())
@@ -115,7 +115,7 @@ async def upload(
     """The body is the file."""
     who.need(f"folder:{dirId}")
     mapping = Mapping.given({"dir_id": dirId, "metadata": metadata})
-    with tempfile.NamedTemporaryFile(dir=who.hub.segments.folder, suffix=".tmp") as file:
+    with tempfile.NamedTemporaryFile(dir=who.app_state.segments.folder, suffix=".tmp") as file:
         async for chunk in request.stream():
             await run_in_threadpool(file.write, chunk)
         entry = await _deliver(who, file, fileName, mapping)

@@ -1,1 +1,0 @@
-"""From changes to figures: each layer recomputes what they touch, is audited, and notes what it did."""

@@ -1,0 +1,42 @@
+"""What `meterlake demo` prints once it has run."""
+
+from meterlake.cli import text
+from meterlake.core.results import Result
+from meterlake.demo import DAYS
+from meterlake.project import Project
+
+
+def tour(project: Project, result: Result, command: str) -> str:
+    """What the demo found, and what to try next."""
+    with project.connect() as connection:
+        tree = connection.execute(
+            """SELECT name, round(sum(data_value)), round(100 * sum(measured_share) / sum(coverage), 1)
+            FROM energydata_1d JOIN energy_nodes USING (building, model_sign, node_sign)
+            WHERE coalesce(parent, '01000') = '01000' GROUP BY node_sign, name
+            ORDER BY node_sign LIKE '%.%', node_sign"""
+        ).fetchall()
+        events = connection.execute("SELECT kind, count(*) FROM events GROUP BY 1 ORDER BY 1").fetchall()
+        ((day,),) = connection.execute("SELECT day FROM events WHERE kind = 'swap'").fetchall()
+        bills = connection.execute(
+            "SELECT tenant_sign, CAST(sum(amount) AS DOUBLE) FROM statements GROUP BY 1 ORDER BY 1"
+        ).fetchall()
+    steps = (
+        ("report", "charts, cost and carbon in one page, and the tenants' statements"),
+        ("ui", "the Dagster UI"),
+        (f"explain energydata_1d LN electricity 01B00 {day}", "one figure, down to file and line"),
+        ('sql "SELECT meter, local_time, kind, detail FROM events"', "any DuckDB query"),
+        (f"replay {result.rejected[0]['delivery_id']} --accept", "load the short file after all"),
+    )
+    return "\n".join(
+        [
+            f"\nElectricity over {DAYS} days:",
+            text.table(("", "kWh", "% measured"), tree),
+            "",
+            text.table(("Tenant", project.settings.currency), bills),
+            "\nThe short file was refused on purpose. No usage was lost with it, or in the outages: "
+            "the registers carry it.",
+            f"Found and handled: {', '.join(text.counted(count, kind) for kind, count in events)}.",
+            "\nTry next:",
+            *(f"  {command} {arguments}\n      {about}" for arguments, about in steps),
+        ]
+    )

@@ -1,0 +1,1 @@
+"""What the user has set: meterlake.toml, and the options that say how to read a file."""

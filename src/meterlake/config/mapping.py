@@ -1,0 +1,152 @@
+"""The options that say how to read a file. The command line, Python and a source's settings share them."""
+
+import codecs
+import dataclasses
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from meterlake.config import options
+from meterlake.config.options import count, one_of, option, text, texts
+from meterlake.core.clock import SECOND
+from meterlake.core.errors import UsageError
+
+DATA_TYPES = ("Acc", "Prepaid", "Interval", "Inst", "InAc", "AcIn", "Step", "Enumv", "Boolv", "text")
+FORMATS = (
+    "efile",
+    "elanguage",
+    "csv",
+    "excel",
+    "json",
+    "xml",
+    "dbf",
+    "parquet",
+    "nem12",
+    "messages",
+    "submission",
+    "file",
+)
+DEFAULT_BUILDING = "site"
+
+
+def unescape(value: Any) -> str:
+    r"""Let people type invisible characters, and accept the backslash that other tools want before | and the like.
+
+    >>> unescape(r"\t"), unescape(r"\u0001"), unescape(r"\|")
+    ('\t', '\x01', '|')
+    """
+
+    def character(found: re.Match[str]) -> str:
+        code = found[1]
+        return chr(int(code[1:], 16)) if len(code) > 1 else {"t": "\t", "n": "\n", "r": "\r"}.get(code, code)
+
+    return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", character, text(value))
+
+
+def encoding_name(value: Any) -> str:
+    try:
+        name = codecs.lookup(text(value)).name
+    except LookupError as problem:
+        raise ValueError(f'"{value}" is not an encoding, such as utf-8, gb18030, utf-16 or cp1252') from problem
+    return "gb18030" if name in ("gbk", "gb2312") else name
+
+
+def _separator(value: Any) -> str:
+    if not unescape(value) or "\n" in unescape(value):
+        raise ValueError("a separator is one or more characters within a line")
+    return text(value)
+
+
+def pairs(value: Any) -> tuple[str, ...]:
+    for pair in texts(value):
+        if "=" not in pair[1:]:
+            raise ValueError(f'"{pair}" has no = in it')
+    return texts(value)
+
+
+def _name(value: Any) -> str:
+    if not text(value).strip() or re.search(r"[\x00-\x1f]", text(value)):
+        raise ValueError(f"{value!r} is empty or has a control character")
+    return text(value).strip()
+
+
+def table_name(value: Any) -> str:
+    if not re.fullmatch(r"[^\W\d_]\w{0,62}", text(value)):
+        raise ValueError(f'"{value}" is not a table name: up to 63 letters, digits and _, beginning with a letter')
+    return text(value).lower()
+
+
+def _multiplier(value: Any) -> float:
+    if not math.isfinite(float(value)) or not float(value):
+        raise ValueError(f"{value} is not a number other than 0")
+    return float(value)
+
+
+def cycle(value: Any) -> int:
+    """A collect cycle in seconds."""
+    if options.duration(value) < SECOND:
+        raise ValueError(f"{value} is under a second")
+    return options.duration(value) // SECOND
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """COL is a header, or a number from 1."""
+
+    time: tuple[str, ...] = option((), texts, "COL with the time; twice for a date column and a time column")
+    value: tuple[str, ...] = option((), texts, "COL[=FUNCID[:TYPE[:UNIT]]]; repeats; also FIRST..LAST or a * pattern")
+    type: str = option("", one_of(*DATA_TYPES), "the data_type of the values: " + ", ".join(DATA_TYPES))
+    unit: str = option("", text, "the unit of the values")
+    multiplier: float | None = option(None, _multiplier, "what readings are multiplied by in servicedata")
+    collect_cycle: int | None = option(None, cycle, "the time between readings, such as 15min")
+    stamp: str = option("", one_of("start", "end"), "start or end: which end of its interval a time names")
+    meter: str = option("", text, "COL with the meter's id")
+    meter_id: str = option("", _name, "the meter's id (default: the file's name)")
+    funcid: str = option("", text, "COL that says what each row measures")
+    funcid_prefix: str = option("", _name, "text put before every funcid")
+    wide: str = option("", one_of("meters", "times"), "meters or times: each value column is one, not a funcid")
+    building: str = option("", _name, f"the building (default: the E-file's province, else {DEFAULT_BUILDING})")
+    timezone: str = option("", options.zone, "the zone of times without an offset (default: the project's)")
+    where: tuple[str, ...] = option((), pairs, "COL=TEXT or COL!=TEXT: read only such rows; repeats")
+    quality: str = option("", text, "COL in which the supplier marks estimates; a range or pattern for one each")
+    estimated: tuple[str, ...] = option((), texts, "a text in the quality column that means estimated; repeats")
+    date_order: str = option("", one_of("dmy", "mdy", "ymd"), "dmy, mdy or ymd, where the column does not show it")
+    decimal: str = option("", one_of(".", ","), "the decimal mark, where the column does not show it")
+    format: str = option("", one_of(*FORMATS), ", ".join(FORMATS) + " (default: from the file)")
+    encoding: str = option("", encoding_name, "the text encoding, such as gb18030 (default: utf-8)")
+    separator: str = option("", _separator, r"the field separator, such as \t or \u0001 (default: from the file)")
+    replace: tuple[str, ...] = option((), pairs, "OLD=NEW: replace characters before reading; repeats")
+    sheet: str = option("", text, "the Excel sheet, E-language class, or JSON or XML record path")
+    table: str = option("", table_name, "load the rows into this table, declared or not, and not as readings")
+    dir_id: str = option("", _name, "keep the file unread, as a document in this folder")
+    metadata: tuple[str, ...] = option((), pairs, "NAME=VALUE: a fact about the document; repeats")
+    skip_rows: int = option(0, count, "lines to pass over at the top")
+    skip_footer: int = option(0, count, "rows to pass over at the bottom")
+
+    @staticmethod
+    def given(values: dict[str, Any], place: str = "the options") -> "Mapping":
+        """From flags or keyword arguments, where None means not given."""
+        return options.read(Mapping, {k: v for k, v in values.items() if v is not None}, place, UsageError).checked()
+
+    def checked(self) -> "Mapping":
+        if bool(self.time) != bool(self.value):
+            raise UsageError("--time and --value go together", "", "Give both, or neither for the standard columns.")
+        if self.time and self.table:
+            raise UsageError("--table loads a file as it is, and --time as readings", "", "Give one of them.")
+        if (self.dir_id and (self.time or self.table)) or (self.metadata and not self.dir_id):
+            raise UsageError("--metadata goes with --dir-id, and that with no --time or --table", "", "Give one kind.")
+        if len(self.time) > 2:
+            raise UsageError("--time was given more than twice", "", "Give one column, or a date and a time column.")
+        if sum(map(bool, (self.meter, self.meter_id, self.wide == "meters"))) > 1:
+            raise UsageError("--meter, --meter-id and --wide each say where the meter comes from", "", "Give one.")
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {f.name: list(v) if isinstance(v, tuple) else v for f, v in values if v != f.default}
+
+    def to_json(self) -> str:
+        return json.dumps(self.settings(), ensure_ascii=False, sort_keys=True)

@@ -1,0 +1,277 @@
+"""meterlake.toml."""
+
+import os
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from meterlake.config import options
+from meterlake.config.mapping import Mapping, encoding_name, pairs, unescape
+from meterlake.config.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
+from meterlake.core.clock import BASE_GRIDS, HOUR, SECOND, to_instant
+from meterlake.core.errors import SettingsError, SourceError, UsageError
+
+FILE = "meterlake.toml"
+INBOX = "inbox"
+SPOOL = "spool"
+REGIONS = ("DQ", "LH", "CQ", "XN", "TL", "XJ", "JL", "DG", "QH", "HB", "TH", "JD", "YM", "ZJ", "MC", "NF")
+EXPORT_FORMATS = ("csv", "text", "excel", "json", "jsonl", "parquet", "efile")
+
+
+def _without_password(value: Any, remedy: str) -> str:
+    if re.match(r"[\w+]+://([^/:]*:.*@|.*password=)", text(value)):
+        raise ValueError(f"a password does not belong in a URL; {remedy}")
+    return text(value)
+
+
+def _broker(value: Any) -> str:
+    if not re.fullmatch(r"(mqtt|kafka)s?://[^/@\s]+/?", text(value)):
+        raise ValueError("it is not mqtt://, mqtts://, kafka:// or kafkas:// followed by HOST:PORT alone")
+    return text(value).rstrip("/")
+
+
+def _database(value: Any) -> str:
+    if not text(value).startswith("postgresql://"):
+        raise ValueError("it is not a URL such as postgresql://USER@HOST/DATABASE")
+    return _without_password(value, "put it in the environment variable PGPASSWORD")
+
+
+def _regions(value: Any) -> tuple[str, ...]:
+    if not all(re.fullmatch("[A-Z]{2}", region) for region in texts(value)):
+        raise ValueError("each region is two capital letters")
+    return texts(value)
+
+
+def place(value: Any) -> str:
+    """A folder or URL."""
+    if "://" in text(value) and urlsplit(value).scheme not in ("ftp", "ftps", "sftp", "s3", "http", "https"):
+        raise ValueError("a URL starts with ftp://, ftps://, sftp:// or s3://")
+    return _without_password(value, "name its environment variable in password_env")
+
+
+def lake_place(value: Any) -> str:
+    if "://" in place(value) and not value.startswith("s3://"):
+        raise ValueError("a lake is a folder, or an s3:// URL")
+    return text(value).rstrip("/")
+
+
+def _regex(value: Any) -> str:
+    try:
+        return re.compile(text(value)).pattern
+    except re.error as problem:
+        raise ValueError(f"it is not a regular expression: {problem}") from problem
+
+
+def _moment(value: Any) -> str:
+    to_instant(str(value), "UTC")
+    return str(value)
+
+
+def _billing_day(value: Any) -> int:
+    if not 1 <= integer(value) <= 28:
+        raise ValueError(f"{value} is not a day that every month has, 1 to 28")
+    return integer(value)
+
+
+def _cron(value: Any) -> str:
+    if not re.fullmatch(r"([\w*/,-]+ +){4}[\w*/,-]+", text(value).strip()):
+        raise ValueError(f'"{value}" is not five cron fields, such as "0 6 * * *"')
+    return text(value).strip()
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to get into a server. Secrets stay in the environment; the settings only name their variables."""
+
+    user: str = option("", text, "the user name, or S3 access key id")
+    password_env: str = option("", text, "the environment variable with the password, key passphrase or S3 secret")
+    key_file: str = option("", text, "the SFTP private key")
+    known_hosts: str = option("~/.ssh/known_hosts", text, "the file with the SFTP server's host key")
+    ca_file: str = option("", text, "the certificate that signs the FTPS server's, if the system does not know it")
+    endpoint_url: str = option("", place, "the S3 server, if it is not Amazon's")
+    timeout: int = option(15 * SECOND, duration, "how long to wait for the server (default: 15s)")
+
+    def password(self, url: str) -> str | None:
+        if self.password_env and self.password_env not in os.environ:
+            raise SourceError(
+                f"The environment variable {self.password_env} is not set", url, "Set it to the password."
+            )
+        return os.environ.get(self.password_env)
+
+
+@dataclass(frozen=True)
+class Source(Access):
+    name: str = ""
+    mapping: Mapping = field(default_factory=Mapping)
+    path: str = option("", place)
+    priority: int = option(0, integer)
+    every: int | None = option(None, duration)
+    days: int = option(0, count)
+    files: tuple[str, ...] = option((), texts)
+    regex: str = option("", _regex)
+    recursive: bool = option(True, flag)
+    modified_within: int | None = option(None, duration)
+    modified_after: str = option("", _moment)
+    modified_before: str = option("", _moment)
+    newest: int = option(0, count)
+    flag_suffix: str = option("", text)
+    count_file: str = option("", text)
+    count_separator: str = option(";", unescape)
+    count_position: int = option(2, count)
+    quiet: int | None = option(None, duration)
+    parallel: int = option(4, count)
+    after: str = option("keep", one_of("keep", "delete", "rename"))
+    rename_to: str = option("{name}.done", text)
+
+
+@dataclass(frozen=True)
+class Export(Access):
+    query: str = option("", text)
+    to: str = option("", place, "a file, a folder, or an ftp://, ftps://, sftp:// or s3:// URL")
+    format: str = option("", one_of(*EXPORT_FORMATS), ", ".join(EXPORT_FORMATS) + " (default: from the name, else csv)")
+    name: str = option("", text, "the file's name, with {table}, {date:%Y%m%d}, {now:%H%M%S} or {random} in it")
+    daily: bool = option(False, flag, "only the rows of one day: --day, or yesterday")
+    if_exists: str = option("", one_of("overwrite", "skip"), "overwrite or skip (default: overwrite only our own file)")
+    encoding: str = option("", encoding_name, "for CSV and text (default: utf-8) or an E-file (gb2312)")
+    separator: str = option("", unescape, "for CSV and text")
+    no_header: bool = option(False, flag, "leave the header out of CSV and text")
+    province: str = option("", text, "the E-file's province code, where the building is not one")
+    system_code: str = option("LAKE", text, "the E-file's system code (default: LAKE)")
+    source_table: str = option("", text, "the table named in the E-file's name")
+    ok: bool = option(False, flag, "follow each file with NAME.ok, which gives its rows and bytes")
+    ok_suffix: str = option(".ok", text, "in place of .ok")
+    ok_items: tuple[str, ...] = option((), texts, "what the .ok file gives: rows, bytes, name, sha256, date; repeats")
+    ok_separator: str = option(";", unescape, "between those items (default: ;)")
+    delete_before: tuple[str, ...] = option((), texts, "a file to delete there first; repeats")
+    rename_before: tuple[str, ...] = option((), pairs, "OLD=NEW: a file to rename there first; repeats")
+    delete_after: tuple[str, ...] = option((), texts, "a file to delete there afterwards; repeats")
+    rename_after: tuple[str, ...] = option((), pairs, "OLD=NEW: a file to rename there afterwards; repeats")
+    schedule: str = option("0 6 * * *", _cron)
+
+
+@dataclass(frozen=True)
+class Broker(Access):
+    url: str = option("", _broker)
+
+
+@dataclass(frozen=True)
+class Stream(Broker):
+    topics: tuple[str, ...] = option((), texts)
+    decoder: str = option("json", text)
+    building: str = option("", text)
+    client_id: str = option("", text)
+    sasl_mechanism: str = option("PLAIN", one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"))
+
+
+@dataclass(frozen=True)
+class Control(Broker):
+    topic: str = option("meterlake/control", text)
+
+
+@dataclass(frozen=True)
+class Serve:
+    database: str = option("", _database)
+    spool: str = option("spool", text)
+    spool_megabytes: int = option(4096, count)
+    build_every: int = option(15 * SECOND, duration)
+    requests_per_second: int = option(1000, count)
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    sources: dict[str, Source]
+    exports: dict[str, Export]
+    streams: dict[str, Stream]
+    control: Control
+    serve: Serve
+    storage: Access
+    regions: tuple[str, ...] = option(REGIONS, _regions)
+    timezone: str = option("", zone)
+    grid: str = option("15min", one_of(*BASE_GRIDS))
+    lake: str = option("lake", lake_place)
+    settle_after: int = option(26 * HOUR, duration)
+    completeness: float = option(0.95, share)
+    completeness_blocks: bool = option(False, flag)
+    fresh_within: int | None = option(None, duration)
+    keep_versions: int | None = option(None, duration)
+    maintain_at: str = option("30 3 * * *", _cron)
+    webhook_env: str = option("", text)
+    cluster: str = option("", text)
+    billing_day: int = option(1, _billing_day)
+    currency: str = option("", text)
+    registry_encoding: str = option("", encoding_name)
+
+
+def check_name(name: str, where: str = "") -> str:
+    if not re.fullmatch(r"\w[\w-]{0,63}", name):
+        raise SettingsError(f'"{name}" cannot be a name', where, "Use up to 64 letters, digits, _ and -.")
+    return name
+
+
+def sections(document: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+    """The [kind.NAME] tables."""
+    found = document.get(kind, {})
+    if not isinstance(found, dict) or not all(isinstance(table, dict) for table in found.values()):
+        raise SettingsError(f"{kind} is not a set of named tables", FILE, f"Start each with a line [{kind}.NAME].")
+    return {check_name(name, f"{FILE}, [{kind}]"): table for name, table in found.items()}
+
+
+def _source(name: str, given: dict[str, Any]) -> Source:
+    where = f"{FILE}, [sources.{name}]"
+    try:
+        mapping = options.read(Mapping, given, where, also=options.names(Source)).checked()
+    except UsageError as error:
+        raise SettingsError(error.cause, where, error.remedy) from error
+    defaults = {"path": INBOX if name == INBOX else f"{INBOX}/{name}"}
+    if Path(str(given.get("path", INBOX))).parts[:1] == (INBOX,):
+        defaults["after"] = "delete"
+    return options.read(Source, defaults | given, where, also=options.names(Mapping), name=name, mapping=mapping)
+
+
+def _export(name: str, given: dict[str, Any]) -> Export:
+    export = options.read(Export, given, f"{FILE}, [exports.{name}]")
+    if not export.query or not export.to:
+        raise SettingsError("An export needs query and to", f"{FILE}, [exports.{name}]", "query may be a table's name.")
+    return export
+
+
+def _stream(name: str, given: dict[str, Any]) -> Stream:
+    stream = options.read(Stream, given, f"{FILE}, [streams.{name}]")
+    if not stream.url or not stream.topics:
+        raise SettingsError("A stream needs url and topics", f"{FILE}, [streams.{name}]", "Add them.")
+    return stream
+
+
+def _single(kind: type, document: dict[str, Any], name: str) -> Any:
+    if not isinstance(given := document.get(name, {}), dict):
+        raise SettingsError(f"{name} is not a table", FILE, f"Start it with a line [{name}].")
+    return options.read(kind, given, f"{FILE}, [{name}]")
+
+
+def load(folder: Path) -> Settings:
+    try:
+        document = tomllib.loads((folder / FILE).read_text("utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError) as error:
+        remedy = "Run `meterlake init DIR` to make one, or name yours with --project DIR."
+        raise SettingsError(f"There is no {FILE}, so this is not a project", str(folder), remedy) from error
+    except ValueError as error:
+        raise SettingsError(f"The settings are not UTF-8 TOML: {error}", FILE, "Correct that line.") from error
+    named = sections(document, "sources")
+    sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
+    exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
+    streams = {name: _stream(name, given) for name, given in sections(document, "streams").items()}
+    parts: dict[str, Any] = {"sources": sources, "exports": exports, "streams": streams}
+    parts |= {"storage": _single(Access, document, "storage")}
+    parts |= {"control": _single(Control, document, "control"), "serve": (serve := _single(Serve, document, "serve"))}
+    if SPOOL in sources:
+        raise SettingsError(f'The source "{SPOOL}" is that of `meterlake serve`', FILE, "Choose another name.")
+    if (folder / serve.spool).is_dir():
+        sources[SPOOL] = Source(name=SPOOL, path=serve.spool, files=("*.messages",), after="delete", quiet=0)
+    settings = options.read(Settings, document, FILE, also=list(parts), folder=folder, **parts)
+    if not settings.timezone:
+        raise SettingsError("The project has no time zone", FILE, 'Add a line such as timezone = "Asia/Shanghai".')
+    return settings

@@ -1,0 +1,1 @@
+"""From bytes to cells, times and numbers. Nothing here knows the lake."""

@@ -1,0 +1,106 @@
+"""For a file with no mapping: what its first rows look like, and the options that would read it."""
+
+import re
+import shlex
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.formats import header as headers
+from meterlake.formats import numbers, times
+from meterlake.formats.sheet import Sheet
+
+_ID = re.compile(r"(?i)meter|^id$|_id$|serial|ean|表号|电表|设备|编号")
+_LEVEL = re.compile(r"(?i)temp|°|温度|湿度|humid|co2|volt|电压|电流|功率|power|\bkw\b")
+
+
+def _type_of(name: str, values: np.ndarray) -> str:
+    steps = np.diff(values[~np.isnan(values)])
+    if _LEVEL.search(name):
+        return "Inst"
+    return "Acc" if len(steps) and steps.any() and min(np.mean(steps < 0), np.mean(steps > 0)) < 0.02 else "Interval"
+
+
+def describe(sheets: list[Sheet], command: str) -> str:
+    """`command` is what the options are added to."""
+    for sheet in (sheet for sheet in sheets if sheet.head):
+        header = headers.of(sheet)
+        rows = [
+            cells
+            for line, cells in sheet.head
+            if line > header.line and len(cells) >= headers.filled_width(header.names)
+        ]
+        columns = [
+            [row[at].strip() for row in rows if at < len(row) and row[at].strip()] for at in range(len(header.names))
+        ]
+        if options := _options(header, columns):
+            shown = ", ".join(
+                f"{at + 1} {name.strip()}".strip()
+                for at, name in enumerate(header.names[:12])
+                if columns[at] or name.strip()
+            )
+            where = f'sheet "{sheet.name}" with ' if len(sheets) > 1 else ""
+            options += ["--sheet", sheet.name] if len(sheets) > 1 else []
+            return (
+                f"Found {sheet.format}, {where}the columns {shown}{', …' * (len(header.names) > 12)}.\n"
+                "Check the types (Acc is a rising register, Interval usage per row, Inst a level), "
+                f"then run:\n  {command} {shlex.join(options)}"
+            )
+    names = next((", ".join(headers.of(sheet).names[:12]) for sheet in sheets if sheet.head), "")
+    return (
+        f"Found no column of times in: {names}. Name them with --time COL --value COL, "
+        f"or load it as it is:\n  {command} --table NAME"
+    )
+
+
+def _options(header: headers.Header, columns: list[list[str]]) -> list[str]:
+    def mostly(at: int, test: object) -> bool:
+        sample = columns[at][:20]
+        return bool(sample) and sum(map(test, sample)) * 2 > len(sample)  # type: ignore[call-overload]
+
+    def reference(at: int) -> str:
+        name = header.names[at].strip()
+        usable = (
+            name
+            and not re.search(r"[=*\n]|\.\.|^[-\d]", name)
+            and sum(headers.fold(other) == headers.fold(name) for other in header.names) == 1
+        )
+        return name if usable else str(at + 1)
+
+    every = range(len(columns))
+    timed = [
+        at
+        for at in every
+        if mostly(at, headers.is_time) and (len(set(columns[at])) > 1 or not mostly(at, headers.is_number))
+    ]
+    timed.sort(key=lambda at: mostly(at, headers.is_number))
+    if not timed:
+        return []
+    time = timed[:1]
+    if (
+        time[0] + 1 in every
+        and ":" not in columns[time[0]][0]
+        and mostly(time[0] + 1, lambda cell: times.read_clock(cell)[0] >= 0)
+    ):
+        time.append(time[0] + 1)
+    ids = [
+        at
+        for at in every
+        if at not in time
+        and columns[at]
+        and _ID.search(header.names[at])
+        and len(set(columns[at])) * 2 <= len(columns[at])
+    ]
+    values = [at for at in every if at not in (*time, *ids) and mostly(at, headers.is_number)]
+    options = [part for at in time for part in ("--time", reference(at))]
+    options += ["--meter", reference(ids[-1])] if ids else []
+    cells = pa.array([cell for at in values for cell in columns[at]], pa.string())
+    votes, doubtful = numbers.decimal_evidence(cells, "")
+    mark = votes.most_common(1)[0][0] if votes else next(iter(doubtful), ".")
+    options += ["--decimal", mark] if doubtful and not votes else []
+    if len(values) > 3 and all(re.match(r"\d\d?:\d\d", header.names[at].strip()) for at in values):
+        return [*options, "--value", f"{values[0] + 1}..{values[-1] + 1}", "--type", "Interval"]
+    for at in values:
+        kind = _type_of(header.names[at], numbers.read(pa.array(columns[at]), numbers.Style(mark))[0])
+        options += ["--value", f"{reference(at)}=:{kind}"]
+    return options if values else []

@@ -1,0 +1,225 @@
+"""Applies a mapping to a sheet: which cells hold what, and how its dates and numbers are spelled."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from meterlake.config import options
+from meterlake.config.mapping import DATA_TYPES, DEFAULT_BUILDING, Mapping
+from meterlake.core.clock import DAY
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import efile, limits, numbers, times
+from meterlake.formats import header as headers
+from meterlake.formats.header import Header, MisfitError
+from meterlake.formats.sheet import Block, Loader, Sheet, from_lines
+
+STANDARD = ("meter", "funcid", "receivetime", "data", "building", "area", "description", "data_flag")
+EXCHANGE = ("ID", "TYPE", "TIME", "CONTENT", "building", "AREA", "DESC", "data_flag")
+_REQUIRED = 4
+
+Part = int | str
+"""A column's position, or a text that holds for every row."""
+
+
+class NoMappingError(MisfitError):
+    """The sheet has neither the standard columns nor a mapping."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """One column of values."""
+
+    column: int
+    meter: Part
+    funcid: Part
+    offset: int = 0
+    """Added to the row's time, where each column is a time of day."""
+    type: str = ""
+    unit: str = ""
+    quality: int | None = None
+    style: numbers.Style = field(default_factory=numbers.Style)
+
+
+@dataclass(frozen=True)
+class Layout:
+    first_line: int
+    width: int
+    time: tuple[int, ...]
+    series: tuple[Series, ...]
+    building: Part
+    zone: str
+    mapping: Mapping
+    area: int | None = None
+    description: int | None = None
+    where: tuple[tuple[int, str, bool], ...] = ()
+    """Column, text, and whether they must be equal."""
+    date_order: str = ""
+    epochs: bool = True
+    midnight_may_end_day: bool = False
+    units: dict[str, str] = field(default_factory=dict)
+
+    def blocks(self, sheet: Sheet) -> Iterator[Loader]:
+        ids = {self.building, self.area, self.description}
+        ids |= {part for series in self.series for part in (series.meter, series.funcid)}
+        varied = set(range(self.width)) - ids - ({0} if sheet.format == "efile" else set())
+        return sheet.blocks(self.first_line, self.width, frozenset(varied - set(self.time)))
+
+
+def meter_from_name(name: str) -> str:
+    """
+    >>> meter_from_name("exports/Hall 2.csv.gz")
+    'Hall 2'
+    """
+    return PurePosixPath(re.sub(r"(?i)\.gz$", "", name)).stem.strip()
+
+
+def _standard(sheet: Sheet) -> tuple[Header, dict[str, int | None]]:
+    for names in (STANDARD, EXCHANGE):
+        header = headers.with_names(sheet.head, names[:_REQUIRED])
+        if header and all(header.find(name) is not None for name in names[:_REQUIRED]):
+            return header, dict(zip(STANDARD, map(header.find, names), strict=True))
+    cause = "It does not have the columns building, meter, funcid, receivetime and data"
+    raise NoMappingError(cause, "", "Say where its times and values are with --time COL --value COL.")
+
+
+def _value_columns(header: Header, spec: str, mapping: Mapping) -> list[tuple[int, str, str, str]]:
+    """Column, funcid (empty if not given), type and unit for one --value."""
+    reference, named = spec, ""
+    if header.find(spec) is None and "=" in spec:
+        reference, named = spec.rsplit("=", 1)
+    funcid, kind, unit = (part.strip() for part in [*named.split(":", 2), "", ""][:3])
+    try:
+        kind = options.one_of(*DATA_TYPES)(kind) if kind else mapping.type
+    except ValueError as problem:
+        raise DeliveryError(f"The type {problem}", f"--value {spec}", "Write COL=FUNCID:TYPE:UNIT.") from problem
+    return [(column, funcid, kind, unit or mapping.unit) for column in header.columns(reference)]
+
+
+def _day_offsets(names: list[str], mapping: Mapping) -> list[int] | None:
+    """Each column's time of day, if the columns are that."""
+    ends = -1 if mapping.stamp == "end" else 0
+    clocks = [times.read_clock(re.split(r"\s*[-~–]\s*", name.strip())[ends] or "?")[0] for name in names]
+    if len(names) > 1 and times.UNREADABLE not in clocks and mapping.wide != "meters":
+        return [clock + DAY * (index > 0 and clock == 0) for index, clock in enumerate(clocks)]
+    if mapping.wide == "times":
+        if DAY // 60_000_000 % len(names):
+            cause = f"{len(names)} value columns do not divide a day into whole minutes"
+            raise DeliveryError(cause, "", "Give --value FIRST..LAST for one day's columns, such as 96.")
+        return [DAY // len(names) * (index - ends) for index in range(len(names))]
+    return None
+
+
+def _mapped(sheet: Sheet, mapping: Mapping, name: str) -> tuple[Header, tuple[int, ...], list[Series]]:
+    references = [*mapping.time, *mapping.value, mapping.meter, mapping.funcid, mapping.quality]
+    named = [text for text in references if text and not re.fullmatch(r"\d+(\.\.\d*)?(=.*)?", text)]
+    time_column = int(mapping.time[0]) - 1 if mapping.time[0].isdecimal() else None
+    header = headers.of(sheet, named, time_column)
+    time = tuple(map(header.column, mapping.time))
+    meter: Part = header.column(mapping.meter) if mapping.meter else mapping.meter_id or meter_from_name(name)
+    funcid = header.column(mapping.funcid) if mapping.funcid else None
+    series = []
+    for spec in mapping.value:
+        found = _value_columns(header, spec, mapping)
+        found = [item for item in found if len(found) == 1 or item[0] not in (*time, meter, funcid)]
+        offsets = _day_offsets([header.names[item[0]] for item in found], mapping)
+        for index, (column, given, kind, unit) in enumerate(found):
+            title = " ".join(header.names[column].split())
+            alone = len(found) == len(mapping.value) == 1
+            own = "value" if offsets or mapping.wide or (alone and not title) else title or f"column{column + 1}"
+            owner = title or f"column{column + 1}" if mapping.wide == "meters" else meter
+            part = given or (own if funcid is None else funcid)
+            series.append(Series(column, owner, part, offsets[index] if offsets else 0, kind, unit))
+    for (_, part, _), uses in Counter((item.meter, item.funcid, item.offset) for item in series).items():
+        if uses > 1:
+            cause = f'{uses} value columns would all fill the funcid "{part}"'
+            raise DeliveryError(cause, f"line {header.line}", "Give each its own name: --value COL=FUNCID.")
+    return header, time, series
+
+
+def _with_quality(series: list[Series], columns: Sequence[int | None]) -> list[Series]:
+    if len(columns) not in (1, len(series)):
+        cause = f"--quality names {len(columns)} columns for {len(series)} value columns"
+        raise DeliveryError(cause, "", "Name one for all of them, or one for each.")
+    return [replace(item, quality=columns[index % len(columns)]) for index, item in enumerate(series)]
+
+
+def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
+    """`name` is the file's, and `zone` the project's."""
+    if sheet.defaults and not mapping.time:
+        mapping = Mapping.given(sheet.defaults | mapping.settings())
+    exchange = efile.parse_name(name)
+    building: Part = mapping.building or (exchange.province if exchange else DEFAULT_BUILDING)
+    if mapping.time:
+        header, time, series = _mapped(sheet, mapping, name)
+        found: dict[str, int | None] = {}
+    else:
+        header, found = _standard(sheet)
+        meter, funcid, when, value = (found[column] or 0 for column in STANDARD[:_REQUIRED])
+        time, series = (when,), [Series(value, meter, funcid, 0, mapping.type, mapping.unit)]
+        building = building if mapping.building or found["building"] is None else found["building"]
+    series = _with_quality(series, header.columns(mapping.quality) if mapping.quality else [found.get("data_flag")])
+    if sheet.format == "efile" and not exchange and not mapping.building:
+        remedy = "Name it like LN-20240304-20240305000100-PIAS-5000-01.txt, or give --building to load it unchecked."
+        raise DeliveryError("Its name does not give an E-file's province and row count", "", remedy)
+    if len(header.names) > limits.COLUMNS:
+        raise limits.refuse("Its number of columns", limits.COLUMNS)
+    first = 1 if sheet.named else headers.first_data_line(sheet.head, header, time[0], [item.column for item in series])
+    widths = Counter(len(cells) for line, cells in sheet.head if line >= first).most_common(1)
+    width = len(header.names)
+    if widths and all(headers.filled_width(cells) <= width for line, cells in sheet.head if line >= first):
+        width = max(widths[0][0], headers.filled_width(header.names), *(item.column + 1 for item in series))
+    conditions = (re.split(r"(!?=)", condition, maxsplit=1) for condition in mapping.where)
+    layout = Layout(
+        first,
+        width,
+        time,
+        tuple(series),
+        building,
+        mapping.timezone or (efile.ZONE if exchange or sheet.format == "efile" else zone),
+        mapping,
+        found.get("area"),
+        found.get("description"),
+        tuple((header.column(column), text.strip(), sign == "=") for column, sign, text in conditions),
+        mapping.date_order,
+        epochs=sheet.format != "efile",
+        midnight_may_end_day=mapping.stamp == "end" and not any(item.offset for item in series),
+        units=sheet.units,
+    )
+    return layout if sheet.format == "efile" else _settle_spelling(layout, sheet)
+
+
+def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
+    """Read on until the date order and the decimal mark are plain, or refuse the file as ambiguous."""
+    head = from_lines([row for row in sheet.head if row[0] >= layout.first_line], layout.width)
+    rest: Iterator[Block] = (load() for load in layout.blocks(sheet))
+    columns = sorted({series.column for series in layout.series})
+    units = {column: numbers.unit_of(head.columns[column]) for column in columns}
+    order: str | None = layout.date_order or None
+    decimal = layout.mapping.decimal
+    dates: set[str] = set()
+    votes: Counter[str] = Counter()
+    doubtful: dict[str, str] = {}
+    for block in chain([head], () if sheet.head_is_all else rest):
+        if order is None:
+            dates |= times.unordered_dates(block.columns[layout.time[0]])
+            order = times.settle_order(dates) if len(dates) > 1 else None if dates else ""
+        for column in () if decimal else columns:
+            found, examples = numbers.decimal_evidence(block.columns[column], units[column])
+            votes, doubtful = votes + found, examples | doubtful
+        decimal = decimal or (votes.most_common(1)[0][0] if votes else "")
+        typed = all(block.columns[column].type != pa.string() for column in columns)
+        if order is not None and (decimal or typed):
+            break
+    if (order := times.settle_order(dates) if order is None else order) is None:
+        cause = f"A date such as {min(dates)} could be day-first or month-first, and no row shows which"
+        raise DeliveryError(cause, f"column {layout.time[0] + 1}", "Give --date-order dmy, mdy or ymd.")
+    if not decimal and (unsure := [text for mark, text in doubtful.items() if mark != sheet.decimal]):
+        cause = f"In a number such as {unsure[0]} the mark could be decimal or thousands, and no row shows which"
+        raise DeliveryError(cause, "", "Give --decimal . or --decimal , for the decimal mark.")
+    styled = (replace(item, style=numbers.Style(decimal or ".", units[item.column])) for item in layout.series)
+    return replace(layout, date_order=order, series=tuple(styled))

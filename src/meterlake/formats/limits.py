@@ -1,0 +1,35 @@
+"""Limits on what a delivery may hold. Past one, it is refused before more is read."""
+
+from meterlake.core.errors import DeliveryError
+
+GB = 1024**3
+FILE_BYTES = 6 * GB
+"""An E-file may have 5 GB."""
+UNPACKED_BYTES = 6 * GB
+UNPACK_RATIO = 500
+"""Meter data packs about 10 to 1. The ratio counts only once 100 MB has been unpacked."""
+IN_MEMORY_BYTES = 512 * 1024**2
+"""For formats that are read whole: Excel (unpacked), XML, DBF, the E language, NEM12, and JSON but not JSON Lines."""
+ROWS = 500_000_000
+"""For Parquet, in which rows can take almost no space."""
+LINE_BYTES = 1024**2
+COLUMNS = 20_000
+NESTING = 64
+ARCHIVE_MEMBERS = 100_000
+ARCHIVE_DEPTH = 2
+
+
+def refuse(what: str, limit: int | str, remedy: str = "Split it into smaller files.") -> DeliveryError:
+    return DeliveryError(f"{what} is past the limit of {limit if isinstance(limit, str) else f'{limit:,}'}", "", remedy)
+
+
+def check_in_memory(size: int, what: str, remedy: str = "Split it into smaller files.") -> None:
+    if size > IN_MEMORY_BYTES:
+        raise refuse(what, f"{IN_MEMORY_BYTES // 1024**2} MB", remedy)
+
+
+def check_unpacked(unpacked: int, packed: int) -> None:
+    if unpacked > UNPACKED_BYTES:
+        raise refuse("Its unpacked size", f"{UNPACKED_BYTES // GB} GB")
+    if unpacked > max(100 * 1024**2, packed * UNPACK_RATIO):
+        raise refuse("Its unpacked size", f"{UNPACK_RATIO} times its packed size", "Unpack it yourself if it is sound.")

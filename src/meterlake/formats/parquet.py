@@ -1,0 +1,61 @@
+"""Parquet files."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from meterlake.config.mapping import Mapping
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import limits
+from meterlake.formats.sheet import HEAD_ROWS, Block, Loader, Sheet, cell_text, held
+from meterlake.frames.rows import TEXT
+
+BATCH_ROWS = 500_000
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if (
+        kind == TEXT
+        or pa.types.is_timestamp(kind)
+        or pa.types.is_date(kind)
+        or pa.types.is_floating(kind)
+        or pa.types.is_integer(kind)
+    ):
+        return column
+    return (
+        pa.array(map(cell_text, column.to_pylist()), pa.string())
+        if pa.types.is_nested(kind)
+        else column.cast(pa.string())
+    )
+
+
+def open_parquet(path: Path, _mapping: Mapping, _: object) -> list[Sheet]:
+    try:
+        with pq.ParquetFile(path) as file:
+            metadata, schema = file.metadata, file.schema_arrow
+            if metadata.num_rows > limits.ROWS:
+                raise limits.refuse("Its number of rows", limits.ROWS)
+            if (
+                sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+                > limits.UNPACKED_BYTES
+            ):
+                raise limits.refuse("Its unpacked size", f"{limits.UNPACKED_BYTES // limits.GB} GB")
+            first = next(file.iter_batches(HEAD_ROWS), None)
+    except (pa.ArrowException, OSError) as error:
+        raise DeliveryError(f"The Parquet file is damaged or cut short: {error}", "", "Send it again.") from error
+
+    def blocks(_first: int, _width: int, varied: frozenset[int]) -> Iterator[Loader]:
+        line, repeating = 1, [name for index, name in enumerate(schema.names) if index not in varied]
+        with pq.ParquetFile(path, read_dictionary=repeating) as file:
+            for batch in file.iter_batches(BATCH_ROWS):
+                yield partial(held, Block(list(map(_plain, batch.columns)), np.arange(line, line + len(batch))))
+                line += len(batch)
+
+    cells = zip(*(column.to_pylist() for column in first.columns), strict=True) if first else ()
+    head = [(line, list(map(cell_text, row))) for line, row in enumerate(cells, 1)]
+    return [Sheet("parquet", [(0, schema.names), *head], blocks, decimal=".", named=True)]

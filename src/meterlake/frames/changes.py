@@ -1,0 +1,52 @@
+"""What changed and why: for each point a stretch of time and its cause. A build starts from these."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from meterlake.core.clock import DAY
+from meterlake.frames.arrays import last_of_runs, run_starts
+from meterlake.frames.rows import Rows, labels, repeated
+from meterlake.frames.selection import Selection
+
+Changes = Rows
+"""`time` is the first instant changed, `until` the one after the last, and `cause` says why."""
+
+
+def of(selection: Selection, cause: str) -> Changes:
+    causes = repeated(cause, len(selection))
+    return Rows.of(selection.keys, selection.code, selection.begin, until=selection.end, cause=causes)
+
+
+def none() -> Changes:
+    return of(Selection.whole([]), "")
+
+
+def merge(parts: Iterable[Changes]) -> Changes:
+    return Rows.merge([none(), *parts])
+
+
+def from_readings(rows: Rows) -> Changes:
+    """Sorted readings as changes caused by their deliveries."""
+    delivery = rows.columns["delivery_id"]
+    starts = run_starts(rows.code, delivery.indices.to_numpy())
+    apart = np.flatnonzero(np.diff(rows.time) > 2 * DAY) + 1
+    starts = np.union1d(starts, apart) if len(apart) else starts
+    lasts = last_of_runs(starts, len(rows))
+    names = [f"delivery {name}" for name in delivery.dictionary.to_pylist()]
+    cause = labels(names, delivery.indices.to_numpy()[starts])
+    return Rows.of(rows.keys, rows.code[starts], rows.time[starts], until=rows.time[lasts] + 1, cause=cause)
+
+
+def selection(changes: Changes) -> Selection:
+    return Selection.of(changes.keys, changes.code, changes.time, changes["until"])
+
+
+def summary(changes: Changes) -> str:
+    """The causes, briefly."""
+    return join_causes(changes.columns["cause"].dictionary_decode().unique().to_pylist())
+
+
+def join_causes(causes: Iterable[str]) -> str:
+    causes = sorted(set(causes))
+    return "; ".join(causes[:5]) + (f"; and {len(causes) - 5:,} more" if len(causes) > 5 else "")

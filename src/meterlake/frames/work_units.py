@@ -1,0 +1,126 @@
+"""Cuts a selection into units of work, each a range of keys over a run of days, and runs them."""
+
+import os
+import resource
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from itertools import chain, islice, pairwise
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.core.clock import FOREVER, GRIDS, NEVER
+from meterlake.frames.arrays import Array
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.selection import Selection, Times
+
+UNIT_ROWS = 1_300_000
+"""Rows that one unit handles. With the number of workers, this bounds memory."""
+SHARED_ROWS = 100_000
+"""Work smaller than this is not worth sharing out."""
+
+LARGE_KILOBYTES = 1024**2
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def _release_if_large() -> None:
+    """Freed memory piles up in pieces. Giving it back costs page faults, so only a process that has been large does."""
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > LARGE_KILOBYTES:
+        pa.default_memory_pool().release_unused()
+
+
+class Workers:
+    """Runs pure functions on an executor: threads of this process unless given another."""
+
+    def __init__(self, executor: Executor | None = None, count: int | None = None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.count = count or min(cores, 8)
+        self.remote = executor is not None
+        self._executor = executor or ThreadPoolExecutor(self.count, thread_name_prefix="meterlake")
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Results in order, with only a few items in hand at a time."""
+        items = iter(items)
+        head = list(islice(items, 2))
+        if len(head) < 2:
+            yield from map(function, head)
+            return
+        running: deque[Future[Result]] = deque()
+        try:
+            for number, item in enumerate(chain((head.pop(0) for _ in range(2)), items), 1):
+                if number % (2 * self.count) == 1:
+                    _release_if_large()
+                running.append(self._executor.submit(function, item))
+                if len(running) > self.count:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+            _release_if_large()
+        finally:
+            for future in running:
+                if not future.cancel():
+                    future.exception()
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=not self.remote)
+
+
+def plan(
+    selection: Selection,
+    calendar: Calendar,
+    workers: int,
+    spacing: Array | float,
+    *,
+    first: Times = NEVER,
+    last: Times = FOREVER,
+    grid: str = "1d",
+) -> Iterator[list[Selection]]:
+    """Yield the units of each run of days, earliest first.
+
+    Each key has a row every `spacing`, from `first` to `last`. Time is cut only between periods of `grid`.
+    """
+    if not len(selection):
+        return
+    spacing, first, last = (np.broadcast_to(value, len(selection.keys)) for value in (spacing, first, last))
+
+    def rows(part: Selection, since: int = NEVER, until: int = FOREVER) -> Array:
+        begin = np.maximum(np.maximum(part.begin, since), first[part.code])
+        end = np.minimum(np.minimum(part.end, until), last[part.code])
+        return np.where(end >= begin, (end - begin) / spacing[part.code] + 1, 0)
+
+    cuts = [NEVER]
+    if rows(selection).sum() > 2 * UNIT_ROWS:
+        busy = selection.take(rows(selection) > 0)
+        since, until = np.maximum(busy.begin, first[busy.code]).min(), np.minimum(busy.end, last[busy.code]).max()
+        months = set(calendar.edges("1mo", int(since), int(until)).tolist())
+        held = 0.0
+        for begin, end in pairwise(calendar.edges(grid, int(since), int(until)).tolist()):
+            load = rows(busy, begin, end - 1).sum()
+            full = held + load > UNIT_ROWS or begin in months
+            if full and held > UNIT_ROWS / 2 and rows(busy, begin).sum() > UNIT_ROWS / 2:
+                cuts.append(begin)
+                held = 0.0
+            held += load
+    for begin, end in pairwise([*cuts, FOREVER]):
+        part = selection.clip(begin, end)
+        if len(part):
+            yield [part.take(piece).compact() for piece in share(part.code, rows(part) + 8, workers)]
+
+
+def on_grid(selection: Selection, calendar: Calendar, workers: int, reading: str, writing: str) -> list[Selection]:
+    """Units of whole periods of the grid `writing`, sized for the rows of the grid `reading`."""
+    cuts = "1mo" if writing == "1mo" else "1d"
+    runs = plan(calendar.align(writing, selection), calendar, workers, GRIDS[reading], grid=cuts)
+    return list(chain.from_iterable(runs))
+
+
+def share(code: Array, weight: Array, workers: int) -> list[slice]:
+    """Cut sorted items into ranges of about equal weight, never between two of one key."""
+    total = np.cumsum(weight)
+    count = 1 if total[-1] < SHARED_ROWS else int(-(total[-1] // -(UNIT_ROWS * workers))) * workers
+    cuts = np.searchsorted(code, code[np.searchsorted(total, total[-1] * np.arange(1, count) / count)])
+    return [slice(begin, end) for begin, end in pairwise(sorted({0, *cuts.tolist(), len(code)}))]

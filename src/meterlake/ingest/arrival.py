@@ -1,0 +1,52 @@
+"""A file on its way in."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from meterlake.config.mapping import Mapping
+
+COMMAND = "command"
+"""The source of files that are named in a command or a call."""
+
+
+class NotYetError(Exception):
+    """A file is there, but has to wait for a later look."""
+
+
+@dataclass
+class Arrival:
+    source: str
+    name: str
+    fetch: Callable[[Path], object]
+    """Copies the file to a path."""
+    mapping: Mapping = field(default_factory=Mapping)
+    priority: int = 0
+    declared: int | None = None
+    """The row count from a count file or a flag file."""
+    release: Callable[[dict[str, Any]], None] | None = None
+    """Removes or renames the source's copy. Called once the delivery is durable, with its row of `deliveries`."""
+    memo: dict[str, str] | None = None
+    """Its row in `source_files`, if it stays where it is."""
+    shown: str = ""
+    """The path that the user typed, for a command that we suggest."""
+    parallel: int = 1
+    """How many of its source's files may be fetched at once."""
+    refusal: str = ""
+    """Why it is to be rejected unread: taking it in has already failed."""
+    depth: int = 0
+    """How many zip files it lay within."""
+
+
+def as_before(entry: dict[str, Any], mapping: Mapping | None = None) -> Arrival:
+    """The arrival of a delivery that is in the archive."""
+    mapping = mapping or Mapping.given(json.loads(entry["mapping"]))
+    return Arrival(entry["source"], entry["name"], Path.touch, mapping, entry["priority"], entry["rows_declared"])
+
+
+def is_hidden(path: str) -> bool:
+    """Dotfiles, lock files and unfinished uploads are never read or removed."""
+    name = PurePosixPath(path).name
+    return name.startswith((".", "~$")) or name.lower().endswith((".tmp", ".part", ".filepart", ".crdownload"))

@@ -1,0 +1,66 @@
+"""Which of the files at a source are deliveries, and which only say something about one."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from meterlake.config import templates
+from meterlake.config.settings import Source
+from meterlake.core.clock import SECOND, to_datetime, to_instant
+from meterlake.ingest.arrival import is_hidden
+from meterlake.storage.filesystems import Entry
+
+FLAG = ".ok"
+
+
+def beside(path: str, template: str) -> str:
+    """The path of a file that goes with this one, such as its count file."""
+    file = PurePosixPath(path)
+    return str(file.parent / templates.fill(template, name=file.name, stem=file.stem))
+
+
+class Chooser:
+    def __init__(self, source: Source, below: str, excluded: set[str], now: int, zone: str) -> None:
+        """`below` is the part of the source's path that has dates in it; `excluded` are other sources' folders."""
+        self.source, self.excluded, self.now, self.zone = source, excluded, now, zone
+        today = to_datetime(now, zone).date()
+        self.folders = [PurePosixPath(pattern).parts for pattern in templates.patterns(below, today, source.days)]
+        self.names = [
+            pattern.lower() for one in source.files for pattern in templates.patterns(one, today, source.days)
+        ]
+        own = [
+            source.count_file,
+            source.rename_to if source.after == "rename" else "",
+            f"*{source.flag_suffix or FLAG}",
+            "*.cpg",
+        ]
+        self.companions = [templates.fill(template, name="*", stem="*") for template in own if template]
+
+    def _depth(self, path: str) -> list[int]:
+        """For each dated folder that the path agrees with, how far below it the path lies."""
+        parts = PurePosixPath(path).parts
+        return [len(parts) - len(folder) for folder in self.folders if all(map(fnmatchcase, parts, folder))]
+
+    def enters(self, folder: str) -> bool:
+        if is_hidden(folder) or PurePosixPath(folder).name.lower() == "tmp" or folder in self.excluded:
+            return False
+        return any(depth <= 0 or self.source.recursive for depth in self._depth(folder))
+
+    def _wanted(self, entry: Entry) -> bool:
+        source, path = self.source, PurePosixPath(entry.path)
+        if is_hidden(entry.path) or any(path.match(pattern.removeprefix("../")) for pattern in self.companions):
+            return False
+        modified = entry.modified * SECOND
+        return (
+            any(depth >= 0 for depth in self._depth(entry.path))
+            and (not self.names or any(PurePosixPath(entry.path.lower()).match(pattern) for pattern in self.names))
+            and bool(re.search(source.regex, path.name))
+            and (not source.modified_within or modified >= self.now - source.modified_within)
+            and (not source.modified_after or modified >= to_instant(source.modified_after, self.zone))
+            and (not source.modified_before or modified < to_instant(source.modified_before, self.zone))
+        )
+
+    def deliveries(self, entries: list[Entry]) -> list[Entry]:
+        """Oldest first, so that of two files with no stamp in their names the newer one wins a conflict."""
+        wanted = sorted(filter(self._wanted, entries), key=lambda entry: (entry.modified, entry.path))
+        return wanted[-self.source.newest :]

@@ -1,0 +1,35 @@
+"""Which readings of a dense point can go without changing what it says."""
+
+import numpy as np
+
+from meterlake.core.clock import MINUTE
+from meterlake.frames.arrays import Array, run_lasts, run_lengths, run_starts
+from meterlake.frames.rows import Rows
+
+ABSOLUTE, RELATIVE = 0.09, 0.01
+
+
+def _firsts(rows: Rows) -> Array:
+    return run_starts(rows.code, rows.time // MINUTE)
+
+
+def repeats(rows: Rows) -> Array:
+    """Readings that, like the one before, are near the first of their minute. Each point's last one always stays."""
+    value, firsts = rows["data"], _firsts(rows)
+    anchor = np.repeat(value[firsts], run_lengths(firsts, len(rows)))
+    distance = np.abs(value - anchor)
+    near = (distance == 0) | ((distance < ABSOLUTE) & (distance < RELATIVE * np.abs(anchor)))
+    near[1:] &= near[:-1].copy()
+    near[firsts] = near[run_lasts(rows.code)] = False
+    return near
+
+
+def surplus(rows: Rows, slots: Array) -> Array:
+    """All but each minute's first reading, and each slot's last, lowest and highest. `slots` is each row's slot."""
+    value, starts = rows["data"], run_starts(rows.code, slots)
+    slot = np.repeat(np.arange(len(starts)), run_lengths(starts, len(rows)))
+    spare = np.ones(len(rows), bool)
+    spare[_firsts(rows)] = spare[run_lasts(slot)] = False
+    for sign in (1, -1):
+        spare[np.lexsort((sign * value, slot))[starts]] = False
+    return spare

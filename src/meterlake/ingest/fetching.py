@@ -1,0 +1,57 @@
+"""Copies files to scratch and takes their checksums, a little ahead of their being read."""
+
+import hashlib
+import threading
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from meterlake.ingest.arrival import Arrival
+from meterlake.storage.object_store import ObjectStore, sync_path
+
+LARGE_BYTES = 16 * 1024**2
+Copy = tuple[Path, str]
+"""A scratch file and its sha256."""
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def _sync_early(path: Path) -> None:
+    """So that the sync which counts, before the publish, finds nothing left to write."""
+    with suppress(OSError):
+        sync_path(path)
+
+
+class Fetching:
+    def __init__(self, store: ObjectStore, arrivals: Iterable[Arrival]) -> None:
+        self._store, self._left = store, deque(arrivals)
+        self.total, self._ahead = len(self._left), max((arrival.parallel for arrival in self._left), default=1)
+        self._pool = ThreadPoolExecutor(self._ahead)
+        self._started: deque[tuple[Arrival, Future[Copy]]] = deque()
+        self._fill()
+
+    def __len__(self) -> int:
+        return len(self._left) + len(self._started)
+
+    def _fetch(self, arrival: Arrival) -> Copy:
+        arrival.fetch(path := self._store.scratch())
+        if path.stat().st_size > LARGE_BYTES:
+            threading.Thread(target=_sync_early, args=[path], daemon=True).start()
+        return path, checksum(path)
+
+    def _fill(self) -> None:
+        while self._left and len(self._started) < self._ahead:
+            self._started.append((arrival := self._left.popleft(), self._pool.submit(self._fetch, arrival)))
+
+    def pop(self) -> tuple[Arrival, Future[Copy]]:
+        following = self._started.popleft()
+        self._fill()
+        return following
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)

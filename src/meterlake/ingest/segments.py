@@ -1,0 +1,88 @@
+"""The spool: messages are appended to a file and synced, and every few seconds that file becomes a delivery."""
+
+import fcntl
+import os
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from meterlake.storage.object_store import sync_path
+
+SEGMENT_BYTES = 256 * 1024**2
+_OPEN = ".part"
+
+
+class SpoolFullError(Exception):
+    """The sender must wait and try again."""
+
+
+def seal_abandoned(folder: Path) -> None:
+    """Hand over what a server that died had acknowledged. A live one holds the lock of its open file."""
+    for path in folder.glob(f"*.messages{_OPEN}"):
+        with suppress(BlockingIOError, FileNotFoundError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.rename(path.with_suffix("")) if path.stat().st_size else path.unlink()
+
+
+class Segments:
+    def __init__(self, folder: Path, limit: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        sync_path(folder.parent)
+        self.folder, self.limit = folder, limit
+        self._lock = threading.Lock()
+        self._path, self._descriptor, self._size = folder, -1, 0
+        self._sealed_bytes = 0
+        self.measure()
+
+    def measure(self) -> None:
+        total = 0
+        for path in self.folder.glob("*.messages"):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        self._sealed_bytes = total
+
+    def _open(self) -> None:
+        stem = self.folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        descriptor = os.open(stem.with_suffix(".tmp"), os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o640)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        self._path, self._descriptor = stem.with_suffix(".tmp").rename(f"{stem}.messages{_OPEN}"), descriptor
+        sync_path(self.folder)
+
+    def append(self, data: bytes) -> Path:
+        """Returns once the lines are on disk, with the file's name to be."""
+        with self._lock:
+            if self._sealed_bytes + self._size + len(data) > self.limit:
+                raise SpoolFullError("The spool is full: the lake is not taking readings in as fast as they come")
+            try:
+                if self._descriptor < 0:
+                    self._open()
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                os.fsync(self._descriptor)
+            except OSError as error:
+                if self._descriptor >= 0:
+                    os.ftruncate(self._descriptor, self._size)
+                raise SpoolFullError(f"The spool cannot be written: {error.strerror}") from error
+            self._size += len(data)
+            path = self._path.with_suffix("")
+            if self._size > SEGMENT_BYTES:
+                self._seal()
+            return path
+
+    def _seal(self) -> None:
+        if self._size:
+            self._path.rename(self._path.with_suffix(""))
+            os.close(self._descriptor)
+            self._descriptor, self._size, self._sealed_bytes = -1, 0, self._sealed_bytes + self._size
+
+    def seal(self) -> None:
+        with self._lock:
+            self._seal()
+
+
+def is_waiting(segment: Path) -> bool:
+    """Whether a file of the spool has yet to be taken in."""
+    return segment.with_name(segment.name + _OPEN).exists() or segment.exists()

@@ -1,0 +1,63 @@
+"""Reads a submission, from HTTP or from a file, and carries it out on a transaction."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from meterlake.config import options
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import limits
+from meterlake.ingest.submissions.rows import OPERATIONS, Submission, Verdict
+from meterlake.registry import declarations
+from meterlake.registry.declarations import Declaration
+from meterlake.storage.transaction import Transaction
+
+
+def _create(transaction: Transaction, declaration: Declaration) -> None:
+    known = transaction.state.get("declared", {})
+    if declaration.name not in known:
+        for name in (declaration.name, declaration.history.name, f"{declaration.name}_due"):
+            if transaction.is_taken(name):
+                raise DeliveryError(f'The lake has a table "{name}" of its own', "", "Choose another name.")
+    transaction.extend(declaration.table)
+    transaction.extend(declaration.history)
+    transaction.state["declared"] = known | {declaration.name: declaration.to_json()}
+    for master in {one.references for one in declaration.fields.values()} - {"", *transaction.state["declared"]}:
+        _create(transaction, declarations.find(transaction.state, master))
+
+
+def submit(
+    transaction: Transaction, document: dict[str, Any], lines: list[int], delivery_id: str, now: int
+) -> list[Verdict]:
+    """`lines` number the rows of the document's data."""
+    try:
+        operation = options.one_of("declare", *OPERATIONS)(document.get("submission", ""))
+        if operation == "declare":
+            _create(transaction, declarations.read(document, transaction.state))
+            return []
+        if operation in ("register", "mapping"):
+            name = declarations.master_table(options.text(document.get("mdType", "")))
+        else:
+            name = options.text(document.get("table", ""))
+        if not isinstance(document.get("data"), list):
+            raise ValueError("data is not a list of rows")
+        region, source = (options.text(document.get(field) or "") for field in ("dataRegion", "configId"))
+    except (ValueError, TypeError) as problem:
+        raise DeliveryError(f"The submission is wrong: {problem}", "", "Correct it and submit it again.") from problem
+    declaration = declarations.find(transaction.state, name)
+    _create(transaction, declaration)
+    submission = Submission(transaction, declaration, operation, region, source, delivery_id, now)
+    return submission.apply(list(zip(lines, document["data"], strict=True)))
+
+
+def read(path: Path) -> tuple[dict[str, Any], list[int]]:
+    """A submission's file, and the numbers of its rows."""
+    limits.check_in_memory(path.stat().st_size, "A submission's size")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise DeliveryError(f"It is not JSON: {error}", "", "Correct it and submit it again.") from error
+    if not isinstance(document, dict):
+        raise DeliveryError("A submission is a JSON object", "", 'Begin it with {"submission": ...}.')
+    data = document.get("data")
+    return document, list(range(1, len(data) + 1 if isinstance(data, list) else 1))

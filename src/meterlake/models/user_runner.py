@@ -1,0 +1,190 @@
+"""Runs one of the project's own models on a range, and stores what it gives."""
+
+import importlib.util
+import sys
+import traceback
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.frames import keys as keyset
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.models.session import Session
+from meterlake.models.user_models import UserModel
+from meterlake.storage import parquet
+from meterlake.storage.catalog import identifier
+from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table, column_names
+
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+_TIME_COLUMNS = ("data_time", "receivetime", "time")
+
+
+def _stored_type(kind: str) -> str:
+    if kind.removeprefix("U") in _INTEGERS:
+        return "long"
+    if kind.startswith("DECIMAL") or kind in ("DOUBLE", "FLOAT"):
+        return "money" if kind.endswith(",2)") else "double"
+    return (
+        "timestamp"
+        if kind.startswith("TIMESTAMP") and "[" not in kind
+        else {"BOOLEAN": "boolean", "DATE": "date"}.get(kind, "text")
+    )
+
+
+def time_column(session: Session, name: str) -> str | None:
+    """The column by which a model's input is cut to its range. Other inputs are bound whole."""
+    if name in session.snapshot.tables:
+        table = session.snapshot.tables[name].table
+        return table.time.name if table.time and (table.grid or table.time.name == "receivetime") else None
+    is_figure = name.rsplit("_", 1)[-1][:1].isdigit() and not name.startswith("periods_")
+    return "data_time" if is_figure else None
+
+
+def _bind(session: Session, own: UserModel, wanted: Selection, calendar: Any) -> None:
+    """Put views of the same names in front of the model's inputs, holding only the widened range."""
+    connection, wide = session.connection, wanted.pad(own.look_back, own.look_ahead)
+    begin, end = int(wide.begin.min()), int(wide.end.max())
+    whole_months = calendar.align("1mo", Selection.whole([""], begin, end))
+    cut_only = all(time_column(session, name) for name in own.inputs if name in session.views)
+
+    def needed(table: Table, file: DataFile) -> bool:
+        timed = table.grid or table.name.startswith("original")
+        return not (timed and cut_only) or (
+            file.first_time < whole_months.end[0] and file.last_time >= whole_months.begin[0]
+        )
+
+    connection.execute("SET search_path = 'main'; CREATE SCHEMA IF NOT EXISTS bound")
+    session.bind(own.inputs, needed)
+    if scoped := own.scope and wanted.keys[0].as_py():
+        connection.register(
+            "_scope", pa.table(dict(zip(own.scope, keyset.split(wanted.keys, len(own.scope)), strict=True)))
+        )
+    for name in own.inputs:
+        query, time = f"SELECT * FROM memory.main.{identifier(name)}", time_column(session, name)
+        if scoped and set(own.scope) <= set(connection.sql(query).columns):
+            query += f" SEMI JOIN _scope USING ({', '.join(own.scope)})"
+        if time and own.time and (begin, end) != (NEVER, FOREVER):
+            grid = (
+                session.snapshot.tables[name].table.grid if name in session.snapshot.tables else name.rsplit("_", 1)[-1]
+            )
+            since = calendar.start(grid, begin) if grid else begin
+            query += (
+                f" WHERE {identifier(time)} >= make_timestamptz({max(since, 0)}) "
+                f"AND {identifier(time)} < make_timestamptz({min(end, 2**53)})"
+            )
+        connection.execute(f"CREATE OR REPLACE VIEW bound.{identifier(name)} AS {query}")
+    connection.execute("SET search_path = 'bound,main'")
+
+
+def _call(own: UserModel, connection: duckdb.DuckDBPyConnection) -> pa.Table:
+    name = f"meterlake_model_{own.name}"
+    spec = importlib.util.spec_from_loader(name, None)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    import polars as pl
+
+    frames = [pl.DataFrame(connection.sql(f"FROM {identifier(table)}").to_arrow_table()).lazy() for table in own.inputs]
+    try:
+        exec(compile(own.sql, own.place, "exec"), vars(module))
+        functions = {key.lower(): value for key, value in vars(module).items()}
+        return (functions.get(own.name) or functions["model"])(*frames).lazy().collect().to_arrow()
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own.place]
+        raise own.error(
+            f"It raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {str(error)[:500]}"
+        ) from error
+
+
+def _table(own: UserModel, columns: dict[str, str]) -> Table:
+    described = {
+        name: Column(name, kind, own.header.get(f"column {name.lower()}", f"From {own.place}."))
+        for name, kind in columns.items()
+    }
+    about = own.comment or f"The project's own model, {own.place}."
+    if not own.time:
+        return Table(own.name, about, (), None, tuple(described.values()))
+    if missing := {*own.key, own.time} - described.keys():
+        raise own.error(f'The header names the column "{min(missing)}", which the result lacks')
+    if columns[own.time] not in ("timestamp", "date"):
+        raise own.error(f"{own.time} is not a time or a date")
+    time = described.pop(own.time) if own.time != "day" and columns[own.time] == "timestamp" else None
+    if not time and "data_time" in described:
+        raise own.error(
+            f"With Time: {own.time}, the column data_time is made for you", "Leave it out, or make it the Time."
+        )
+    time = time or Column("data_time", "timestamp", f"The start of {own.time}.")
+    key = tuple(described.pop(name)._replace(type="text") for name in own.scope)
+    rest = tuple(column for name, column in described.items() if name not in ("day", "local_time"))
+    return Table(own.name, about, key, time, rest, None if "year" in described else "year", own.grain)
+
+
+def _audit(own: UserModel, connection: duckdb.DuckDBPyConnection, time: str, has_day: bool) -> None:
+    key = ", ".join(map(identifier, (*own.key, own.time)))
+    empty = " OR ".join(f"{identifier(name)} IS NULL" for name in (*own.scope, own.time))
+    misdated = f"day IS DISTINCT FROM CAST({time} AS DATE)" if has_day else "false"
+    query = f"""SELECT CAST(row({key}) AS VARCHAR), count(*) > 1, bool_or({empty}) FROM answer
+        GROUP BY {key} HAVING count(*) > 1 OR bool_or({empty} OR {misdated}) LIMIT 1"""
+    for row, repeated, null in connection.execute(query).fetchall():
+        cause = (
+            "has several rows"
+            if repeated
+            else "has an empty key or time"
+            if null
+            else "has a day that is not that of its time"
+        )
+        raise own.error(f"The result {cause} for {row}", "Correct the query, or its header's Key and Time.")
+
+
+def run(session: Session, own: UserModel, wanted: Selection, calendar: Any) -> tuple[Table, Rows]:
+    """The model's table, and its rows within `wanted`. A key of "" in `wanted` means every key."""
+    connection = session.connection
+    try:
+        _bind(session, own, wanted, calendar)
+        result = _call(own, connection) if own.is_python else connection.sql(own.sql).to_arrow_table()
+        names = [
+            name.lower() if name.lower() in (*own.key, own.time, "day", "local_time") else name
+            for name in column_names(result.column_names, ())
+        ]
+        connection.register("answer", result.rename_columns(names))
+        table = _table(own, dict(zip(names, map(_stored_type, map(str, connection.view("answer").types)), strict=True)))
+        casts = [
+            f"CAST({identifier(column.name)} AS {SQL_TYPES[column.type]}) AS {identifier(column.name)}"
+            for column in (*table.key, *table.columns)
+        ]
+        if table.time:
+            time = f"CAST({identifier(own.time)} AS TIMESTAMPTZ)"
+            _audit(own, connection, time, "day" in names)
+            casts.append(f"{time} AS {identifier(table.time.name)}")
+        rows = parquet.from_arrow(
+            table, connection.sql(f"SELECT {', '.join(casts)} FROM answer").to_arrow_table()
+        ).sorted()
+    except duckdb.Error as error:
+        raise own.error(f"It fails: {str(error).rstrip('.')}\n") from error
+    finally:
+        connection.execute("SET search_path = 'main'")
+    return table, rows
+
+
+def lineage(session: Session, own: UserModel, table: Table) -> list[Any]:
+    """For each column of an SQL model, the tables and columns that it is computed from."""
+    from sqlglot import exp
+    from sqlglot.errors import SqlglotError
+    from sqlglot.lineage import lineage as trace
+
+    schema = {name: dict.fromkeys(session.connection.view(name).columns, "UNKNOWN") for name in own.inputs}
+    found = []
+    for column in () if own.is_python else table.stored:
+        try:
+            leaves = trace(column.name, own.sql, schema, dialect="duckdb").walk()
+        except SqlglotError:
+            continue
+        origins = {
+            (node.expression.name, node.name.rsplit(".", 1)[-1].strip('"'))
+            for node in leaves
+            if isinstance(node.expression, exp.Table)
+        }
+        found.append([column.name, sorted(map(list, origins))])
+    return found

@@ -1,0 +1,1 @@
+"""Tables and queries sent out as files, to folders and servers."""

@@ -1,0 +1,113 @@
+"""Writes readings as E-files, to the letter of the exchange specification: a file for each province and day."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from meterlake.config.settings import Export
+from meterlake.core.clock import to_datetime
+from meterlake.core.errors import UsageError
+from meterlake.formats import efile
+from meterlake.frames.arrays import run_starts
+from meterlake.storage.catalog import identifier, literal
+
+MAX_BYTES = 5 * 10**9
+_HEADER = "\t".join(("@", *efile.COLUMNS)).encode() + b"\r\n"
+_ROLES = {
+    "ID": ("meter", "object_sign", "model_sign", "id"),
+    "AREA": ("area",),
+    "TYPE": ("funcid", "node_sign", "type"),
+    "TIME": ("receivetime", "data_time", "time"),
+    "CONTENT": ("data", "data_value", "content"),
+    "DESC": ("description", "desc"),
+}
+
+
+def _lines(connection: duckdb.DuckDBPyConnection, export: Export) -> str:
+    present = {name.lower() for name in connection.view("answer").columns}
+    columns = {
+        role: next((identifier(name) for name in names if name in present), "NULL") for role, names in _ROLES.items()
+    }
+    for role in ("ID", "TYPE", "TIME", "CONTENT"):
+        if columns[role] == "NULL":
+            raise UsageError(
+                f"There is no column for an E-file's {role}", "", f"Call it {' or '.join(_ROLES[role][:2])}."
+            )
+    china = f"timezone('{efile.ZONE}', CAST({columns['TIME']} AS TIMESTAMPTZ))"
+    province = literal(export.province) if export.province or "building" not in present else "building"
+    cells = ", ".join(
+        f"coalesce(nullif(CAST({'stamp' if role == 'TIME' else columns[role]} AS VARCHAR), ''), 'NULL')"
+        for role in _ROLES
+    )
+    return f"""SELECT {province} AS province, stamp[:8] AS date, concat_ws(chr(9), '#', {cells}) AS text,
+            stamp IS NULL OR microsecond(china) % 1000000 <> 0 OR len(string_split(text, chr(9))) <> 7
+                OR contains(text, chr(10)) OR contains(text, chr(13)) AS unfit
+        FROM (SELECT *, {china} AS china, strftime(china, '%Y%m%d%H%M%S') AS stamp FROM answer)
+        ORDER BY province, stamp, text"""
+
+
+@dataclass
+class _File:
+    path: Path
+    province: str
+    date: str
+    rows: int = 0
+    size: int = len(_HEADER)
+
+
+def _append(files: list[_File], folder: Path, province: str, date: str, data: bytes) -> None:
+    if not re.fullmatch("[A-Z]{2}", province or ""):
+        raise UsageError(f'"{province}" is not a province code of two capitals', "", "Give one with --province.")
+    fresh = not files or (files[-1].province, files[-1].date) != (province, date)
+    while data:
+        if fresh:
+            files.append(_File(folder / str(len(files)), province, date))
+            files[-1].path.write_bytes(_HEADER)
+        file, fresh = files[-1], True
+        fitting = data[: data.rfind(b"\n", 0, MAX_BYTES - file.size) + 1]
+        with file.path.open("ab") as handle:
+            handle.write(fitting)
+        file.rows, file.size, data = file.rows + fitting.count(b"\n"), file.size + len(fitting), data[len(fitting) :]
+
+
+def write(
+    connection: duckdb.DuckDBPyConnection, export: Export, folder: Path, now: int
+) -> Iterator[tuple[Path, str, int]]:
+    """Yields each file with its name and row count. The specification has no file of zero rows."""
+    if not re.fullmatch(r"[A-Za-z0-9_]+", export.system_code) or not re.fullmatch(r"\w*", export.source_table):
+        raise UsageError("A system code or source table has other signs than letters, digits and _", "", "Correct it.")
+    files: list[_File] = []
+    for batch in connection.sql(_lines(connection, export)).to_arrow_reader(100_000):
+        provinces, dates, texts = (batch[name].to_pylist() for name in ("province", "date", "text"))
+        if unfit := np.flatnonzero(batch["unfit"].to_numpy(zero_copy_only=False))[:1].tolist():
+            cause = "An E-file cannot hold a fraction of a second, a missing time, or a tab or line end in a field"
+            raise UsageError(cause, repr(texts[unfit[0]]), "Round or replace it in a query. Nothing was sent.")
+        for begin, end in pairwise([*run_starts(np.array(provinces, object), np.array(dates)).tolist(), len(texts)]):
+            _append(files, folder, provinces[begin], dates[begin], _encoded(texts[begin:end], export))
+    issued = f"{to_datetime(now, efile.ZONE):%Y%m%d%H%M%S}"
+    for number, file in enumerate(files, secrets.randbelow(100)):
+        parts = (
+            file.province,
+            file.date,
+            issued,
+            export.system_code,
+            str(file.rows),
+            f"{number % 100:02}",
+            export.source_table,
+        )
+        yield file.path, "-".join(filter(None, parts)) + ".txt", file.rows
+
+
+def _encoded(texts: list[str], export: Export) -> bytes:
+    encoding = export.encoding or "gb2312"
+    try:
+        return "\r\n".join([*texts, ""]).encode(encoding)
+    except UnicodeEncodeError as error:
+        remedy = "If the receiver reads it, give --encoding gb18030. Nothing was sent."
+        raise UsageError(f"{error.object[error.start]!r} is not in {encoding}", "", remedy) from error

@@ -1,0 +1,102 @@
+"""Rewrites small and interleaved files as settled ones: a range of keys over a run of whole days."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import LakeError
+from meterlake.frames.rows import Rows
+from meterlake.frames.work_units import UNIT_ROWS
+from meterlake.ingest.spool import Share, Spool
+from meterlake.operations.maintenance.checksums import is_whole
+from meterlake.storage.schema import DataFile
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.transaction import Transaction
+
+SMALL_ROWS = UNIT_ROWS // 4
+
+
+def _is_series(table_files: TableFiles) -> bool:
+    return bool(table_files.table.grid) or table_files.table.name.startswith("original")
+
+
+def _interleaved(table_files: TableFiles, files: list[DataFile]) -> set[DataFile]:
+    """Files that hold the same keys on the same day as another."""
+    by_day, found = defaultdict(list), set()
+    for file in files:
+        for day in range(
+            table_files.calendar.day_number(file.first_time), table_files.calendar.day_number(file.last_time) + 1
+        ):
+            by_day[day].append(file)
+    for held in by_day.values():
+        reaching = min(held, key=lambda file: file.first_key)
+        for file in sorted(held, key=lambda file: file.first_key)[1:]:
+            found |= {file, reaching} if file.first_key < reaching.last_key else set()
+            reaching = max(reaching, file, key=lambda one: one.last_key)
+    return found
+
+
+def _unsettled(table_files: TableFiles) -> Iterator[list[DataFile]]:
+    partitions = defaultdict(list)
+    for file in table_files.files:
+        partitions[file.partition].append(file)
+    for files in partitions.values():
+        mixed = _interleaved(table_files, files) if _is_series(table_files) else set()
+        chosen = [file for file in files if file in mixed or file.rows < SMALL_ROWS]
+        if len(chosen) > 1:
+            yield chosen
+
+
+def _windows(table_files: TableFiles, files: list[DataFile]) -> list[tuple[int, int]]:
+    """Runs of whole days, each with at least a file's worth of rows."""
+    cuts, held, left = [NEVER], 0.0, float(sum(file.rows for file in files))
+    if _is_series(table_files):
+        first, last, rows = np.array([(file.first_time, file.last_time + 1, file.rows) for file in files]).T
+        for begin, end in pairwise(table_files.calendar.edges("1d", first.min(), last.max() - 1).tolist()):
+            if held >= UNIT_ROWS / 2 and left >= SMALL_ROWS:
+                cuts, held = [*cuts, begin], 0.0
+            day = ((np.minimum(last, end) - np.maximum(first, begin)).clip(0) / (last - first) * rows).sum()
+            held, left = held + day, left - day
+    return list(pairwise([*cuts, FOREVER]))
+
+
+def _read(table_files: TableFiles, file: DataFile) -> Rows:
+    """Damage must not be copied into a file with a good checksum."""
+    if not is_whole(table_files.store, file.path, file.crc32):
+        raise LakeError(
+            "A table file is damaged", table_files.store.url(file.path), "Restore it from a backup, or rebuild."
+        )
+    return table_files.read_file(file)
+
+
+def _write(table_files: TableFiles, share: Share) -> list[DataFile]:
+    return table_files.write(rows) if len(rows := share.rows()) else []
+
+
+def compact(transaction: Transaction) -> None:
+    for stored in list(transaction.tables.values()):
+        table_files = transaction.files(stored.table)
+        for files in _unsettled(table_files):
+            written = []
+            for begin, end in _windows(table_files, files):
+                spool, inside = (
+                    Spool(transaction.store.scratch),
+                    (one for one in files if begin <= one.last_time and one.first_time < end),
+                )
+                for rows in transaction.workers.map(partial(_read, replace(table_files, files=())), inside):
+                    spool.add(rows.take((rows.time >= begin) & (rows.time < end)))
+                for found in transaction.workers.map(partial(_write, replace(table_files, files=())), spool.shares(1)):
+                    written += found
+                    transaction.written.update(file.path for file in found)
+                spool.back_to(0)
+            assert sum(file.rows for file in written) == sum(file.rows for file in files)
+            gone = set(files)
+            transaction.set_files(
+                stored.table,
+                [*(one for one in transaction.tables[stored.table.name].files if one not in gone), *written],
+            )

@@ -1,0 +1,86 @@
+"""Compresses the archive. A file is removed only once its compressed copy is durable and has been read back."""
+
+import io
+import re
+import shutil
+import tarfile
+from collections.abc import Callable
+from typing import IO
+
+import pyarrow as pa
+
+from meterlake.ingest import archive
+from meterlake.ingest.archive import PACKED, PACKS
+from meterlake.storage import archive_records
+from meterlake.storage.object_store import ObjectStore, sync_path
+
+PACK_BYTES = 64 * 1024**2
+ALONE_BYTES = 8 * 1024**2
+"""From this size a file is compressed by itself."""
+
+
+def _save(store: ObjectStore, path: str, fill: Callable[[IO[bytes]], object]) -> None:
+    scratch = store.scratch()
+    with pa.CompressedOutputStream(str(scratch), "zstd") as stream:
+        fill(stream)
+    sync_path(scratch)
+    store.adopt(scratch, path)
+    store.sync([path])
+
+
+def _pack(store: ObjectStore, paths: list[str]) -> None:
+    files = {path.rsplit("/", 1)[1]: store.read(path) for path in paths}
+    name = f"{PACKS}/{next(iter(files))[:24]}"
+
+    def fill(stream: IO[bytes]) -> None:
+        with tarfile.open(fileobj=stream, mode="w|") as packed:
+            for sha256, data in files.items():
+                (member := tarfile.TarInfo(sha256)).size = len(data)
+                packed.addfile(member, io.BytesIO(data))
+
+    _save(store, f"{name}.tar{PACKED}", fill)
+    if archive.unpack(store, f"{name}.tar{PACKED}") == files:
+        store.commit(f"{name}.txt", "\n".join(files).encode(), replace=True)
+        for path in paths:
+            store.remove(path)
+
+
+def _compress(store: ObjectStore, path: str) -> None:
+    with archive.opened(store, path) as source:
+        _save(store, path + PACKED, lambda stream: shutil.copyfileobj(source, stream, 4 * 1024**2))
+    if archive.digest(store, path + PACKED) == path.rsplit("/", 1)[1]:
+        store.remove(path)
+
+
+def _gather_records(store: ObjectStore) -> None:
+    loose = [path for path in archive_records.paths(store) if not path.endswith(PACKED)]
+    if len(loose) > 1:
+        path = f"{loose[0].removesuffix('.jsonl')}-{loose[-1].rsplit('/', 1)[1]}{PACKED}"
+        _save(store, path, lambda stream: [stream.write(store.read(one)) for one in loose])
+    for path in set(store.list(archive_records.FOLDER)) - set(archive_records.paths(store)):
+        store.remove(path)
+
+
+def pack(store: ObjectStore, delivered: list[str]) -> None:
+    """`delivered` has the ledger's checksums, the oldest first."""
+    sizes = {path: size for path, size in store.sizes("archive").items() if re.fullmatch(r"archive/../\w{64}", path)}
+    known = dict.fromkeys(map(archive.path_of, delivered))
+    packed, waiting, held = archive.packed_files(store) if sizes else {}, [], 0
+    for path in filter(sizes.__contains__, known | sizes):
+        sha256 = path.rsplit("/", 1)[1]
+        if archive.digest(store, path) != sha256:
+            # Torn by a crash before it was published, or else damaged, which verifying reports.
+            if path not in known:
+                store.remove(path)
+        elif sha256 in packed and archive.is_sound(store, packed[sha256]):
+            store.remove(path)
+        elif sizes[path] >= ALONE_BYTES or sha256 in packed:
+            _compress(store, path)
+        else:
+            waiting.append(path)
+            if (held := held + sizes[path]) >= PACK_BYTES:
+                _pack(store, waiting)
+                waiting, held = [], 0
+    if waiting:
+        _pack(store, waiting)
+    _gather_records(store)

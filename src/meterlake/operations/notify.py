@@ -1,0 +1,56 @@
+"""Tells a webhook of checks that have begun to fail, and of restatements. What could not be sent is sent next time."""
+
+import json
+import os
+import urllib.request
+from typing import Any
+
+from meterlake.config.settings import Settings
+from meterlake.core.errors import SourceError
+from meterlake.storage.lake import Lake
+from meterlake.storage.object_store import save
+
+LISTED = 100
+TIMEOUT_SECONDS = 10
+
+
+def post(settings: Settings, text: str, **facts: Any) -> None:
+    """A webhook's address is a secret, so it is in the environment, and in no message."""
+    name = settings.webhook_env
+    if not (url := os.environ.get(name, "")).startswith(("http://", "https://")):
+        raise SourceError(f"The environment variable {name} is not an http address", "webhook_env", "Set it.")
+    body = json.dumps({"text": f"{settings.folder.name}: {text}", "project": settings.folder.name} | facts, default=str)
+    try:
+        request = urllib.request.Request(url, body.encode(), {"Content-Type": "application/json"})
+        urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS).close()
+    except Exception as error:
+        cause = f"The webhook did not take the news ({getattr(error, 'code', type(error).__name__)})"
+        raise SourceError(cause, name, "The next run sends it again.") from None
+
+
+def tell(settings: Settings, lake: Lake, before: int) -> None:
+    """Used while the lake's lock is held. The first time, the news begin after the version `before`."""
+    mark, version = lake.store.local / "_notified.json", lake.shown_version()
+    if not mark.exists():
+        save(mark, json.dumps({"version": before, "failing": {}}).encode())
+    told = json.loads(mark.read_bytes())
+    if told["version"] == version:
+        return
+    from meterlake.query import reader
+
+    with reader.connect(lake, settings.timezone) as connection:
+        query = """SELECT check_name, layer, CASE WHEN daily THEN day::VARCHAR END AS day,
+                blocking, failing_rows, detail
+            FROM checks WHERE NOT passed ORDER BY blocking DESC, day DESC"""
+        failing = {f"{row['check_name']} {row['layer']} {row['day']}": row for row in reader.rows(connection, query)}
+        query = f"""SELECT layer, subject, day, old_value, new_value, change, cause, count(*) OVER () AS total
+            FROM restatements WHERE version > ? ORDER BY abs(change) DESC LIMIT {LISTED}"""
+        restated = reader.rows(connection, query, [told["version"]])
+    total = max([row.pop("total") for row in restated], default=0)
+    failed = [row for key, row in failing.items() if row["failing_rows"] > told["failing"].get(key, 0)]
+    if failed or restated:
+        names = ", ".join(dict.fromkeys(row["check_name"] for row in failed)) or "none"
+        text = f"checks that fail anew: {names}. Totals of closed days restated: {total}."
+        post(settings, text, version=version, failed_checks=failed[:LISTED], restatements=restated)
+    counts = {key: row["failing_rows"] for key, row in failing.items()}
+    save(mark, json.dumps({"version": version, "failing": counts}).encode())

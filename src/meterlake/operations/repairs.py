@@ -1,0 +1,237 @@
+"""Corrections by people: checks each one, records it, and shows which totals it moves."""
+
+import getpass
+import hashlib
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meterlake.config import options
+from meterlake.config.settings import Settings
+from meterlake.core.clock import DAY, Moment, show, to_datetime, to_instant
+from meterlake.core.errors import UsageError
+from meterlake.fjd.points import in_force
+from meterlake.frames import changes as changed
+from meterlake.frames import keys as keyset
+from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import among
+from meterlake.frames.selection import Selection
+from meterlake.ingest.convert import EARLIEST
+from meterlake.pipeline import restatements
+from meterlake.pipeline.build import Build
+from meterlake.pipeline.writer import Writer
+from meterlake.query.points import find_point
+from meterlake.registry import sheets
+from meterlake.registry.points import all_keys
+from meterlake.registry.swaps import REGISTERS
+from meterlake.storage import parquet, tables
+from meterlake.storage.transaction import Transaction
+
+KINDS = ("reading", "usage", "set_aside", "swap")
+_WITH_USAGE = ("Acc", "Prepaid", "Interval", "InAc")
+_COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Repair:
+    """One correction. `point` is building/meter/funcid; the building may be left out if that leaves one point."""
+
+    point: str | tuple[str, ...]
+    kind: str
+    time: Moment
+    value: float | None = None
+    """The reading, the usage, or a swap's old final reading."""
+    until: Moment | None = None
+    """The end of the period, not included. A date or a month in `time` alone means that whole day or month."""
+    new_initial: float | None = None
+    override: bool = False
+    author: str = ""
+    reason: str = ""
+    place: str = ""
+
+
+def from_sheet(path: Path, settings: Settings) -> list[Repair]:
+    if not path.is_file():
+        raise UsageError("There is no such file", str(path), "Check the name.")
+    found = []
+    for page in sheets.read_pages(path, path.name, ("meter", "funcid", "kind", "time"), _COLUMNS, settings):
+        page.text("kind", required=True)
+        kinds = page.parsed("kind", lambda text: options.one_of(*KINDS)(re.sub("[ -]", "_", text)))
+        times, ends, values = page.instants("time", required=True), page.instants("time_end"), page.numbers("value")
+        names = zip(
+            page.ids("building"), page.ids("meter", required=True), page.ids("funcid", required=True), strict=True
+        )
+        rest = (
+            page.numbers("old_final"),
+            page.numbers("new_initial"),
+            page.flags("override"),
+            page.text("author"),
+            page.text("reason"),
+        )
+        for row, (name, old, new, override, author, reason) in enumerate(zip(names, *rest, strict=True)):
+            time = to_datetime(times[row], settings.timezone)
+            start = time.date() if ":" not in page.text("time")[row] and not (time.hour or time.minute) else time
+            until = ends[row] and to_datetime(ends[row])
+            value = old if values[row] is None else values[row]
+            found.append(
+                Repair(
+                    tuple(filter(None, name)),
+                    kinds[row],
+                    start,
+                    value,
+                    until,
+                    new,
+                    override,
+                    author,
+                    reason,
+                    page.place(row),
+                )
+            )
+    return found
+
+
+def _period(repair: Repair, transaction: Transaction) -> tuple[int, int | None]:
+    zone = transaction.calendar.zone
+    try:
+        begin, end = to_instant(repair.time, zone), repair.until and to_instant(repair.until, zone)
+    except ValueError as problem:
+        raise UsageError(
+            f"A time cannot be read: {problem}", repair.place, "Write it as 2024-03-04 15:00."
+        ) from problem
+    if repair.kind in ("reading", "swap"):
+        return begin, None
+    if not end and (whole := re.fullmatch(r"\d{4}[-/]\d\d?([-/]\d\d?)?", str(repair.time).strip())):
+        end = transaction.calendar.finish("1d" if whole[1] else "1mo", begin)
+    if not end and repair.kind == "usage":
+        raise UsageError(
+            "A repair of usage needs the end of its period", repair.place, "Give --until, or a date alone."
+        )
+    if end and end <= begin:
+        raise UsageError("The period ends before it begins", repair.place, "Its end is the first instant after it.")
+    return begin, end or begin + 1
+
+
+def _record(repair: Repair, key: str, data_type: str | None, transaction: Transaction, now: int) -> Record:
+    def refuse(cause: str, remedy: str) -> UsageError:
+        return UsageError(cause, repair.place, f"{remedy} Nothing was changed.")
+
+    (begin, end), grid, label = _period(repair, transaction), transaction.state["grid"], keyset.label(key)
+    if repair.kind not in KINDS:
+        raise refuse(f'"{repair.kind}" is not a kind of repair', f"The kinds are {', '.join(KINDS)}.")
+    if not repair.reason.strip():
+        raise refuse("A repair needs a reason", "Give --reason.")
+    if data_type in (None, "text") or data_type not in {"usage": _WITH_USAGE, "swap": REGISTERS}.get(
+        repair.kind, [data_type]
+    ):
+        raise refuse(f"{label} is {data_type or 'untyped'}, which takes no {repair.kind} repair", "Check the point.")
+    needed = {"set_aside": [], "swap": [repair.value, repair.new_initial]}.get(repair.kind, [repair.value])
+    if any(value is None or not math.isfinite(value) for value in needed):
+        raise refuse(
+            f"A {repair.kind} repair lacks a value", "A swap needs old_final and new_initial; the others a value."
+        )
+    if begin < EARLIEST or (end or begin) > now + (32 * DAY if repair.kind == "set_aside" else DAY):
+        raise refuse("The repair is dated before 1990 or in the future", "Check its time.")
+    if repair.kind == "usage":
+        if any(transaction.calendar.start(grid, time) != time for time in (begin, end or begin)):
+            raise refuse(f"The period does not begin and end on the {grid} grid", "Move its ends to slot edges.")
+        if data_type in REGISTERS and (repair.value or 0) < 0:
+            raise refuse("A register's usage cannot be negative", "Check the value.")
+    point = dict(zip(("building", "meter", "funcid"), key.split(SEPARATOR), strict=True))
+    facts = {name: getattr(repair, name) for name in ("kind", "value", "new_initial", "override", "reason", "place")}
+    return point | facts | {"time": begin, "time_end": end, "author": repair.author or getpass.getuser()}
+
+
+def _windows(records: list[Record]) -> Selection:
+    keys = (SEPARATOR.join(record[column.name] for column in tables.POINT) for record in records)
+    begins = np.array([record["time"] - (record["kind"] == "swap") for record in records])
+    return Selection.whole(keys, begins, np.array([record["time_end"] or record["time"] + 1 for record in records]))
+
+
+def _has_effect(record: Record, transaction: Transaction) -> bool:
+    window, grid = _windows([record]), transaction.state["grid"]
+    if record["kind"] == "set_aside":
+        return bool(len(transaction.files(tables.ORIGINAL).read(window, [])))
+    slots = transaction.files(tables.fjd(grid)).read(
+        transaction.calendar.align(grid, window), ["data_flag", "slot_flag"]
+    )
+    return record["kind"] == "swap" or 2 in slots["data_flag"] or 2 in slots["slot_flag"]
+
+
+def _commit(writer: Writer, transaction: Transaction, records: list[Record], concerning: list[Record]) -> None:
+    """Store rows of `repairs` and build. `concerning` has, for each, the repair whose time it bears on."""
+    count, now = transaction.tables[tables.REPAIRS.name].rows, writer.now
+    for number, record in enumerate(records, count + 1):
+        facts = sorted((name, str(value)) for name, value in record.items() if name != "place")
+        record |= {
+            "created_at": now,
+            "sequence": number,
+            "repair_id": hashlib.sha256(repr((facts, number)).encode()).hexdigest()[:8],
+        }
+    transaction.insert(tables.REPAIRS, records)
+    causes = (
+        f"{'revocation of ' * (new is not old)}repair {old['repair_id']}"
+        for new, old in zip(records, concerning, strict=True)
+    )
+    build = Build(transaction, writer.settings, now)
+    build.expect_swaps([record for record in records if record["kind"] == "swap"])
+    writer.build(
+        transaction,
+        changed.merge(changed.of(_windows([old]), cause) for old, cause in zip(concerning, causes, strict=True)),
+        build=build,
+    )
+    for layer in tables.LAYER_KEYS:
+        writer.result.moved += restatements.moved_totals(
+            transaction, layer, build.journal.touched[tables.figures(layer, "1d").name]
+        )
+    for record in records:
+        if record["kind"] != "revoke" and not _has_effect(record, transaction):
+            why = (
+                "there is no reading at that time"
+                if record["kind"] == "set_aside"
+                else "the sound readings there stand; to overrule them, repeat it with --override"
+            )
+            subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
+            writer.result.notes.append(f"The repair of {subject} has no effect now: {why}.")
+    writer.result.repairs += records
+    writer.publish(transaction)
+
+
+def apply(writer: Writer, repairs: list[Repair]) -> None:
+    """All of the repairs, or none of them."""
+    with writer.transaction() as transaction:
+        rules = writer.rules(transaction)
+        known = all_keys(rules, transaction.files(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist()
+        keys: dict[str | tuple[str, ...], str] = {}
+        records = []
+        for repair in repairs:
+            key = keys[repair.point] = keys.get(repair.point) or find_point(repair.point, known, repair.place)
+            timeline = rules.timeline(rules.matching(key))
+            records.append(_record(repair, key, timeline[0].data_type if timeline else None, transaction, writer.now))
+        if not records:
+            raise UsageError("There are no repairs to make", "", "Check that the sheet has rows below its header.")
+        _commit(writer, transaction, records, records)
+
+
+def revoke(writer: Writer, repair_ids: list[str], author: str, reason: str) -> None:
+    if not reason.strip():
+        raise UsageError("A revocation needs a reason", "", "Give --reason.")
+    with writer.transaction() as transaction:
+        standing = in_force(transaction.files(tables.REPAIRS).read())
+        found = parquet.to_records(tables.REPAIRS, standing.take(among(standing.columns["repair_id"], *repair_ids)))
+        if missing := set(repair_ids) - {record["repair_id"] for record in found}:
+            remedy = 'List them with: meterlake sql "FROM repairs". Nothing was changed.'
+            raise UsageError(f"No repair {min(missing)} is in force", "", remedy)
+        about = {"kind": "revoke", "author": author or getpass.getuser(), "reason": reason}
+        names = ("building", "meter", "funcid", "time", "time_end")
+        _commit(
+            writer,
+            transaction,
+            [{name: old[name] for name in names} | about | {"revokes": old["repair_id"]} for old in found],
+            found,
+        )

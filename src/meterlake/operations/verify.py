@@ -1,0 +1,127 @@
+"""`meterlake check`: audits the whole published lake afresh, and compares it with what a sender says it sent."""
+
+import re
+from pathlib import Path, PurePosixPath
+
+from meterlake.checks import integrity, reporting
+from meterlake.checks.failure import CheckFailedError
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.errors import LakeError, UsageError
+from meterlake.core.results import Outcome
+from meterlake.fjd.points import Activity
+from meterlake.formats import efile
+from meterlake.frames.selection import Selection
+from meterlake.ingest.ledger import Entry
+from meterlake.pipeline import points
+from meterlake.pipeline.build import Build
+from meterlake.pipeline.writer import Writer
+from meterlake.storage import tables
+from meterlake.storage.transaction import Transaction
+
+
+def _held(transaction: Transaction, layer: str) -> Selection:
+    """Every key of a layer, over the time of its figures."""
+    table_sets = [
+        transaction.files(table)
+        for table in tables.derived(transaction.state["grid"])
+        if table.key == tables.LAYER_KEYS[layer] and table.grid
+    ]
+    files = [file for table_files in table_sets for file in table_files.files]
+    keys = Selection.union(
+        Selection.whole(table_files.read(None, []).keys)
+        for table_files in table_sets
+        if table_files.table.grid == "1mo"
+    )
+    if layer == "servicedata":
+        keys |= Selection.whole(transaction.files(tables.POINT_SETTINGS).read(None, []).keys)
+    return keys.clip(
+        min((file.first_time for file in files), default=FOREVER),
+        max((file.last_time for file in files), default=NEVER) + 1,
+    )
+
+
+def _original(transaction: Transaction) -> None:
+    table_files, activity = transaction.files(tables.ORIGINAL), Activity.load(transaction.files(tables.POINT_ACTIVITY))
+    for units in activity.plan(Selection.whole(activity.keys), transaction):
+        for unit in units:
+            integrity.unique(table_files, table_files.read(unit, []))
+    ledger = transaction.files(tables.DELIVERIES).read(None, ["status", "readings"])
+    booked = int(ledger["readings"][ledger["status"] == "loaded"].sum())
+    stored = sum(
+        transaction.tables[table.name].rows
+        for table in (tables.ORIGINAL, tables.ORIGINAL_TEXT, *tables.SUPERSEDED.values())
+    )
+    if booked != stored:
+        raise CheckFailedError("row_balance", "original", [f"the ledger has {booked} readings, the tables {stored}"])
+
+
+def audit(writer: Writer) -> None:
+    with writer.transaction() as transaction:
+        outcomes = []
+        for layer in ("original", *tables.LAYER_KEYS):
+            names = (integrity.UNIQUE, "row_balance" if layer == "original" else integrity.CONSERVED)
+            try:
+                _original(transaction) if layer == "original" else integrity.audit(
+                    transaction, layer, _held(transaction, layer), points.withheld(transaction)
+                )
+                failures = {}
+            except CheckFailedError as error:
+                failures = {error.check: (len(error.times) or 1, "; ".join(error.faults[: reporting.EXAMPLES]))}
+            except LakeError as error:
+                failures = {names[1]: (1, str(error))}
+            outcomes += [Outcome(name, layer, None, True, *failures.get(name, ())) for name in names]
+        writer.result.checks += [outcome._replace(check=f"{outcome.check}_overall") for outcome in outcomes]
+        reporting.save(transaction, writer.result.checks, writer.now)
+        build = Build(transaction, writer.settings, writer.now, recheck=True)
+        writer.build(transaction, build=build)
+        writer.publish(transaction)
+
+
+def against_manifest(writer: Writer, manifest: Path) -> list[Outcome]:
+    """The manifest has a file name on each line, perhaps followed by its row count."""
+    try:
+        lines = manifest.read_text("utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise UsageError(
+            f"The manifest cannot be read: {error}", str(manifest), "It is UTF-8 text, a file name a line."
+        ) from error
+    with writer.transaction() as transaction:
+        known: dict[str, list[Entry]] = {}
+        entries = transaction.records(tables.DELIVERIES)
+    loaded = {entry["fingerprint"]: entry for entry in entries if entry["status"] == "loaded"}
+    for entry in entries:
+        twin = loaded.get(entry["fingerprint"], entry) if entry["status"] == "duplicate" else entry
+        known.setdefault(PurePosixPath(entry["name"]).name.casefold(), []).append(twin)
+    outcomes = []
+    for number, line in enumerate(lines, 1):
+        cells = [cell.strip().strip('"') for cell in re.split(r"[;,\t|]", line)]
+        at = next(
+            (
+                index
+                for index, cell in enumerate(cells)
+                if re.search(r"\.[A-Za-z]\w{0,7}$", cell) or cell.casefold() in known
+            ),
+            None,
+        )
+        if at is None or line.lstrip().startswith("#"):
+            continue
+        name, count = re.split(r"[/\\]", cells[at])[-1], next(iter(cells[at + 1 :]), "")
+        found = known.get(name.casefold(), [])
+        sound = [entry for entry in found if entry["status"] == "loaded"]
+        exchange = efile.parse_name(name)
+        said = int(count) if count.isdecimal() else exchange and exchange.rows
+        held = [entry["rows_read"] + (entry["rows_skipped"] or 0) for entry in sound]
+        if not sound or (said is not None and said not in held):
+            why = (
+                f"loaded with {held[0]} rows, not {said}"
+                if sound
+                else found[-1]["status"]
+                if found
+                else "never arrived"
+            )
+            outcomes.append(Outcome("manifest", "intake", None, True, 1, f"{name} (line {number}): {why}"))
+        else:
+            outcomes.append(Outcome("manifest", "intake", None, True, 0, name))
+    if not outcomes:
+        raise UsageError("The manifest names no file", str(manifest), "Give a file name on each line.")
+    return outcomes

@@ -1,0 +1,194 @@
+"""A project folder and its lake, as the Python interface, the service, the report and Dagster all use them.
+
+Heavy libraries load only in the methods that need them, so that an idle run is quick.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from meterlake.config import settings as configuration
+from meterlake.config.settings import Settings
+from meterlake.core import clock
+from meterlake.core.clock import Moment
+from meterlake.core.errors import SourceError, UsageError
+from meterlake.core.results import Result
+from meterlake.pipeline import state
+from meterlake.storage.lake import Lake
+from meterlake.storage.log import Snapshot
+from meterlake.storage.object_store import FolderStore, ObjectStore
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from meterlake.ingest.arrival import Arrival
+    from meterlake.ingest.sources import Look
+    from meterlake.pipeline.writer import Writer
+    from meterlake.query.graph import Graph
+
+log = logging.getLogger("meterlake")
+
+Location = str | Path
+
+
+def _say_waiting() -> None:
+    log.warning("Waiting for another writer to finish")
+
+
+class Workspace:
+    """`now` stands in for the clock, and `cluster` is a Dask scheduler's address. Settings are read afresh."""
+
+    def __init__(self, folder: Location = ".", *, now: Moment | None = None, cluster: str | None = None) -> None:
+        self.cluster = cluster or os.environ.get("METERLAKE_CLUSTER")
+        self.folder = Path(folder).expanduser().resolve()
+        self.now = None if now is None else self.instant(now, "--now")
+        configuration.load(self.folder)
+
+    @property
+    def settings(self) -> Settings:
+        return configuration.load(self.folder)
+
+    @property
+    def lake(self) -> Lake:
+        return Lake(self.open_store(self.settings.lake))
+
+    def open_store(self, place: str) -> ObjectStore:
+        if not place.startswith("s3://"):
+            return FolderStore((self.folder / Path(place).expanduser()).resolve())
+        from meterlake.storage.bucket import BucketStore
+
+        return BucketStore(self.folder / "lake-local", place.rstrip("/"), self.settings.storage)
+
+    def instant(self, moment: Moment, place: str = "") -> int:
+        try:
+            return clock.to_instant(moment, self.settings.timezone)
+        except ValueError as problem:
+            raise UsageError(f'"{moment}" is not a time', place, "Write it as 2024-03-04 15:00.") from problem
+
+    def clock(self) -> int:
+        return clock.current() if self.now is None else self.now
+
+    @contextmanager
+    def locked(self) -> Iterator[Snapshot]:
+        with self.lake.locked(_say_waiting) as snapshot:
+            yield snapshot
+            if self.settings.webhook_env:
+                from meterlake.operations import notify
+
+                try:
+                    notify.tell(self.settings, self.lake, snapshot.version)
+                except SourceError as error:
+                    log.warning(str(error))
+
+    @contextmanager
+    def writing(self, *, publish: bool = True, snapshot: Snapshot | None = None) -> Iterator["Writer"]:
+        """Hold the lake's lock, unless the caller does and gives its snapshot."""
+        if snapshot is None:
+            with self.locked() as held, self.writing(publish=publish, snapshot=held) as writer:
+                yield writer
+            return
+        from meterlake.frames.work_units import Workers
+        from meterlake.pipeline import cluster
+        from meterlake.pipeline.writer import Writer
+        from meterlake.storage import file_cache
+
+        settings, lake = self.settings, self.lake
+        address = self.cluster or settings.cluster
+        with cluster.connected(address, lake.store) if address else closing(Workers()) as workers:
+            writer = Writer(settings, lake, snapshot, self.now, workers)
+            writer.result.published = publish
+            try:
+                yield writer
+            finally:
+                file_cache.forget()
+
+    def look(self, snapshot: Snapshot, names: Iterable[str] | None = None) -> dict[str, "Look"]:
+        from meterlake.ingest import sources
+
+        def remembered(keys: list[str]) -> dict[str, str]:
+            from meterlake.ingest.seen_files import stamps
+
+            return stamps(self.lake.store, snapshot, keys)
+
+        return sources.look_at_each(self.settings, remembered, self.clock(), names)
+
+    def run(self, snapshot: Snapshot, found: "Look", publish: bool = True) -> Result:
+        from meterlake.ingest.fetching import Fetching
+
+        result = Result(snapshot.version, published=publish)
+        with closing(found):
+            if found.arrivals or not state.is_settled(snapshot, self.settings, self.clock()):
+                # The first file is fetched while the writer's libraries load.
+                with (
+                    closing(Fetching(self.lake.store, found.arrivals)) as files,
+                    self.writing(publish=publish, snapshot=snapshot) as writer,
+                ):
+                    result = writer.run(files)
+        result.problems += found.problems
+        result.notes += [f"Waiting: {text}." for text in found.waiting]
+        return result
+
+    def take_in(self, names: Iterable[str], arrivals: Iterable["Arrival"] = ()) -> Result:
+        """A run over only these sources, and some further files."""
+        from meterlake.ingest import sources
+
+        with self.locked() as snapshot:
+            return self.run(
+                snapshot, sources.combined([*self.look(snapshot, names).values(), sources.Look(list(arrivals))])
+            )
+
+    def snapshot(self) -> Snapshot:
+        """The published state, with the catalog made to show it. A running writer is not waited for."""
+        lake = self.lake
+        snapshot = lake.snapshot()
+        if not snapshot.version:
+            self.take_in([])
+        elif not lake.is_current(snapshot) and not lake.is_being_followed(snapshot):
+            lake.catch_up(_say_waiting)
+        else:
+            return snapshot
+        return lake.snapshot()
+
+    def connect(self, as_of: Moment | None = None) -> "duckdb.DuckDBPyConnection":
+        """A read-only DuckDB connection to the lake, as it is, or as of a time or a version such as "v12"."""
+        from meterlake.query import reader
+
+        self.snapshot()
+        lake, zone = self.lake, self.settings.timezone
+        if isinstance(as_of, str) and re.fullmatch(r"v\d+", as_of):
+            return reader.connect(lake, zone, reader.as_of(lake, zone, version=int(as_of[1:])))
+        return reader.connect(lake, zone, reader.as_of(lake, zone, self.instant(as_of, "--as-of")) if as_of else None)
+
+    def graph(self) -> "Graph":
+        """The lake's tables and checks, and what each is made from."""
+        from meterlake.query import graph
+
+        return graph.of(self.snapshot())
+
+    def has_work(self) -> bool:
+        """Whether files are waiting, or the settings, registry or models have been edited since the last run."""
+        snapshot = self.lake.snapshot()
+        wanted = state.wanted(self.settings, self.clock())
+        return any(source["ready"] for source in self.sources()) or any(
+            snapshot.state.get(name) != wanted[name] for name in wanted.keys() - {"clock"}
+        )
+
+    def sources(self) -> list[dict[str, Any]]:
+        """Connect to each source and say what is there, taking nothing in."""
+        found = []
+        for name, look in self.look(self.lake.snapshot()).items():
+            look.close()
+            facts = {"ready": [arrival.name for arrival in look.arrivals], "waiting": look.waiting}
+            found.append(
+                {
+                    "source": name,
+                    "path": self.settings.sources[name].path,
+                    **facts,
+                    "problems": list(map(str, look.problems)),
+                }
+            )
+        return found

@@ -1,0 +1,221 @@
+"""One build: bring the transaction's settings up to date, recompute what changed, audit it, and run the checks."""
+
+import logging
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from meterlake.checks.failure import CheckFailedError
+from meterlake.config.settings import Settings
+from meterlake.core.errors import MeterlakeError, RegistryError, SettingsError
+from meterlake.core.results import Outcome, Result
+from meterlake.frames import changes as changed
+from meterlake.frames.changes import Changes
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.models import files
+from meterlake.models.library import Library
+from meterlake.models.user_models import LAYER
+from meterlake.pipeline import cost, formulas, points, registry, restatements, state
+from meterlake.pipeline.checking import Checker
+from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.user_tables import UserTables
+from meterlake.registry.points import PointRules
+from meterlake.storage import tables
+from meterlake.storage.transaction import Transaction
+
+ATTEMPTS = 3
+
+log = logging.getLogger("meterlake")
+
+
+def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
+    """Give a new transaction the project's settings and every table."""
+    before = transaction.base.state
+    transaction.state |= state.wanted(settings, now)
+    if before.get("pinned") and transaction.differs("billing_day", "timezone"):
+        cause = "billing_day and timezone cannot change once a billing period has been closed"
+        raise SettingsError(
+            cause, "meterlake.toml", f"Set them back to {before['billing_day']} and {before['timezone']}."
+        )
+    transaction.state.setdefault("lake_id", str(uuid.uuid4()))
+    derived = tables.derived(settings.grid)
+    for table in (*tables.KEPT, *derived):
+        transaction.declare(table)
+    if before and before["grid"] != settings.grid:
+        retired = {table.name for table in tables.derived(before["grid"])} | set(before.get("retired", ()))
+        transaction.state["retired"] = sorted(retired - {table.name for table in derived})
+        for name in transaction.state["retired"]:
+            transaction.clear(transaction.tables[name].table)
+    if before and before["timezone"] != settings.timezone:
+        for table in (table for table in tables.KEPT if table.time):
+            table_files = transaction.files(table)
+            transaction.clear(table)
+            transaction.apply(table_files.put(table_files.read_file(file)) for file in table_files.files)
+
+
+def install_models(transaction: Transaction) -> Library:
+    library = Library(transaction.state)
+    transaction.state["views"], transaction.state["macros"] = [view.as_view() for view in library.views], files.macros()
+    return library
+
+
+class Build:
+    def __init__(self, transaction: Transaction, settings: Settings, now: int, recheck: bool = False) -> None:
+        """With `recheck`, every check is run on every day, whether or not anything changed."""
+        self.transaction, self.settings, self.now, self.recheck, self.result = (
+            transaction,
+            settings,
+            now,
+            recheck,
+            Result(),
+        )
+        self.library = install_models(transaction)
+        self.journal = Journal()
+        self._everything = False
+        self._swaps: list[dict[str, Any]] = []
+        self._edited: dict[str, Selection] = {}
+
+    def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
+        """`rules` reads the registry. With `everything`, no figure is taken over."""
+        transaction, result, before = self.transaction, self.result, self.transaction.base.state
+        self._everything = everything or (bool(before) and transaction.differs("timezone", "grid", "built_in"))
+        changes = changed.merge([changes, self._registry_changes(rules), self._waiting()])
+        if self._everything:
+            changes = changed.merge([changes, self._start_afresh()])
+        if before and transaction.differs("clock"):
+            running = points.still_running(transaction, before["clock"], transaction.state["clock"])
+            changes = changed.merge([changes, changed.of(running, "the clock")])
+        self._compile()
+        failures = self._figures(changes)
+        checker, base = self._checker(), self.settings.grid
+        result.days = {
+            "original": checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed.selection(changes))
+        }
+        result.days["fjd"] = checker.days_built(tables.fjd(base).name)
+        result.days |= {layer: checker.days_built(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
+        result.checks = checker.finish(self.library, result.days, result.checks, failures, self.now)
+        transaction.state["settled"] = not failures and not result.problems
+        result.computed = self.journal.records(transaction.base.version + 1, self.now)
+        if result.computed:
+            transaction.insert(tables.COMPUTE_LOG, result.computed)
+        return result
+
+    def expect_swaps(self, records: list[dict[str, Any]]) -> None:
+        """New swap records, each with its `place`. The build is refused if the readings contradict one."""
+        self._swaps += records
+
+    def _checker(self) -> Checker:
+        return Checker(self.transaction, self.journal, self._everything or self.recheck)
+
+    def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
+        transaction = self.transaction
+        count = transaction.tables[tables.POINT_ACTIVITY.name].rows
+        if transaction.state.get("points") == count and not transaction.differs("registry"):
+            return changed.none()
+        changes, swaps = registry.sync(transaction, self.settings, rules())
+        self.expect_swaps(swaps)
+        transaction.state["points"] = count
+        self.library = install_models(transaction)
+        return changes
+
+    def _waiting(self) -> Changes:
+        rows = self.transaction.files(tables.PENDING).read()
+        self.transaction.clear(tables.PENDING)
+        return Rows(rows.keys, rows.code, rows["since"], rows.select(["until", "cause"]).columns).sorted()
+
+    def _start_afresh(self) -> Changes:
+        self.transaction.state["rebuilt"] = self.transaction.base.version + 1
+        for table in tables.derived(self.settings.grid):
+            self.transaction.clear(table)
+        known = (
+            self.transaction.files(table).read(None, []).keys
+            for table in (tables.POINT_ACTIVITY, tables.POINT_SETTINGS)
+        )
+        return changed.of(Selection.union(map(Selection.whole, known)), "rebuild")
+
+    def _note_problems(self, check: str, layer: str, errors: Sequence[MeterlakeError]) -> None:
+        self.result.problems += errors
+        self.result.checks.append(Outcome(check, layer, None, True, len(errors), "; ".join(map(str, errors[:3]))))
+
+    def _compile(self) -> None:
+        """A wrong formula must not stop the readings: the last good formulas stay in use until it is corrected."""
+        errors = []
+        try:
+            with self.transaction.attempt():
+                self._edited = formulas.compile_registry(self.transaction, self.settings)
+        except RegistryError as error:
+            errors.append(error)
+            self.transaction.state["formulas"] = None
+        if errors or self.transaction.differs("formulas"):
+            self._note_problems("formulas", "objectdata", errors)
+        if self._everything or self.transaction.base.state.get("all_waiting"):
+            every = formulas.all_formulas(self.transaction)
+            self._edited = {layer: every[layer] | self._edited.get(layer, every[layer]) for layer in every}
+
+    def _figures(self, changes: Changes) -> list[CheckFailedError]:
+        """Points that fail an audit wait in `pending`, and the others go on without them."""
+        failures: list[CheckFailedError] = []
+        held = Selection.whole([])
+        while True:
+            self.journal = Journal()
+            try:
+                with self.transaction.attempt():
+                    self._layers(changes.outside(held))
+                self.transaction.state["all_waiting"] = False
+                break
+            except CheckFailedError as error:
+                failures.append(error)
+                held |= Selection.whole(error.points)
+                if not error.points or len(failures) == ATTEMPTS:
+                    held, self.journal = Selection.whole(changes.keys), Journal()
+                    self._hold_everything_back()
+                    break
+        if len(waiting := changes.within(held)):
+            rows = Rows(waiting.keys, waiting.code, np.zeros(len(waiting), np.int64), waiting.columns)
+            self.transaction.put(tables.PENDING, rows.assign(since=waiting.time))
+        return failures
+
+    def _hold_everything_back(self) -> None:
+        """The published figures stay, also those that a rebuild had emptied."""
+        transaction = self.transaction
+        transaction.state["all_waiting"] = True
+        for table in tables.derived(self.settings.grid) if not transaction.differs("timezone", "grid") else ():
+            if table != tables.PENDING:
+                transaction.set_files(table, transaction.published(table).files)
+
+    def _layers(self, changes: Changes) -> None:
+        transaction, journal, library = self.transaction, self.journal, self.library
+        reason = journal.reason = changed.summary(changes)
+        if len(changes):
+            log.info("Building the figures of %s points", f"{len(changes.extent()):,}")
+        points.build_fjd(transaction, changed.selection(changes).compact(), journal)
+        registry.refuse_contradicted(transaction, self._swaps)
+        points.derive(transaction, library, journal, "fjd")
+        blocks, journal.reason = self.settings.completeness_blocks, reason or "completeness"
+        points.build_servicedata(
+            transaction, library, journal, self._checker().completeness_days()[0] if blocks else [], blocks
+        )
+        causes = {"servicedata": changes}
+        for layer in formulas.LAYERS:
+            formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
+        afresh = self._everything or transaction.base.state.get("all_waiting", False)
+        journal.reason = reason = changed.summary(changed.merge(causes.values()))
+        cost.build(transaction, journal, afresh or transaction.differs("billing_day"))
+        closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
+        restated = sum(
+            restatements.record(
+                transaction, layer, journal.touched[tables.figures(layer, "1d").name], own, closed, self.now
+            )
+            for layer, own in causes.items()
+            if not transaction.differs("timezone")
+        )
+        journal.reason = reason or "its inputs"
+        models = UserTables(transaction, self.settings.folder, journal, changed.selection(changes), afresh)
+        errors = models.build()
+        self.result.checks += self._checker().run_own([found for found in models.found if found.is_check], errors)
+        if errors or models.found or transaction.base.state.get("own_reads"):
+            self._note_problems("own_models", LAYER, errors)
+        self.result.restated = restated

@@ -1,0 +1,35 @@
+"""Workers on a Dask cluster. They run the same functions as threads do, and share nothing but the lake's store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from meterlake.core.errors import SourceError, UsageError
+from meterlake.frames.work_units import Workers
+from meterlake.storage.object_store import ObjectStore
+
+
+def _sees(store: ObjectStore) -> bool:
+    return store.exists("_lock")
+
+
+@contextmanager
+def connected(address: str, store: ObjectStore) -> Iterator[Workers]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise UsageError("--cluster needs Dask", "", "Install meterlake with its extra: meterlake[cluster].") from error
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SourceError("The Dask scheduler does not answer", address, "Check the address.") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=30)
+        except TimeoutError as error:
+            raise SourceError("The cluster has no worker", address, "Start one with: dask worker ADDRESS.") from error
+        if blind := [
+            worker for worker, sees in client.run(_sees, store, on_error="return").items() if sees is not True
+        ]:
+            remedy = "Give each worker meterlake, and the lake at the same path or the same S3 credentials."
+            raise UsageError(f"The worker {blind[0]} cannot reach the lake", store.url(""), remedy)
+        yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))

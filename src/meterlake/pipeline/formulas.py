@@ -1,0 +1,161 @@
+"""Builds objectdata, energydata and tenantdata."""
+
+import hashlib
+from itertools import pairwise
+
+import numpy as np
+
+from meterlake.accounting import evaluate, prices
+from meterlake.accounting.evaluate import Layer
+from meterlake.checks import integrity
+from meterlake.config.settings import Settings
+from meterlake.core.clock import grids_from
+from meterlake.frames import changes as changed
+from meterlake.frames.arrays import run_starts
+from meterlake.frames.changes import Changes
+from meterlake.frames.compare import differing
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.models import builtin_models
+from meterlake.models.library import Library
+from meterlake.models.session import Session
+from meterlake.pipeline.journal import Journal
+from meterlake.registry import folder
+from meterlake.storage import parquet, tables
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.transaction import Transaction
+
+LAYERS = tuple(tables.LAYER_KEYS)[1:]
+_FILES = {"objectdata": "objects", "energydata": "energy_model", "tenantdata": "tenants"}
+_COMPUTED = ["time_begin", "time_end", "shape", "constants", "additive", "operand_count", "required_count"]
+
+
+def points_digest(activity: TableFiles) -> str:
+    """Changes when a point appears or goes, or its area, description or first reading does."""
+    rows = activity.read(None, ["area", "description", "first_time"])
+    digest = hashlib.sha256("\n".join(rows.keys.to_pylist()).encode() + rows["first_time"].tobytes())
+    for name in ("area", "description"):
+        encoded = rows.columns[name].dictionary_decode().dictionary_encode(null_encoding="encode")
+        digest.update(repr(encoded.dictionary.to_pylist()).encode() + encoded.indices.to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _basis(transaction: Transaction) -> str:
+    """A digest of all that compiling depends on."""
+    files = [file.path for file in transaction.tables[tables.POINT_SETTINGS.name].files]
+    members = transaction.state.get("has_members") and points_digest(transaction.files(tables.POINT_ACTIVITY))
+    facts = [transaction.state[name] for name in ("registry", "points", "grid")]
+    return hashlib.sha256(repr((facts, files, members)).encode()).hexdigest()[:16]
+
+
+def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, Selection]:
+    """Store the compiled formulas if they may have changed. Returns where each layer's figures are out of date."""
+    if transaction.state.get("formulas") == _basis(transaction):
+        return {}
+    formulas, terms, links, accounts, factors = [], [], [], [], []
+    if folder.mentions(settings.folder, *_FILES.values(), "tariffs", "factors", ".json"):
+        from meterlake.accounting import accounts as accounting
+        from meterlake.accounting import tariffs
+        from meterlake.accounting.compiler import Compiler
+
+        with Session(transaction.store, transaction.snapshot()) as session:
+            compiler = Compiler(settings, session)
+            compiler.compile()
+        formulas, terms, links = compiler.formulas, compiler.terms, compiler.object_points
+        transaction.state["has_members"] = compiler.has_members
+        rates, factors = tariffs.load(settings), accounting.factors(settings)
+        accounts = accounting.compile_accounts(compiler, rates, factors)
+        prices.store(transaction, rates)
+    else:
+        prices.store(transaction, {})
+    transaction.overwrite(tables.ACCOUNTS, parquet.from_records(tables.ACCOUNTS, accounts))
+    transaction.overwrite(tables.FACTORS, parquet.from_records(tables.FACTORS, factors))
+    transaction.overwrite(tables.OBJECT_POINTS, parquet.from_records(tables.OBJECT_POINTS, links))
+    moved = []
+    for table, records in ((tables.FORMULAS, formulas), (tables.FORMULA_TERMS, terms)):
+        old, new = transaction.overwrite(table, parquet.from_records(table, records))
+        moved.append(differing(old, new, _COMPUTED if table is tables.FORMULAS else list(new.columns)))
+    transaction.state["formulas"] = _basis(transaction)
+    return {
+        layer: Selection.union(evaluate.validity(evaluate.of_layer(rows, layer)) for rows in moved) for layer in LAYERS
+    }
+
+
+def all_formulas(transaction: Transaction) -> dict[str, Selection]:
+    rows = transaction.files(tables.FORMULAS).read(None, [])
+    return {layer: Selection.whole(evaluate.of_layer(rows, layer).keys) for layer in LAYERS}
+
+
+def _with_figures(transaction: Transaction, selection: Selection) -> Selection:
+    base = transaction.state["grid"]
+    names = [tables.fjd(base).name, *(tables.figures(layer, base).name for layer in LAYERS)]
+    files = [file for name in names for file in transaction.tables[name].files]
+    first, last = (
+        min((file.first_time for file in files), default=0),
+        max((file.last_time for file in files), default=-1),
+    )
+    return selection.clip(transaction.calendar.start(base, first - 1), last + 1)
+
+
+def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
+    """The operands' changes, restated for the formulas that read them."""
+    parts = []
+    for source, links in layer.links.items():
+        if (own := causes.get("servicedata" if source == "dial" else source)) and len(links.terms):
+            row, term = links.pairs(own.keys, own.code)
+            parts.append(Rows(links.terms.keys, links.terms.code[term], own.time[row], own.take(row).columns))
+    rows = changed.merge(parts)
+    if not len(rows):
+        return rows
+    cause = rows.columns["cause"].indices.to_numpy()
+    order = np.lexsort((cause, rows.code))
+    starts = run_starts(rows.code[order], cause[order])
+    return rows.take(order[starts]).assign(until=np.maximum.reduceat(rows["until"][order], starts)).sorted()
+
+
+def build(
+    transaction: Transaction,
+    library: Library,
+    journal: Journal,
+    name: str,
+    edited: Selection,
+    causes: dict[str, Changes],
+) -> None:
+    """`edited` is where the formulas themselves changed. Adds this layer's changes to `causes`."""
+    grids, calendar = grids_from(transaction.state["grid"]), transaction.calendar
+    base = tables.figures(name, grids[0])
+    if not transaction.tables[tables.FORMULAS.name].files and not transaction.tables[base.name].files:
+        return
+    layer = Layer(transaction, library.models[base.name])
+    keys, edited = layer.formulas.keys, _with_figures(transaction, edited)
+    own = changed.of(edited, f"registry: {_FILES[name]}")
+    for _ in range(int(layer.level.max(initial=0)) + 1):
+        causes[name] = changed.merge([own, _causes(layer, causes)])
+    journal.reason = changed.summary(causes[name])
+    gone = edited - Selection.whole(keys)
+
+    def by_level(grid: str, wanted: np.ndarray) -> None:
+        table = tables.figures(name, grid)
+        for level in np.unique(layer.level[wanted]):
+            stale = edited.on(keys)
+            for source, links in layer.links.items():
+                read = tables.fjd(grids[0]) if source == "dial" else tables.figures(source, grid)
+                stale |= links.readers(journal.touched[read.name], calendar, grid)
+            stale = stale.on(keys)
+            with journal.timing(table.name):
+                journal.note(table.name, layer.compute(stale.take((wanted & (layer.level == level))[stale.code]), grid))
+
+    for grid in grids if len(gone) else ():
+        table = tables.figures(name, grid)
+        journal.note(table.name, transaction.put(table, transaction.files(table).empty(), calendar.align(grid, gone)))
+    by_level(grids[0], np.ones(len(keys), bool))
+    summed = Selection.of(keys, np.flatnonzero(layer.additive))
+    for finer, grid in pairwise(grids):
+        source, table = tables.figures(name, finer), tables.figures(name, grid)
+        stale = (journal.touched[source.name] | edited) & summed
+        with journal.timing(table.name):
+            journal.note(
+                table.name, builtin_models.derive(transaction, library.models[table.name], source, table, stale)
+            )
+        by_level(grid, ~layer.additive)
+    integrity.audit(transaction, name, journal.touched[base.name], Selection.whole([]))

@@ -1,0 +1,134 @@
+"""Builds fjd and servicedata."""
+
+import datetime as dt
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from meterlake.checks import integrity, reporting
+from meterlake.core.clock import FOREVER, GRIDS, NEVER, to_instant
+from meterlake.fjd import grid, validation
+from meterlake.fjd.points import Activity, Inputs, filled, per_key
+from meterlake.frames.compare import differing
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.models import builtin_models
+from meterlake.models.library import Library
+from meterlake.models.session import Session
+from meterlake.pipeline.journal import Journal
+from meterlake.storage import parquet, tables
+from meterlake.storage.table_files import Edit
+from meterlake.storage.transaction import Transaction
+
+
+def _validate(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+    """Runs of days go in order, because a verdict builds on those before it."""
+    stale = Selection.whole([])
+    for units in activity.plan(changed, transaction):
+        work = partial(validation.validate, Inputs.of(transaction), transaction.files(tables.GAPS))
+        results = list(transaction.workers.map(work, units))
+        journal.note(tables.VERDICTS.name, transaction.apply(result.edit for result in results)[tables.VERDICTS.name])
+        stale = Selection.union([stale, *(result.stale for result in results)])
+    return stale.on(changed.keys)
+
+
+def _save_cycles(transaction: Transaction, cycles: list[Rows]) -> None:
+    if not (new := Rows.merge(cycles) if cycles else None):
+        return
+    rows = transaction.files(tables.POINT_ACTIVITY).read(Selection.of(new.keys, new.code))
+    cycle = per_key(new, new["collect_cycle"], 0)[rows.code]
+    differs = cycle != filled(rows, "collect_cycle", 0)
+    if differs.any():
+        rows = rows.assign(collect_cycle=np.ma.masked_equal(cycle, 0)).take(differs)
+        transaction.put(tables.POINT_ACTIVITY, rows, Selection.of(rows.keys, rows.code))
+
+
+def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) -> None:
+    if not len(changed):
+        return
+    base, activity = transaction.state["grid"], Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
+    with journal.timing(tables.VERDICTS.name):
+        stale = _validate(transaction, changed, activity, journal)
+    heard = activity.last > NEVER
+    if heard.any():
+        usual = np.where(activity.cycle > 0, activity.cycle, activity.spacing)[heard]
+        transaction.tail = int(np.median(activity.last[heard]) - 8 * np.median(usual))
+    written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base)
+    work = partial(grid.compute, Inputs.of(transaction), grid.Outputs(*map(transaction.files, written)))
+    cycles = []
+
+    def edits() -> Iterator[Edit]:
+        units = (unit for run in activity.plan(stale, transaction, GRIDS[base]) for unit in run)
+        for result in transaction.workers.map(work, units):
+            cycles.append(result.cycles)
+            yield from result.edits
+
+    with journal.timing(written[0].name):
+        applied = transaction.apply(edits())
+    for table in written:
+        journal.note(table.name, applied[table.name].inside(stale))
+    _save_cycles(transaction, cycles)
+
+
+def derive(
+    transaction: Transaction,
+    library: Library,
+    journal: Journal,
+    layer: str,
+    also: Selection | None = None,
+    without: Selection | None = None,
+) -> None:
+    """Run a layer's built-in models in order. `also` and `without` are for the first step from fjd."""
+    for model in library.built(layer):
+        source = next(library.stored[name] for name in model.inputs if name in library.stored)
+        output, first = library.stored[model.name], source == tables.fjd(transaction.state["grid"])
+        selection = journal.touched[source.name] | also if first and also is not None else journal.touched[source.name]
+        with journal.timing(model.name):
+            journal.note(
+                model.name,
+                builtin_models.derive(transaction, model, source, output, selection, without if first else None),
+            )
+
+
+def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool) -> Selection:
+    """Returns the days of points that have just come to be withheld, or ceased to be."""
+    table_files, zone = transaction.files(tables.WITHHELD), transaction.calendar.zone
+    old, new = table_files.read(), table_files.empty()
+    if blocks and not days:
+        return Selection.whole([])
+    if blocks:
+        old = old.take(np.isin(old.time, [to_instant(day, zone) for day in days]))
+        with Session(transaction.store, transaction.snapshot()) as session:
+            session.bind(["completeness"], reporting.holding_days(days, zone))
+            query = f"""SELECT building, meter, funcid, data_time FROM completeness
+                SEMI JOIN reception_1d USING (building, meter, funcid, day)
+                WHERE ended AND NOT complete AND {reporting.on_days(days)}"""
+            new = parquet.from_arrow(tables.WITHHELD, session.connection.sql(query).to_arrow_table()).sorted()
+    moved = differing(old, new, []).instants()
+    if len(moved):
+        transaction.put(tables.WITHHELD, new.within(moved), moved)
+    return transaction.calendar.align("1d", moved)
+
+
+def withheld(transaction: Transaction) -> Selection:
+    return transaction.calendar.align("1d", transaction.files(tables.WITHHELD).read().instants())
+
+
+def build_servicedata(
+    transaction: Transaction, library: Library, journal: Journal, days: list[dt.date], blocks: bool
+) -> None:
+    """`days` are those whose completeness may have changed."""
+    released = _update_withheld(transaction, days, blocks)
+    held = withheld(transaction)
+    derive(transaction, library, journal, "servicedata", released, held)
+    base = transaction.state["grid"]
+    touched = journal.touched[tables.fjd(base).name] | journal.touched[tables.figures("servicedata", base).name]
+    integrity.audit(transaction, "servicedata", touched, held)
+
+
+def still_running(transaction: Transaction, since: int, until: int) -> Selection:
+    """A pulse point holds its last value up to the clock, so its figures change as the clock moves."""
+    rows = transaction.files(tables.POINT_SETTINGS).read(None, ["pulse"])
+    rows = rows.take(rows["pulse"])
+    return Selection.of(rows.keys, rows.code, min(since, until), min(max(since, until) + 1, FOREVER)).compact()

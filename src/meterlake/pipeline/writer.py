@@ -1,0 +1,234 @@
+"""Everything that changes the lake goes through here: a transaction, a build, and one publish."""
+
+import errno
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from meterlake.checks.failure import CheckFailedError
+from meterlake.config.mapping import Mapping
+from meterlake.config.settings import Settings
+from meterlake.core import clock
+from meterlake.core.errors import LakeError, MeterlakeError, SourceError, UsageError
+from meterlake.core.results import Result
+from meterlake.frames import changes as changed
+from meterlake.frames import keys as keyset
+from meterlake.frames.changes import Changes
+from meterlake.frames.selection import Selection
+from meterlake.frames.work_units import Workers
+from meterlake.ingest import archive, retyping
+from meterlake.ingest.arrival import Arrival, NotYetError, as_before
+from meterlake.ingest.batch import IDENTITY, Batch
+from meterlake.ingest.fetching import Fetching
+from meterlake.ingest.ledger import Entry
+from meterlake.pipeline import build
+from meterlake.pipeline.build import Build
+from meterlake.registry import additions, folder
+from meterlake.registry import points as registry
+from meterlake.registry.points import PointRules
+from meterlake.storage import tables
+from meterlake.storage.catalog import disk_errors
+from meterlake.storage.lake import Lake
+from meterlake.storage.log import Snapshot
+from meterlake.storage.schema import Table
+from meterlake.storage.transaction import Transaction
+
+log = logging.getLogger("meterlake")
+
+
+class Writer:
+    """Used while the lake's lock is held."""
+
+    def __init__(self, settings: Settings, lake: Lake, snapshot: Snapshot, now: int | None, workers: Workers) -> None:
+        self.settings, self.lake, self.snapshot, self.workers = settings, lake, snapshot, workers
+        self.result = Result(snapshot.version)
+        self._now, self._archive = now, archive.Archive(lake.store)
+        self._noted: dict[str, str] = {}
+        self._rules: tuple[str, PointRules] | None = None
+
+    @property
+    def now(self) -> int:
+        return clock.current() if self._now is None else self._now
+
+    def rules(self, transaction: Transaction) -> PointRules:
+        """The registry's points, as of the digest that the transaction records."""
+        if not self._rules or self._rules[0] != transaction.state["registry"]:
+            self._rules = transaction.state["registry"], registry.load(self.settings)
+        return self._rules[1]
+
+    @contextmanager
+    def transaction(self, bring_up_to_date: bool = True) -> Iterator[Transaction]:
+        """A transaction whose files are removed again unless it is published.
+
+        One that is brought up to date must be built.
+        """
+        if bring_up_to_date:
+            self._retype()
+        zone = self.settings.timezone if bring_up_to_date else self.snapshot.state["timezone"]
+        transaction = Transaction(self.lake.store, self.snapshot, zone, self.workers)
+        try:
+            if bring_up_to_date:
+                build.prepare(transaction, self.settings, self.now)
+                transaction.state |= self._noted
+            with disk_errors():
+                yield transaction
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
+                raise
+            remedy = "Free some space or correct the permissions, and run again. Nothing has been lost."
+            raise LakeError(f"The lake cannot be written: {error.strerror}", self.lake.store.url(""), remedy) from error
+        finally:
+            self.lake.discard(transaction)
+
+    def build(
+        self,
+        transaction: Transaction,
+        changes: Changes | None = None,
+        everything: bool = False,
+        build: Build | None = None,
+    ) -> None:
+        build = build or Build(transaction, self.settings, self.now)
+        self.result.add(build.run(lambda: self.rules(transaction), changes or changed.none(), everything))
+
+    def publish(self, transaction: Transaction) -> None:
+        if self.result.published:
+            self.snapshot = self.lake.publish(transaction, self.now)
+            self.result.version = self.snapshot.version
+
+    def run(self, files: Fetching) -> Result:
+        """Take files in, a bounded batch to each publish, and build whatever is out of date."""
+        self._run(files)
+        while len(files) and self.result.published:
+            self._run(files)
+        return self.result
+
+    def _run(self, files: Fetching) -> None:
+        """One batch. If it fails in a way that no one foresaw, the file to blame is found by halving, and rejected."""
+        taken: list[Arrival] = []
+        version = self.snapshot.version
+
+        def take(batch: Batch) -> None:
+            while len(files) and not batch.full:
+                arrival, copy = files.pop()
+                taken.append(arrival)
+                if len(files) % max(files.total // 8, 1) == 0 or len(taken) == 1:
+                    log.info("Reading file %d of %d: %s", files.total - len(files), files.total, arrival.name)
+                try:
+                    fetched = copy.result()
+                except SourceError as error:
+                    self.result.add(Result(problems=[error]))
+                except NotYetError as reason:
+                    self.result.notes.append(f"Waiting: {reason}.")
+                else:
+                    batch.take(arrival, *fetched, self.now)
+
+        try:
+            self.in_batch(take)
+        except Exception as error:
+            published = self.lake.snapshot().version != version
+            if self.workers.remote and isinstance(error, CancelledError):
+                raise SourceError("The cluster went away", "", "Run it again. Nothing has been lost.") from error
+            if isinstance(error, MeterlakeError | OSError) or published or not taken or taken[0].refusal:
+                raise
+            log.debug("A batch failed", exc_info=True)
+            if len(taken) == 1:
+                taken[0] = replace(taken[0], refusal=f"Taking it in fails ({type(error).__name__}: {error})")
+            for half in filter(None, (taken[: len(taken) // 2], taken[len(taken) // 2 :])):
+                with closing(Fetching(self.lake.store, half)) as again:
+                    self.run(again)
+
+    def in_batch(self, fill: Callable[[Batch], object]) -> None:
+        with self.transaction() as transaction:
+            batch = Batch(transaction, self.rules(transaction))
+            fill(batch)
+            try:
+                changes = batch.finish()
+            except CheckFailedError as error:
+                remedy = "This is a fault in meterlake; please report it. The files are still at their source."
+                raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
+            if batch.additions and self.result.published:
+                additions.write(self.settings, batch.additions)
+                transaction.state["registry"] = folder.current_digest(self.settings)
+            known = transaction.published(tables.POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
+            fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
+            self.build(transaction, changes)
+            self.publish(transaction)
+        self.result.new_points += map(keyset.label, changes.keys.take(fresh).to_pylist())
+        self.result.deliveries += batch.ledger.unsaved.values()
+        for arrival, entry in batch.arrivals if self.result.published else ():
+            try:
+                if arrival.release:
+                    arrival.release(entry)
+            except SourceError as error:
+                self.result.problems.append(error)
+
+    def _retype(self) -> None:
+        """Read deliveries again where the registry has come to say, or ceased to say, that a point is text."""
+        if self._noted:
+            return
+        self._noted["text_points"] = self.snapshot.state.get("text_points", "")
+        with self.transaction() as transaction:
+            entries = retyping.affected(transaction, self.rules(transaction)) if self.snapshot.version else []
+            self._noted["text_points"] = self.rules(transaction).for_text().digest()
+
+        def again(batch: Batch) -> None:
+            for entry in entries:
+                self._read_again(batch, entry, None, entry["count_waived"])
+
+        if entries:
+            self.in_batch(again)
+
+    def _read_again(self, batch: Batch, old: Entry, mapping: Mapping | None, accept: bool) -> None:
+        entry, path = {name: old[name] for name in IDENTITY}, self.lake.store.scratch()
+        batch.withdraw(old, "")
+        batch.read(entry, as_before(old, mapping), self._archive.copy_out(old["sha256"], path), accept)
+        path.unlink()
+        if old["status"] == "loaded" and entry["status"] != "loaded":
+            raise UsageError(
+                f"Read this way, {old['name']} would not load: {entry['reason']}", "", "Nothing was changed."
+            )
+
+    def replay(self, reference: str, accept: bool, mapping: Mapping | None) -> Result:
+        def again(batch: Batch) -> None:
+            old = batch.ledger.find(reference)
+            source = self.settings.sources.get(old["source"])
+            current = source.mapping if source and source.mapping != Mapping() else None
+            self._read_again(batch, old, mapping or current, accept or old["count_waived"])
+
+        self.in_batch(again)
+        return self.result
+
+    def withdraw(self, reference: str, reason: str) -> Result:
+        def undo(batch: Batch) -> None:
+            entry = batch.ledger.find(reference)
+            if entry["status"] in ("withdrawn", "duplicate"):
+                raise UsageError(
+                    f"Delivery {entry['delivery_id']} is {entry['status']}", "", "It has nothing to withdraw."
+                )
+            batch.withdraw(entry, " ".join(filter(None, (entry["reason"], reason or "Withdrawn by a person."))))
+
+        self.in_batch(undo)
+        return self.result
+
+    def record(self, table: Table, records: list[dict[str, Any]]) -> None:
+        """Add rows to a log, and nothing else."""
+        with self.transaction(bring_up_to_date=False) as transaction:
+            transaction.declare(table)
+            transaction.insert(table, records)
+            self.publish(transaction)
+
+    def rebuild(self, begin: int | None = None, end: int | None = None) -> Result:
+        """Recompute everything, or every point between two instants."""
+        with self.transaction() as transaction:
+            changes = changed.none()
+            if begin is not None and end is not None:
+                points = transaction.files(tables.POINT_SETTINGS).read(None, []).keys
+                changes = changed.of(Selection.whole(points, begin, end), "rebuild")
+            self.build(transaction, changes, everything=begin is None)
+            self.publish(transaction)
+        return self.result

@@ -1,0 +1,87 @@
+"""Measures gap filling on real usage: hides a measured stretch, fills it as the engine would, and compares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from meterlake.core.clock import DAY, GRIDS, HOUR, SECOND
+from meterlake.core.errors import UsageError
+from meterlake.fjd import registers, shapes
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import Array
+from meterlake.frames.calendar import Calendar
+from meterlake.query.points import find_point, known_points
+from meterlake.query.reader import Connection
+from meterlake.storage.catalog import identifier
+
+SHORTEST, LONGEST = 2 * HOUR, 3 * DAY
+DEFAULT_POINTS = 20
+
+
+def errors(
+    edges: Array, usage: Array, measured: Array, cycle: int, calendar: Calendar, gaps: int, seed: int
+) -> tuple[int, Array]:
+    """How many gaps were tried; and their usage, our error and a straight line's.
+
+    Slot k lies between edges k and k + 1.
+    """
+    rng, step = np.random.default_rng(seed), int(np.median(np.diff(edges)))
+    dial, unmeasured = np.r_[1, 1 + np.cumsum(usage)], np.r_[0, np.cumsum(~measured)]
+    stride = max(cycle // step, 1)
+    is_reading = (np.r_[measured, True] & np.r_[True, measured]) | np.r_[measured[:1], np.zeros(len(measured), bool)]
+    tried, totals = 0, np.zeros(3)
+    for _ in range(gaps * 50):
+        length = max(round(np.exp(rng.uniform(np.log(SHORTEST), np.log(LONGEST))) / step / stride), 2) * stride
+        if tried == gaps or length + 2 >= len(usage):
+            continue
+        first = int(rng.integers(1, len(usage) - length))
+        last = first + length
+        total = dial[last] - dial[first]
+        if unmeasured[last] != unmeasured[first] or total <= 0:
+            continue
+        near = np.arange(*np.searchsorted(edges, [edges[first] - shapes.LOOK_BACK, edges[last] + shapes.BESIDE + 1]))
+        near = near[(is_reading[near] & ((near < first) | (near > last))) | (near == first) | (near == last)]
+        knots, history = edges[first : last + 1], shapes.History(edges[near], dial[near])
+        found = (
+            shapes.similar_days(history, knots, total, max(cycle, step), calendar)
+            if shapes.is_shaped(length * step, step)
+            else None
+        )
+        if found:
+            filled = np.diff(found[0]) * total
+        else:
+            steps = np.diff(history.time, append=history.time[-1]), np.diff(history.value, append=history.value[-1])
+            gap = np.full(len(knots), np.searchsorted(history.time, knots[0]))
+            filled = np.diff(registers.progress(*steps, gap, knots - knots[0]))
+        line, truth = total * np.diff(knots) / (knots[-1] - knots[0]), usage[first:last]
+        totals += total, np.abs(filled - truth).sum(), np.abs(line - truth).sum()
+        tried += 1
+    return tried, totals
+
+
+def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> list[dict[str, Any]]:
+    grid, zone = connection.execute("SELECT lake_grid(), lake_zone()").fetchall()[0]
+    known, calendar = known_points(connection, ("Acc", "Prepaid", "Interval")), Calendar(zone)
+    query = f"""SELECT epoch_us(data_time) AS time, data_value, measured_share = 1 AS measured, collect_cycle
+        FROM {identifier(f"servicedata_{grid}")} WHERE building = ? AND meter = ? AND funcid = ? ORDER BY data_time"""
+    results = []
+    for key in [find_point(name, known) for name in names] or known[:DEFAULT_POINTS]:
+        found = connection.sql(query, params=key.split(keyset.SEPARATOR)).fetchnumpy()
+        tried, (total, ours, line) = 0, np.zeros(3)
+        if len(found["time"]):
+            edges = calendar.edges(grid, found["time"][0], found["time"][-1])
+            slot, usage = np.searchsorted(edges, found["time"]), np.zeros(len(edges) - 1)
+            measured = usage > 0
+            usage[slot], measured[slot] = np.abs(found["data_value"]), found["measured"]
+            cycle = max(int(np.median(found["collect_cycle"])) * SECOND, GRIDS[grid])
+            tried, (total, ours, line) = errors(edges, usage, measured, cycle, calendar, gaps, seed)
+        rates = {"wape": ours / total, "line_wape": line / total} if tried else {"wape": None, "line_wape": None}
+        results.append(
+            {"point": keyset.label(key), "gaps": tried}
+            | rates
+            | {"ratio": ours / line if line > 1e-9 * total else None}
+        )
+    if not results:
+        raise UsageError("There is no Acc, Prepaid or Interval point to try", "", "Load some readings first.")
+    return results

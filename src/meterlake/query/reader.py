@@ -1,0 +1,59 @@
+"""A read-only DuckDB connection to the published lake."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from meterlake.core.clock import show
+from meterlake.core.errors import UsageError
+from meterlake.models.session import configure
+from meterlake.storage import catalog, log
+from meterlake.storage.lake import Lake
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def as_of(lake: Lake, zone: str, moment: int | None = None, version: int = 0) -> log.Snapshot:
+    """The lake as it was published at an instant, or else one of its versions."""
+    snapshot = log.load_version(lake.store, version) if moment is None else log.load(lake.store, moment)
+    if not snapshot:
+        oldest = next(found for found in log.history(lake.store, log.starts(lake.store)[0]) if found.version)
+        remedy = (
+            f"The oldest version that it keeps is v{oldest.version}, published at {show(oldest.published_at, zone)}."
+        )
+        wanted = f"v{version}" if moment is None else f"as old as {show(moment, zone)}"
+        raise UsageError(f"The lake has no version {wanted}", "--as-of", remedy)
+    return snapshot
+
+
+def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Connection:
+    """To the catalog, unless given an earlier snapshot."""
+    connection = duckdb.connect()
+    configure(connection, lake.store, zone)
+    if snapshot is None:
+        # Attached, not opened: DuckDB would hand back its cached copy of a catalog that has since been replaced.
+        connection.execute(
+            f"ATTACH {catalog.literal(str(lake.store.local / catalog.FILE))} AS lake (READ_ONLY); USE lake"
+        )
+        return connection
+    connection.execute(";".join(catalog.macros(snapshot).values()))
+    for name, query in catalog.queries(lake.store, snapshot).items():
+        catalog.create_view(connection, name, query)
+    return connection
+
+
+@contextmanager
+def reporting_mistakes() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        remedy = 'List the tables with: meterlake sql "SHOW TABLES".'
+        raise UsageError(f"The query failed. {str(error).rstrip('.')}\n", "", remedy) from error
+
+
+def rows(connection: Connection, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+    cursor = connection.execute(sql, parameters)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

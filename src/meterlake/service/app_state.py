@@ -1,0 +1,142 @@
+"""Everything that one server holds: the spool, the builder, present values, streams and a connection to the lake."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from meterlake.config.mapping import Mapping
+from meterlake.core import clock
+from meterlake.core.errors import MeterlakeError, SettingsError
+from meterlake.formats import decoders, layout, messages
+from meterlake.formats.sheet import Block, Broken, held
+from meterlake.frames.keys import SEPARATOR
+from meterlake.ingest.convert import convert
+from meterlake.ingest.segments import Segments
+from meterlake.operations.workspace import Workspace
+from meterlake.query import reader
+from meterlake.registry import points
+from meterlake.service.brokers import Listener
+from meterlake.service.builder import Builder
+from meterlake.service.control import Controller
+from meterlake.service.database import ServiceDatabase
+from meterlake.service.present import News, Present
+from meterlake.storage import catalog
+
+log = logging.getLogger("meterlake")
+
+
+class AppState(ExitStack):
+    def __init__(self, workspace: Workspace, port: int) -> None:
+        super().__init__()
+        settings = self.settings = workspace.settings
+        for name, stream in settings.streams.items():
+            try:
+                decoders.find(stream.decoder)
+            except ValueError as problem:
+                raise SettingsError(str(problem).capitalize(), f"[streams.{name}]", "Install it.") from problem
+        self.workspace, self.database, self._lake = workspace, ServiceDatabase(settings), workspace.lake
+        self.segments = Segments(settings.folder / settings.serve.spool, settings.serve.spool_megabytes * 1024**2)
+        self.watchers: set[Callable[[News], None]] = set()
+        self.present = Present(self._tell)
+        self._layout = layout.plan(messages.sheet(list), Mapping(), "", settings.timezone)
+        self._refreshing, self._stopping = threading.Lock(), threading.Event()
+        self.snapshot, self._registry, self._text_points = workspace.snapshot(), None, points.PointRules({})
+        self.refresh()
+        listeners = [Listener(name, one, settings.folder, port, self.receive) for name, one in settings.streams.items()]
+        self.controller = Controller(settings.control, settings.folder, self.database) if settings.control.url else None
+        self.builder = Builder(workspace, self.segments, self._follow)
+        self.callback(self.builder.close)
+        self.callback(self._stopping.set)
+        if self.controller:
+            self.callback(self.controller.close)
+        for listener in listeners:
+            listener.start()
+            self.callback(listener.join)
+            self.callback(listener.stopping.set)
+        threading.Thread(target=self._tick, name="clock", daemon=True).start()
+
+    def _tell(self, news: News) -> None:
+        for tell in list(self.watchers):
+            tell(news)
+
+    def is_text(self, key: str) -> bool:
+        return key.count(SEPARATOR) == 2 and bool(self._text_points.are_text(pa.array([key]))[0])
+
+    def _connect(self) -> reader.Connection:
+        shown, self.snapshot = self._lake.shown_version(), self.workspace.snapshot()
+        self._version = min(shown, self.snapshot.version)
+        connection = reader.connect(self._lake, self.snapshot.state["timezone"])
+        connection.execute("SET threads = 1; SET parquet_metadata_cache = true; SET memory_limit = '1GB'")
+        self._connection = connection
+        return self.cursor()
+
+    def cursor(self) -> reader.Connection:
+        return self._connection.cursor().execute("USE lake")
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        with self.cursor() as cursor:
+            return reader.rows(cursor, query, parameters)
+
+    def source(self, name: str, key: str, since: int, until: int) -> str:
+        """A table in SQL, as only the files that may hold a key in a span of time. The catalog would open them all."""
+        if not (stored := self.snapshot.tables.get(name)):
+            return catalog.identifier(name)
+        files = (
+            file
+            for file in stored.files
+            if file.first_key <= key <= file.last_key and since <= file.last_time and file.first_time < until
+        )
+        return f"({catalog.scan(self._lake.store, stored.table, files)})"
+
+    def refresh(self) -> None:
+        with self._refreshing:
+            self.present.refresh(self._connect)
+            if self._registry != self.snapshot.state["registry"]:
+                self._registry = self.snapshot.state["registry"]
+                try:
+                    self._text_points = points.load(self.settings).for_text()
+                except MeterlakeError as error:
+                    log.warning(str(error))
+
+    def _follow(self) -> None:
+        with self._refreshing:
+            is_behind = self._lake.shown_version() != self._version
+        if is_behind:
+            self.refresh()
+
+    def _tick(self) -> None:
+        """Notices points that fall silent, and what others publish."""
+        since = self.workspace.clock()
+        while not self._stopping.wait(1):
+            try:
+                self._follow()
+                until = self.workspace.clock()
+                if self.watchers:
+                    self.present.expire(since, until)
+                since = until
+            except Exception as error:
+                log.warning("The lake cannot be read: %s", error)
+
+    def receive(
+        self, payloads: list[tuple[bytes, dict[str, Any]]], admit: Callable[[list[Block]], None] = lambda _: None
+    ) -> tuple[int, list[Broken]]:
+        """Spool messages durably, unless `admit` raises. Returns how many rows they have, and those that are bad."""
+        started, now = time.perf_counter(), self.workspace.clock()
+        shared = {"receiveTime": clock.current() // 1000, "receiveNode": socket.gethostname()}
+        wrapped = [messages.wrap(payload, fields | shared) for payload, fields in payloads]
+        admit(blocks := list(messages.blocks(wrapped)))
+        found = [convert(now, self._text_points, self._layout, (partial(held, block), False)) for block in blocks]
+        spent = {"receiveSpendTimeMS": round((time.perf_counter() - started) * 1000)}
+        lines = (orjson.dumps(message | spent, option=orjson.OPT_APPEND_NEWLINE) for message in wrapped)
+        segment = self.segments.append(b"".join(lines))
+        for block in found:
+            self.present.hear(block.readings, segment)
+        return sum(block.rows for block in found), [row for block in found for row in block.bad]

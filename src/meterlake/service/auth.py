@@ -1,0 +1,94 @@
+"""What every request passes before its body is read: a token, the rate limit and the size limit."""
+
+import time
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from meterlake.service.app_state import AppState
+from meterlake.service.database import Grant
+
+BODY_BYTES = 32 * 1024**2
+FILE_BYTES = 1024**3
+PUBLIC = ("/health", "/docs", "/openapi.json")
+
+
+def refusal(path: str, code: int, message: str, headers: Any = None) -> JSONResponse:
+    """In the style of the specification that the route comes from."""
+    body = {"resultState": -1 if code >= 500 else 0, "resultMessage": message, "resultData": None}
+    return JSONResponse(
+        body if path.startswith("/api/") else {"status": "finish:fail", "message": message}, code, headers
+    )
+
+
+def token_of(connection: HTTPConnection) -> str:
+    """A browser cannot set a WebSocket's headers, so only there may the token be in the address."""
+    token = connection.headers.get("authorization", "").partition(" ")[2] or connection.headers.get("token", "")
+    return token or (connection.query_params.get("token", "") if connection.scope["type"] == "websocket" else "")
+
+
+class AuthMiddleware:
+    def __init__(self, app: ASGIApp, app_state: AppState) -> None:
+        self.app, self.app_state = app, app_state
+        self._spent: dict[str, float] = {}
+        """For each client, the time by which its requests so far would be within the rate."""
+
+    def _is_too_fast(self, client_id: str) -> bool:
+        now = time.monotonic()
+        spent = max(self._spent.get(client_id, 0), now - 1) + 1 / max(
+            self.app_state.settings.serve.requests_per_second, 1
+        )
+        if spent <= now + 1e-6:
+            self._spent[client_id] = spent
+        return spent > now + 1e-6
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in PUBLIC:
+            return await self.app(scope, receive, send)
+        connection, path, taken = HTTPConnection(scope), scope["path"], 0
+        limit = FILE_BYTES if path.startswith("/api/sys/unstructured/") else BODY_BYTES
+        too_large = f"The body is past the limit of {limit // 1024**2} MB. Send it in parts."
+        grant = await run_in_threadpool(self.app_state.database.grant, token_of(connection))
+        if not grant:
+            message = "The token is missing, unknown or revoked. Send one as Authorization: Bearer TOKEN."
+            return await refusal(path, 401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        if self._is_too_fast(grant.client_id):
+            message = (
+                f"Over {self.app_state.settings.serve.requests_per_second} requests a second. Send larger batches."
+            )
+            return await refusal(path, 429, message, {"Retry-After": "1"})(scope, receive, send)
+        if int(connection.headers.get("content-length", 0)) > limit:
+            return await refusal(path, 413, too_large)(scope, receive, send)
+
+        async def counted() -> Message:
+            nonlocal taken
+            message = await receive()
+            if (taken := taken + len(message.get("body", b""))) > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        await self.app({**scope, "caller": Caller(self.app_state, grant)}, counted, send)
+
+
+class Caller:
+    def __init__(self, app_state: AppState, grant: Grant) -> None:
+        self.app_state, self.grant = app_state, grant
+
+    def need(self, scope: str, *, building: str | None = None, region: str | None = None) -> None:
+        grant = self.grant
+        if not grant.has(scope):
+            raise HTTPException(403, f"This token lacks the scope {scope}. Ask an administrator for one that has it.")
+        for kind, name, among in (("building", building, grant.buildings), ("region", region, grant.regions)):
+            if name is not None and not grant.sees(name, among):
+                raise HTTPException(403, f"The {kind} {name!r} is not one of {grant.client_id}'s.")
+
+
+async def _caller(request: Request) -> Caller:
+    return request.scope["caller"]
+
+
+Who = Annotated[Caller, Depends(_caller)]

@@ -1,0 +1,155 @@
+"""Clients, tokens and control commands, in SQLite or in a Postgres that several servers share."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from meterlake.config.settings import Settings, check_name
+from meterlake.core import clock
+from meterlake.core.errors import SettingsError, UsageError
+from meterlake.registry.declarations import master_table
+
+FILE = "service.sqlite"
+EVERY = "*"
+SCOPES = "admin, read, write, control, master:TYPE, table:NAME or folder:DIR_ID"
+
+_schema = sa.MetaData()
+_clients = sa.Table(
+    "meterlake_clients",
+    _schema,
+    sa.Column("client_id", sa.Text, primary_key=True),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("buildings", sa.JSON, nullable=False),
+    sa.Column("regions", sa.JSON, nullable=False),
+)
+_tokens = sa.Table(
+    "meterlake_tokens",
+    _schema,
+    sa.Column("token_id", sa.Text, primary_key=True),
+    sa.Column("sha256", sa.Text, nullable=False, unique=True),
+    sa.Column("client_id", sa.Text, sa.ForeignKey(_clients.c.client_id), nullable=False),
+    sa.Column("scopes", sa.JSON, nullable=False),
+    sa.Column("issued_at", sa.BigInteger, nullable=False),
+    sa.Column("revoked_at", sa.BigInteger),
+)
+COMMANDS = sa.Table(
+    "meterlake_commands",
+    _schema,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    *(sa.Column(name, sa.Text) for name in ("client_id", "token_id", "building", "meter", "funcid", "data", "status")),
+    sa.Column("detail", sa.Text),
+    *(sa.Column(name, sa.BigInteger) for name in ("requested_at", "expires_at", "answered_at")),
+)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a token lets its bearer do."""
+
+    token_id: str
+    client_id: str
+    role: str
+    scopes: list[str]
+    buildings: list[str]
+    regions: list[str]
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "administrator" and "admin" in self.scopes
+
+    def has(self, scope: str) -> bool:
+        """Control is a right of its own, which not even an administrator has without asking."""
+        return self.is_admin if scope == "admin" else scope in self.scopes or (self.is_admin and scope != "control")
+
+    def sees(self, name: str, among: list[str]) -> bool:
+        return self.is_admin or EVERY in among or name in among
+
+
+def _scope(text: str) -> str:
+    kind, _, name = text.partition(":")
+    with suppress(ValueError):
+        if kind == "master":
+            return f"master:{master_table(name)}"
+        if text in ("admin", "read", "write", "control") or (
+            kind in ("table", "folder") and re.fullmatch(r"[\w-]+", name)
+        ):
+            return text.lower() if kind == "table" else text
+    raise UsageError(f'"{text}" is not a scope', "", f"Use {SCOPES}.")
+
+
+def _digest(token: str) -> str:
+    """Tokens are random and long, so a fast hash is as safe as a slow one."""
+    return hashlib.sha256(token.encode("utf-8", "replace")).hexdigest()
+
+
+class ServiceDatabase:
+    def __init__(self, settings: Settings) -> None:
+        if url := settings.serve.database:
+            self.engine = sa.create_engine(url.replace(":", "+psycopg:", 1), pool_pre_ping=True, hide_parameters=True)
+        else:
+            (settings.folder / FILE).touch(0o600)
+            place = sa.URL.create("sqlite", database=str(settings.folder / FILE))
+            self.engine = sa.create_engine(place, connect_args={"timeout": 30}, hide_parameters=True)
+        try:
+            with self.engine.begin() as connection:
+                if url:
+                    connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('meterlake'))"))
+                _schema.create_all(connection)
+        except sa.exc.DBAPIError as error:
+            cause = f"The service's database cannot be opened: {error.orig}"
+            raise SettingsError(cause, url or FILE, "Check database in [serve], and PGPASSWORD.") from error
+
+    def run(self, statement: sa.Executable) -> list[dict[str, Any]]:
+        with self.engine.begin() as connection:
+            result = connection.execute(statement)
+            return [dict(row) for row in result.mappings()] if result.returns_rows else []
+
+    def save_client(
+        self,
+        client_id: str,
+        *,
+        role: str | None = None,
+        buildings: Sequence[str] | None = None,
+        regions: Sequence[str] | None = None,
+    ) -> dict[str, Any]:
+        """Create a client, or change what is given. A new one is a user with no building and no region."""
+        given = {"role": role, "buildings": buildings, "regions": regions, "client_id": check_name(client_id)}
+        with suppress(sa.exc.IntegrityError):
+            self.run(_clients.insert().values(client_id=client_id, role="user", buildings=[], regions=[]))
+        changes = {name: value for name, value in given.items() if value is not None}
+        own = _clients.c.client_id == client_id
+        return self.run(_clients.update().where(own).values(changes).returning(_clients))[0]
+
+    def issue(self, client_id: str, scopes: Sequence[str]) -> dict[str, Any]:
+        """The token is in the answer, and nowhere else."""
+        wanted = sorted(set(map(_scope, scopes)))
+        client = self.run(_clients.select().where(_clients.c.client_id == client_id))
+        if not client or not wanted:
+            raise UsageError("A token needs a client that exists, and a scope", "", f"The scopes: {SCOPES}.")
+        if "admin" in wanted and client[0]["role"] != "administrator":
+            raise UsageError(f"{client_id} is not an administrator", "", "Change its role first.")
+        token, record = f"mlk_{secrets.token_urlsafe(32)}", {"token_id": secrets.token_hex(6), "client_id": client_id}
+        self.run(_tokens.insert().values(**record, scopes=wanted, sha256=_digest(token), issued_at=clock.current()))
+        return record | {"scopes": wanted, "token": token}
+
+    def revoke(self, token_id: str) -> None:
+        own = _tokens.update().where(_tokens.c.token_id == token_id)
+        if not self.run(own.values(revoked_at=clock.current()).returning(_tokens.c.token_id)):
+            raise UsageError(f'There is no token with the id "{token_id}"', "", "`meterlake token` lists them.")
+
+    def _grants(self) -> sa.Select:
+        columns = _tokens.c.token_id, _tokens.c.scopes, *_clients.c
+        return sa.select(*columns).join_from(_tokens, _clients).where(_tokens.c.revoked_at.is_(None))
+
+    def tokens(self) -> list[Grant]:
+        return [Grant(**row) for row in self.run(self._grants().order_by(_tokens.c.issued_at))]
+
+    def grant(self, token: str) -> Grant | None:
+        return next((Grant(**row) for row in self.run(self._grants().where(_tokens.c.sha256 == _digest(token)))), None)

@@ -1,0 +1,177 @@
+"""A lake in S3. Conditional writes make the commit and the lock, so the server must have them, as Amazon's does."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import botocore.exceptions
+
+from meterlake.config.settings import Access
+from meterlake.core.errors import LakeError
+from meterlake.storage.object_store import ObjectStore, file_lock
+from meterlake.storage.remote_filesystems import s3_filesystem
+
+LEASE_SECONDS = 30.0
+"""A lock that has not been renewed for this long is taken over."""
+_LOCK = "_lock"
+
+
+@lru_cache(maxsize=8)
+def _filesystem(access: Access, url: str, _process: int) -> Any:
+    return s3_filesystem(access, url, attempts=3)
+
+
+@dataclass(frozen=True)
+class BucketStore(ObjectStore):
+    local: Path
+    root: str
+    access: Access
+    remote = True
+
+    @property
+    def _files(self) -> Any:
+        return _filesystem(self.access, self.root, os.getpid())
+
+    @contextmanager
+    def _asking(self, path: str) -> Iterator[Any]:
+        try:
+            yield self._files
+        except (OSError, botocore.exceptions.BotoCoreError) as error:
+            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+            if code in ("PreconditionFailed", "ConditionalRequestConflict"):
+                raise FileExistsError(path) from error
+            if isinstance(error, FileNotFoundError | FileExistsError) and code != "NoSuchBucket":
+                raise
+            remedy = "Check the bucket, [storage] in meterlake.toml, and the connection. Nothing has been lost."
+            raise LakeError(f"The lake cannot be reached: {error}", self.url(path), remedy) from error
+
+    def url(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def read(self, path: str) -> bytes:
+        with self._asking(path) as files:
+            return files.cat_file(self.url(path))
+
+    def source(self, path: str, size: int) -> Any:
+        with self._asking(path) as files:
+            return files.open(self.url(path), size=size, block_size=1024**2, cache_type="blockcache")
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        self._put(path, bytes(data))
+
+    def _put(self, path: str, data: bytes, **condition: str) -> str:
+        bucket, _, key = self.url(path).removeprefix("s3://").partition("/")
+        with self._asking(path) as files:
+            return files.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)["ETag"]
+
+    def commit(self, path: str, data: bytes, *, replace: bool = False) -> None:
+        try:
+            self._put(path, data, **({} if replace else {"IfNoneMatch": "*"}))
+        except FileExistsError:
+            # A request that was repeated after its answer was lost finds its own object.
+            if self.read(path) != data:
+                raise
+
+    def adopt(self, file: Path, path: str) -> None:
+        with self._asking(path) as files:
+            files.put_file(str(file), self.url(path))
+        file.unlink()
+
+    @contextmanager
+    def fetch(self, path: str) -> Iterator[Path]:
+        with NamedTemporaryFile(dir=self.local) as copy:
+            with self._asking(path) as files:
+                files.get_file(self.url(path), copy.name)
+            yield Path(copy.name)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        """An object is durable once it is written."""
+
+    def _tag(self, path: str) -> str | None:
+        bucket, _, key = self.url(path).removeprefix("s3://").partition("/")
+        with suppress(FileNotFoundError), self._asking(path) as files:
+            return files.call_s3("head_object", Bucket=bucket, Key=key)["ETag"]
+        return None
+
+    def exists(self, path: str) -> bool:
+        return self._tag(path) is not None
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        with self._asking(folder) as files:
+            found = files.find(self.url(folder).rstrip("/") + "/", detail=True)
+        return {path[len(self.root) - len("s3:/") :]: facts["size"] for path, facts in sorted(found.items())}
+
+    def remove(self, path: str) -> None:
+        if time.monotonic() > _held_until.get(self.root, float("inf")):
+            raise LakeError("The lock has run out, so nothing more is removed", self.url(_LOCK), "Run it again.")
+        with self._asking(path) as files:
+            files.rm_file(self.url(path))
+
+    def prepare(self, connection: Any) -> None:
+        connection.register_filesystem(self._files)
+
+    def _acquire(self, name: str, waiting: Callable[[], None]) -> str:
+        """Times are this machine's own: the lock is dead when it has stayed the same for a whole lease."""
+        seen, since, told = None, time.monotonic(), False
+        while True:
+            if (tag := self._tag(_LOCK)) != seen:
+                seen, since = tag, time.monotonic()
+            with suppress(FileExistsError, FileNotFoundError):
+                holder = tag and self.read(_LOCK).decode().partition(" ")[0]
+                if holder in (None, "", name) or time.monotonic() - since > LEASE_SECONDS:
+                    return self._renew(name, tag)
+            told = told or waiting() is None  # type: ignore[func-returns-value]
+            time.sleep(0.25)
+
+    def _renew(self, name: str, tag: str | None) -> str:
+        asked = time.monotonic()
+        tag = self._put(
+            _LOCK, f"{name} {uuid.uuid4().hex}".encode(), **({"IfMatch": tag} if tag else {"IfNoneMatch": "*"})
+        )
+        _held_until[self.root] = asked + LEASE_SECONDS
+        return tag
+
+    def _own_name(self) -> str:
+        """The same for each holder of this machine's lock file, so that one which died is not waited for."""
+        facts = (self.local / _LOCK).stat()
+        return uuid.uuid5(uuid.NAMESPACE_URL, f"{_boot()} {facts.st_dev} {facts.st_ino} {self.local}").hex
+
+    @contextmanager
+    def lock(self, waiting: Callable[[], None]) -> Iterator[None]:
+        with file_lock(self.local / _LOCK, waiting):
+            name, done = self._own_name(), threading.Event()
+            tags = [self._acquire(name, waiting)]
+            with suppress(FileExistsError):
+                self._put(_LOCK, b"", IfNoneMatch="*")
+                raise LakeError("This S3 server ignores conditional writes", self.root, "Use one that has them.")
+
+            def keep_renewing() -> None:
+                while not done.wait(LEASE_SECONDS / 6):
+                    with suppress(LakeError, OSError):
+                        tags[0] = self._renew(name, tags[0])
+
+            (renewer := threading.Thread(target=keep_renewing, daemon=True)).start()
+            try:
+                yield
+            finally:
+                done.set()
+                renewer.join()
+                with suppress(LakeError, OSError):
+                    self._renew("", tags[0])
+                _held_until.pop(self.root, None)
+
+
+_held_until: dict[str, float] = {}
+
+
+def _boot() -> str:
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text() if path.exists() else f"{os.uname().nodename} {uuid.getnode()}"

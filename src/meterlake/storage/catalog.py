@@ -1,0 +1,137 @@
+"""The DuckDB views over a snapshot's files, and `catalog.duckdb`, which holds them for any stock DuckDB."""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from meterlake.storage.log import Snapshot
+from meterlake.storage.object_store import ObjectStore, sync_path
+from meterlake.storage.schema import SQL_TYPES, DataFile, Table
+
+if TYPE_CHECKING:
+    import duckdb
+
+FILE = "catalog.duckdb"
+_FIGURES = ("original", "servicedata", "reception")
+_LOCAL_TIME = "The time on the project's wall clock."
+
+
+def literal(text: str) -> str:
+    """Text as an SQL string, for statements that take no parameters, such as CREATE VIEW."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def scan(store: ObjectStore, table: Table, files: Iterable[DataFile]) -> str:
+    """The query that shows a table's files."""
+    paths = ", ".join(literal(re.sub(r"([*?\[])", r"[\1]", store.url(file.path))) for file in files)
+    if paths:
+        source = f"read_parquet([{paths}], hive_partitioning = false)"
+    else:
+        nulls = ", ".join(f"NULL::{SQL_TYPES[column.type]} AS {identifier(column.name)}" for column in table.stored)
+        source = f"(SELECT {nulls} WHERE false)"
+    local = f", timezone(lake_zone(), {identifier(table.time.name)}) AS local_time" if table.time else ""
+    return f"SELECT *{local} FROM {source}"
+
+
+def macros(snapshot: Snapshot) -> dict[str, str]:
+    """The statement that creates each macro: the lake's own constants, then those that the models share."""
+    state = snapshot.state
+    timed = [file for name, stored in snapshot.tables.items() if name.startswith(_FIGURES) for file in stored.files]
+    constants = {
+        "lake_zone": literal(state["timezone"]),
+        "lake_grid": literal(state["grid"]),
+        "lake_billing_day": str(int(state["billing_day"])),
+        "lake_fresh_seconds": str(int(state["fresh_seconds"])),
+        "lake_threshold": f"{float(state['completeness'])}::DOUBLE",
+        "lake_clock": f"make_timestamptz({int(state['clock'])})",
+        "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state['clock'])})",
+        "lake_last_time": f"make_timestamptz({max((file.last_time for file in timed), default=state['clock'])})",
+    }
+    rows = "".join(f", ({literal(name)}, {int(seconds)})" for name, seconds in state["senders"].items())
+    senders = f"(VALUES ('', 0){rows}) AS sender (source, every_seconds)"
+    constants["lake_sources"] = f"TABLE SELECT * FROM {senders} WHERE source <> ''"
+    return {name: f"CREATE OR REPLACE MACRO {name}() AS {value}" for name, value in constants.items()} | state["macros"]
+
+
+def queries(store: ObjectStore, snapshot: Snapshot) -> dict[str, str]:
+    """The query behind each view, each after those that it reads."""
+    hidden = snapshot.state.get("retired", ())
+    stored = {
+        name: scan(store, stored.table, stored.files) for name, stored in snapshot.tables.items() if name not in hidden
+    }
+    return stored | {view["name"]: view["sql"] for view in snapshot.state["views"]}
+
+
+def create_view(connection: "duckdb.DuckDBPyConnection", name: str, query: str) -> None:
+    connection.execute(f"CREATE OR REPLACE VIEW {identifier(name)} AS {query}")
+
+
+def _comment(connection: "duckdb.DuckDBPyConnection", snapshot: Snapshot, name: str) -> None:
+    if name in snapshot.tables:
+        table = snapshot.tables[name].table
+        about, columns = table.comment, {column.name: column.comment for column in table.stored}
+        columns |= {"local_time": _LOCAL_TIME} if table.time else {}
+    else:
+        view = next(view for view in snapshot.state["views"] if view["name"] == name)
+        sources = [stored.table for stored in snapshot.tables.values()]
+        sources.sort(key=lambda table: table.name in view["inputs"])
+        known = {column.name: column.comment for table in sources for column in table.stored}
+        known |= {"local_time": _LOCAL_TIME} | view["columns"]
+        about, columns = view["comment"], {column: known.get(column, "") for column in connection.view(name).columns}
+    statements = [f"COMMENT ON VIEW {identifier(name)} IS {literal(about)}"]
+    for column, text in columns.items():
+        statements.append(f"COMMENT ON COLUMN {identifier(name)}.{identifier(column)} IS {literal(text)}")
+    connection.execute(";".join(statements))
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """DuckDB has a full disk only in its message."""
+    try:
+        yield
+    except Exception as error:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if "duckdb" in type(error).__module__ and os.strerror(number) in str(error):
+                raise OSError(number, os.strerror(number)) from error
+        raise
+
+
+def refresh(store: ObjectStore, snapshot: Snapshot, known: dict[str, str]) -> dict[str, str]:
+    """Replace the catalog file, creating only what differs from the digests `known`. Returns the new digests."""
+    import duckdb
+
+    target, partial = store.local / FILE, store.scratch()
+    if known and target.exists():
+        shutil.copyfile(target, partial)
+    else:
+        known = {}
+    shared, views = macros(snapshot), queries(store, snapshot)
+    digests = {name: hashlib.sha1(text.encode()).hexdigest()[:12] for name, text in (shared | views).items()}
+    # The oldest storage format, so that an older stock DuckDB opens the file too.
+    options = {"storage_compatibility_version": "v1.0.0", "threads": 1}
+    with disk_errors(), duckdb.connect(str(partial), config=options) as connection:  # type: ignore[arg-type]
+        store.prepare(connection)
+        connection.execute("BEGIN")
+        for name in known.keys() - digests.keys():
+            connection.execute(f"DROP VIEW IF EXISTS {identifier(name)}")
+        for name, statement in shared.items():
+            if known.get(name) != digests[name]:
+                connection.execute(statement)
+        for name, query in views.items():
+            if known.get(name) != digests[name]:
+                create_view(connection, name, query)
+                _comment(connection, snapshot, name)
+        connection.execute("COMMIT")
+    sync_path(partial)
+    target.with_name(f"{FILE}.wal").unlink(missing_ok=True)
+    os.replace(partial, target)
+    return digests

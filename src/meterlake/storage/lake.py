@@ -1,0 +1,112 @@
+"""Opens a lake, and publishes transactions to it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from meterlake.core.errors import LakeError
+from meterlake.storage import archive_records, catalog, delta, log
+from meterlake.storage.log import Snapshot
+from meterlake.storage.object_store import ObjectStore, file_lock, is_locked, save
+
+if TYPE_CHECKING:
+    from meterlake.storage.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Lake:
+    store: ObjectStore
+
+    def snapshot(self) -> Snapshot:
+        return log.load(self.store) or Snapshot()
+
+    def shown_version(self) -> int:
+        """The version that the catalog shows."""
+        return self._marker().get("stamp", ["", 0])[1]
+
+    @contextmanager
+    def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[Snapshot]:
+        """Be the only writer, with whatever a crash or a move left undone put right."""
+        with self.store.lock(waiting):
+            self.store.clear_scratch()
+            snapshot = self.snapshot()
+            self._refuse_if_lost(snapshot)
+            if not self.is_current(snapshot) or (snapshot.version and not self._marker()["followed"]):
+                self._follow(snapshot)
+            try:
+                yield snapshot
+            finally:
+                self.store.clear_scratch()
+
+    def _refuse_if_lost(self, snapshot: Snapshot) -> None:
+        """A log that has lost records must not be written to, nor its files be taken for orphans."""
+        store, following = self.store, snapshot.version + 1
+        later = store.list(archive_records.FOLDER) if not snapshot.version else []
+        if set(later) - {archive_records.path_of(1)} or store.exists(log.record_path(following + 1)):
+            remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
+            raise LakeError("A publish record is missing", store.url(log.record_path(following)), remedy)
+        if store.exists(archive_records.path_of(following)):
+            store.remove(archive_records.path_of(following))
+
+    def catch_up(self, waiting: Callable[[], None]) -> None:
+        """Make the catalog show the newest version. For a lake in S3 that takes no lock there, and writes nothing."""
+        if not self.store.remote:
+            with self.locked(waiting):
+                return
+        with file_lock(self.store.local / "_lock", waiting):
+            self._show(self.snapshot(), self._marker().get("views"), followed=False)
+
+    def _marker(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.store.local / "_followed.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def _stamp(self, snapshot: Snapshot) -> list[Any]:
+        """What the catalog was made from. Its size shows a catalog that is missing or that someone wrote to."""
+        file = self.store.local / catalog.FILE
+        return [snapshot.state["lake_id"], snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
+
+    def is_current(self, snapshot: Snapshot) -> bool:
+        """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
+        return not snapshot.version or self._marker().get("stamp") == self._stamp(snapshot)
+
+    def is_being_followed(self, snapshot: Snapshot) -> bool:
+        """Whether a live writer is between its commit and the catalog, so that the catalog in place is good to read."""
+        stamp = self._marker().get("stamp", [])
+        return stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
+
+    def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
+        delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))
+        if snapshot.version % log.CHECKPOINT_EVERY == 0:
+            log.checkpoint(self.store, snapshot)
+        self._show(snapshot, views, followed=True)
+
+    def _show(self, snapshot: Snapshot, views: dict[str, str] | None, followed: bool) -> None:
+        views = catalog.refresh(self.store, snapshot, views or {})
+        marker = {"stamp": self._stamp(snapshot), "views": views, "followed": followed}
+        save(self.store.local / "_followed.json", json.dumps(marker).encode())
+
+    def publish(self, transaction: "Transaction", now: int) -> Snapshot:
+        """Make a transaction's files durable, commit them with one record, then show them to Delta and DuckDB."""
+        snapshot = transaction.snapshot(now)
+        record = snapshot.record(transaction.base)
+        if not record["tables"] and not record["state"]:
+            self.discard(transaction)
+            return transaction.base
+        live = {file[0] for change in record["tables"].values() for file in change["add"]}
+        kept = [archive_records.write(self.store, snapshot.version, transaction.kept)] if transaction.kept else []
+        self.store.sync([*sorted(live | transaction.attached), *kept])
+        # From here the files may be part of the lake, even if the commit seems to fail, so they are never discarded.
+        transaction.written -= live
+        log.append(self.store, record)
+        self.discard(transaction)
+        self._follow(snapshot, self._marker().get("views") if transaction.base.version else None)
+        return snapshot
+
+    def discard(self, transaction: "Transaction") -> None:
+        """Remove the files that a transaction wrote and no publish names."""
+        while transaction.written:
+            self.store.remove(transaction.written.pop())

@@ -1,0 +1,182 @@
+"""Where a lake's bytes live. Paths are relative to the lake and use forward slashes."""
+
+import fcntl
+import os
+import shutil
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+class ObjectStore(ABC):
+    local: Path
+    """A folder on this machine for the catalog and for scratch files."""
+    remote = False
+
+    @abstractmethod
+    def url(self, path: str) -> str:
+        """The path as another program names it."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def source(self, path: str, size: int) -> Any:
+        """Something that pyarrow can open for random access."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        """Write a new file, which is durable only after `sync`."""
+
+    @abstractmethod
+    def commit(self, path: str, data: bytes, *, replace: bool = False) -> None:
+        """Write a file whole or not at all, durably. Raises FileExistsError unless it may replace one."""
+
+    @abstractmethod
+    def adopt(self, file: Path, path: str) -> None:
+        """Move a scratch file into the store; durable after `sync`."""
+
+    @abstractmethod
+    def fetch(self, path: str) -> AbstractContextManager[Path]:
+        """The file, on this machine's disk."""
+
+    @abstractmethod
+    def sync(self, paths: Iterable[str]) -> None: ...
+
+    @abstractmethod
+    def exists(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Every file below a folder, sorted."""
+
+    def list(self, folder: str) -> list[str]:
+        return list(self.sizes(folder))
+
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
+
+    @abstractmethod
+    def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[None]:
+        """Be the only writer. Calls `waiting` first if another one has to finish."""
+
+    def prepare(self, connection: Any) -> None:  # noqa: B027
+        """Let a DuckDB connection read this store's URLs."""
+
+    def scratch(self) -> Path:
+        """A fresh name for a scratch file. Only the lock's holder may use one; the next holder clears them."""
+        (self.local / "_scratch").mkdir(parents=True, exist_ok=True)
+        return self.local / "_scratch" / uuid.uuid4().hex
+
+    def clear_scratch(self) -> None:
+        shutil.rmtree(self.local / "_scratch", ignore_errors=True)
+
+
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Write a local file whole or not at all, durably."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        partial.write_bytes(data)
+        sync_path(partial)
+        (os.replace if replace else os.link)(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_path(path.parent)
+
+
+@contextmanager
+def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """A lock that the system lets go of when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
+def is_locked(path: Path) -> bool:
+    with path.open("a") as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class FolderStore(ObjectStore):
+    local: Path
+
+    def url(self, path: str) -> str:
+        return f"{self.local}/{path}"
+
+    def read(self, path: str) -> bytes:
+        return (self.local / path).read_bytes()
+
+    def source(self, path: str, size: int) -> str:
+        return self.url(path)
+
+    def _place(self, path: str) -> Path:
+        (self.local / path).parent.mkdir(parents=True, exist_ok=True)
+        return self.local / path
+
+    def write(self, path: str, data: bytes | memoryview) -> None:
+        try:
+            self._place(path).write_bytes(data)
+        except OSError:
+            self.remove(path)
+            raise
+
+    def commit(self, path: str, data: bytes, *, replace: bool = False) -> None:
+        new_folder = not (self.local / path).parent.exists()
+        save(self.local / path, data, replace=replace)
+        if new_folder:
+            self.sync([path])
+
+    def adopt(self, file: Path, path: str) -> None:
+        os.replace(file, self._place(path))
+
+    @contextmanager
+    def fetch(self, path: str) -> Iterator[Path]:
+        yield self.local / path
+
+    def sync(self, paths: Iterable[str]) -> None:
+        files = [Path(path) for path in paths]
+        for path in [*files, *{folder for file in files for folder in file.parents}]:
+            sync_path(self.local / path)
+
+    def exists(self, path: str) -> bool:
+        return (self.local / path).exists()
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        for path in self.list(folder):
+            with suppress(FileNotFoundError):
+                found[path] = os.stat(f"{self.local}/{path}").st_size
+        return found
+
+    def list(self, folder: str) -> list[str]:
+        skip = len(str(self.local)) + 1
+        return sorted(f"{base}/{name}"[skip:] for base, _, names in os.walk(self.local / folder) for name in names)
+
+    def remove(self, path: str) -> None:
+        (self.local / path).unlink(missing_ok=True)
+
+    def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[None]:
+        return file_lock(self.local / "_lock", waiting)

@@ -1,0 +1,142 @@
+"""Turns rows into one Parquet file, and back."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import run_lengths, run_starts
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
+from meterlake.frames.selection import Selection
+from meterlake.storage.schema import Column, Table
+
+ROW_GROUP = 131_072
+INSTANT = pa.timestamp("us", "UTC")
+MEMORY_TYPES = {
+    "text": TEXT,
+    "double": pa.float64(),
+    "long": pa.int64(),
+    "integer": pa.int32(),
+    "byte": pa.int8(),
+    "boolean": pa.bool_(),
+    "timestamp": pa.int64(),
+    "date": pa.date32(),
+    "money": pa.decimal128(18, 2),
+}
+_RISING = {"line"}
+_SEARCHED = {"data", "data_value", "delivery_id", "day"}
+
+
+def conform(table: Table, rows: Rows) -> Rows:
+    """Give rows exactly the table's columns and types; a column they lack is NULL."""
+    columns = {column.name: _cast(rows.columns.get(column.name), column, len(rows)) for column in table.columns}
+    return Rows(rows.keys, rows.code, rows.time, columns)
+
+
+def _cast(values: pa.Array | None, column: Column, count: int) -> pa.Array:
+    wanted = MEMORY_TYPES[column.type]
+    if values is None or pa.types.is_null(values.type):
+        return pa.nulls(count, wanted)
+    if values.type == wanted:
+        return values
+    return values.cast(pa.string()).dictionary_encode() if wanted == TEXT else values.cast(wanted)
+
+
+def from_arrow(table: Table, data: pa.Table) -> Rows:
+    """Rows from an Arrow table that has this table's key and time columns, in the order given."""
+    parts = [flat(data[column.name]) for column in table.key] or [repeated("", len(data))]
+    parts = [part if part.type == TEXT else part.cast(pa.string()).dictionary_encode() for part in parts]
+    varying = [part.indices.to_numpy() for part in parts if len(part.dictionary) > 1]
+    starts = run_starts(*varying) if varying else np.zeros(min(len(data), 1), np.int64)
+    keys, code = keyset.encode(keyset.join(*(part.dictionary.take(part.indices.to_numpy()[starts]) for part in parts)))
+    time = flat(data[table.time.name]).cast(pa.int64()).to_numpy() if table.time else np.zeros(len(data), np.int64)
+    present = [column for column in table.columns if column.name in data.column_names]
+    columns = {column.name: _cast(flat(data[column.name]), column, len(data)) for column in present}
+    return Rows(keys, np.repeat(code, run_lengths(starts, len(data))), time, columns)
+
+
+def from_records(table: Table, records: Sequence[dict[str, Any]]) -> Rows:
+    """Sorted rows from dictionaries; instants are integers."""
+    types = {column.name: MEMORY_TYPES[column.type] for column in table.stored}
+    schema = pa.schema({name: pa.string() if kind == TEXT else kind for name, kind in types.items()})
+    return from_arrow(table, pa.Table.from_pylist(list(records), schema)).sorted()
+
+
+def to_records(table: Table, rows: Rows) -> list[dict[str, Any]]:
+    names = [column.name for column in table.key]
+    columns = dict(zip(names, keyset.split(rows.joined_keys(), len(names)), strict=True))
+    return pa.table(columns | ({table.time.name: rows.time} if table.time else {}) | rows.columns).to_pylist()
+
+
+def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
+    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
+    starts = run_starts(rows.code)
+    lengths = run_lengths(starts, len(rows))
+    columns = {}
+    for column, part in zip(table.key, keyset.split(rows.keys.take(rows.code[starts]), len(table.key)), strict=True):
+        encoded = part.dictionary_encode()
+        columns[column.name] = labels(encoded.dictionary, np.repeat(encoded.indices.to_numpy(), lengths))
+    if table.time:
+        columns[table.time.name] = pa.array(rows.time).view(INSTANT)
+    for column in table.columns:
+        if (values := rows.columns.get(column.name)) is not None:
+            if column.type == "text" and len(values.dictionary) > 64:
+                values = values.dictionary_decode().dictionary_encode()
+            columns[column.name] = values.view(INSTANT) if column.type == "timestamp" else values
+    if table.time:
+        columns["day"] = pa.array(calendar.days(rows.time)).view(pa.date32())
+    return pa.table(columns)
+
+
+def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
+    """Keys and times get statistics, which is what lets readers skip row groups."""
+    times = [table.time.name] if table.time else []
+    rising = times + [column.name for column in table.columns if column.name in _RISING and column.type == "long"]
+    # Columns without NULLs are written as required, which spares the writer and every reader their levels.
+    optional = {name for name, column in rows.columns.items() if column.null_count}
+    names = [column.name for column in table.stored]
+    size = -(len(rows) // (len(rows) // -ROW_GROUP))
+    groups = (to_arrow(table, rows.take(slice(at, at + size)), calendar) for at in range(0, len(rows), size))
+    first = next(groups)
+    schema = pa.schema(field.with_nullable(field.name in optional) for field in first.schema)
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level=1,
+        store_schema=False,
+        write_batch_size=16384,
+        max_rows_per_page=ROW_GROUP,
+        use_dictionary=[column.name for column in table.stored if column.type == "text"],
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=[*(column.name for column in table.key), *times, *_SEARCHED.intersection(names)],
+    ) as writer:
+        for group in chain([first], groups):
+            writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
+    return sink.getvalue()
+
+
+def decode(table: Table, source: Any, names: Sequence[str], wanted: Selection | None) -> Rows:
+    """Read a file's key, time and named columns, from the row groups that may hold wanted keys."""
+    text = [column.name for column in table.stored if column.type == "text"]
+    with pq.ParquetFile(source, read_dictionary=text, pre_buffer=not isinstance(source, str)) as file:
+        groups = list(range(file.num_row_groups))
+        if wanted is not None and table.key and len(groups) > 1:
+            groups = [group for group in groups if _may_hold(file.metadata.row_group(group), len(table.key), wanted)]
+        names = [*(column.name for column in table.key), *([table.time.name] if table.time else []), *names]
+        return from_arrow(table, file.read_row_groups(groups, columns=names, use_threads=False))
+
+
+def _may_hold(group: pq.RowGroupMetaData, width: int, wanted: Selection) -> bool:
+    stats = [group.column(index).statistics for index in range(width)]
+    if not all(column is not None and column.has_min_max for column in stats):
+        return True
+    low, high = (keyset.SEPARATOR.join(getattr(column, bound) for column in stats) for bound in ("min", "max"))
+    first, last = np.searchsorted(wanted.code, keyset.position(wanted.keys, [low, high + "\0"]))
+    return bool(first < last)

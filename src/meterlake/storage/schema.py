@@ -1,0 +1,87 @@
+"""What describes a stored table and its files."""
+
+import re
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+SQL_TYPES = {
+    "text": "VARCHAR",
+    "double": "DOUBLE",
+    "long": "BIGINT",
+    "integer": "INTEGER",
+    "byte": "TINYINT",
+    "boolean": "BOOLEAN",
+    "timestamp": "TIMESTAMPTZ",
+    "date": "DATE",
+    "money": "DECIMAL(18, 2)",
+}
+
+
+class Column(NamedTuple):
+    name: str
+    type: str
+    comment: str = ""
+
+
+DAY_COLUMN = Column("day", "date", "The local day. Filter on this rather than on an instant.")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows are sorted by `key`, whose columns are text, and then by `time`."""
+
+    name: str
+    comment: str
+    key: tuple[Column, ...]
+    time: Column | None = None
+    columns: tuple[Column, ...] = ()
+    partition: str | None = None
+    """`month` or `year`, of the local day."""
+    grid: str | None = None
+
+    @property
+    def stored(self) -> tuple[Column, ...]:
+        """The columns of its files."""
+        return (*self.key, self.time, *self.columns, DAY_COLUMN) if self.time else (*self.key, *self.columns)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Table":
+        key, columns = (tuple(Column(*column) for column in data[part]) for part in ("key", "columns"))
+        return replace(Table(**data), key=key, columns=columns, time=data["time"] and Column(*data["time"]))
+
+
+class DataFile(NamedTuple):
+    path: str
+    rows: int
+    size: int
+    crc32: int
+    first_key: str
+    last_key: str
+    first_time: int
+    last_time: int
+    reach_begin: int
+    reach_end: int
+    """With `reach_begin`, the time that its rows depend on, in tables that record it."""
+
+    @property
+    def partition(self) -> str:
+        """Its folder below the table's, such as `month=2024-03`; empty if the table has none."""
+        return "/".join(self.path.split("/")[1:-1])
+
+
+def column_names(names: list[str], taken: tuple[str, ...]) -> list[str]:
+    """Names that every Delta reader accepts, and that differ whatever their case.
+
+    >>> column_names(["有功 值", "line", "", "A", "a"], ("line",))
+    ['有功_值', 'line_2', 'column3', 'A', 'a_2']
+    """
+    found: list[str] = []
+    for index, name in enumerate(names, 1):
+        stem = name = re.sub(r"\W+", "_", name).strip("_") or f"column{index}"
+        for number in range(2, len(names) + len(taken) + 2):
+            name = f"{stem}_{number}" if name.lower() in map(str.lower, (*found, *taken)) else name
+        found.append(name)
+    return found

@@ -1,0 +1,161 @@
+"""One table's files at one moment: what a unit of work reads from and writes to. It can be sent to another machine."""
+
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.core.clock import FOREVER, to_datetime
+from meterlake.core.errors import LakeError
+from meterlake.frames import keys as keyset
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.frames.work_units import UNIT_ROWS
+from meterlake.storage import file_cache, parquet
+from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.schema import DataFile, Table
+
+OWN_FILE_ROWS = 100_000
+"""Fewer rows than this wait to be written together with others."""
+TAIL_ROWS = 50_000
+"""From this many rows, the newest ones, which the next delivery will rewrite, get a file of their own."""
+
+
+@dataclass
+class Edit:
+    """What a unit of work does to one table."""
+
+    table: Table
+    removed: Selection | None = None
+    files: list[DataFile] = field(default_factory=list)
+    loose: list[Rows] = field(default_factory=list)
+    """Rows still to be written, each set within one partition."""
+    added: Selection | None = None
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class TableFiles:
+    store: ObjectStore
+    table: Table
+    calendar: Calendar
+    files: Sequence[DataFile]
+    tail: int = FOREVER
+    from_disk: bool = False
+    """For audits, which must see what was really written."""
+
+    def empty(self) -> Rows:
+        return parquet.conform(self.table, Rows.of(pa.array([], pa.string()), np.zeros(0), np.zeros(0)))
+
+    def holding(self, selection: Selection, *, by_reach: bool = False) -> list[tuple[DataFile, Selection]]:
+        """The files that may hold selected rows, earliest first, each with its share of the selection."""
+        if not len(selection):
+            return []
+        since, until = selection.begin.min(), selection.end.max()
+        spans = (
+            (file, file.reach_begin, file.reach_end) if by_reach else (file, file.first_time, file.last_time)
+            for file in self.files
+        )
+        near = sorted((span for span in spans if span[1] < until and span[2] >= since), key=lambda span: span[1])
+        bounds = [key for file, _, _ in near for key in (file.first_key, file.last_key + "\0")]
+        windows = np.searchsorted(selection.code, keyset.position(selection.keys, bounds)).reshape(-1, 2)
+        found = []
+        for (file, first, last), (low, high) in zip(near, windows, strict=True):
+            share = selection.take(slice(low, high))
+            share = share.take((share.begin <= last) & (share.end > first))
+            if len(share):
+                found.append((file, share))
+        return found
+
+    def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
+        names = [column.name for column in self.table.columns] if names is None else names
+        if not self.from_disk and (rows := file_cache.find(file.path)) and rows.columns.keys() >= set(names):
+            return rows.select(names)
+        try:
+            rows = parquet.decode(self.table, self.store.source(file.path, file.size), names, wanted)
+        except (OSError, pa.ArrowInvalid) as error:
+            remedy = "Run `meterlake rebuild` if it holds figures; otherwise restore it from a backup."
+            raise LakeError(f"A table file cannot be read: {error}", self.store.url(file.path), remedy) from error
+        if len(rows) == file.rows < parquet.ROW_GROUP * 4 and not self.from_disk:
+            file_cache.keep(file.path, rows)
+        return rows
+
+    def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
+        """The selected rows, sorted, over the selection's own keys; or all rows."""
+        nothing = self.empty() if names is None else self.empty().select(names)
+        if selection is None:
+            return Rows.merge([nothing, *(self.read_file(file, names) for file in self.files)])
+        parts = [
+            self.read_file(file, names, share).on(selection.keys).within(share)
+            for file, share in self.holding(selection)
+        ]
+        return Rows.merge([nothing.on(selection.keys), *parts])
+
+    def read_reaching(self, selection: Selection) -> Rows:
+        """The rows that depend on a selected instant, in a table with reach columns."""
+        parts = [self.empty().on(selection.keys)]
+        for file, share in self.holding(selection, by_reach=True):
+            rows = self.read_file(file, None, share).on(selection.keys)
+            parts.append(rows.take(share.overlaps(rows.code, rows["reach_begin"], rows["reach_end"] + 1)))
+        return Rows.merge(parts)
+
+    def only_between(self, selection: Selection) -> "TableFiles":
+        """With just the files that have rows in the selection's times, whatever their keys."""
+        since, until = selection.begin.min(), selection.end.max()
+        return replace(self, files=[file for file in self.files if file.first_time < until and file.last_time >= since])
+
+    def put(self, rows: Rows, replacing: Selection | None = None) -> Edit:
+        """Stage sorted rows, in place of whatever a selection holds."""
+        edit = Edit(self.table, replacing, added=rows.extent(), rows=len(rows))
+        for part in self._partitions(parquet.conform(self.table, rows)):
+            for piece in self.split_tail(part):
+                if len(piece) >= OWN_FILE_ROWS:
+                    edit.files += self.write(piece)
+                else:
+                    edit.loose.append(piece.compact())
+        return edit
+
+    def _partitions(self, rows: Rows) -> Iterator[Rows]:
+        if not len(rows):
+            return
+        grid = "1mo" if self.table.partition == "month" else "1y"
+        if not self.table.partition or len(self.calendar.edges(grid, rows.time.min(), rows.time.max())) == 2:
+            yield rows
+            return
+        _, period = self.calendar.locate(grid, rows.time)
+        order = np.argsort(period.astype(np.uint16), kind="stable")
+        for index in np.split(order, np.cumsum(np.bincount(period))[:-1]):
+            if len(index):
+                yield rows.take(index)
+
+    def split_tail(self, rows: Rows) -> list[Rows]:
+        if not self.table.grid or len(rows) < TAIL_ROWS or self.tail == FOREVER:
+            return [rows]
+        newest = rows.time >= self.calendar.start(self.table.grid, self.tail)
+        return [rows.take(~newest), rows.take(newest)] if 0 < newest.sum() <= len(rows) * 0.6 else [rows]
+
+    def partition(self, rows: Rows) -> str:
+        if not self.table.partition:
+            return ""
+        local = to_datetime(rows.time[0], self.calendar.zone)
+        return f"month={local:%Y-%m}" if self.table.partition == "month" else f"year={local:%Y}"
+
+    def write(self, rows: Rows) -> list[DataFile]:
+        """Write sorted rows of one partition."""
+        size = -(len(rows) // (len(rows) // (-2 * UNIT_ROWS)))
+        return [self._write_file(rows.take(slice(at, at + size))) for at in range(0, len(rows), size)]
+
+    def _write_file(self, rows: Rows) -> DataFile:
+        data = memoryview(parquet.encode(self.table, rows, self.calendar))
+        path = "/".join(filter(None, (self.table.name, self.partition(rows), f"{uuid.uuid4().hex[:20]}.parquet")))
+        self.store.write(path, data)
+        file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
+        keys = rows.keys[int(rows.code[0])].as_py(), rows.keys[int(rows.code[-1])].as_py()
+        reach = times = int(rows.time.min()), int(rows.time.max())
+        if "reach_begin" in rows.columns:
+            reach = int(rows["reach_begin"].min()), int(rows["reach_end"].max())
+        return DataFile(path, len(rows), len(data), zlib.crc32(data), *keys, *times, *reach)

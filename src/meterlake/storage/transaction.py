@@ -1,0 +1,229 @@
+"""A set of changes to the lake that no reader sees until it is published."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from meterlake.core.clock import FOREVER
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.compare import differing
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.frames.work_units import UNIT_ROWS, Workers
+from meterlake.storage import archive_records as kept_records
+from meterlake.storage import parquet
+from meterlake.storage.log import Snapshot, Stored
+from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.table_files import Edit, TableFiles
+
+ALWAYS_MERGE_ROWS = 20_000
+
+
+@dataclass
+class Applied:
+    """What edits did to one table."""
+
+    touched: Selection = field(default_factory=lambda: Selection.whole([]))
+    """For each key, from the first to the last row added or removed."""
+    rows: int = 0
+
+    def inside(self, selection: Selection) -> "Applied":
+        """Narrowed to the selection that was recomputed, which may have holes."""
+        return Applied(selection & self.touched, self.rows)
+
+
+class Transaction:
+    def __init__(self, store: ObjectStore, base: Snapshot, zone: str, workers: Workers) -> None:
+        self.store, self.base, self.calendar, self.workers = store, base, Calendar(zone), workers
+        self.tables = dict(base.tables)
+        self.state = dict(base.state)
+        self.tail = FOREVER
+        """From when figures will probably be rewritten by the next delivery."""
+        self.written: set[str] = set()
+        self.kept: list[kept_records.Kept] = []
+        """Rows to copy into the archive."""
+        self.attached: set[str] = set()
+        """Files outside the tables that must be durable before the publish."""
+
+    def declare(self, table: Table) -> None:
+        """Create a table, or empty it if its columns are no longer these."""
+        old = self.tables.get(table.name)
+        if not old or old.table != table:
+            self.tables[table.name] = Stored(table, (), old.commits if old else 0)
+
+    def has_changed(self, table: str) -> bool:
+        return self.tables[table] is not self.base.tables.get(table)
+
+    def differs(self, *names: str) -> bool:
+        """Whether any of these facts in the state is not what was published."""
+        return any(self.base.state.get(name) != self.state.get(name) for name in names)
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a table or view has this name, or could have it under another grid."""
+        views = {view["name"] for view in self.state.get("views", ())}
+        gridded = re.fullmatch(
+            r"(fjd|periods|servicedata|objectdata|energydata|tenantdata)(_\w+)?_(\d+min|1h|1d|1mo)", name
+        )
+        live = name in self.tables and name not in self.state.get("retired", ())
+        return live or name in views or name in ("archive", "attachments") or bool(gridded)
+
+    def extend(self, table: Table) -> None:
+        """Create a table, or give it these further columns, which are NULL in the rows that it has."""
+        old = self.tables.get(table.name)
+        self.declare(table)
+        if old and old.table != table:
+            before, after = TableFiles(self.store, old.table, self.calendar, old.files), self.files(table)
+            self.apply(after.put(before.read_file(file)) for file in old.files)
+
+    def clear(self, table: Table) -> None:
+        self.set_files(table, ())
+
+    def set_files(self, table: Table, files: Iterable[DataFile]) -> None:
+        stored, files = self.tables[table.name], tuple(files)
+        if files != stored.files:
+            self.tables[table.name] = replace(stored, files=files)
+
+    def files(self, table: Table) -> TableFiles:
+        return TableFiles(self.store, table, self.calendar, self.tables[table.name].files, self.tail)
+
+    def published(self, table: Table) -> TableFiles:
+        """The table as it was before this transaction."""
+        stored = self.base.tables.get(table.name)
+        return TableFiles(self.store, table, self.calendar, stored.files if stored else ())
+
+    def snapshot(self, published_at: int = 0) -> Snapshot:
+        tables = {
+            name: stored if stored is self.base.tables.get(name) else replace(stored, commits=stored.commits + 1)
+            for name, stored in self.tables.items()
+        }
+        return Snapshot(self.base.version + 1, published_at, tables, dict(self.state))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Undo what the block did if it raises."""
+        tables, state = dict(self.tables), dict(self.state)
+        try:
+            yield
+        except BaseException:
+            self.tables, self.state = tables, state
+            raise
+
+    def records(self, table: Table, selection: Selection | None = None) -> list[dict[str, Any]]:
+        return parquet.to_records(table, self.files(table).read(selection))
+
+    def insert(self, table: Table, records: Sequence[dict[str, Any]], replacing: Selection | None = None) -> None:
+        self.put(table, parquet.from_records(table, records), replacing)
+        if table.name in kept_records.TABLES:
+            self.kept += [(table.name, record) for record in records]
+
+    def put(self, table: Table, rows: Rows, replacing: Selection | None = None) -> Applied:
+        return self.apply([self.files(table).put(rows, replacing)])[table.name]
+
+    def overwrite(self, table: Table, new: Rows) -> tuple[Rows, Rows]:
+        """Store rows in place of a small table's, rewriting only the keys that differ. Returns the old and the new."""
+        old, new = self.files(table).read(), parquet.conform(table, new)
+        moved = differing(old, new, list(new.columns))
+        if len(moved):
+            keys = Selection.of(moved.keys, moved.code)
+            self.put(table, new.within(keys), keys)
+        return old, new
+
+    def apply(self, edits: Iterable[Edit]) -> dict[str, Applied]:
+        """Take edits as they come. What they remove is removed from the rows that were there before them."""
+        gathered: dict[str, _Gathering] = {}
+        for edit in edits:
+            if edit.table.name not in gathered:
+                gathered[edit.table.name] = _Gathering(self, self.files(edit.table))
+            gathered[edit.table.name].add(edit)
+        return defaultdict(Applied, {name: gathering.finish() for name, gathering in gathered.items()})
+
+
+class _Gathering:
+    """The edits to one table, turned into as few and as well-sized files as is cheap."""
+
+    def __init__(self, transaction: Transaction, table_files: TableFiles) -> None:
+        self.transaction, self.table_files = transaction, table_files
+        self.old: dict[DataFile, None] = dict.fromkeys(table_files.files)
+        self.new: list[DataFile] = []
+        self.loose: dict[str, list[Rows]] = defaultdict(list)
+        self.removed: list[Selection] = []
+        self.touched: list[Selection] = []
+        self.rows = 0
+
+    def add(self, edit: Edit) -> None:
+        self.rows += edit.rows
+        if edit.removed is not None:
+            self.removed.append(edit.removed)
+        self._keep(edit, edit.added)
+        if len(self.removed) > 64:
+            self.removed = [Selection.union(self.removed)]
+
+    def _keep(self, edit: Edit, touched: Selection | None) -> None:
+        self._own(edit.files)
+        if touched is not None:
+            self.touched.append(touched)
+        if len(self.touched) > 64:
+            self.touched = [Selection.union(self.touched).hull()]
+        for rows in edit.loose:
+            self.loose[self.table_files.partition(rows)].append(rows)
+        if edit.loose and sum(len(rows) for parts in self.loose.values() for rows in parts) > UNIT_ROWS:
+            fullest = max(self.loose, key=lambda partition: sum(map(len, self.loose[partition])))
+            self._own(_write_merged(self.table_files, (self.loose.pop(fullest), [])))
+
+    def _own(self, files: list[DataFile]) -> None:
+        self.new += files
+        self.transaction.written.update(file.path for file in files)
+
+    def finish(self) -> Applied:
+        bare, workers = replace(self.table_files, files=()), self.transaction.workers
+        hit = self.table_files.holding(Selection.union(self.removed)) if self.old else []
+        for (file, _), outcome in zip(hit, workers.map(partial(_remove_rows, bare), hit), strict=True):
+            if outcome:
+                del self.old[file]
+                self._keep(*outcome)
+        jobs = [(parts, self._absorb(partition, parts)) for partition, parts in self.loose.items()]
+        for files in workers.map(partial(_write_merged, bare), jobs):
+            self._own(files)
+        self.transaction.set_files(self.table_files.table, (*self.old, *self.new))
+        return Applied(Selection.union(self.touched).hull(), self.rows)
+
+    def _absorb(self, partition: str, parts: list[Rows]) -> list[DataFile]:
+        """Small files to rewrite with these rows.
+
+        Taking only files no larger keeps both their count and the cost low.
+        """
+        count, taken = sum(map(len, parts)), []
+        for file in sorted((file for file in self.old if file.partition == partition), key=lambda file: file.rows):
+            if file.rows > max(count, ALWAYS_MERGE_ROWS) or count + file.rows > UNIT_ROWS:
+                break
+            count += file.rows
+            taken.append(file)
+            del self.old[file]
+        return taken
+
+
+def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tuple[Edit, Selection] | None:
+    """Rewrite a file without the selected rows, unless it has none of them."""
+    file, selection = job
+    if file.rows > ALWAYS_MERGE_ROWS:
+        doomed = table_files.read_file(file, [], selection).within(selection)
+        if not len(doomed):
+            return None
+        if len(doomed) == file.rows:
+            return Edit(table_files.table), doomed.extent()
+    rows = table_files.read_file(file)
+    doomed = rows.select([]).within(selection)
+    return (table_files.put(rows.outside(selection)), doomed.extent()) if len(doomed) else None
+
+
+def _write_merged(table_files: TableFiles, job: tuple[list[Rows], list[DataFile]]) -> list[DataFile]:
+    parts, files = job
+    rows = Rows.merge(
+        [*(table_files.read_file(file) for file in sorted(files, key=lambda file: file.first_time)), *parts]
+    )
+    return [file for piece in table_files.split_tail(rows) for file in table_files.write(piece)]

@@ -1,1 +1,0 @@
-"""Files in from sources, and out to destinations: folders, FTP, FTPS, SFTP and S3."""
