@@ -1,4 +1,5 @@
 -- Macros that the models share. The lake adds its constants: lake_zone(), lake_grid(), lake_clock() and so on.
+-- Those about data types, flags and verdicts, such as type_is_mean(), come from meterlake/models/rule_macros.py.
 
 CREATE OR REPLACE MACRO grid_seconds(grid) AS
     CASE grid WHEN '1min' THEN 60 WHEN '5min' THEN 300 WHEN '15min' THEN 900 WHEN '1h' THEN 3600 END;
@@ -9,7 +10,14 @@ CREATE OR REPLACE MACRO seconds_between(since, until) AS (epoch_us(until) - epoc
 
 -- An aggregate: repaired beats estimated, and measured parts are flagged 3 only while the period is finer than the cycle.
 CREATE OR REPLACE MACRO period_flag(flag, cycle, seconds) AS
-    CAST(CASE WHEN max(flag % 3) > 0 THEN max(flag % 3) WHEN max(cycle) > 1.2 * max(seconds) THEN 3 ELSE 0 END AS TINYINT);
+    CAST(CASE
+        WHEN max(flag_passed_on(flag)) > 0 THEN max(flag_passed_on(flag))
+        WHEN max(cycle) > finer_ratio() * max(seconds) THEN flag_finer()
+        ELSE 0
+    END AS TINYINT);
+
+-- How long a point's newest reading stands for its present value; NULL if it does so until the next.
+CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN stale_cycles() * CAST(cycle AS BIGINT) END;
 
 -- One row for each formula and period in which it has a value. `operands` has source, building, sign, part and a
 -- figure's columns. A missing operand is left out of the sum and lowers coverage; a required one leaves no row.

@@ -114,7 +114,7 @@ def test_a_model_that_loses_or_repeats_usage_is_not_published(site, monkeypatch,
     site.write("registry/objects.csv", "object_sign,formula\nall,M1.PAP")
     query = builtin_models.query
     monkeypatch.setattr(
-        coded, "query", lambda *given: spoil(query(*given)) if given[2].name == table else query(*given)
+        builtin_models, "query", lambda *given: spoil(query(*given)) if given[2].name == table else query(*given)
     )
     result = site.run(site.drop(*efile(series([10, 20]))))
     assert check in [outcome.check for outcome in result.failed if outcome.blocking]

@@ -19,7 +19,7 @@ def reported_version(instance: dg.DagsterInstance, workspace: Workspace) -> int:
     event = instance.get_latest_materialization_event(dg.AssetKey(["intake", "deliveries"]))
     metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
     lake, _, version = str(metadata[VERSION].value).partition(" ") if VERSION in metadata else ("", "", "")
-    return int(version) if lake == workspace.snapshot().state["lake_id"] else 0
+    return int(version) if lake == workspace.snapshot().state.lake_id else 0
 
 
 def report(

@@ -80,7 +80,7 @@ def _reason_to_run(context: dg.SensorEvaluationContext, workspace: Workspace) ->
         return "files or edits are waiting"
     if reported_version(context.instance, workspace) < snapshot.version:
         return "the lake was published to from outside Dagster"
-    return "an hour has passed" if workspace.clock() - snapshot.state["clock"] >= HOUR else None
+    return "an hour has passed" if workspace.clock() - snapshot.state.clock >= HOUR else None
 
 
 def _sensor(job: dg.JobDefinition) -> dg.SensorDefinition:

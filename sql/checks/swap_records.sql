@@ -6,4 +6,5 @@ FROM (
     UNION ALL
     SELECT building, meter, funcid, time, local_time, value, new_initial FROM repairs WHERE kind = 'swap'
 ) AS swap
-SEMI JOIN (SELECT building, meter, funcid, time_end AS time FROM fjd_verdicts WHERE kind = 5) USING (building, meter, funcid, time);
+SEMI JOIN (SELECT building, meter, funcid, time_end AS time FROM fjd_verdicts WHERE verdict_name(kind) = 'contradicted_swap')
+    USING (building, meter, funcid, time);

@@ -25,7 +25,7 @@ duty AS (
     LEFT JOIN point_activity AS activity USING (building, meter, funcid)
     LEFT JOIN building_start USING (building)
     CROSS JOIN (SELECT min(building_first) AS lake_first FROM building_start)
-    WHERE data_type <> 'text' AND NOT pulse
+    WHERE type_is_numeric(data_type) AND NOT pulse
 ),
 due AS (
     SELECT
@@ -47,7 +47,7 @@ counted AS (
         CASE
             WHEN expected IS NOT NULL THEN least(heard / expected, 1)
             WHEN heard > 0 OR measured_share > 0 THEN 1
-            WHEN seconds_between(last_time, day_begin) BETWEEN 0 AND 1.5 * cycle THEN 1
+            WHEN seconds_between(last_time, day_begin) BETWEEN 0 AND gap_cycles() * cycle THEN 1
             ELSE 0
         END AS completeness
     FROM due

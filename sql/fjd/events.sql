@@ -10,28 +10,25 @@
 WITH event AS (
     SELECT
         building, meter, funcid, time, time_end,
-        CASE
-            WHEN kind IN (1, 2, 3) THEN 'glitch' WHEN kind = 4 THEN 'gap' WHEN kind = 10 THEN 'rollover'
-            WHEN kind = 11 THEN 'reset' WHEN kind IN (5, 12, 15) THEN 'swap' WHEN kind = 13 THEN 'jump' ELSE 'topup'
-        END AS kind,
+        verdict_event(verdict.kind) AS kind,
         amount,
-        kind IN (12, 13, 14) AS estimated,
-        CASE kind
-            WHEN 1 THEN format('{} reading(s) set aside: the dial left {} for {} and did not stay', readings, from_value, to_value)
-            WHEN 2 THEN format('{} reading(s) from {} on book nothing until a later one settles them', readings, to_value)
-            WHEN 3 THEN format('{} leading zero(s) dropped', readings)
-            WHEN 4 THEN format('the dial froze at {} for {} reading(s); its catch-up is spread over the standstill', to_value, readings)
-            WHEN 5 THEN 'a swap record is not used, because the readings around it contradict it'
-            WHEN 10 THEN format('the dial wrapped from {} to {}', from_value, to_value)
-            WHEN 11 THEN format('the dial restarted, from {} to {}', from_value, to_value)
-            WHEN 12 THEN format('the dial went from {} to {} with no swap record; that step is estimated', from_value, to_value)
-            WHEN 13 THEN format('the dial leapt from {} to {}; that step is estimated', from_value, to_value)
-            WHEN 14 THEN format('the balance rose from {} to {}; the usage in that step is estimated', from_value, to_value)
-            WHEN 15 THEN format('recorded: the old meter ended at {} and the new one began at {}', from_value, to_value)
+        verdict_is_estimate(verdict.kind) AS estimated,
+        CASE verdict_name(verdict.kind)
+            WHEN 'glitch' THEN format('{} reading(s) set aside: the dial left {} for {} and did not stay', readings, from_value, to_value)
+            WHEN 'pending' THEN format('{} reading(s) from {} on book nothing until a later one settles them', readings, to_value)
+            WHEN 'leading_zeros' THEN format('{} leading zero(s) dropped', readings)
+            WHEN 'frozen' THEN format('the dial froze at {} for {} reading(s); its catch-up is spread over the standstill', to_value, readings)
+            WHEN 'contradicted_swap' THEN 'a swap record is not used, because the readings around it contradict it'
+            WHEN 'rollover' THEN format('the dial wrapped from {} to {}', from_value, to_value)
+            WHEN 'reset' THEN format('the dial restarted, from {} to {}', from_value, to_value)
+            WHEN 'unrecorded_swap' THEN format('the dial went from {} to {} with no swap record; that step is estimated', from_value, to_value)
+            WHEN 'jump' THEN format('the dial leapt from {} to {}; that step is estimated', from_value, to_value)
+            WHEN 'topup' THEN format('the balance rose from {} to {}; the usage in that step is estimated', from_value, to_value)
+            WHEN 'recorded_swap' THEN format('recorded: the old meter ended at {} and the new one began at {}', from_value, to_value)
         END AS detail,
         day, local_time
-    FROM fjd_verdicts
-    WHERE fjd_verdicts.kind <> 0
+    FROM fjd_verdicts AS verdict
+    WHERE verdict_event(verdict.kind) IS NOT NULL
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'gap', amount, false,

@@ -5,16 +5,17 @@
 SELECT
     building, meter, funcid, period.data_time,
     CASE
-        WHEN data_type = 'Interval' THEN sum(data_value)
-        WHEN data_type = 'Inst' AND period.seconds >= 1800 AND sum(coverage) > 0 THEN sum(slot_value * coverage) / sum(coverage)
-        WHEN data_type = 'InAc' AND period.seconds >= 1800 AND sum(coverage) > 0
+        WHEN type_is_interval(data_type) THEN sum(data_value)
+        WHEN type_is_level(data_type) AND type_is_mean(data_type) AND period.seconds >= 1800 AND sum(coverage) > 0
+            THEN sum(slot_value * coverage) / sum(coverage)
+        WHEN type_is_level(data_type) AND period.seconds >= 1800 AND sum(coverage) > 0
             THEN sum(slot_value) * 3600 / sum(coverage * base.seconds)
         ELSE arg_min(data_value, slot.data_time)
     END AS data_value,
     CASE
-        WHEN data_type = 'Interval' OR (data_type IN ('Inst', 'InAc') AND period.seconds >= 1800)
+        WHEN type_is_interval(data_type) OR (type_is_level(data_type) AND period.seconds >= 1800)
             THEN period_flag(slot_flag, collect_cycle, period.seconds)
-        WHEN arg_min(data_flag, slot.data_time) = 3 THEN period_flag(0, collect_cycle, period.seconds)
+        WHEN arg_min(data_flag, slot.data_time) = flag_finer() THEN period_flag(0, collect_cycle, period.seconds)
         ELSE arg_min(data_flag, slot.data_time)
     END AS data_flag,
     data_type, sum(skipped) AS skipped, sum(adjustment) AS adjustment,

@@ -6,6 +6,6 @@
 SELECT
     building, meter, funcid, activity.last_time AS receivetime, last_value AS data, last_text AS text,
     CAST(timezone(lake_zone(), receivetime) AS DATE) AS day, timezone(lake_zone(), receivetime) AS local_time,
-    coalesce(NOT pulse AND seconds_between(receivetime, lake_clock()) > 2 * points.collect_cycle, false) AS stale
+    coalesce(seconds_between(receivetime, lake_clock()) > fresh_seconds(pulse, points.collect_cycle), false) AS stale
 FROM point_activity AS activity
 JOIN points USING (building, meter, funcid);

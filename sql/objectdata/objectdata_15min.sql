@@ -9,7 +9,7 @@ WITH operands AS (
     SELECT 'objectdata', building, object_sign, funcid, data_time, data_value, data_flag, coverage, measured_share, collect_cycle
     FROM objectdata_15min
     UNION ALL
-    SELECT 'dial', building, meter, funcid, data_time, data_value, data_flag, 1, (data_flag % 3 = 0)::INT, collect_cycle
+    SELECT 'dial', building, meter, funcid, data_time, data_value, data_flag, 1, (flag_passed_on(data_flag) = 0)::INT, collect_cycle
     FROM fjd_15min
 )
 SELECT * RENAME (sign AS object_sign, part AS funcid)

@@ -6,6 +6,6 @@ SELECT
     slot_value * multiplier AS data_value,
     slot_flag AS data_flag,
     coverage, measured_share, collect_cycle,
-    data_type NOT IN ('Inst', 'AcIn') AS additive
+    NOT type_is_mean(data_type) AS additive
 FROM fjd_15min
 WHERE slot_value IS NOT NULL;

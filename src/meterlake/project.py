@@ -239,7 +239,7 @@ class Project:
         from meterlake.query import reader, status
 
         snapshot = self._workspace.snapshot()
-        with reader.connect(self._workspace.lake, snapshot.state["timezone"]) as connection:
+        with reader.connect(self._workspace.lake, snapshot.state.timezone) as connection:
             return status.status(connection, snapshot)
 
     def explain(

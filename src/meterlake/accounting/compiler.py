@@ -18,6 +18,7 @@ from meterlake.accounting.tree import Recipe
 from meterlake.config.settings import Settings
 from meterlake.core import units
 from meterlake.core.clock import DAY, FOREVER, NEVER
+from meterlake.core.data_types import BALANCES, MEANS, NUMERIC, USAGE_REGISTERS
 from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
 
@@ -86,7 +87,7 @@ class Compiler:
         for link in self.object_points:
             subject = Subject("objectdata", link["building"], link["object_sign"], link["info_code"])
             point = Subject("servicedata", link["building"], link["meter"], link["funcid"])
-            if link["known"] and self.points[point].data_type not in (None, "text") and subject not in rows:
+            if link["known"] and self.points[point].data_type in NUMERIC and subject not in rows:
                 row = Definition(subject, link["place"], formula=written(*point[2:]), name=link["name"])
                 yield Recipe(row, fixed={"_point": point}, text="_point")
 
@@ -129,12 +130,12 @@ class Compiler:
     def nature(self, source: Subject) -> Nature:
         if source not in self.natures:
             facts = self.points[source._replace(layer="servicedata")]
-            if facts.data_type in (None, "text"):
+            if facts.data_type not in NUMERIC:
                 raise FormulaError(
                     f"The point {source} has no figures", "Give it a numeric data_type in registry/points."
                 )
             unit = facts.unit if source.layer == "dial" else units.of_figures(facts.unit, facts.data_type or "")
-            self.natures[source] = Nature(unit, source.layer != "dial" and facts.data_type not in ("Inst", "AcIn"), 0)
+            self.natures[source] = Nature(unit, source.layer != "dial" and facts.data_type not in MEANS, 0)
         return self.natures[source]
 
     def _term(self, use: Use, sources: list[Subject], weight: float = 1.0) -> Term:
@@ -148,13 +149,10 @@ class Compiler:
             raise FormulaError(
                 f"The multiplier of {point} changes over time", "Use its servicedata, which has it applied."
             )
-        return Term(point, weight / multiplier * (-1 if self.points[point].data_type == "Prepaid" else 1))
+        return Term(point, weight / multiplier * (-1 if self.points[point].data_type in BALANCES else 1))
 
     def _is_dial(self, source: Subject) -> bool:
-        return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in (
-            "Acc",
-            "Prepaid",
-        )
+        return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in USAGE_REGISTERS
 
     def _linear(self, parsed: Parsed, sources: list[Subject]) -> list[Term] | None:
         found = syntax.weights(parsed.tree, parsed.constants)

@@ -145,7 +145,7 @@ class Layer:
 
     def compute(self, selection: Selection, grid: str) -> Applied:
         """Compute selected formulas, none of which reads another of them."""
-        transaction, base = self.transaction, self.transaction.state["grid"]
+        transaction, base = self.transaction, self.transaction.state.grid
         table_sets = {name: transaction.files(tables.figures(name, grid)) for name in tables.LAYER_KEYS}
         table_sets["dial"] = transaction.files(tables.fjd(base))
         spacing = GRIDS[grid] / np.clip(np.bincount(self.terms.code, minlength=len(selection.keys)), 1, 4)

@@ -47,7 +47,7 @@ def choose(session: Session, condition: str) -> list[dict[str, Any]]:
             bool_or(setting.listed) AS listed,
             min(coalesce(epoch_us(setting.time_begin), $never)) AS time_begin,
             max(coalesce(epoch_us(setting.time_end), $forever)) FILTER (min_completeness IS DISTINCT FROM 0) AS time_end
-        FROM (SELECT * FROM points WHERE data_type <> 'text' AND ({tree.sql(dialect="duckdb", comments=False)}))
+        FROM (SELECT * FROM points WHERE type_is_numeric(data_type) AND ({tree.sql(dialect="duckdb", comments=False)}))
         JOIN point_settings AS setting USING (building, meter, funcid)
         GROUP BY ALL ORDER BY ALL"""
     try:

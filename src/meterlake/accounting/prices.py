@@ -9,6 +9,7 @@ from meterlake.core.clock import DAY, MINUTE, SECOND, to_datetime
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 from meterlake.storage import parquet
+from meterlake.storage.state import LakeState
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import PRICES
 from meterlake.storage.transaction import Transaction
@@ -89,7 +90,7 @@ class Tariff:
 
 
 def store(transaction: Transaction, tariffs: dict[str, Tariff]) -> None:
-    transaction.state["tariffs"] = {name: asdict(tariff) | {"series": []} for name, tariff in tariffs.items()}
+    transaction.state.tariffs = {name: asdict(tariff) | {"series": []} for name, tariff in tariffs.items()}
     rows = [
         {"tariff": name, "data_time": begin, "time_end": end, "price": price}
         for name, own in tariffs.items()
@@ -98,10 +99,10 @@ def store(transaction: Transaction, tariffs: dict[str, Tariff]) -> None:
     transaction.overwrite(PRICES, parquet.from_records(PRICES, rows))
 
 
-def stored(state: dict, table_files: TableFiles) -> dict[str, Tariff]:
+def stored(state: LakeState, table_files: TableFiles) -> dict[str, Tariff]:
     """The tariffs that a lake was built with. `table_files` holds its prices."""
     rows, found = table_files.read(), {}
-    for name, facts in state.get("tariffs", {}).items():
+    for name, facts in state.tariffs.items():
         own = rows.take(rows.joined_keys().to_numpy(zero_copy_only=False) == name)
         series = list(zip(own.time.tolist(), own["time_end"].tolist(), own["price"].tolist(), strict=True))
         found[name] = Tariff(**facts | {"rates": [Rate(**rate) for rate in facts["rates"]], "series": series})

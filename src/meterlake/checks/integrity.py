@@ -8,6 +8,7 @@ import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
 from meterlake.core.clock import GRIDS, grids_from, show
+from meterlake.core.data_types import BALANCES, USAGE_REGISTERS
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, run_starts
@@ -75,7 +76,8 @@ def _audit_base(fjd: TableFiles, service: TableFiles, found: Rows, withheld: Sel
     names = ["data_value", "data_type", "skipped", "adjustment", "slot_value", "coverage", "multiplier"]
     step = GRIDS[fjd.table.grid or ""]
     rows = unique(fjd, fjd.read(selection.pad(step, step), names))
-    sign = among(rows.columns["data_type"], "Acc").astype(np.int8) - among(rows.columns["data_type"], "Prepaid")
+    types = rows.columns["data_type"]
+    sign = among(types, *USAGE_REGISTERS).astype(np.int8) - 2 * among(types, *BALANCES)
     dial, value, whole = rows["data_value"], rows["slot_value"], rows["coverage"] == 1
     joined = (np.diff(rows.code) == 0) & (np.diff(rows.time) < 1.5 * step) & whole[1:] & whole[:-1] & (sign[:-1] != 0)
     moved = np.where(joined, sign[:-1] * np.diff(dial) + (rows["skipped"] + rows["adjustment"])[:-1], np.nan)
@@ -98,7 +100,7 @@ def _audit_unit(
 
 def audit(transaction: Transaction, layer: str, selection: Selection, withheld: Selection) -> None:
     """Read a layer's files back, on every grid, wherever the selection touches them."""
-    grids, workers = grids_from(transaction.state["grid"]), transaction.workers
+    grids, workers = grids_from(transaction.state.grid), transaction.workers
     table_sets = [replace(transaction.files(tables.figures(layer, grid)), from_disk=True) for grid in grids]
     fjd = replace(transaction.files(tables.fjd(grids[0])), from_disk=True) if layer == "servicedata" else None
     # Up to the hour a small change is audited in a small range; each longer period is read from the grid below it.

@@ -131,12 +131,9 @@ def summary(result: Result) -> str:
         rows = ([row[name] for name in ("table_name", "keys", "rows", "reason")] for row in result.computed)
         lines += ["Would rebuild:", table(("table", "keys", "rows", "because of"), rows)]
     if result.moved:
-        rows = (
-            [row[name] for name in ("layer", "subject", "day", "old_value", "new_value", "change")]
-            for row in result.moved[:60]
-        )
+        moved = (list(row.values()) for row in result.moved[:60])
         lines += [f"{counted(len(result.moved), 'daily total')} {'moved' if result.published else 'would move'}:"]
-        lines += [table(("layer", "of", "day", "before", "after", "change"), rows)]
+        lines += [table(("layer", "of", "day", "before", "after", "change"), moved)]
     elif result.repairs:
         lines.append("No daily total moves.")
     if result.restated and result.published:

@@ -5,12 +5,11 @@ from typing import Any
 
 from meterlake.cli.text import safe
 from meterlake.core.numbers import number
+from meterlake.core.quality import Flag
 from meterlake.core.units import of_figures
 
 Node = dict[str, Any]
 Branch = tuple[str, list[Any]]
-
-_FLAGS = ("measured", "estimated", "repaired", "finer than the collect cycle")
 
 
 def _figure(node: Node) -> str:
@@ -33,7 +32,7 @@ def _figure(node: Node) -> str:
         )
     else:
         value = "no value" if node["data_value"] is None else f"{number(node['data_value'])} {unit or ''}".strip()
-    facts = [_FLAGS[node["data_flag"]]] if "data_flag" in node else []
+    facts = [Flag(node["data_flag"]).words] if "data_flag" in node else []
     facts += [
         f"{word} {node[key]:.1%}"
         for key, word in (("coverage", "coverage"), ("measured_share", "measured share"))
@@ -49,7 +48,7 @@ def _slot(row: Node) -> str:
     extras = "".join(f", {key} {number(row[key])}" for key in ("skipped", "adjustment") if row[key])
     extras += f", multiplier {number(row['multiplier'])}" if row["multiplier"] != 1 else ""
     return (
-        f"{row['time']}  {number(row['value'])}  ({_FLAGS[row['data_flag']]}; "
+        f"{row['time']}  {number(row['value'])}  ({Flag(row['data_flag']).words}; "
         f"{number(row['at_start'])} at its start{extras})"
     )
 

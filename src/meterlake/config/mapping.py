@@ -11,9 +11,9 @@ from typing import Any
 from meterlake.config import options
 from meterlake.config.options import count, one_of, option, text, texts
 from meterlake.core.clock import SECOND
+from meterlake.core.data_types import DATA_TYPES
 from meterlake.core.errors import UsageError
 
-DATA_TYPES = ("Acc", "Prepaid", "Interval", "Inst", "InAc", "AcIn", "Step", "Enumv", "Boolv", "text")
 FORMATS = (
     "efile",
     "elanguage",

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from meterlake.core.errors import MeterlakeError
 
@@ -23,23 +23,86 @@ class Outcome(NamedTuple):
         return not self.failing_rows
 
 
+class RepairRecord(TypedDict, total=False):
+    """A row of `repairs`, with instants as microseconds since 1970."""
+
+    repair_id: str
+    kind: str
+    building: str
+    meter: str
+    funcid: str
+    time: int
+    time_end: int | None
+    value: float | None
+    new_initial: float | None
+    override: bool
+    revokes: str
+    author: str
+    reason: str
+    created_at: int
+    sequence: int
+    place: str
+    """The row of the sheet that it came from, if any. Not stored."""
+
+
+class ExportRecord(TypedDict):
+    """A row of `exports`."""
+
+    destination: str
+    file: str
+    sent_at: int
+    export: str | None
+    status: str
+    format: str
+    rows: int
+    bytes: int
+    sha256: str
+    query: str
+    lake_version: int
+
+
+class ComputeRecord(TypedDict):
+    """A row of `compute_log`."""
+
+    table_name: str
+    computed_at: int
+    version: int
+    keys: int
+    first_time: int
+    last_time: int
+    rows: int
+    seconds: float
+    reason: str
+
+
+class MovedTotal(TypedDict):
+    """A day's total that a repair changes. None stands for no figure."""
+
+    layer: str
+    subject: str
+    day: dt.date
+    old_value: float | None
+    new_value: float | None
+    change: float
+
+
 @dataclass
 class Result:
     version: int = 0
     """The lake's version afterwards."""
     deliveries: list[dict[str, Any]] = field(default_factory=list)
     """The rows that were written to `deliveries`, with instants as microseconds."""
-    repairs: list[dict[str, Any]] = field(default_factory=list)
-    exported: list[dict[str, Any]] = field(default_factory=list)
+    repairs: list[RepairRecord] = field(default_factory=list)
+    exported: list[ExportRecord] = field(default_factory=list)
     """The rows that were written to `exports`."""
     new_points: list[str] = field(default_factory=list)
     days: dict[str, list[dt.date]] = field(default_factory=dict)
     """For each layer, the days whose figures were recomputed."""
-    computed: list[dict[str, Any]] = field(default_factory=list)
+    computed: list[ComputeRecord] = field(default_factory=list)
     """The rows that were written to `compute_log`."""
     checks: list[Outcome] = field(default_factory=list)
     restated: int = 0
-    moved: list[dict[str, Any]] = field(default_factory=list)
+    moved: list[MovedTotal] = field(default_factory=list)
     """After a repair: each day's total that moves."""
     notes: list[str] = field(default_factory=list)
     problems: list[MeterlakeError] = field(default_factory=list)

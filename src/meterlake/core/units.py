@@ -2,6 +2,8 @@
 
 import unicodedata
 
+from meterlake.core.data_types import INTEGRATED, RATE_REGISTERS
+
 _KWH = {"wh": 1e-3, "kwh": 1, "mwh": 1e3, "gwh": 1e6, "j": 1 / 3.6e6, "kj": 1 / 3600, "mj": 1 / 3.6, "gj": 1e3 / 3.6}
 _FAMILIES: dict[str, dict[str, float]] = {
     "energy": _KWH | {"度": 1, "千瓦时": 1, "万kwh": 1e4, "万千瓦时": 1e4, "therm": 29.3071, "mmbtu": 293.071},
@@ -37,8 +39,8 @@ def of_figures(unit: str | None, data_type: str) -> str | None:
     >>> of_figures("kW", "InAc"), of_figures("m3/h", "InAc"), of_figures("kWh", "AcIn"), of_figures("m3", "AcIn")
     ('kWh', 'm3', 'kW', 'm3/h')
     """
-    if unit and data_type == "InAc":
+    if unit and data_type in INTEGRATED:
         return unit[:-2] if unit.endswith("/h") else f"{unit}h"
-    if unit and data_type == "AcIn":
+    if unit and data_type in RATE_REGISTERS:
         return unit[:-1] if unit.lower().endswith(("wh", "varh")) else f"{unit}/h"
     return unit

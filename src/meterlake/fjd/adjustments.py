@@ -3,6 +3,7 @@
 import numpy as np
 
 from meterlake.core.clock import SECOND
+from meterlake.core.data_types import WITH_USAGE
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.series import Mark
 from meterlake.frames.rows import Rows
@@ -17,7 +18,7 @@ def periods(points: Points) -> Selection:
 def apply(rows: Rows, inputs: Inputs, points: Points, windows: Selection) -> Rows:
     """Slots with the repairs in these windows applied: first the ordinary ones, then the overriding, oldest first."""
     repairs = points.repairs_of("usage").within(windows)
-    repairs = repairs.take(points.are("Acc", "Prepaid", "Interval", "InAc")[repairs.code])
+    repairs = repairs.take(points.are(*WITH_USAGE)[repairs.code])
     if not len(repairs):
         return rows
     calendar = inputs.original.calendar

@@ -8,8 +8,6 @@ from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, run_lengths, run_starts
 
 MONTH = 31 * DAY
-GAP = 1.5
-"""A step longer than this many cycles is a gap."""
 _SIDE = 4
 _MINUTES = np.array([1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440, 7 * 1440, 31 * 1440])
 _USUAL = np.r_[1, 2, 5, 10, 15, 20, 30, _MINUTES * 60] * SECOND

@@ -3,9 +3,11 @@
 import numpy as np
 
 from meterlake.core.clock import FOREVER, HOUR, NEVER
+from meterlake.core.data_types import BALANCES
+from meterlake.core.verdicts import Verdict
 from meterlake.fjd import kernels, register_rules
 from meterlake.fjd.points import Points
-from meterlake.fjd.register_rules import CORE_LAST, REACH_FIRST, REACH_LAST, Dial, Kind
+from meterlake.fjd.register_rules import CORE_LAST, REACH_FIRST, REACH_LAST, Dial
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, last_of_runs, run_starts
 from meterlake.frames.rows import Rows, optional
@@ -19,7 +21,7 @@ class FaultDetection:
 
     def __init__(self, series: Series, points: Points, scope: Selection, earlier: Rows) -> None:
         self.series, self.points, self.scope = series, points, scope
-        self.prepaid = points.are("Prepaid")
+        self.prepaid = points.are(*BALANCES)
         self.needs_before = self.needs_after = np.zeros(0, np.int32)
         self._notes: list[tuple[Array, Dial]] = []
         value = np.where(self.prepaid[series.code], -series.value, series.value) if self.prepaid.any() else series.value
@@ -35,7 +37,7 @@ class FaultDetection:
         falls = falls[~np.isin(falls, self.dials)]
         falls = falls[scope.contains(series.code[falls], series.time[falls])]
         self._rule(register_rules.classify_falls, falls, falls - 1, falls)
-        self._rule_on_rises((self.data.fate == 0) & ~series.set_aside(earlier, (Kind.GLITCH, Kind.PENDING)))
+        self._rule_on_rises((self.data.fate == 0) & ~series.set_aside(earlier, (Verdict.GLITCH, Verdict.PENDING)))
 
     def _rule(self, kernel: object, suspects: Array, first: Array, last: Array) -> None:
         code, time = self.series.code[last], self.series.time[last]
@@ -140,7 +142,7 @@ class FaultDetection:
             real = index + 1 + np.flatnonzero(data.value[index + 1 : end])[:1]
             standing = index + 1 + np.flatnonzero(data.fate[index + 1 : end] == 0)[:1]
             behind = (data.value[index] - data.value[real]) / max(abs(data.value[index]), 1e-300)
-            pending = (data.fate[real] == Kind.PENDING) & (behind > 0)
+            pending = (data.fate[real] == Verdict.PENDING) & (behind > 0)
             wrong[row] |= data.step[standing].any() or (pending | ((behind > 0) & (behind < 0.01))).any()
         return new[wrong] - 1
 
@@ -160,13 +162,13 @@ class FaultDetection:
             low, high = np.maximum(earliest, dials.first), np.minimum(latest, dials.last)
             begin = np.where((earliest < low) & (series.mark[low] != Mark.NEW_INITIAL), NEVER, series.time[low])
             end = np.where((latest > high) & (series.mark[high] != Mark.OLD_FINAL), FOREVER, series.time[high])
-            parts.append(self.rows(Kind.NOTE, first, last, low, high, reach_begin=begin, reach_end=end))
+            parts.append(self.rows(Verdict.NOTE, first, last, low, high, reach_begin=begin, reach_end=end))
         return Rows.merge(parts)
 
     def verdicts(self) -> list[Rows]:
         series, fate, step = self.series, self.data.fate, self.data.step
         swaps = self.swaps[self.scope.contains(series.code[self.swaps], series.time[self.swaps])]
-        step[swaps[series.mark[swaps - 1] == Mark.OLD_FINAL]] = Kind.RECORDED_SWAP
+        step[swaps[series.mark[swaps - 1] == Mark.OLD_FINAL]] = Verdict.RECORDED_SWAP
         aside = np.flatnonzero(fate)
         starts = run_starts(aside - np.arange(len(aside)), fate[aside], series.lane[aside] if len(aside) else aside)
         first, last = aside[starts], aside[last_of_runs(starts, len(aside))]

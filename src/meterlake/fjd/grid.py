@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from meterlake.checks import integrity
-from meterlake.config.mapping import DATA_TYPES
 from meterlake.core.clock import FOREVER, GRIDS, NEVER, SECOND
+from meterlake.core.data_types import DATA_TYPES, INTERVALS, MEANS, REGISTERS, STATES
+from meterlake.core.quality import Flag
 from meterlake.fjd import adjustments, cycles, gaps
-from meterlake.fjd.levels import STATES, Levels
+from meterlake.fjd.levels import Levels
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.registers import Register
 from meterlake.fjd.series import Series, usable
@@ -56,7 +57,7 @@ class _Unit:
         else:
             levels = Levels(series, points, cycle, self.calendar, inputs.clock)
             slots = Slots(levels.steps, points, windows, self.calendar, inputs.grid)
-            values, amounts = levels.values(slots), np.where(points.are("Interval")[series.code], series.value, np.nan)
+            values, amounts = levels.values(slots), np.where(points.are(*INTERVALS)[series.code], series.value, np.nan)
             self.parts["gaps"].append(gaps.listed(levels.steps, levels.gaps, windows, None))
             self.parts["extremes"].append(levels.extremes(slots, keys))
             self.parts["states"].append(levels.states(slots, keys))
@@ -96,14 +97,14 @@ def _join_split_slots(rows: Rows, points: Points) -> Rows:
     joined, value = rows.take(starts), np.nan_to_num(rows["slot_value"])
     sums = {name: np.add.reduceat(rows[name], starts) for name in ("skipped", "coverage", "measured_share", "received")}
     sums |= {name: np.minimum(sums[name].round(12), 1) for name in ("coverage", "measured_share")}
-    is_mean = points.are("Inst", "AcIn")
+    is_mean = points.are(*MEANS)
     weight = np.where(is_mean[rows.code], rows["coverage"], 1)
     with np.errstate(invalid="ignore"):
         total = np.add.reduceat(value * rows["multiplier"] * weight, starts) / joined["multiplier"]
         total /= np.where(is_mean[joined.code], sums["coverage"], 1)
     split = np.diff(starts, append=len(rows)) > 1
     total[sums["coverage"] == 0] = np.nan
-    worst = np.maximum.reduceat(rows["slot_flag"] % 3, starts)
+    worst = np.maximum.reduceat(np.array([flag.passed_on for flag in Flag], np.int8)[rows["slot_flag"]], starts)
     columns = sums | {"slot_value": total, "slot_flag": np.where(worst > 0, worst, joined["slot_flag"])}
     columns["adjustment"] = np.where(is_mean[joined.code], 0, np.nan_to_num(total) - np.add.reduceat(value, starts))
     return joined.assign(**{name: np.where(split, new, joined[name]) for name, new in columns.items()})
@@ -119,7 +120,7 @@ def compute(inputs: Inputs, outputs: Outputs, selection: Selection) -> Gridded:
     points, periods = unit.points, adjustments.periods(unit.points)
     wide = selection.touching(periods)
     wide = wide.take(points.gridded[wide.code])
-    is_register = points.are("Acc", "Prepaid", "AcIn")
+    is_register = points.are(*REGISTERS)
     for series, verdicts, windows in usable(inputs, points, wide):
         for family, registers in ((is_register, True), (~is_register, False)):
             if len(own := series.of_points(family)):

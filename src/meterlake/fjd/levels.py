@@ -3,7 +3,9 @@
 import numpy as np
 
 from meterlake.core.clock import DAY, HOUR, SECOND
-from meterlake.fjd.cycles import GAP, MONTH
+from meterlake.core.data_types import INTEGRATED, INTERVALS, LEVELS, STATES
+from meterlake.core.quality import GAP_CYCLES, STALE_CYCLES
+from meterlake.fjd.cycles import MONTH
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
@@ -11,8 +13,6 @@ from meterlake.frames.arrays import Array, run_lengths, run_starts, sum_by
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
-
-STATES = ("Step", "Enumv", "Boolv")
 
 
 def _one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
@@ -34,8 +34,8 @@ class Levels:
         self.series, self.points = series, points
         code, apart = series.code, to_next(series)
         pulse, state = points.pulse[code], points.are(*STATES)[code]
-        per_interval = (points.are("Interval") | (points.stamped & ~points.are(*STATES)))[code]
-        is_gap = (apart > GAP * cycle) & (per_interval | ~pulse)
+        per_interval = (points.are(*INTERVALS) | (points.stamped & ~points.are(*STATES)))[code]
+        is_gap = (apart > GAP_CYCLES * cycle) & (per_interval | ~pulse)
         self.gaps = np.flatnonzero(is_gap & ~pulse)
         self.held = per_interval | state | pulse
         """Whether a value holds through its step, rather than moving in a line to the next."""
@@ -60,13 +60,13 @@ class Levels:
         slope = np.where(self.held[step], 0, (np.roll(value, -1) - value)[step] / length[step])
         mean = value[step] + slope * ((since + until) / 2)
         code = slots.code[slot]
-        per = np.select([are("Interval")[code], are("InAc")[code]], [length[step], HOUR], slots.covered[slot])
+        per = np.select([are(*INTERVALS)[code], are(*INTEGRATED)[code]], [length[step], HOUR], slots.covered[slot])
         amount = sum_by(slot, mean * ((until - since) / per), len(slots))
         slot, reading = slots.readings()
         changes = sum_by(slot, self._changes()[reading], len(slots))
         amount = np.where(are(*STATES)[slots.code], changes, amount)
         start = np.where(
-            are("Interval")[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots)
+            are(*INTERVALS)[slots.code], np.where(slots.covered > 0, amount, np.nan), self._at_start(slots)
         )
         return {"data_value": start, "skipped": np.zeros(len(slots)), "slot_value": amount, "usage": amount}
 
@@ -81,12 +81,12 @@ class Levels:
         holds = self.held[step] & (slots.start <= steps.begin[step] + steps.length[step])
         distance = np.abs(series.time[np.array([step, following])] - slots.start)
         nearest = np.where(holds | (distance[0] <= distance[1]), step, following)
-        return np.where(holds | (distance.min(axis=0) <= 2 * slots.cycle), series.value[nearest], np.nan)
+        return np.where(holds | (distance.min(axis=0) <= STALE_CYCLES * slots.cycle), series.value[nearest], np.nan)
 
     def extremes(self, slots: Slots, keys: Keys) -> Rows:
         """Rows of fjd_statinst."""
         slot, reading = slots.readings()
-        wanted = self.points.are("Inst", "InAc")[slots.code[slot]]
+        wanted = self.points.are(*LEVELS)[slots.code[slot]]
         slot, reading = slot[wanted], reading[wanted]
         value, time = self.series.value[reading] * slots.multiplier[slot], self.series.time[reading]
         starts = run_starts(slots.code[slot], slots.start[slot])

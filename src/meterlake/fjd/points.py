@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meterlake.config.mapping import DATA_TYPES
 from meterlake.core.clock import FOREVER, HOUR, NEVER, SECOND
+from meterlake.core.data_types import DATA_TYPES, NUMERIC, REGISTERS, DataType
 from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.keys import Keys
@@ -80,7 +80,7 @@ class Inputs:
             tables.REPAIRS,
             tables.VERDICTS,
         )
-        return Inputs(*map(transaction.files, read), transaction.state["grid"], transaction.state["clock"])  # type: ignore[arg-type,call-arg]
+        return Inputs(*map(transaction.files, read), transaction.state.grid, transaction.state.clock)  # type: ignore[arg-type,call-arg]
 
 
 def in_force(repairs: Rows) -> Rows:
@@ -126,14 +126,19 @@ class Points:
         repaired = self.repairs_of("swap")
         repaired = repaired.assign(old_final=repaired.columns["value"]).select(recorded.columns)
         swaps = Rows.merge([recorded, repaired])
-        return swaps.take(np.roll(~swaps.repeats(), -1) & self.are("Acc", "Prepaid", "AcIn")[swaps.code])
+        return swaps.take(np.roll(~swaps.repeats(), -1) & self.are(*REGISTERS)[swaps.code])
 
-    def are(self, *types: str) -> Array:
+    def are(self, *types: DataType) -> Array:
         return np.isin(self.kind, [DATA_TYPES.index(name) for name in types])
 
     @property
     def gridded(self) -> Array:
-        return (self.kind != UNTYPED) & ~self.are("text")
+        return self.are(*NUMERIC)
+
+    @property
+    def direction(self) -> Array:
+        """Which way usage moves each point's dial; 0 if it has none."""
+        return np.array([*(one.direction for one in DataType), 0])[self.kind]
 
     def repairs_of(self, kind: str) -> Rows:
         """Sorted by point and time, and then from the oldest to the newest."""

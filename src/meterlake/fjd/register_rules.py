@@ -4,12 +4,12 @@ The code keeps to what numba compiles. It sees dials that rise: a prepaid balanc
 leaves a note of the readings whose fate it depends on or decides (its core), and of all that it looked at (its reach).
 """
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from meterlake.core.clock import DAY, HOUR
+from meterlake.core.verdicts import Verdict
 from meterlake.frames.arrays import Array
 
 NEAR_TIME = 7 * DAY
@@ -20,24 +20,6 @@ JUMP_FACTOR = 10.0
 _BINARY_MODULI = (2.0**16, 2.0**24, 2.0**31, 2.0**32)
 
 
-class Kind(IntEnum):
-    """Stored in `fjd_verdicts`, so a code never changes its meaning."""
-
-    NOTE = 0
-    GLITCH = 1
-    PENDING = 2
-    LEADING_ZEROS = 3
-    FROZEN = 4
-    CONTRADICTED_SWAP = 5
-    ROLLOVER = 10
-    RESET = 11
-    UNRECORDED_SWAP = 12
-    JUMP = 13
-    TOPUP = 14
-    RECORDED_SWAP = 15
-
-
-SET_ASIDE = (Kind.GLITCH, Kind.PENDING, Kind.LEADING_ZEROS, Kind.FROZEN, Kind.CONTRADICTED_SWAP)
 CORE_FIRST, CORE_LAST, REACH_FIRST, REACH_LAST = range(4)
 
 
@@ -47,9 +29,9 @@ class Readings(NamedTuple):
     pinned: Array
     """Given by a person, and so never set aside."""
     fate: Array
-    """Written here: 0, or the Kind that sets the reading aside."""
+    """Written here: 0, or the Verdict that sets the reading aside."""
     step: Array
-    """Written here: 0, or the Kind of the step that ends at the reading."""
+    """Written here: 0, or the Verdict of the step that ends at the reading."""
     amount: Array
     """Written here: the movement to book for that step."""
 
@@ -313,24 +295,24 @@ def _classify_fall(data: Readings, dial: Dial, start: int, note: Array) -> int:
     while True:
         low = _next_real(data, dial, start, note) if value[high] > 0 else start
         if low > dial.last:
-            _set_aside(data, start, dial.last, Kind.PENDING.value, note)
+            _set_aside(data, start, dial.last, Verdict.PENDING.value, note)
             return dial.last
         _involve(note, low)
         if value[low] >= value[high]:
-            _set_aside(data, start, low - 1, Kind.GLITCH.value, note)
+            _set_aside(data, start, low - 1, Verdict.GLITCH.value, note)
             return low
         following = _next_real(data, dial, low + 1, note)
         newest = following > dial.last and not data.pinned[low]
         back, anchor = _excursion(data, dial, high, low, newest, note)
         if back >= 0 and (not dial.prepaid or _is_glitch_in_balance(data, dial, high, back, note)):
-            _set_aside(data, start, back - 1, Kind.GLITCH.value, note)
+            _set_aside(data, start, back - 1, Verdict.GLITCH.value, note)
             start = back
             continue
         if anchor >= 0 and (not dial.prepaid or _is_glitch_in_balance(data, dial, anchor, low, note)):
-            _set_aside(data, anchor + 1, low - 1, Kind.GLITCH.value, note)
+            _set_aside(data, anchor + 1, low - 1, Verdict.GLITCH.value, note)
             return low
         if newest:
-            _set_aside(data, start, dial.last, Kind.PENDING.value, note)
+            _set_aside(data, start, dial.last, Verdict.PENDING.value, note)
             return dial.last
 
         # The fall stays. A reading stranded between it and a wild rise belongs to neither meter.
@@ -348,7 +330,7 @@ def _classify_fall(data: Readings, dial: Dial, start: int, note: Array) -> int:
             if (sound < peak and ran_dry) or (wild and _is_unprecedented(data, dial, sound, peak, (sound, low), note)):
                 earlier = _kept_before(data, dial, peak, note)
                 if earlier >= dial.first:
-                    _set_aside(data, peak, high, Kind.GLITCH.value, note)
+                    _set_aside(data, peak, high, Verdict.GLITCH.value, note)
                     high = earlier
                     continue
         if (
@@ -356,7 +338,7 @@ def _classify_fall(data: Readings, dial: Dial, start: int, note: Array) -> int:
             and not data.pinned[low]
             and _is_stranded(data, dial, rates, high, low, following, note)
         ):
-            _set_aside(data, start, following - 1, Kind.GLITCH.value, note)
+            _set_aside(data, start, following - 1, Verdict.GLITCH.value, note)
             start = following
             continue
         return _book_fall(data, dial, rates, high, start, low, note)
@@ -379,7 +361,7 @@ def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, 
     unfinished = rates.first + len(rates.rise) == dial.last and data.time[dial.last] - data.time[low] < NEAR_TIME
     slight = unfinished and top - bottom <= min(plausible, 0.01 * abs(top))
     if slight and not data.pinned[low : dial.last + 1].any() and data.value[dial.last] >= bottom:
-        _set_aside(data, start, dial.last, Kind.PENDING.value, note)
+        _set_aside(data, start, dial.last, Verdict.PENDING.value, note)
         return dial.last
     wrapped = -1.0 if dial.prepaid else _wrapped(dial, top, bottom, plausible)
     if (
@@ -391,8 +373,8 @@ def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, 
         zero = low - 1
         while zero > start and data.value[zero - 1] == 0:
             zero -= 1
-        _set_aside(data, start, zero - 1, Kind.GLITCH.value, note)
-        _book(data, zero, Kind.RESET.value, 0.0)
+        _set_aside(data, start, zero - 1, Verdict.GLITCH.value, note)
+        _book(data, zero, Verdict.RESET.value, 0.0)
         return low
     on_zero = (
         wrapped >= 0
@@ -401,15 +383,15 @@ def _book_fall(data: Readings, dial: Dial, rates: Rates, high: int, start: int, 
         and wrapped - bottom <= _plausible(data, rates, high, start)
     )
     if on_zero:
-        _book(data, start, Kind.ROLLOVER.value, wrapped - bottom)
+        _book(data, start, Verdict.ROLLOVER.value, wrapped - bottom)
         return low
-    _set_aside(data, start, low - 1, Kind.GLITCH.value, note)
+    _set_aside(data, start, low - 1, Verdict.GLITCH.value, note)
     if wrapped >= 0:
-        _book(data, low, Kind.ROLLOVER.value, wrapped)
+        _book(data, low, Verdict.ROLLOVER.value, wrapped)
     elif not dial.prepaid and 0 <= bottom <= plausible and bottom < top / 2:
-        _book(data, low, Kind.RESET.value, bottom)
+        _book(data, low, Verdict.RESET.value, bottom)
     else:
-        kind = Kind.TOPUP.value if dial.prepaid else Kind.UNRECORDED_SWAP.value
+        kind = Verdict.TOPUP.value if dial.prepaid else Verdict.UNRECORDED_SWAP.value
         _book(data, low, kind, _estimate(data, rates, high, low))
     return low
 
@@ -458,13 +440,13 @@ def classify_rises(data: Readings, dials: Dial, suspects: Array, notes: Array) -
         if doubtful and not _is_unprecedented(data, dial, before, after, (still, after), note):
             changed = wild = False
         if newest and (wild or leading):
-            _set_aside(data, after, newest - 1, Kind.PENDING.value, note)
+            _set_aside(data, after, newest - 1, Verdict.PENDING.value, note)
         elif leading and step_rate > 100 * later[0] and step_rate > 3 * later[1]:
-            _set_aside(data, still, before, Kind.LEADING_ZEROS.value, note)
+            _set_aside(data, still, before, Verdict.LEADING_ZEROS.value, note)
         elif wild or changed:
-            kind = Kind.JUMP.value if wild else Kind.UNRECORDED_SWAP.value
+            kind = Verdict.JUMP.value if wild else Verdict.UNRECORDED_SWAP.value
             _book(data, after, kind, _estimate(data, rates, before, after))
         elif data.time[before] - data.time[still] >= STANDSTILL and 0 < 3 * top < step_rate:
             for index in range(still + 1, before + 1):
                 if not data.pinned[index]:
-                    _set_aside(data, index, index, Kind.FROZEN.value, note)
+                    _set_aside(data, index, index, Verdict.FROZEN.value, note)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from meterlake.core.clock import HOUR
-from meterlake.fjd.cycles import GAP
+from meterlake.core.data_types import BALANCES, RATE_REGISTERS
+from meterlake.core.quality import GAP_CYCLES
+from meterlake.core.verdicts import Effect, Verdict, with_effect
 from meterlake.fjd.points import Points
-from meterlake.fjd.register_rules import Kind
 from meterlake.fjd.series import Mark, Series
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
 from meterlake.frames.arrays import Array, expand, owners, sum_by
@@ -54,10 +55,10 @@ class Register:
 
     def __init__(self, series: Series, points: Points, verdicts: Rows, cycle: Array) -> None:
         self.points, self.series = points, series
-        self.sign = np.where(points.are("Prepaid"), -1.0, 1.0)
+        self.sign = points.direction.astype(float)
         length, flag = to_next(series), step_flags(series)
         self.amount = np.diff(series.value, append=0.0)
-        if points.are("Prepaid").any():
+        if points.are(*BALANCES).any():
             self.amount *= self.sign[series.code]
         self.amount[~series.has_next] = 0
         booked = verdicts.take(~np.isnan(verdicts["amount"])).within(series.lanes)
@@ -67,10 +68,10 @@ class Register:
         self.skipped = amount - self.amount[self.judged]
         self.amount[self.judged] = amount
         self.modulus = np.zeros(len(series))
-        self.modulus[self.judged] = self.skipped * (kind == Kind.ROLLOVER)
-        self.gaps = np.flatnonzero(length * 2 > cycle * int(GAP * 2))
+        self.modulus[self.judged] = self.skipped * (kind == Verdict.ROLLOVER)
+        self.gaps = np.flatnonzero(length > GAP_CYCLES * cycle)
         self.gaps = self.gaps[~points.pulse[series.code[self.gaps]]]
-        guessed = np.r_[self.gaps, self.judged[(kind != Kind.ROLLOVER) & (kind != Kind.RECORDED_SWAP)]]
+        guessed = np.r_[self.gaps, self.judged[~np.isin(kind, with_effect(Effect.EXACT))]]
         flag[guessed] = np.maximum(flag[guessed], Mark.ESTIMATED)
         self.steps = Steps(series, series.time, length, flag, cycle)
 
@@ -94,7 +95,7 @@ class Register:
             skipped = sum_by(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
             skipped += slots.across(wrapped)
         usage = np.maximum(slots.across(sign * dial) + skipped, 0)
-        as_rate = self.points.are("AcIn")[slots.code]
+        as_rate = self.points.are(*RATE_REGISTERS)[slots.code]
         with np.errstate(divide="ignore", invalid="ignore"):
             value = np.where(as_rate, usage * HOUR / slots.covered, usage) if as_rate.any() else usage
         return {"data_value": dial[slots.left], "skipped": skipped, "slot_value": value, "usage": usage}

@@ -9,8 +9,9 @@ import numpy as np
 
 from meterlake.checks import integrity
 from meterlake.core.clock import FOREVER, MINUTE, NEVER
+from meterlake.core.quality import Flag
+from meterlake.core.verdicts import SET_ASIDE
 from meterlake.fjd.points import Inputs, Points
-from meterlake.fjd.register_rules import SET_ASIDE
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
@@ -22,9 +23,9 @@ CONTEXT = 7
 class Mark(IntEnum):
     """Where a value came from. The first three are also data_flag."""
 
-    MEASURED = 0
-    ESTIMATED = 1
-    REPAIRED = 2
+    MEASURED = Flag.MEASURED
+    ESTIMATED = Flag.ESTIMATED
+    REPAIRED = Flag.REPAIRED
     OLD_FINAL = 3
     NEW_INITIAL = 4
 
@@ -194,7 +195,7 @@ def _with_repairs(series: Series, points: Points, verdicts: Rows) -> Series:
     at = sound.timeline.before(repairs.code, repairs.time)
     has_before, has_after = at > sound.start[lane], at < sound.start[lane + 1]
     time, value = np.r_[sound.time, 0], np.r_[sound.value, 0]
-    sign = (points.are("Acc", "AcIn").astype(int) - points.are("Prepaid"))[repairs.code]
+    sign = points.direction[repairs.code]
     judged = verdicts.take(~np.isnan(verdicts["amount"])).instants().contains(repairs.code, time[at])
     fits = ~has_before | (sign * (repairs["data"] - value[at - 1]) >= 0)
     fits &= ~has_after | ((sign * (value[at] - repairs["data"]) >= 0) & (time[at] != repairs.time) & ~judged)

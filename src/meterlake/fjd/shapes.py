@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from meterlake.core.clock import DAY, HOUR
-from meterlake.fjd.cycles import GAP
+from meterlake.core.quality import GAP_CYCLES
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 
@@ -46,7 +46,7 @@ def similar_days(
     if len(time) < 3:
         return None
     rise = np.diff(value)
-    faults = np.r_[0, np.cumsum((rise < 0) | (np.diff(time) > GAP * cycle) | ((value[:-1] == 0) & (rise > 0)))]
+    faults = np.r_[0, np.cumsum((rise < 0) | (np.diff(time) > GAP_CYCLES * cycle) | ((value[:-1] == 0) & (rise > 0)))]
     today = calendar.day_number(begin)
     midnights = calendar.midnights(np.arange(today, today - DAYS - 1, -1))
     shift = midnights - midnights[0]

@@ -6,15 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from meterlake.core.clock import SECOND
+from meterlake.core.quality import FINER_RATIO, Flag
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
 
-FINER_THAN_CYCLE = 3
-FINER = 1.2
-"""A period is finer than a collect cycle that is this many times as long. sql/macros.sql has the same number."""
 _CREDIT = 1 << 20
 
 
@@ -120,13 +118,15 @@ class Slots:
     def quality(self) -> dict[str, Array]:
         """The columns that say how far each slot can be trusted."""
         steps, step = self.steps, self.step[self.left]
-        plain = np.where(self.cycle > FINER * self.length, np.int8(FINER_THAN_CYCLE), np.int8(0))
-        measured, slot_flag = self.covered, plain
+        by_cycle = np.where(
+            self.cycle > FINER_RATIO * self.length, np.int8(Flag.FINER_THAN_THE_COLLECT_CYCLE), np.int8(0)
+        )
+        measured, slot_flag = self.covered, by_cycle
         on_reading = self.into[self.left] == 0
-        data_flag = plain * ~on_reading
+        data_flag = by_cycle * ~on_reading
         if steps.flag.any() or steps.series.mark.any():
             measured = self.covered - self.time_in(steps.flag != 0)
-            slot_flag = np.where(measured < self.covered, np.int8(Mark.ESTIMATED), plain)
+            slot_flag = np.where(measured < self.covered, np.int8(Mark.ESTIMATED), by_cycle)
             slot_flag[self.time_in(steps.flag == Mark.REPAIRED) > 0] = Mark.REPAIRED
             mark = steps.series.mark[step]
             own = np.where(on_reading, mark * (mark <= Mark.REPAIRED), steps.flag[step])

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from meterlake.core.data_types import REGISTERS
+from meterlake.core.verdicts import Verdict
 from meterlake.fjd import adjustments
 from meterlake.fjd import series as loading
 from meterlake.fjd.fault_detection import FaultDetection
 from meterlake.fjd.points import Inputs, Points
-from meterlake.fjd.register_rules import Kind
 from meterlake.fjd.series import CONTEXT, Margins, Series
 from meterlake.frames.arrays import Array
 from meterlake.frames.compare import differing
@@ -31,7 +32,7 @@ def _cores(verdicts: Rows) -> Selection:
 
 def validate(inputs: Inputs, gaps: TableFiles, changed: Selection) -> Validated:
     points = Points(inputs, changed)
-    margins, registers = Margins(points), points.are("Acc", "Prepaid", "AcIn")
+    margins, registers = Margins(points), points.are(*REGISTERS)
     scope = changed | _cores(inputs.verdicts.read_reaching(changed))
     untyped = scope.take(~points.gridded[scope.code])
     scopes, stale, found = [untyped], [untyped], [inputs.verdicts.empty().on(changed.keys)]
@@ -74,7 +75,7 @@ def validate(inputs: Inputs, gaps: TableFiles, changed: Selection) -> Validated:
 
 def _differences(old: Rows, new: Rows) -> Selection:
     """Where two sets of verdicts disagree on anything that the grid uses."""
-    old, new = (rows.take(rows["kind"] != Kind.NOTE) for rows in (old, new))
+    old, new = (rows.take(rows["kind"] != Verdict.NOTE) for rows in (old, new))
     single = differing(old, new, ["kind", "time_end", "reach_begin", "amount"])
     return Selection.of(single.keys, single.code, single["reach_begin"], single["reach_end"] + 1)
 
@@ -82,7 +83,7 @@ def _differences(old: Rows, new: Rows) -> Selection:
 def _examine(series: Series, points: Points, scope: Selection, stored: Rows) -> tuple[Rows, Array, Array]:
     """Verdicts on the suspects in the scope; and the codes of the points that need more readings before, and after."""
     earlier = stored.outside(scope)
-    series = series.keep(~series.set_aside(earlier, (Kind.CONTRADICTED_SWAP,)))
+    series = series.keep(~series.set_aside(earlier, (Verdict.CONTRADICTED_SWAP,)))
     rows: list[Rows] = []
     before = after = np.zeros(0, np.int32)
     while True:
@@ -92,7 +93,10 @@ def _examine(series: Series, points: Points, scope: Selection, stored: Rows) -> 
         if not len(refuted):
             return Rows.merge([*rows, *detection.verdicts()]), before, after
         # The readings decide. They are judged again as if the record were not there.
-        rows += [detection.notes(), detection.rows(Kind.CONTRADICTED_SWAP, refuted, refuted + 1, refuted, refuted + 1)]
+        rows += [
+            detection.notes(),
+            detection.rows(Verdict.CONTRADICTED_SWAP, refuted, refuted + 1, refuted, refuted + 1),
+        ]
         keep = np.ones(len(series), bool)
         keep[refuted] = keep[refuted + 1] = False
         series = series.keep(keep)

@@ -10,8 +10,9 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from meterlake.config import options
-from meterlake.config.mapping import DATA_TYPES, DEFAULT_BUILDING, Mapping
+from meterlake.config.mapping import DEFAULT_BUILDING, Mapping
 from meterlake.core.clock import DAY
+from meterlake.core.data_types import DATA_TYPES
 from meterlake.core.errors import DeliveryError
 from meterlake.formats import efile, limits, numbers, times
 from meterlake.formats import header as headers

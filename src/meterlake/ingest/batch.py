@@ -56,7 +56,7 @@ log = logging.getLogger("meterlake")
 def _try_reading(
     store: ObjectStore, snapshot: Snapshot, rules: PointRules, entry: Entry, arrival: Arrival, path: Path
 ) -> None:
-    transaction = Transaction(store, snapshot, snapshot.state["timezone"], Workers())
+    transaction = Transaction(store, snapshot, snapshot.state.timezone, Workers())
     spools = Spool(store.scratch), Spool(store.scratch)
     read_file(
         Reading(entry["delivery_id"], transaction, *spools, rules, entry["received_at"]),
@@ -274,7 +274,7 @@ class Batch:
                     transaction.apply(edits(transaction.workers.map(remove, shares)))
         if results:
             emptied = changed.selection(changed.merge(outcome.changes for outcome in results))
-            transaction.state["points"] = None
+            transaction.state.point_count = None
             activity.find_ends(transaction, Selection.whole(emptied.compact().keys))
         for table, spool in self._spools.items():
             transaction.apply(

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from meterlake.core.clock import DAY, to_instant
+from meterlake.core.data_types import DataType
 from meterlake.formats import numbers, times
 from meterlake.formats.header import narrow
 from meterlake.formats.layout import Layout, Part, Series
@@ -170,12 +171,12 @@ def convert(received_at: int, text_points: PointRules, layout: Layout, job: tupl
         values, not_number = numbers.read(block.columns[series.column], series.style)
         present = ~np.isnan(values)
         rows = Rows.of(keys, code, first[when], data=values, data_flag=flags[series.quality], **shared)
-        if text_points or series.type == "text":
-            is_text = text_points.are_text(keys)[code] | (series.type == "text")
+        if text_points or series.type == DataType.TEXT:
+            is_text = text_points.are_text(keys)[code] | (series.type == DataType.TEXT)
             cells = _label(block, series.column)
             rows = rows.assign(text=pc.if_else(is_text, cells.dictionary_decode(), None).dictionary_encode())
             present, not_number = np.where(is_text, _flag(cells.is_valid()), present), not_number & ~is_text
-        elif any(other.type == "text" for other in layout.series):
+        elif any(other.type == DataType.TEXT for other in layout.series):
             rows = rows.assign(text=_label(block, None))
         problem = bad_time[when]
         problem[(problem == 0) & not_number] = _REASONS.index(Reason.NOT_A_NUMBER)

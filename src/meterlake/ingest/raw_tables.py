@@ -23,11 +23,11 @@ def class_table(sheet: Sheet) -> str:
 
 
 def tables(transaction: Transaction) -> list[Table]:
-    return [transaction.tables[name].table for name in transaction.state.get("plain_tables", ())]
+    return [transaction.tables[name].table for name in transaction.state.raw_tables]
 
 
 def _declare(transaction: Transaction, name: str, columns: list[str]) -> Table:
-    known = transaction.state.get("plain_tables", [])
+    known = transaction.state.raw_tables
     if name not in known and transaction.is_taken(name):
         raise DeliveryError(f'The lake has a table "{name}" of its own', "", "Choose another name with --table.")
     table = (
@@ -41,7 +41,7 @@ def _declare(transaction: Transaction, name: str, columns: list[str]) -> Table:
         columns=(*table.columns, *(Column(new, "text", "As delivered.") for new in columns if new.lower() not in held)),
     )
     transaction.extend(table)
-    transaction.state["plain_tables"] = sorted({*known, name})
+    transaction.state.raw_tables = sorted({*known, name})
     return table
 
 

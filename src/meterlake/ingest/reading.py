@@ -159,7 +159,7 @@ def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: C
     sheets = _named(sheets, mapping.sheet) if mapping.sheet else [sheet for sheet in sheets if sheet.head] or sheets[:1]
     for sheet in sheets:
         tally.format, tally.declared = sheet.format, sheet.declared
-        if mapping.table in (*tally.transaction.state.get("declared", ()), *MASTER_TYPES):
+        if mapping.table in (*tally.transaction.state.declared, *MASTER_TYPES):
             _submit(tally, *_as_submission(tally, sheet, mapping.table))
             continue
         if mapping.table:

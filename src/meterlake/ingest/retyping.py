@@ -14,7 +14,7 @@ from meterlake.storage.transaction import Transaction
 def affected(transaction: Transaction, rules: PointRules) -> list[Entry]:
     """The loaded deliveries that would be read differently under the present text rules."""
     text = rules.for_text()
-    if transaction.base.state.get("text_points") == text.digest():
+    if transaction.base.state.text_points_digest == text.digest():
         return []
     bad = transaction.files(QUARANTINE).read(None, ["reason"])
     names = (

@@ -34,8 +34,7 @@ _local, _opening = threading.local(), threading.Lock()
 def _database(_process: int) -> duckdb.DuckDBPyConnection:
     # Arrow inputs have no statistics, so joins run in the order written: the large table first.
     database = duckdb.connect(config={"threads": 1, "disabled_optimizers": "join_order,build_side_probe_side"})
-    for name in ("period_flag", "weighted_sums"):
-        database.execute(files.macros()[name])
+    database.execute("".join(statement for statement in files.macros().values() if "lake_" not in statement))
     return database
 
 

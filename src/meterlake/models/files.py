@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from meterlake.core.resources import packaged
+from meterlake.models import rule_macros
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def built_in() -> list[ModelFile]:
 @cache
 def macros() -> dict[str, str]:
     text = re.sub(r"(?m)^--.*\n", "", (packaged("sql") / "macros.sql").read_text("utf-8"))
-    return {found[1]: found[0] for found in re.finditer(r"(?s)CREATE OR REPLACE MACRO (\w+).*?;", text)}
+    written = {found[1]: found[0] for found in re.finditer(r"(?s)CREATE OR REPLACE MACRO (\w+).*?;", text)}
+    return rule_macros.statements() | written
 
 
 def own_paths(project: Path) -> list[Path]:

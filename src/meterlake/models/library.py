@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import TopologicalSorter
-from typing import Any
 
 from meterlake.core.clock import grids_from
 from meterlake.models import files
@@ -13,6 +12,7 @@ from meterlake.models import submission_checks as submitted
 from meterlake.models.files import ModelFile
 from meterlake.storage import tables
 from meterlake.storage.catalog import identifier, literal
+from meterlake.storage.state import LakeState, View
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,11 @@ class Model:
         parts = (self.header[name] for name in ("check", "grain", "meaning") if name in self.header)
         return " ".join(part[:1].upper() + part[1:] for part in parts)
 
-    def as_view(self) -> dict[str, Any]:
+    def as_view(self) -> View:
         columns = {
             name.removeprefix("column "): text for name, text in self.header.items() if name.startswith("column ")
         }
-        return {
-            "name": self.name,
-            "sql": self.sql,
-            "inputs": list(self.inputs),
-            "comment": self.comment,
-            "columns": columns,
-        }
+        return View(self.name, self.sql, list(self.inputs), self.comment, columns)
 
 
 def tables_read(sql: str, tolerant: bool = False) -> list[str]:
@@ -104,27 +98,27 @@ def _with_own_columns(points: Model, columns: dict[str, str]) -> Model:
 
 
 class Library:
-    def __init__(self, state: dict[str, Any]) -> None:
+    def __init__(self, state: LakeState) -> None:
         """What each file reads is kept in the lake's state, since loading sqlglot would slow every run."""
-        known = state.get("reads", {})
-        state["reads"] = {
+        known = state.builtin_inputs
+        state.builtin_inputs = {
             file.digest: known[file.digest] if file.digest in known else tables_read(file.query)
             for file in files.built_in()
         }
         models, checks = {}, []
         for file in files.built_in():
-            for layer, rename in _renamings(file, state["grid"]):
-                inputs = tuple(dict.fromkeys(map(rename, state["reads"][file.digest])))
+            for layer, rename in _renamings(file, state.grid):
+                inputs = tuple(dict.fromkeys(map(rename, state.builtin_inputs[file.digest])))
                 model = Model(rename(file.name), layer, rename(file.query), inputs, file.header)
                 if file.folder == "checks":
                     checks.append(model)
                 else:
                     models[model.name] = model
         models |= {name: Model(name, submitted.LAYER, *rest) for name, *rest in submitted.views(state)}  # type: ignore[arg-type]
-        models["points"] = _with_own_columns(models["points"], state.get("point_columns", {}))
+        models["points"] = _with_own_columns(models["points"], state.point_columns)
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
-        self.stored = {table.name: table for table in (*tables.KEPT, *tables.derived(state["grid"]))}
+        self.stored = {table.name: table for table in (*tables.KEPT, *tables.derived(state.grid))}
         self.checks = [check for check in checks if all(name in models or name in self.stored for name in check.inputs)]
         self.checks += [Model(name, submitted.LAYER, *rest) for name, *rest in submitted.checks(state)]  # type: ignore[arg-type]
 

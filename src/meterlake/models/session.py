@@ -21,10 +21,10 @@ def configure(connection: duckdb.DuckDBPyConnection, store: ObjectStore, zone: s
 class Session:
     def __init__(self, store: ObjectStore, snapshot: Snapshot) -> None:
         self.store, self.snapshot = store, snapshot
-        self.views = {view["name"]: view for view in snapshot.state["views"]}
+        self.views = {view.name: view for view in snapshot.state.views}
         limits = {"memory_limit": "700MB", "temp_directory": str(store.local / "_scratch" / "duckdb")}
         self.connection = duckdb.connect(config=limits)  # type: ignore[arg-type]
-        configure(self.connection, store, snapshot.state["timezone"])
+        configure(self.connection, store, snapshot.state.timezone)
         self.connection.execute(";".join(catalog.macros(snapshot).values()))
         self._bound: dict[str, str] = {}
 
@@ -38,15 +38,15 @@ class Session:
         """The stored tables that these tables and views come down to."""
         found = set()
         for name in names:
-            found |= self.stored_behind(self.views[name]["inputs"]) if name in self.views else {name}
+            found |= self.stored_behind(self.views[name].inputs) if name in self.views else {name}
         return found
 
     def bind(self, names: Iterable[str], wanted: Wanted = lambda table, file: True) -> None:
         """Make these tables and views, over only the wanted files."""
         for name in names:
             if name in self.views:
-                self.bind(self.views[name]["inputs"], wanted)
-                query = self.views[name]["sql"]
+                self.bind(self.views[name].inputs, wanted)
+                query = self.views[name].sql
             else:
                 stored = self.snapshot.tables[name]
                 query = catalog.scan(

@@ -1,10 +1,10 @@
 """The row-count, reference and deadline checks of each submitted table, as SQL."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from meterlake.registry.declarations import Deadline, Declaration, declared
 from meterlake.storage.catalog import identifier, literal
+from meterlake.storage.state import LakeState
 
 LAYER = "submissions"
 Query = tuple[str, str, tuple[str, ...], dict[str, str]]
@@ -60,11 +60,11 @@ def _due(table: Declaration, deadline: Deadline) -> Query:
     return f"{table.name}_due", sql, (table.name, table.history.name), header
 
 
-def views(state: dict[str, Any]) -> list[Query]:
+def views(state: LakeState) -> list[Query]:
     return [_due(table, table.deadline) for table in declared(state).values() if table.deadline]
 
 
-def checks(state: dict[str, Any]) -> Iterator[Query]:
+def checks(state: LakeState) -> Iterator[Query]:
     for table in declared(state).values():
         found = [_row_count(table)]
         if masters := {name: one.references for name, one in table.fields.items() if one.references}:

@@ -12,6 +12,7 @@ from meterlake.core.errors import ModelError, suggest
 from meterlake.models import files
 from meterlake.models.files import ModelFile
 from meterlake.models.library import Model, tables_read
+from meterlake.storage.state import LakeState
 from meterlake.storage.tables import LAYER_KEYS
 
 LAYER = "models"
@@ -122,10 +123,10 @@ def read(path: Path, project: Path, known: dict[str, list[str]]) -> UserModel:
     )
 
 
-def load(project: Path, state: dict[str, Any]) -> tuple[list[UserModel], list[ModelError]]:
+def load(project: Path, state: LakeState) -> tuple[list[UserModel], list[ModelError]]:
     """Those that can be read, each after those that it reads; and what is wrong with the others."""
     found: dict[tuple[bool, str], UserModel] = {}
-    errors, known = [], dict(state.get("own_reads", {}))
+    errors, known = [], dict(state.user_inputs)
     for path in files.own_paths(project):
         try:
             own = read(path, project, known)
@@ -133,7 +134,7 @@ def load(project: Path, state: dict[str, Any]) -> tuple[list[UserModel], list[Mo
                 raise own.error(f"{twin.place} has the same name", "Rename one.")
         except ModelError as error:
             errors.append(error)
-    state["own_reads"] = {own.digest: known[own.digest] for own in found.values()}
+    state.user_inputs = {own.digest: known[own.digest] for own in found.values()}
     waiting = dict(found)
     ordered: list[UserModel] = []
     while ready := [key for key, own in waiting.items() if not any((False, name) in waiting for name in own.inputs)]:

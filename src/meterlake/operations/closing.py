@@ -27,7 +27,7 @@ def close(writer: Writer, name: str, author: str) -> None:
         if writer.now < period.end:
             raise UsageError(f"{period.name} has not ended", "", f"It ends at {show(period.end, zone)}.")
         writer.build(transaction)
-        if not transaction.state["settled"]:
+        if not transaction.state.settled:
             raise UsageError(
                 "The figures are not up to date", "", "Run `meterlake run`, and put right what it reports."
             )
@@ -45,7 +45,7 @@ def close(writer: Writer, name: str, author: str) -> None:
         transaction.insert(tables.ISSUED, parquet.to_records(tables.ISSUED, parquet.from_arrow(tables.ISSUED, lines)))
         record = {"period": period.name, "closed_at": writer.now, "author": author or getpass.getuser()}
         transaction.insert(tables.CLOSED_PERIODS, [record | {"version": transaction.base.version + 1}])
-        transaction.state["pinned"] = [*transaction.state.get("pinned", ()), transaction.base.version + 1]
+        transaction.state.pinned = [*transaction.state.pinned, transaction.base.version + 1]
         writer.publish(transaction)
     total = sum(lines["amount"].to_pylist())
     writer.result.notes.append(

@@ -13,7 +13,10 @@ import numpy as np
 from meterlake.config import options
 from meterlake.config.settings import Settings
 from meterlake.core.clock import DAY, Moment, show, to_datetime, to_instant
+from meterlake.core.data_types import NUMERIC, REGISTERS, WITH_USAGE
 from meterlake.core.errors import UsageError
+from meterlake.core.quality import Flag
+from meterlake.core.results import RepairRecord
 from meterlake.fjd.points import in_force
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
@@ -27,12 +30,10 @@ from meterlake.pipeline.writer import Writer
 from meterlake.query.points import find_point
 from meterlake.registry import sheets
 from meterlake.registry.points import all_keys
-from meterlake.registry.swaps import REGISTERS
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
 KINDS = ("reading", "usage", "set_aside", "swap")
-_WITH_USAGE = ("Acc", "Prepaid", "Interval", "InAc")
 _COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
 
 Record = dict[str, Any]
@@ -121,14 +122,12 @@ def _record(repair: Repair, key: str, data_type: str | None, transaction: Transa
     def refuse(cause: str, remedy: str) -> UsageError:
         return UsageError(cause, repair.place, f"{remedy} Nothing was changed.")
 
-    (begin, end), grid, label = _period(repair, transaction), transaction.state["grid"], keyset.label(key)
+    (begin, end), grid, label = _period(repair, transaction), transaction.state.grid, keyset.label(key)
     if repair.kind not in KINDS:
         raise refuse(f'"{repair.kind}" is not a kind of repair', f"The kinds are {', '.join(KINDS)}.")
     if not repair.reason.strip():
         raise refuse("A repair needs a reason", "Give --reason.")
-    if data_type in (None, "text") or data_type not in {"usage": _WITH_USAGE, "swap": REGISTERS}.get(
-        repair.kind, [data_type]
-    ):
+    if data_type not in {"usage": WITH_USAGE, "swap": REGISTERS}.get(repair.kind, NUMERIC):
         raise refuse(f"{label} is {data_type or 'untyped'}, which takes no {repair.kind} repair", "Check the point.")
     needed = {"set_aside": [], "swap": [repair.value, repair.new_initial]}.get(repair.kind, [repair.value])
     if any(value is None or not math.isfinite(value) for value in needed):
@@ -154,13 +153,13 @@ def _windows(records: list[Record]) -> Selection:
 
 
 def _has_effect(record: Record, transaction: Transaction) -> bool:
-    window, grid = _windows([record]), transaction.state["grid"]
+    window, grid = _windows([record]), transaction.state.grid
     if record["kind"] == "set_aside":
         return bool(len(transaction.files(tables.ORIGINAL).read(window, [])))
     slots = transaction.files(tables.fjd(grid)).read(
         transaction.calendar.align(grid, window), ["data_flag", "slot_flag"]
     )
-    return record["kind"] == "swap" or 2 in slots["data_flag"] or 2 in slots["slot_flag"]
+    return record["kind"] == "swap" or Flag.REPAIRED in slots["data_flag"] or Flag.REPAIRED in slots["slot_flag"]
 
 
 def _commit(writer: Writer, transaction: Transaction, records: list[Record], concerning: list[Record]) -> None:
@@ -198,7 +197,7 @@ def _commit(writer: Writer, transaction: Transaction, records: list[Record], con
             )
             subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
             writer.result.notes.append(f"The repair of {subject} has no effect now: {why}.")
-    writer.result.repairs += records
+    writer.result.repairs += [RepairRecord(**record) for record in records]  # type: ignore[typeddict-item]
     writer.publish(transaction)
 
 

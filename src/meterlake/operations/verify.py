@@ -23,7 +23,7 @@ def _held(transaction: Transaction, layer: str) -> Selection:
     """Every key of a layer, over the time of its figures."""
     table_sets = [
         transaction.files(table)
-        for table in tables.derived(transaction.state["grid"])
+        for table in tables.derived(transaction.state.grid)
         if table.key == tables.LAYER_KEYS[layer] and table.grid
     ]
     files = [file for table_files in table_sets for file in table_files.files]

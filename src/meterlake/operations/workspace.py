@@ -171,11 +171,7 @@ class Workspace:
 
     def has_work(self) -> bool:
         """Whether files are waiting, or the settings, registry or models have been edited since the last run."""
-        snapshot = self.lake.snapshot()
-        wanted = state.wanted(self.settings, self.clock())
-        return any(source["ready"] for source in self.sources()) or any(
-            snapshot.state.get(name) != wanted[name] for name in wanted.keys() - {"clock"}
-        )
+        return any(source["ready"] for source in self.sources()) or state.is_edited(self.lake.snapshot(), self.settings)
 
     def sources(self) -> list[dict[str, Any]]:
         """Connect to each source and say what is there, taking nothing in."""

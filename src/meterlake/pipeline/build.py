@@ -33,23 +33,23 @@ log = logging.getLogger("meterlake")
 
 def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
     """Give a new transaction the project's settings and every table."""
-    before = transaction.base.state
-    transaction.state |= state.wanted(settings, now)
-    if before.get("pinned") and transaction.differs("billing_day", "timezone"):
+    before, is_new = transaction.base.state, not transaction.base.version
+    transaction.state = transaction.state.with_facts(state.wanted(settings, now))
+    if before.pinned and transaction.differs("billing_day", "timezone"):
         cause = "billing_day and timezone cannot change once a billing period has been closed"
-        raise SettingsError(
-            cause, "meterlake.toml", f"Set them back to {before['billing_day']} and {before['timezone']}."
-        )
-    transaction.state.setdefault("lake_id", str(uuid.uuid4()))
+        raise SettingsError(cause, "meterlake.toml", f"Set them back to {before.billing_day} and {before.timezone}.")
+    transaction.state.lake_id = before.lake_id or str(uuid.uuid4())
     derived = tables.derived(settings.grid)
-    for table in (*tables.KEPT, *derived):
+    for table in tables.KEPT:
+        transaction.extend(table)
+    for table in derived:
         transaction.declare(table)
-    if before and before["grid"] != settings.grid:
-        retired = {table.name for table in tables.derived(before["grid"])} | set(before.get("retired", ()))
-        transaction.state["retired"] = sorted(retired - {table.name for table in derived})
-        for name in transaction.state["retired"]:
+    if not is_new and before.grid != settings.grid:
+        retired = {table.name for table in tables.derived(before.grid)} | set(before.retired)
+        transaction.state.retired = sorted(retired - {table.name for table in derived})
+        for name in transaction.state.retired:
             transaction.clear(transaction.tables[name].table)
-    if before and before["timezone"] != settings.timezone:
+    if not is_new and before.timezone != settings.timezone:
         for table in (table for table in tables.KEPT if table.time):
             table_files = transaction.files(table)
             transaction.clear(table)
@@ -58,7 +58,7 @@ def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
 
 def install_models(transaction: Transaction) -> Library:
     library = Library(transaction.state)
-    transaction.state["views"], transaction.state["macros"] = [view.as_view() for view in library.views], files.macros()
+    transaction.state.views, transaction.state.macros = [view.as_view() for view in library.views], files.macros()
     return library
 
 
@@ -80,13 +80,15 @@ class Build:
 
     def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
         """`rules` reads the registry. With `everything`, no figure is taken over."""
-        transaction, result, before = self.transaction, self.result, self.transaction.base.state
-        self._everything = everything or (bool(before) and transaction.differs("timezone", "grid", "built_in"))
+        transaction, result, base_version = self.transaction, self.result, self.transaction.base.version
+        self._everything = everything or (
+            bool(base_version) and transaction.differs("timezone", "grid", "builtin_digest")
+        )
         changes = changed.merge([changes, self._registry_changes(rules), self._waiting()])
         if self._everything:
             changes = changed.merge([changes, self._start_afresh()])
-        if before and transaction.differs("clock"):
-            running = points.still_running(transaction, before["clock"], transaction.state["clock"])
+        if base_version and transaction.differs("clock"):
+            running = points.still_running(transaction, transaction.base.state.clock, transaction.state.clock)
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile()
         failures = self._figures(changes)
@@ -97,7 +99,7 @@ class Build:
         result.days["fjd"] = checker.days_built(tables.fjd(base).name)
         result.days |= {layer: checker.days_built(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
         result.checks = checker.finish(self.library, result.days, result.checks, failures, self.now)
-        transaction.state["settled"] = not failures and not result.problems
+        transaction.state.settled = not failures and not result.problems
         result.computed = self.journal.records(transaction.base.version + 1, self.now)
         if result.computed:
             transaction.insert(tables.COMPUTE_LOG, result.computed)
@@ -113,11 +115,11 @@ class Build:
     def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         transaction = self.transaction
         count = transaction.tables[tables.POINT_ACTIVITY.name].rows
-        if transaction.state.get("points") == count and not transaction.differs("registry"):
+        if transaction.state.point_count == count and not transaction.differs("registry_digest"):
             return changed.none()
         changes, swaps = registry.sync(transaction, self.settings, rules())
         self.expect_swaps(swaps)
-        transaction.state["points"] = count
+        transaction.state.point_count = count
         self.library = install_models(transaction)
         return changes
 
@@ -127,7 +129,7 @@ class Build:
         return Rows(rows.keys, rows.code, rows["since"], rows.select(["until", "cause"]).columns).sorted()
 
     def _start_afresh(self) -> Changes:
-        self.transaction.state["rebuilt"] = self.transaction.base.version + 1
+        self.transaction.state.rebuilt = self.transaction.base.version + 1
         for table in tables.derived(self.settings.grid):
             self.transaction.clear(table)
         known = (
@@ -148,10 +150,10 @@ class Build:
                 self._edited = formulas.compile_registry(self.transaction, self.settings)
         except RegistryError as error:
             errors.append(error)
-            self.transaction.state["formulas"] = None
-        if errors or self.transaction.differs("formulas"):
+            self.transaction.state.formulas_digest = None
+        if errors or self.transaction.differs("formulas_digest"):
             self._note_problems("formulas", "objectdata", errors)
-        if self._everything or self.transaction.base.state.get("all_waiting"):
+        if self._everything or self.transaction.base.state.all_waiting:
             every = formulas.all_formulas(self.transaction)
             self._edited = {layer: every[layer] | self._edited.get(layer, every[layer]) for layer in every}
 
@@ -164,7 +166,7 @@ class Build:
             try:
                 with self.transaction.attempt():
                     self._layers(changes.outside(held))
-                self.transaction.state["all_waiting"] = False
+                self.transaction.state.all_waiting = False
                 break
             except CheckFailedError as error:
                 failures.append(error)
@@ -181,7 +183,7 @@ class Build:
     def _hold_everything_back(self) -> None:
         """The published figures stay, also those that a rebuild had emptied."""
         transaction = self.transaction
-        transaction.state["all_waiting"] = True
+        transaction.state.all_waiting = True
         for table in tables.derived(self.settings.grid) if not transaction.differs("timezone", "grid") else ():
             if table != tables.PENDING:
                 transaction.set_files(table, transaction.published(table).files)
@@ -201,7 +203,7 @@ class Build:
         causes = {"servicedata": changes}
         for layer in formulas.LAYERS:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
-        afresh = self._everything or transaction.base.state.get("all_waiting", False)
+        afresh = self._everything or transaction.base.state.all_waiting
         journal.reason = reason = changed.summary(changed.merge(causes.values()))
         cost.build(transaction, journal, afresh or transaction.differs("billing_day"))
         closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
@@ -216,6 +218,6 @@ class Build:
         models = UserTables(transaction, self.settings.folder, journal, changed.selection(changes), afresh)
         errors = models.build()
         self.result.checks += self._checker().run_own([found for found in models.found if found.is_check], errors)
-        if errors or models.found or transaction.base.state.get("own_reads"):
+        if errors or models.found or transaction.base.state.user_inputs:
             self._note_problems("own_models", LAYER, errors)
         self.result.restated = restated

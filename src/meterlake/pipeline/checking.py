@@ -18,6 +18,7 @@ from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
+from meterlake.storage.state import UserCheck
 from meterlake.storage.transaction import Transaction
 
 SILENT_DAYS_CHECKED = 7
@@ -48,14 +49,14 @@ class Checker:
 
     def completeness_days(self) -> tuple[list[dt.date], int]:
         """The ended days whose completeness may have changed, and the instant from which any day's may have."""
-        transaction, clock = self.transaction, self.transaction.state["clock"]
+        transaction, clock = self.transaction, self.transaction.state.clock
         held = [file for table in (tables.ORIGINAL, tables.RECEPTION) for file in transaction.tables[table.name].files]
         if not held:
             return [], NEVER
         first, last = min(file.first_time for file in held), max(file.last_time for file in held)
         touched, since = (
             self.journal.touched[tables.RECEPTION.name],
-            min(transaction.base.state.get("clock", NEVER), clock),
+            min(transaction.base.state.clock, clock),
         )
         settings = transaction.has_changed(tables.POINT_SETTINGS.name) or transaction.differs(
             "completeness", "completeness_blocks"
@@ -86,13 +87,13 @@ class Checker:
         if when == "the points change":
             stale = (
                 afresh
-                or transaction.differs("points", "registry")
+                or transaction.differs("point_count", "registry_digest")
                 or transaction.has_changed(tables.POINT_SETTINGS.name)
             )
         elif when == "the clock moves":
             stale = stale or transaction.differs("clock", "senders", "declared", "fresh_seconds")
         if check.name == "completeness" and check.layer != LAYER:
-            return reporting.run(session, check, self.completeness_days()[0], transaction.state["completeness_blocks"])
+            return reporting.run(session, check, self.completeness_days()[0], transaction.state.completeness_blocks)
         timed = [
             transaction.tables[name].table
             for name in behind
@@ -107,22 +108,19 @@ class Checker:
 
     def run_own(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
         """The project's checks. One that fails and says Blocking holds the build back."""
-        transaction, outcomes, before = self.transaction, [], self.transaction.base.state.get("own_checks", {})
+        transaction, outcomes, before = self.transaction, [], self.transaction.base.state.user_checks
         if checks:
             with Session(transaction.store, transaction.snapshot()) as session:
                 for check in checks:
                     try:
-                        afresh = self.everything or before.get(check.name, {}).get("digest") != check.digest
+                        is_edited = check.name not in before or before[check.name].digest != check.digest
+                        afresh = self.everything or is_edited
                         outcomes += self._run(session, check, afresh)
                     except (duckdb.Error, KeyError) as error:
                         errors.append(check.error(f"It cannot be run: {error}\n", "Correct it."))
         broken = {error.place for error in errors}
-        transaction.state["own_checks"] = {
-            check.name: {
-                "digest": check.digest * (check.place not in broken),
-                "inputs": list(check.inputs),
-                "header": check.header,
-            }
+        transaction.state.user_checks = {
+            check.name: UserCheck("" if check.place in broken else check.digest, list(check.inputs), check.header)
             for check in checks
         }
         if blocked := next((outcome for outcome in outcomes if outcome.blocking and not outcome.passed), None):
@@ -133,9 +131,9 @@ class Checker:
         """Stored results that no longer hold, and that no new one replaces."""
         transaction = self.transaction
         forget = [(f"completeness{SEPARATOR}fjd", self.completeness_days()[1], FOREVER)]
-        gone = transaction.base.state.get("own_checks", {}).keys() - transaction.state.get("own_checks", {}).keys()
+        gone = transaction.base.state.user_checks.keys() - transaction.state.user_checks.keys()
         forget += [(name + SEPARATOR + LAYER, NEVER, FOREVER) for name in gone if not failures]
-        if not failures and (self.everything or not transaction.base.state.get("settled", True)):
+        if not failures and (self.everything or not transaction.base.state.settled):
             rows = transaction.files(tables.CHECKS).read(None, ["passed", "blocking"])
             rows = rows.take(~rows["passed"] & rows["blocking"])
             for key, time in zip(rows.joined_keys().to_pylist(), rows.time.tolist(), strict=True):
@@ -143,7 +141,7 @@ class Checker:
                 if (
                     name in integrity.AUDITS
                     or layer == LAYER
-                    or (name.endswith("_overall") and transaction.state.get("rebuilt") == transaction.base.version + 1)
+                    or (name.endswith("_overall") and transaction.state.rebuilt == transaction.base.version + 1)
                 ):
                     forget.append((key, time, time + 1))
         return forget

@@ -73,7 +73,7 @@ def _stale(
     if everything:
         stale, edited = Selection.whole(pools.keys), Rows.merge([before, accounts])
     for layer in _LAYERS:
-        touched = journal.touched[tables.figures(layer, transaction.state["grid"]).name]
+        touched = journal.touched[tables.figures(layer, transaction.state.grid).name]
         stale |= pools.holding(Selection(keyset.join(layer, touched.keys), touched.code, touched.begin, touched.end))
     dated = (
         table_files.read(None, ["time_begin", "time_end"])
@@ -99,7 +99,7 @@ def _families(parents: list[int], layers: list[str]) -> list[tuple[int, list[int
 def _period_lines(
     transaction: Transaction, pools: _Pools, tariffs: dict[str, Tariff], codes: Array, period: bills.Period
 ) -> Iterator[dict[str, Any]]:
-    accounts, zone, billing_day = pools.accounts, transaction.calendar.zone, transaction.state["billing_day"]
+    accounts, zone, billing_day = pools.accounts, transaction.calendar.zone, transaction.state.billing_day
     yearly = any(rate.yearly for tariff in tariffs.values() for rate in tariff.rates)
     since = (
         bills.period_named(to_datetime(period.begin, zone).year, 1, billing_day, zone).begin if yearly else period.begin
@@ -136,7 +136,7 @@ def _periods(
     transaction: Transaction, tariffs: dict[str, Tariff], stale: Selection
 ) -> Iterator[tuple[bills.Period, Array]]:
     """Each billing period with the pools to bill again. With yearly tiers, a change reaches to the end of its year."""
-    zone, billing_day = transaction.calendar.zone, transaction.state["billing_day"]
+    zone, billing_day = transaction.calendar.zone, transaction.state.billing_day
     yearly = any(rate.yearly for tariff in tariffs.values() for rate in tariff.rates)
     period, carried = bills.period_of(int(stale.begin.min()), billing_day, zone), np.zeros(0, np.int32)
     while period.begin < stale.end.max() or len(carried):
@@ -147,7 +147,7 @@ def _periods(
 
 
 def build(transaction: Transaction, journal: Journal, everything: bool) -> None:
-    pools, base = _Pools(transaction.files(tables.ACCOUNTS).read()), transaction.state["grid"]
+    pools, base = _Pools(transaction.files(tables.ACCOUNTS).read()), transaction.state.grid
     if not len(pools.accounts) and not transaction.tables[tables.CHARGES.name].files:
         return
     tariffs = prices.stored(transaction.state, transaction.files(tables.PRICES))

@@ -43,14 +43,14 @@ def points_digest(activity: TableFiles) -> str:
 def _basis(transaction: Transaction) -> str:
     """A digest of all that compiling depends on."""
     files = [file.path for file in transaction.tables[tables.POINT_SETTINGS.name].files]
-    members = transaction.state.get("has_members") and points_digest(transaction.files(tables.POINT_ACTIVITY))
-    facts = [transaction.state[name] for name in ("registry", "points", "grid")]
+    members = transaction.state.has_members and points_digest(transaction.files(tables.POINT_ACTIVITY))
+    facts = [transaction.state.registry_digest, transaction.state.point_count, transaction.state.grid]
     return hashlib.sha256(repr((facts, files, members)).encode()).hexdigest()[:16]
 
 
 def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, Selection]:
     """Store the compiled formulas if they may have changed. Returns where each layer's figures are out of date."""
-    if transaction.state.get("formulas") == _basis(transaction):
+    if transaction.state.formulas_digest == _basis(transaction):
         return {}
     formulas, terms, links, accounts, factors = [], [], [], [], []
     if folder.mentions(settings.folder, *_FILES.values(), "tariffs", "factors", ".json"):
@@ -62,7 +62,7 @@ def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, 
             compiler = Compiler(settings, session)
             compiler.compile()
         formulas, terms, links = compiler.formulas, compiler.terms, compiler.object_points
-        transaction.state["has_members"] = compiler.has_members
+        transaction.state.has_members = compiler.has_members
         rates, factors = tariffs.load(settings), accounting.factors(settings)
         accounts = accounting.compile_accounts(compiler, rates, factors)
         prices.store(transaction, rates)
@@ -75,7 +75,7 @@ def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, 
     for table, records in ((tables.FORMULAS, formulas), (tables.FORMULA_TERMS, terms)):
         old, new = transaction.overwrite(table, parquet.from_records(table, records))
         moved.append(differing(old, new, _COMPUTED if table is tables.FORMULAS else list(new.columns)))
-    transaction.state["formulas"] = _basis(transaction)
+    transaction.state.formulas_digest = _basis(transaction)
     return {
         layer: Selection.union(evaluate.validity(evaluate.of_layer(rows, layer)) for rows in moved) for layer in LAYERS
     }
@@ -87,7 +87,7 @@ def all_formulas(transaction: Transaction) -> dict[str, Selection]:
 
 
 def _with_figures(transaction: Transaction, selection: Selection) -> Selection:
-    base = transaction.state["grid"]
+    base = transaction.state.grid
     names = [tables.fjd(base).name, *(tables.figures(layer, base).name for layer in LAYERS)]
     files = [file for name in names for file in transaction.tables[name].files]
     first, last = (
@@ -122,7 +122,7 @@ def build(
     causes: dict[str, Changes],
 ) -> None:
     """`edited` is where the formulas themselves changed. Adds this layer's changes to `causes`."""
-    grids, calendar = grids_from(transaction.state["grid"]), transaction.calendar
+    grids, calendar = grids_from(transaction.state.grid), transaction.calendar
     base = tables.figures(name, grids[0])
     if not transaction.tables[tables.FORMULAS.name].files and not transaction.tables[base.name].files:
         return

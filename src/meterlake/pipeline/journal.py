@@ -4,8 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from meterlake.core.results import ComputeRecord
 from meterlake.frames.selection import Selection
 from meterlake.storage.transaction import Applied
 
@@ -32,7 +32,7 @@ class Journal:
             self.reasons[table] = self.reason
         return applied.touched
 
-    def records(self, version: int, now: int) -> list[dict[str, Any]]:
+    def records(self, version: int, now: int) -> list[ComputeRecord]:
         """Rows of `compute_log`."""
         return [
             {

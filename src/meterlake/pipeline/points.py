@@ -47,7 +47,7 @@ def _save_cycles(transaction: Transaction, cycles: list[Rows]) -> None:
 def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) -> None:
     if not len(changed):
         return
-    base, activity = transaction.state["grid"], Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
+    base, activity = transaction.state.grid, Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
     with journal.timing(tables.VERDICTS.name):
         stale = _validate(transaction, changed, activity, journal)
     heard = activity.last > NEVER
@@ -82,7 +82,7 @@ def derive(
     """Run a layer's built-in models in order. `also` and `without` are for the first step from fjd."""
     for model in library.built(layer):
         source = next(library.stored[name] for name in model.inputs if name in library.stored)
-        output, first = library.stored[model.name], source == tables.fjd(transaction.state["grid"])
+        output, first = library.stored[model.name], source == tables.fjd(transaction.state.grid)
         selection = journal.touched[source.name] | also if first and also is not None else journal.touched[source.name]
         with journal.timing(model.name):
             journal.note(
@@ -122,7 +122,7 @@ def build_servicedata(
     released = _update_withheld(transaction, days, blocks)
     held = withheld(transaction)
     derive(transaction, library, journal, "servicedata", released, held)
-    base = transaction.state["grid"]
+    base = transaction.state.grid
     touched = journal.touched[tables.fjd(base).name] | journal.touched[tables.figures("servicedata", base).name]
     integrity.audit(transaction, "servicedata", touched, held)
 

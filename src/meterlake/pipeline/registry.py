@@ -8,7 +8,7 @@ import numpy as np
 
 from meterlake.config.settings import Settings
 from meterlake.core.errors import RegistryError
-from meterlake.fjd.register_rules import Kind
+from meterlake.core.verdicts import Verdict
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.compare import differing
@@ -39,7 +39,7 @@ def sync(transaction: Transaction, settings: Settings, rules: PointRules) -> tup
     """Returns the changes, and the swap records that are new."""
     keys = points.all_keys(rules, transaction.files(POINT_ACTIVITY).read(None, []).keys)
     old, new = transaction.overwrite(POINT_SETTINGS, rules.resolve(keys))
-    transaction.state["point_columns"] = _own_columns(rules)
+    transaction.state.point_columns = _own_columns(rules)
     moved = differing(old, new, [name for name in new.columns if name not in _DESCRIPTIVE])
     retyped = Selection.of(moved.keys, moved.code)
     # A point that is new to the lake is built because of its delivery, not because of the registry.
@@ -61,7 +61,7 @@ def refuse_contradicted(transaction: Transaction, records: list[dict[str, Any]])
     """New swap records must fit the readings around them."""
     times = np.array([record["time"] for record in records], np.int64)
     rows = transaction.files(VERDICTS).read(Selection.whole(map(key_of, records), times - 1, times))
-    rows = rows.take(rows["kind"] == Kind.CONTRADICTED_SWAP)
+    rows = rows.take(rows["kind"] == Verdict.CONTRADICTED_SWAP)
     wrong = set(zip(rows.joined_keys().to_pylist(), rows["time_end"].tolist(), strict=True))
     for record in records:
         if (key_of(record), record["time"]) in wrong:

@@ -1,13 +1,13 @@
 """Records each change to the total of a day that was already closed, with its cause."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from meterlake.core.clock import DAY, FOREVER, NEVER
+from meterlake.core.results import MovedTotal
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
@@ -28,7 +28,7 @@ def _restated(old: TableFiles, new: TableFiles, months: TableFiles, selection: S
     return _moved(old, new, selection.take(np.isin(selection.code, known)))
 
 
-def moved_totals(transaction: Transaction, layer: str, touched: Selection) -> list[dict[str, Any]]:
+def moved_totals(transaction: Transaction, layer: str, touched: Selection) -> list[MovedTotal]:
     """Each day's total, closed or not, that the transaction changes."""
     daily = tables.figures(layer, "1d")
     days = _moved(transaction.published(daily), transaction.files(daily), touched)
@@ -36,8 +36,13 @@ def moved_totals(transaction: Transaction, layer: str, touched: Selection) -> li
         map(keyset.label, days.joined_keys().to_pylist()),
         map(to_date, transaction.calendar.days(days.time)),
     )
-    rows = zip(subjects, dates, pa.table(days.columns).to_pylist(), strict=True)
-    return [{"layer": layer, "subject": subject, "day": day} | values for subject, day, values in rows]
+    rows = zip(
+        subjects, dates, *(days.columns[name].to_pylist() for name in ("old_value", "new_value", "change")), strict=True
+    )
+    return [
+        MovedTotal(layer=layer, subject=subject, day=day, old_value=old, new_value=new, change=change)
+        for subject, day, old, new, change in rows
+    ]
 
 
 def _moved(old: TableFiles, new: TableFiles, selection: Selection) -> Rows:

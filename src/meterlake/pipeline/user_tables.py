@@ -24,6 +24,7 @@ from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
+from meterlake.storage.state import UserTable
 from meterlake.storage.transaction import Applied, Transaction
 
 _EVER_CHANGING = (
@@ -54,20 +55,23 @@ class UserTables:
         """`readings` is where `original` changed."""
         self.transaction, self.journal, self.readings, self.everything = transaction, journal, readings, everything
         self.found, self.errors = user_models.load(project, transaction.state)
-        self.built: dict[str, dict] = dict(transaction.state.get("own_tables", {}))
+        self.built = dict(transaction.state.user_tables)
         self.failed = {Path(error.place).stem.lower() for error in self.errors}
         present = {
             path.stem.lower() for path in files.own_paths(project) if "checks" not in path.relative_to(project).parts
         }
         for name in self.built.keys() - present:
             transaction.clear(transaction.tables[name].table)
-            transaction.state["retired"] = sorted({*transaction.state.get("retired", ()), name})
+            transaction.state.retired = sorted({*transaction.state.retired, name})
             del self.built[name]
+
+    def _is_edited(self, model: UserModel) -> bool:
+        return model.name not in self.built or self.built[model.name].digest != model.digest
 
     def _stale(self, session: Session, model: UserModel) -> Selection:
         """Over the model's scope; the key "" stands for every key."""
         transaction, whole, parts = self.transaction, Selection.whole([""]), []
-        if self.everything or self.built.get(model.name, {}).get("digest") != model.digest:
+        if self.everything or self._is_edited(model):
             self.journal.reason = "rebuild" if self.everything else f"model {model.place}"
             return whole
         if re.search(r"completeness|lake_clock|original_present", model.sql) and transaction.differs("clock"):
@@ -176,21 +180,14 @@ class UserTables:
                     np.tile(piece.end, len(keys)),
                 )
             self.journal.note(model.name, transaction.put(table, rows.within(piece), piece).inside(piece))
-        if self.built.get(model.name, {}).get("digest") != model.digest:
-            facts = {
-                "digest": model.digest,
-                "inputs": list(model.inputs),
-                "python": model.is_python,
-                "sql": "" if model.is_python else model.sql,
-            }
-            self.built[model.name] = facts | {"lineage": user_runner.lineage(session, model, table)}
-            transaction.state["retired"] = [name for name in transaction.state.get("retired", ()) if name != model.name]
+        if self._is_edited(model):
+            sql, lineage = "" if model.is_python else model.sql, user_runner.lineage(session, model, table)
+            self.built[model.name] = UserTable(model.digest, list(model.inputs), model.is_python, sql, lineage)
+            transaction.state.retired = [name for name in transaction.state.retired if name != model.name]
 
     def ready(self, session: Session, model: UserModel) -> None:
         known = [
-            name
-            for name in (*session.snapshot.tables, *session.views)
-            if name not in self.transaction.state.get("retired", ())
+            name for name in (*session.snapshot.tables, *session.views) if name not in self.transaction.state.retired
         ]
         if broken := self.failed.intersection(model.inputs):
             raise model.error(f"It reads {min(broken)}, which failed", "Correct that one first.")
@@ -219,7 +216,7 @@ class UserTables:
                     except ModelError as error:
                         self.errors.append(error)
                         self.failed.add(model.name)
-        transaction.state["own_tables"] = {
-            name: facts | {"digest": ""} if name in self.failed else facts for name, facts in self.built.items()
+        transaction.state.user_tables = {
+            name: facts._replace(digest="") if name in self.failed else facts for name, facts in self.built.items()
         }
         return self.errors

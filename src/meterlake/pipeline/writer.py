@@ -2,11 +2,11 @@
 
 import errno
 import logging
-from collections.abc import Callable, Iterator
+from collections import abc
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +48,8 @@ class Writer:
         self.settings, self.lake, self.snapshot, self.workers = settings, lake, snapshot, workers
         self.result = Result(snapshot.version)
         self._now, self._archive = now, archive.Archive(lake.store)
-        self._noted: dict[str, str] = {}
+        self._text_points_digest: str | None = None
+        """Set once the deliveries have been brought in line with the registry's text points."""
         self._rules: tuple[str, PointRules] | None = None
 
     @property
@@ -57,8 +58,8 @@ class Writer:
 
     def rules(self, transaction: Transaction) -> PointRules:
         """The registry's points, as of the digest that the transaction records."""
-        if not self._rules or self._rules[0] != transaction.state["registry"]:
-            self._rules = transaction.state["registry"], registry.load(self.settings)
+        if not self._rules or self._rules[0] != transaction.state.registry_digest:
+            self._rules = transaction.state.registry_digest, registry.load(self.settings)
         return self._rules[1]
 
     @contextmanager
@@ -69,12 +70,12 @@ class Writer:
         """
         if bring_up_to_date:
             self._retype()
-        zone = self.settings.timezone if bring_up_to_date else self.snapshot.state["timezone"]
+        zone = self.settings.timezone if bring_up_to_date else self.snapshot.state.timezone
         transaction = Transaction(self.lake.store, self.snapshot, zone, self.workers)
         try:
             if bring_up_to_date:
                 build.prepare(transaction, self.settings, self.now)
-                transaction.state |= self._noted
+                transaction.state.text_points_digest = self._text_points_digest or ""
             with disk_errors():
                 yield transaction
         except OSError as error:
@@ -153,7 +154,7 @@ class Writer:
                 raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
             if batch.additions and self.result.published:
                 additions.write(self.settings, batch.additions)
-                transaction.state["registry"] = folder.current_digest(self.settings)
+                transaction.state.registry_digest = folder.current_digest(self.settings)
             known = transaction.published(tables.POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
             fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
             self.build(transaction, changes)
@@ -169,12 +170,12 @@ class Writer:
 
     def _retype(self) -> None:
         """Read deliveries again where the registry has come to say, or ceased to say, that a point is text."""
-        if self._noted:
+        if self._text_points_digest is not None:
             return
-        self._noted["text_points"] = self.snapshot.state.get("text_points", "")
+        self._text_points_digest = self.snapshot.state.text_points_digest
         with self.transaction() as transaction:
             entries = retyping.affected(transaction, self.rules(transaction)) if self.snapshot.version else []
-            self._noted["text_points"] = self.rules(transaction).for_text().digest()
+            self._text_points_digest = self.rules(transaction).for_text().digest()
 
         def again(batch: Batch) -> None:
             for entry in entries:
@@ -215,10 +216,10 @@ class Writer:
         self.in_batch(undo)
         return self.result
 
-    def record(self, table: Table, records: list[dict[str, Any]]) -> None:
+    def record(self, table: Table, records: Sequence[abc.Mapping[str, object]]) -> None:
         """Add rows to a log, and nothing else."""
         with self.transaction(bring_up_to_date=False) as transaction:
-            transaction.declare(table)
+            transaction.extend(table)
             transaction.insert(table, records)
             self.publish(transaction)
 

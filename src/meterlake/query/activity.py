@@ -29,7 +29,7 @@ def _changed_tables(store: ObjectStore, since: int, snapshot: log.Snapshot) -> s
     if not since or snapshot.version - since > 200 or not store.exists(log.record_path(since)):
         return set(snapshot.tables)
     records = (log.read_record(store, log.record_path(version)) for version in range(since + 1, snapshot.version + 1))
-    return {name for record in records for name in record["tables"]}
+    return {name for record in records for name in record.tables}
 
 
 def since(
@@ -61,7 +61,7 @@ def since(
                 checks[key] = row
     changed = _changed_tables(lake.store, version, snapshot) | set(asked)
     return News(
-        snapshot.state["lake_id"],
+        snapshot.state.lake_id,
         snapshot.version,
         {name: snapshot.tables[name].rows for name in graph.nodes},
         {name for name, node in graph.nodes.items() if name in changed and not node.daily},

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from meterlake.core.clock import DAY, GRIDS, HOUR, SECOND
+from meterlake.core.data_types import INTERVALS, USAGE_REGISTERS
 from meterlake.core.errors import UsageError
 from meterlake.fjd import registers, shapes
 from meterlake.frames import keys as keyset
@@ -62,7 +63,7 @@ def errors(
 
 def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> list[dict[str, Any]]:
     grid, zone = connection.execute("SELECT lake_grid(), lake_zone()").fetchall()[0]
-    known, calendar = known_points(connection, ("Acc", "Prepaid", "Interval")), Calendar(zone)
+    known, calendar = known_points(connection, list(map(str, (*USAGE_REGISTERS, *INTERVALS)))), Calendar(zone)
     query = f"""SELECT epoch_us(data_time) AS time, data_value, measured_share = 1 AS measured, collect_cycle
         FROM {identifier(f"servicedata_{grid}")} WHERE building = ? AND meter = ? AND funcid = ? ORDER BY data_time"""
     results = []

@@ -8,7 +8,9 @@ import numpy as np
 
 from meterlake.accounting.bills import period_named
 from meterlake.core.clock import DAY, grids_from, show
+from meterlake.core.data_types import INTERVALS
 from meterlake.core.errors import UsageError, suggest
+from meterlake.core.quality import Flag
 from meterlake.frames.calendar import Calendar, to_date
 from meterlake.frames.keys import SEPARATOR, label
 from meterlake.query.points import find_point
@@ -209,7 +211,7 @@ class Explainer:
             query = f"""
                 WITH aside AS (
                     SELECT time, time_end, 'set aside' AS status FROM fjd_verdicts
-                    WHERE {_POINT} AND kind BETWEEN 1 AND 4
+                    WHERE {_POINT} AND verdict_sets_aside(kind) AND verdict_event(kind) <> 'swap'
                     UNION ALL
                     SELECT time, coalesce(time_end - INTERVAL 1 MICROSECOND, time),
                         'replaced or set aside by repair ' || repair_id
@@ -219,7 +221,8 @@ class Explainer:
                 SELECT epoch_us(receivetime) AS at, CAST(reading.local_time AS VARCHAR) AS time, data, name AS file,
                     line, delivery_id,
                     coalesce((SELECT min(status) FROM aside WHERE receivetime BETWEEN aside.time AND time_end),
-                        CASE WHEN data_flag = 1 THEN 'estimated by the supplier' ELSE 'used' END) AS status
+                        CASE WHEN data_flag = {Flag.ESTIMATED} THEN 'estimated by the supplier'
+                            ELSE 'used' END) AS status
                 FROM (FROM original WHERE {_POINT}
                     AND {self._during("receivetime", begin - margin, end + margin)}) AS reading
                 JOIN deliveries USING (delivery_id) ORDER BY receivetime"""
@@ -228,7 +231,7 @@ class Explainer:
             before, after = usable[usable <= begin], usable[usable >= end]
             if (len(before) or begin - margin <= first) and (len(after) or end + margin > last):
                 low, high = before[-1] if len(before) else first, after[0] if len(after) else last
-                if kind == "Interval":
+                if kind in INTERVALS:
                     low, high = (begin + 1, high) if stamp == "end" else (low, end - 1)
                 return [row for row in found if low <= row["at"] <= high]
             margin *= 8

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meterlake.checks.integrity import AUDITS
 from meterlake.core.clock import to_datetime
@@ -52,8 +52,8 @@ _AUDITED = {AUDITS[0]: "No key and time has two rows.", AUDITS[1]: "Usage adds u
 
 
 def of(snapshot: Snapshot) -> Graph:
-    base, zone = snapshot.state["grid"], snapshot.state["timezone"]
-    library, readings, fjd = Library(dict(snapshot.state)), ("original", "point_settings"), tables.fjd(base)
+    base, zone = snapshot.state.grid, snapshot.state.timezone
+    library, readings, fjd = Library(replace(snapshot.state)), ("original", "point_settings"), tables.fjd(base)
     days = {"original": tables.ORIGINAL.name, "fjd": fjd.name} | {
         layer: tables.figures(layer, base).name for layer in tables.LAYER_KEYS
     }
@@ -75,7 +75,7 @@ def of(snapshot: Snapshot) -> Graph:
         if name in library.stored:
             inputs = tuple(read for read in model.inputs if read in nodes)
             nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
-    for name in snapshot.state.get("plain_tables", ()):
+    for name in snapshot.state.raw_tables:
         nodes[name] = Node(snapshot.tables[name].table, "original", ("deliveries",), "python")
     for name, declaration in declared(snapshot.state).items():
         # Master data may refer to each other, and a graph of assets cannot run in a circle.
@@ -90,21 +90,21 @@ def of(snapshot: Snapshot) -> Graph:
         ("tenantdata", ("cost",), tables.ISSUED),
     ):
         nodes[table.name] = Node(table, layer, inputs, "python")
-    views = {view["name"]: view["inputs"] for view in snapshot.state["views"]}
+    views = {view.name: view.inputs for view in snapshot.state.views}
 
     def behind(names: Iterable[str]) -> tuple[str, ...]:
         found = (read for name in names for read in (behind(views[name]) if name in views else [name]))
-        return tuple(name for name in dict.fromkeys(found) if name in nodes or name in snapshot.state["own_tables"])
+        return tuple(name for name in dict.fromkeys(found) if name in nodes or name in snapshot.state.user_tables)
 
-    for name, facts in snapshot.state.get("own_tables", {}).items():
-        lineage = tuple((column, tuple(map(tuple, origins))) for column, origins in facts["lineage"])
+    for name, facts in snapshot.state.user_tables.items():
+        lineage = tuple((column, tuple((table, read) for table, read in origins)) for column, origins in facts.lineage)
         nodes[name] = Node(
             snapshot.tables[name].table,
             "models",
-            behind(facts["inputs"]),
-            "polars" if facts["python"] else "sql",
+            behind(facts.inputs),
+            "polars" if facts.python else "sql",
             False,
-            facts["sql"],
+            facts.sql,
             lineage,
         )
     guarded = days | {"intake": tables.DELIVERIES.name}
@@ -132,13 +132,13 @@ def of(snapshot: Snapshot) -> Graph:
     checks.append(
         Check("own_models", "models", tables.FORMULAS.name, False, True, "Every model and check in sql/ runs.")
     )
-    for name, facts in snapshot.state.get("own_checks", {}).items():
-        own = Model(name, "models", "", (), facts["header"])
+    for name, check in snapshot.state.user_checks.items():
+        own = Model(name, "models", "", (), check.header)
         checks.append(
             Check(
                 name,
                 "models",
-                (*behind(facts["inputs"]), "deliveries")[0],
+                (*behind(check.inputs), "deliveries")[0],
                 own.says("daily"),
                 own.says("blocking"),
                 own.comment,
@@ -147,9 +147,9 @@ def of(snapshot: Snapshot) -> Graph:
     times = [file.first_time for table in days.values() for file in snapshot.tables[table].files]
     return Graph(
         zone,
-        to_datetime(min(times, default=snapshot.state["clock"]), zone).date(),
+        to_datetime(min(times, default=snapshot.state.clock), zone).date(),
         nodes,
         checks,
-        snapshot.state["fresh_seconds"],
-        snapshot.state["schedules"],
+        snapshot.state.fresh_seconds,
+        snapshot.state.schedules_digest,
     )

@@ -14,7 +14,7 @@ _CHECKS = """
 
 
 def status(connection: Connection, snapshot: Snapshot) -> dict[str, Any]:
-    zone, base = snapshot.state["timezone"], snapshot.state["grid"]
+    zone, base = snapshot.state.timezone, snapshot.state.grid
     tables = {}
     for name in (
         "original",

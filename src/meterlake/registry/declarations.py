@@ -12,6 +12,7 @@ from meterlake.config.options import option
 from meterlake.core.clock import to_datetime, to_instant
 from meterlake.core.errors import DeliveryError, suggest
 from meterlake.storage.schema import Column, Table
+from meterlake.storage.state import LakeState
 from meterlake.storage.tables import DELIVERY_ID, LINE
 
 MASTER_TYPES = {
@@ -125,17 +126,17 @@ class Declaration:
         return asdict(self) | {"deadline": deadline}
 
 
-def declared(state: dict[str, Any]) -> dict[str, Declaration]:
+def declared(state: LakeState) -> dict[str, Declaration]:
     """The tables that a lake has."""
     found = {}
-    for name, facts in state.get("declared", {}).items():
+    for name, facts in state.declared.items():
         fields = {column: Field(**one) for column, one in facts["fields"].items()}
         deadline = facts["deadline"] and Deadline(**facts["deadline"])
         found[name] = Declaration(**facts | {"fields": fields, "deadline": deadline})
     return found
 
 
-def find(state: dict[str, Any], name: str) -> Declaration:
+def find(state: LakeState, name: str) -> Declaration:
     """Master data needs no declaration: its key is then `name`."""
     known, name = declared(state), name.lower()
     if name in known:
@@ -145,7 +146,7 @@ def find(state: dict[str, Any], name: str) -> Declaration:
     return Declaration(name, MASTER_TYPES[name], ["name"], {"name": Field(required=True), "code": Field()})
 
 
-def read(document: dict[str, Any], state: dict[str, Any]) -> Declaration:
+def read(document: dict[str, Any], state: LakeState) -> Declaration:
     """A declaration as submitted. Raises ValueError."""
     name, columns = table_name(document.get("table", "")), document.get("columns")
     if not isinstance(columns, dict) or not 0 < len(columns) <= MOST_COLUMNS:
@@ -170,7 +171,7 @@ def read(document: dict[str, Any], state: dict[str, Any]) -> Declaration:
         deadline = options.read(Deadline, dict(given), "deadline", DeliveryError)
         deadline = replace(deadline, column=deadline.column.lower())
         dated = fields.get(deadline.column, Field()).type in ("date", "timestamp")
-        if not (dated and deadline.since and deadline.owed_by and set(deadline.owed_by) <= set(state["regions"])):
+        if not (dated and deadline.since and deadline.owed_by and set(deadline.owed_by) <= set(state.regions)):
             raise ValueError("a deadline needs since, owed_by with known regions, and a column that is a date")
     return _succeeding(Declaration(name, code, key, fields, deadline), declared(state).get(name))
 

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.config import options
-from meterlake.config.mapping import DATA_TYPES, cycle
+from meterlake.config.mapping import cycle
 from meterlake.config.settings import Settings
 from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.data_types import DATA_TYPES, THINNABLE, DataType
 from meterlake.core.errors import RegistryError
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, expand, owners
@@ -93,7 +94,7 @@ class PointRules:
 
     def for_text(self) -> "PointRules":
         """Only what it takes to tell text points."""
-        funcids = {scope[2] for scope, rules in self.rules.items() if rules[0].data_type == "text"}
+        funcids = {scope[2] for scope, rules in self.rules.items() if rules[0].data_type == DataType.TEXT}
         return PointRules({scope: rules for scope, rules in self.rules.items() if scope[2] in funcids})
 
     def digest(self) -> str:
@@ -102,7 +103,9 @@ class PointRules:
 
     def are_text(self, keys: Keys) -> Array:
         found = (self.matching(key) for key in keys.to_pylist())
-        return np.array([bool(scopes) and self.rules[scopes[0]][0].data_type == "text" for scopes in found], bool)
+        return np.array(
+            [bool(scopes) and self.rules[scopes[0]][0].data_type == DataType.TEXT for scopes in found], bool
+        )
 
     @cached_property
     def any_thinned(self) -> bool:
@@ -209,7 +212,7 @@ def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
 def _thinned(rule: Rule) -> Rule:
     if not rule.thin and not rule.keep_raw:
         return rule
-    if rule.data_type not in ("Acc", "AcIn", "Prepaid", "Inst") or rule.pulse:
+    if rule.data_type not in THINNABLE or rule.pulse:
         cause = f"Every reading of a pulse or {rule.data_type} point counts, so none can be left out"
         raise RegistryError(cause, rule.place, "Use thin and keep_raw only for registers and Inst points.")
     return replace(rule, collect_cycle=max(rule.collect_cycle or 0, THINNED_CYCLE_SECONDS))

@@ -3,13 +3,12 @@
 from typing import Any
 
 from meterlake.config.settings import Settings
+from meterlake.core.data_types import REGISTERS
 from meterlake.core.errors import RegistryError, suggest
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.registry.points import ANY_BUILDING, PointRules
 from meterlake.registry.sheets import pages
-
-REGISTERS = ("Acc", "Prepaid", "AcIn")
 
 
 def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, Any]]:
@@ -34,7 +33,9 @@ def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, 
                     suggest(keyset.label(key), map(keyset.label, points[:20_000].to_pylist())) if not timeline else ""
                 )
                 cause = f"{keyset.label(key)} is not a register in the registry"
-                raise RegistryError(cause, page.place(row), f"{hint}Only Acc, Prepaid and AcIn points have swaps.")
+                raise RegistryError(
+                    cause, page.place(row), f"{hint}Only registers ({', '.join(REGISTERS)}) have swaps."
+                )
             if (key, time) in found:
                 raise page.error(row, "time", f"This swap is also in {found[key, time]['place']}", "Delete one.")
             point = {"building": candidates[0], "meter": meter, "funcid": funcid}

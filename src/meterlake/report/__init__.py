@@ -77,7 +77,7 @@ def page(workspace: "Workspace", facts: Facts) -> str:
     content = facts.everything()
     return environment.from_string((folder / "page.html").read_text("utf-8")).render(
         title=workspace.folder.name,
-        published=f"{show(snapshot.published_at, snapshot.state['timezone'])} ({snapshot.state['timezone']})",
+        published=f"{show(snapshot.published_at, snapshot.state.timezone)} ({snapshot.state.timezone})",
         version=snapshot.version,
         currency=workspace.settings.currency,
         plotly=(resources.files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"),

@@ -94,7 +94,7 @@ class Facts:
         for layer, sign, part, *key, label, unit in wanted:
             found = self.connection.execute(
                 f"""SELECT CAST(timezone(lake_zone(), period.data_time) AS VARCHAR),
-                    coalesce(data_flag IN (1, 2), false), additive,
+                    coalesce(flag_passed_on(data_flag) > 0, false), additive,
                     round(CASE WHEN additive THEN data_value * 3600 / seconds / coverage ELSE data_value END, 4)
                 FROM (SELECT DISTINCT data_time, seconds FROM {identifier(f"periods_{grid}")}
                 WHERE {self.during}) AS period

@@ -48,7 +48,7 @@ class AppState(ExitStack):
         self.present = Present(self._tell)
         self._layout = layout.plan(messages.sheet(list), Mapping(), "", settings.timezone)
         self._refreshing, self._stopping = threading.Lock(), threading.Event()
-        self.snapshot, self._registry, self._text_points = workspace.snapshot(), None, points.PointRules({})
+        self.snapshot, self._registry, self._text_points = workspace.snapshot(), "", points.PointRules({})
         self.refresh()
         listeners = [Listener(name, one, settings.folder, port, self.receive) for name, one in settings.streams.items()]
         self.controller = Controller(settings.control, settings.folder, self.database) if settings.control.url else None
@@ -73,7 +73,7 @@ class AppState(ExitStack):
     def _connect(self) -> reader.Connection:
         shown, self.snapshot = self._lake.shown_version(), self.workspace.snapshot()
         self._version = min(shown, self.snapshot.version)
-        connection = reader.connect(self._lake, self.snapshot.state["timezone"])
+        connection = reader.connect(self._lake, self.snapshot.state.timezone)
         connection.execute("SET threads = 1; SET parquet_metadata_cache = true; SET memory_limit = '1GB'")
         self._connection = connection
         return self.cursor()
@@ -99,8 +99,8 @@ class AppState(ExitStack):
     def refresh(self) -> None:
         with self._refreshing:
             self.present.refresh(self._connect)
-            if self._registry != self.snapshot.state["registry"]:
-                self._registry = self.snapshot.state["registry"]
+            if self._registry != self.snapshot.state.registry_digest:
+                self._registry = self.snapshot.state.registry_digest
                 try:
                     self._text_points = points.load(self.settings).for_text()
                 except MeterlakeError as error:

@@ -19,8 +19,7 @@ from meterlake.query.reader import Connection
 _POINTS = f"""
     SELECT concat_ws(?, building, meter, funcid) AS key, coalesce(epoch_us(activity.last_time), {NEVER}) AS time,
         last_value, last_text,
-        CASE WHEN pulse OR points.collect_cycle IS NULL THEN {FOREVER}
-            ELSE points.collect_cycle * {2 * SECOND}::BIGINT END AS life
+        coalesce(fresh_seconds(pulse, points.collect_cycle) * {SECOND}, {FOREVER}) AS life
     FROM points LEFT JOIN point_activity AS activity USING (building, meter, funcid) ORDER BY key"""
 _STATE = np.dtype([("time", np.int64), ("life", np.int64), ("value", object), ("segment", np.int64)])
 _UNHEARD = np.array((NEVER, FOREVER, None, 0), _STATE)

@@ -194,10 +194,8 @@ def figures(
     Name it by the table's key columns, such as meter and funcid.
     """
     snapshot, table = who.app_state.snapshot, f"{layer}_{grid}"
-    grids = grids_from(snapshot.state["grid"])
-    if grid not in grids or not (
-        table in snapshot.tables or any(view["name"] == table for view in snapshot.state["views"])
-    ):
+    grids = grids_from(snapshot.state.grid)
+    if grid not in grids or not (table in snapshot.tables or any(view.name == table for view in snapshot.state.views)):
         raise HTTPException(404, f"There is no table {table}. The grids are {', '.join(grids)}.")
     names = [column.name for column in tables.LAYER_KEYS.get(re.sub("_.*", "", layer), tables.POINT)]
     if missing := [name for name in names if name not in request.query_params]:

@@ -44,9 +44,9 @@ def table_for(who: Caller, name: str, region: str | None, master: bool) -> str:
     except ValueError as problem:
         raise HTTPException(404, str(problem)) from problem
     who.need(f"{'master' if table in MASTER_TYPES else 'table'}:{table}", region=region)
-    if region is not None and region not in who.app_state.snapshot.state["regions"]:
+    if region is not None and region not in who.app_state.snapshot.state.regions:
         raise HTTPException(
-            404, f"There is no region {region}. They are {', '.join(who.app_state.snapshot.state['regions'])}."
+            404, f"There is no region {region}. They are {', '.join(who.app_state.snapshot.state.regions)}."
         )
     return table
 

@@ -1,14 +1,14 @@
 """A second copy, in the archive, of the rows that no delivered file holds: the ledger, repairs and closed periods."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
+from meterlake.core.json import Json
 from meterlake.storage.object_store import ObjectStore
 
 FOLDER = "archive/records"
 TABLES = ("deliveries", "repairs", "closed_periods", "issued_statements")
-Kept = tuple[str, dict[str, Any]]
+Kept = tuple[str, Mapping[str, Json]]
 """A table's name, and one of its rows."""
 
 
@@ -31,6 +31,6 @@ def paths(store: ObjectStore) -> list[str]:
     return found
 
 
-def read(data: bytes) -> Iterator[Kept]:
+def read(data: bytes) -> Iterator[tuple[str, Json]]:
     """A last line without its end belongs to a publish that never happened."""
     return (tuple(json.loads(line)) for line in data.split(b"\n")[:-1])

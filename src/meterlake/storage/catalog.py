@@ -47,28 +47,28 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
     state = snapshot.state
     timed = [file for name, stored in snapshot.tables.items() if name.startswith(_FIGURES) for file in stored.files]
     constants = {
-        "lake_zone": literal(state["timezone"]),
-        "lake_grid": literal(state["grid"]),
-        "lake_billing_day": str(int(state["billing_day"])),
-        "lake_fresh_seconds": str(int(state["fresh_seconds"])),
-        "lake_threshold": f"{float(state['completeness'])}::DOUBLE",
-        "lake_clock": f"make_timestamptz({int(state['clock'])})",
-        "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state['clock'])})",
-        "lake_last_time": f"make_timestamptz({max((file.last_time for file in timed), default=state['clock'])})",
+        "lake_zone": literal(state.timezone),
+        "lake_grid": literal(state.grid),
+        "lake_billing_day": str(int(state.billing_day)),
+        "lake_fresh_seconds": str(int(state.fresh_seconds)),
+        "lake_threshold": f"{float(state.completeness)}::DOUBLE",
+        "lake_clock": f"make_timestamptz({int(state.clock)})",
+        "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state.clock)})",
+        "lake_last_time": f"make_timestamptz({max((file.last_time for file in timed), default=state.clock)})",
     }
-    rows = "".join(f", ({literal(name)}, {int(seconds)})" for name, seconds in state["senders"].items())
+    rows = "".join(f", ({literal(name)}, {int(seconds)})" for name, seconds in state.senders.items())
     senders = f"(VALUES ('', 0){rows}) AS sender (source, every_seconds)"
     constants["lake_sources"] = f"TABLE SELECT * FROM {senders} WHERE source <> ''"
-    return {name: f"CREATE OR REPLACE MACRO {name}() AS {value}" for name, value in constants.items()} | state["macros"]
+    return {name: f"CREATE OR REPLACE MACRO {name}() AS {value}" for name, value in constants.items()} | state.macros
 
 
 def queries(store: ObjectStore, snapshot: Snapshot) -> dict[str, str]:
     """The query behind each view, each after those that it reads."""
-    hidden = snapshot.state.get("retired", ())
+    hidden = snapshot.state.retired
     stored = {
         name: scan(store, stored.table, stored.files) for name, stored in snapshot.tables.items() if name not in hidden
     }
-    return stored | {view["name"]: view["sql"] for view in snapshot.state["views"]}
+    return stored | {view.name: view.sql for view in snapshot.state.views}
 
 
 def create_view(connection: "duckdb.DuckDBPyConnection", name: str, query: str) -> None:
@@ -81,12 +81,12 @@ def _comment(connection: "duckdb.DuckDBPyConnection", snapshot: Snapshot, name: 
         about, columns = table.comment, {column.name: column.comment for column in table.stored}
         columns |= {"local_time": _LOCAL_TIME} if table.time else {}
     else:
-        view = next(view for view in snapshot.state["views"] if view["name"] == name)
+        view = next(view for view in snapshot.state.views if view.name == name)
         sources = [stored.table for stored in snapshot.tables.values()]
-        sources.sort(key=lambda table: table.name in view["inputs"])
+        sources.sort(key=lambda table: table.name in view.inputs)
         known = {column.name: column.comment for table in sources for column in table.stored}
-        known |= {"local_time": _LOCAL_TIME} | view["columns"]
-        about, columns = view["comment"], {column: known.get(column, "") for column in connection.view(name).columns}
+        known |= {"local_time": _LOCAL_TIME} | view.columns
+        about, columns = view.comment, {column: known.get(column, "") for column in connection.view(name).columns}
     statements = [f"COMMENT ON VIEW {identifier(name)} IS {literal(about)}"]
     for column, text in columns.items():
         statements.append(f"COMMENT ON COLUMN {identifier(name)}.{identifier(column)} IS {literal(text)}")

@@ -7,11 +7,11 @@ leave a torn entry and a table that no reader opens. See https://github.com/delt
 import json
 import uuid
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote
 
 from meterlake.core.clock import to_datetime
-from meterlake.storage.log import Record, Snapshot, Stored
+from meterlake.core.json import Json
+from meterlake.storage.log import CommitRecord, Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
@@ -20,19 +20,19 @@ _PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
 _TYPES = {"text": "string", "money": "decimal(18,2)"}
 
 
-def follow(store: ObjectStore, snapshot: Snapshot, record: Record) -> None:
+def follow(store: ObjectStore, snapshot: Snapshot, record: CommitRecord) -> None:
     """Write the Delta commits of the newest publish. Safe to repeat after a crash."""
-    stamp = record["published_at"] // 1000
-    for name, change in record["tables"].items():
+    stamp = record.published_at // 1000
+    for name, change in record.tables.items():
         stored = snapshot.tables[name]
         version = stored.commits - 1
-        info = {"timestamp": stamp, "operation": "WRITE", "engineInfo": "meterlake", "publish": record["version"]}
-        actions: list[dict[str, Any]] = [{"commitInfo": info}]
-        if "table" in change:
+        info = {"timestamp": stamp, "operation": "WRITE", "engineInfo": "meterlake", "publish": record.version}
+        actions: list[dict[str, Json]] = [{"commitInfo": info}]
+        if change.table:
             actions += [{"protocol": _PROTOCOL}, {"metaData": _metadata(snapshot, stored.table)}]
-        for path in change["remove"]:
+        for path in change.remove:
             actions.append({"remove": {"path": _relative(path), "deletionTimestamp": stamp, "dataChange": True}})
-        actions += [{"add": _add(stored.table, DataFile(*file), stamp)} for file in change["add"]]
+        actions += [{"add": _add(stored.table, file, stamp)} for file in change.add]
         with suppress(FileExistsError):
             store.commit(f"{name}/_delta_log/{version:020}.json", "\n".join(map(json.dumps, actions)).encode())
         if version and version % CHECKPOINT_EVERY == 0:
@@ -43,7 +43,7 @@ def _relative(path: str) -> str:
     return quote(path.split("/", 1)[1], safe="/=")
 
 
-def _metadata(snapshot: Snapshot, table: Table) -> dict[str, Any]:
+def _metadata(snapshot: Snapshot, table: Table) -> dict[str, Json]:
     partitions = [table.partition] if table.partition else []
     columns = [*table.stored, *((name, "text", f"The local {name}.") for name in partitions)]
     fields = [
@@ -51,7 +51,7 @@ def _metadata(snapshot: Snapshot, table: Table) -> dict[str, Any]:
         for name, kind, comment in columns
     ]
     return {
-        "id": str(uuid.uuid5(uuid.UUID(snapshot.state["lake_id"]), table.name)),
+        "id": str(uuid.uuid5(uuid.UUID(snapshot.state.lake_id), table.name)),
         "name": table.name,
         "description": table.comment,
         "format": {"provider": "parquet", "options": {}},
@@ -61,8 +61,8 @@ def _metadata(snapshot: Snapshot, table: Table) -> dict[str, Any]:
     }
 
 
-def _add(table: Table, file: DataFile, stamp: int) -> dict[str, Any]:
-    stats: dict[str, Any] = {"numRecords": file.rows}
+def _add(table: Table, file: DataFile, stamp: int) -> dict[str, Json]:
+    stats: dict[str, Json] = {"numRecords": file.rows}
     if table.time:
         for bound, instant in (("minValues", file.first_time), ("maxValues", file.last_time + 999)):
             text = to_datetime(instant).isoformat(timespec="milliseconds")
@@ -92,7 +92,7 @@ def checkpoint(store: ObjectStore, snapshot: Snapshot, stored: Stored) -> None:
         "add": pa.struct(add | {"dataChange": pa.bool_(), "stats": text}),
         "remove": pa.struct({"path": text, "deletionTimestamp": pa.int64(), "dataChange": pa.bool_()}),
     }
-    actions: list[dict[str, Any]] = [{"protocol": _PROTOCOL}, {"metaData": _metadata(snapshot, stored.table)}]
+    actions: list[dict[str, Json]] = [{"protocol": _PROTOCOL}, {"metaData": _metadata(snapshot, stored.table)}]
     actions += [{"add": _add(stored.table, file, snapshot.published_at // 1000)} for file in stored.files]
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(actions, pa.schema(schema)), sink)

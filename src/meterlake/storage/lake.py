@@ -67,7 +67,7 @@ class Lake:
     def _stamp(self, snapshot: Snapshot) -> list[Any]:
         """What the catalog was made from. Its size shows a catalog that is missing or that someone wrote to."""
         file = self.store.local / catalog.FILE
-        return [snapshot.state["lake_id"], snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
+        return [snapshot.state.lake_id, snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
 
     def is_current(self, snapshot: Snapshot) -> bool:
         """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
@@ -93,10 +93,10 @@ class Lake:
         """Make a transaction's files durable, commit them with one record, then show them to Delta and DuckDB."""
         snapshot = transaction.snapshot(now)
         record = snapshot.record(transaction.base)
-        if not record["tables"] and not record["state"]:
+        if not record.tables and not record.state:
             self.discard(transaction)
             return transaction.base
-        live = {file[0] for change in record["tables"].values() for file in change["add"]}
+        live = record.added_paths
         kept = [archive_records.write(self.store, snapshot.version, transaction.kept)] if transaction.kept else []
         self.store.sync([*sorted(live | transaction.attached), *kept])
         # From here the files may be part of the lake, even if the commit seems to fail, so they are never discarded.

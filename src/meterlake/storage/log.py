@@ -4,17 +4,71 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from meterlake.core.clock import FOREVER
 from meterlake.core.errors import LakeError
+from meterlake.core.json import Json
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.state import LakeState
 
 FORMAT = 1
 CHECKPOINT_EVERY = 32
 
-Record = dict[str, Any]
+
+@dataclass(frozen=True)
+class TableChange:
+    """What one commit does to one table."""
+
+    commits: int
+    """How many commits the table's Delta log has afterwards."""
+    add: list[DataFile]
+    remove: list[str]
+    table: Table | None = None
+    """Its schema, if that is new."""
+
+    def to_json(self) -> Json:
+        schema = {"table": self.table.to_json()} if self.table else {}
+        return {"commits": self.commits, "add": self.add, "remove": self.remove} | schema
+
+    @staticmethod
+    def from_json(data: Json) -> "TableChange":
+        table = Table.from_json(data["table"]) if "table" in data else None
+        return TableChange(data["commits"], [DataFile(*file) for file in data["add"]], data["remove"], table)
+
+
+@dataclass(frozen=True)
+class CommitRecord:
+    """What turns one version of the lake into a later one. A checkpoint is the record that starts from nothing."""
+
+    version: int
+    published_at: int
+    tables: dict[str, TableChange]
+    state: dict[str, Json]
+    """The fields of the state that change, as `LakeState.changes_since` gives them."""
+    replaced_at: int | None = None
+    """For a pinned version that has left the log, when the next one was published."""
+
+    @property
+    def added_paths(self) -> set[str]:
+        return {file.path for change in self.tables.values() for file in change.add}
+
+    def encode(self) -> bytes:
+        data = {"format": FORMAT} | {name: value for name, value in vars(self).items() if value is not None}
+        tables = {name: change.to_json() for name, change in self.tables.items()}
+        return json.dumps(data | {"tables": tables}, separators=(",", ":")).encode()
+
+    @staticmethod
+    def decode(text: bytes) -> "CommitRecord":
+        data = json.loads(text)
+        if data["format"] > FORMAT:
+            raise LakeError(
+                f"This lake has format {data['format']}, and this meterlake reads formats up to {FORMAT}",
+                f"publish {data['version']}",
+                "Upgrade meterlake. Nothing was changed.",
+            )
+        tables = {name: TableChange.from_json(change) for name, change in data["tables"].items()}
+        return CommitRecord(data["version"], data["published_at"], tables, data["state"], data.get("replaced_at"))
 
 
 @dataclass(frozen=True)
@@ -36,25 +90,17 @@ class Snapshot:
     version: int = 0
     published_at: int = 0
     tables: dict[str, Stored] = field(default_factory=dict)
-    state: dict[str, Any] = field(default_factory=dict)
-    """Small facts that the tables were built with: zone, grid, clock, digests of the registry and models."""
+    state: LakeState = field(default_factory=LakeState)
 
-    def after(self, record: Record) -> "Snapshot":
-        if record["format"] > FORMAT:
-            raise LakeError(
-                f"This lake has format {record['format']}, and this meterlake reads formats up to {FORMAT}",
-                f"publish {record['version']}",
-                "Upgrade meterlake. Nothing was changed.",
-            )
+    def after(self, record: CommitRecord) -> "Snapshot":
         tables = dict(self.tables)
-        for name, change in record["tables"].items():
-            table = Table.from_json(change["table"]) if "table" in change else tables[name].table
-            removed = set(change["remove"])
+        for name, change in record.tables.items():
+            removed = set(change.remove)
             kept = [file for file in tables[name].files if file.path not in removed] if name in tables else []
-            tables[name] = Stored(table, (*kept, *(DataFile(*file) for file in change["add"])), change["commits"])
-        return Snapshot(record["version"], record["published_at"], tables, self.state | record["state"])
+            tables[name] = Stored(change.table or tables[name].table, (*kept, *change.add), change.commits)
+        return Snapshot(record.version, record.published_at, tables, self.state.after(record.state))
 
-    def record(self, base: "Snapshot") -> Record:
+    def record(self, base: "Snapshot") -> CommitRecord:
         """What turns an earlier snapshot into this one."""
         tables = {}
         for name, stored in self.tables.items():
@@ -62,15 +108,14 @@ class Snapshot:
             if stored is before:
                 continue
             old, new = set(before.files if before else ()), set(stored.files)
-            change: dict[str, Any] = {"commits": stored.commits}
-            change["add"] = [file for file in stored.files if file not in old]
-            change["remove"] = sorted(file.path for file in old - new)
-            if not before or before.table != stored.table:
-                change["table"] = stored.table.to_json()
-            tables[name] = change
-        state = {name: value for name, value in self.state.items() if base.state.get(name) != value}
-        head = {"format": FORMAT, "version": self.version, "published_at": self.published_at}
-        return head | {"tables": tables, "state": state}
+            tables[name] = TableChange(
+                commits=stored.commits,
+                add=[file for file in stored.files if file not in old],
+                remove=sorted(file.path for file in old - new),
+                table=stored.table if not before or before.table != stored.table else None,
+            )
+        state = self.state.changes_since(base.state if base.version else None)
+        return CommitRecord(self.version, self.published_at, tables, state)
 
 
 def record_path(version: int) -> str:
@@ -89,7 +134,7 @@ def pinned(store: ObjectStore) -> Iterator[tuple[Snapshot, int]]:
     """The versions that closed a billing period and have left the log, each with when it was replaced."""
     for path in (path for path in store.list("_pinned") if path.endswith(".json")):
         record = read_record(store, path)
-        yield Snapshot().after(record), record["replaced_at"]
+        yield Snapshot().after(record), record.replaced_at or FOREVER
 
 
 def load_version(store: ObjectStore, version: int) -> Snapshot | None:
@@ -102,9 +147,9 @@ def checkpoints(store: ObjectStore) -> list[int]:
     return [int(path[-17:-5]) for path in store.list("_checkpoints") if path.endswith(".json")]
 
 
-def read_record(store: ObjectStore, path: str) -> Record:
+def read_record(store: ObjectStore, path: str) -> CommitRecord:
     try:
-        return json.loads(store.read(path))
+        return CommitRecord.decode(store.read(path))
     except ValueError as error:
         remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
         raise LakeError("A publish record is damaged", store.url(path), remedy) from error
@@ -145,14 +190,13 @@ def load(store: ObjectStore, as_of: int = FOREVER) -> Snapshot | None:
     return found if found and found.version else None
 
 
-def append(store: ObjectStore, record: Record) -> None:
+def append(store: ObjectStore, record: CommitRecord) -> None:
     try:
-        store.commit(record_path(record["version"]), json.dumps(record, separators=(",", ":")).encode())
+        store.commit(record_path(record.version), record.encode())
     except FileExistsError as error:
         remedy = "Run the command again; this run changed nothing."
         raise LakeError("Another writer published first", store.url("_log"), remedy) from error
 
 
 def checkpoint(store: ObjectStore, snapshot: Snapshot) -> None:
-    text = json.dumps(snapshot.record(Snapshot()), separators=(",", ":"))
-    store.commit(checkpoint_path(snapshot.version), text.encode(), replace=True)
+    store.commit(checkpoint_path(snapshot.version), snapshot.record(Snapshot()).encode(), replace=True)

@@ -1,6 +1,6 @@
 """Turns rows into one Parquet file, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,7 @@ from meterlake.frames.arrays import run_lengths, run_starts
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
-from meterlake.storage.schema import Column, Table
+from meterlake.storage.schema import Column, Row, Table
 
 ROW_GROUP = 131_072
 INSTANT = pa.timestamp("us", "UTC")
@@ -60,14 +60,14 @@ def from_arrow(table: Table, data: pa.Table) -> Rows:
     return Rows(keys, np.repeat(code, run_lengths(starts, len(data))), time, columns)
 
 
-def from_records(table: Table, records: Sequence[dict[str, Any]]) -> Rows:
+def from_records(table: Table, records: Sequence[Mapping[str, object]]) -> Rows:
     """Sorted rows from dictionaries; instants are integers."""
     types = {column.name: MEMORY_TYPES[column.type] for column in table.stored}
     schema = pa.schema({name: pa.string() if kind == TEXT else kind for name, kind in types.items()})
     return from_arrow(table, pa.Table.from_pylist(list(records), schema)).sorted()
 
 
-def to_records(table: Table, rows: Rows) -> list[dict[str, Any]]:
+def to_records(table: Table, rows: Rows) -> list[Row]:
     names = [column.name for column in table.key]
     columns = dict(zip(names, keyset.split(rows.joined_keys(), len(names)), strict=True))
     return pa.table(columns | ({table.time.name: rows.time} if table.time else {}) | rows.columns).to_pylist()

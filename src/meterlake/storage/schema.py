@@ -4,6 +4,11 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
+from meterlake.core.json import Json
+
+Row = dict[str, Any]
+"""One row by column name, where the columns are known only from a `Table` or a query."""
+
 SQL_TYPES = {
     "text": "VARCHAR",
     "double": "DOUBLE",
@@ -44,11 +49,16 @@ class Table:
         """The columns of its files."""
         return (*self.key, self.time, *self.columns, DAY_COLUMN) if self.time else (*self.key, *self.columns)
 
-    def to_json(self) -> dict[str, Any]:
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """All that its files depend on, which is everything but the comments."""
+        return len(self.key), self.partition, self.grid, [(column.name, column.type) for column in self.stored]
+
+    def to_json(self) -> Json:
         return asdict(self)
 
     @staticmethod
-    def from_json(data: dict[str, Any]) -> "Table":
+    def from_json(data: Json) -> "Table":
         key, columns = (tuple(Column(*column) for column in data[part]) for part in ("key", "columns"))
         return replace(Table(**data), key=key, columns=columns, time=data["time"] and Column(*data["time"]))
 

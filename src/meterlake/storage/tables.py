@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cache
 
 from meterlake.core.clock import grids_from
+from meterlake.core.data_types import DATA_TYPES
+from meterlake.core.quality import Flag
 from meterlake.storage.schema import Column, Table
 
 BUILDING = Column("building", "text", "The building, site or province.")
@@ -24,11 +26,11 @@ LAYER_KEYS = {"servicedata": POINT, "objectdata": OBJECT, "energydata": NODE, "t
 DATA_TIME = Column("data_time", "timestamp", "The start of the period.")
 DELIVERY_ID = Column("delivery_id", "text", "The delivery, as in `deliveries`.")
 LINE = Column("line", "long", "The line or record in the delivered file, from 1.")
-FLAG = Column("data_flag", "byte", "0 measured, 1 estimated, 2 repaired by a person, 3 finer than the collect cycle.")
+FLAG = Column("data_flag", "byte", ", ".join(f"{flag.value} {flag.words}" for flag in Flag) + ".")
 CYCLE = Column("collect_cycle", "integer", "Seconds between readings, as declared or as learned from those near by.")
 COVERAGE = Column("coverage", "double", "The share of the period that has a value, 0 to 1.")
 MEASURED = Column("measured_share", "double", "The share of the period that was measured, 0 to 1.")
-DATA_TYPE = Column("data_type", "text", "Acc, Prepaid, Interval, Inst, InAc, AcIn, Step, Enumv, Boolv or text.")
+DATA_TYPE = Column("data_type", "text", f"One of {', '.join(DATA_TYPES)}.")
 AREA = Column("area", "text", "The area code, as sent.")
 DESCRIPTION = Column("description", "text", "The description, as sent.")
 TIME_BEGIN = Column("time_begin", "timestamp", "When this row starts to apply; NULL if it always has.")
@@ -222,7 +224,7 @@ VERDICTS = Table(
     POINT,
     Column("time", "timestamp", "The first reading set aside, or the reading that ends the step."),
     (
-        Column("kind", "byte", "A code from meterlake.fjd.faults.Kind."),
+        Column("kind", "byte", "A code; verdict_name(kind) gives it in words."),
         Column("time_end", "timestamp", "The last reading that it concerns."),
         Column("readings", "integer", "How many readings were set aside."),
         Column("from_value", "double", "The sound reading before."),

@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from meterlake.core.clock import FOREVER
 from meterlake.frames.calendar import Calendar
@@ -18,7 +17,7 @@ from meterlake.storage import archive_records as kept_records
 from meterlake.storage import parquet
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
-from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.table_files import Edit, TableFiles
 
 ALWAYS_MERGE_ROWS = 20_000
@@ -41,7 +40,7 @@ class Transaction:
     def __init__(self, store: ObjectStore, base: Snapshot, zone: str, workers: Workers) -> None:
         self.store, self.base, self.calendar, self.workers = store, base, Calendar(zone), workers
         self.tables = dict(base.tables)
-        self.state = dict(base.state)
+        self.state = replace(base.state)
         self.tail = FOREVER
         """From when figures will probably be rewritten by the next delivery."""
         self.written: set[str] = set()
@@ -51,32 +50,34 @@ class Transaction:
         """Files outside the tables that must be durable before the publish."""
 
     def declare(self, table: Table) -> None:
-        """Create a table, or empty it if its columns are no longer these."""
+        """Create a table, or empty it if its columns are no longer these. A new comment costs no rows."""
         old = self.tables.get(table.name)
-        if not old or old.table != table:
-            self.tables[table.name] = Stored(table, (), old.commits if old else 0)
+        if not old:
+            self.tables[table.name] = Stored(table)
+        elif old.table != table:
+            self.tables[table.name] = Stored(table, old.files if old.table.layout == table.layout else (), old.commits)
 
     def has_changed(self, table: str) -> bool:
         return self.tables[table] is not self.base.tables.get(table)
 
     def differs(self, *names: str) -> bool:
-        """Whether any of these facts in the state is not what was published."""
-        return any(self.base.state.get(name) != self.state.get(name) for name in names)
+        """Whether any of these fields of the state is not what was published."""
+        return any(getattr(self.base.state, name) != getattr(self.state, name) for name in names)
 
     def is_taken(self, name: str) -> bool:
         """Whether a table or view has this name, or could have it under another grid."""
-        views = {view["name"] for view in self.state.get("views", ())}
+        views = {view.name for view in self.state.views}
         gridded = re.fullmatch(
             r"(fjd|periods|servicedata|objectdata|energydata|tenantdata)(_\w+)?_(\d+min|1h|1d|1mo)", name
         )
-        live = name in self.tables and name not in self.state.get("retired", ())
+        live = name in self.tables and name not in self.state.retired
         return live or name in views or name in ("archive", "attachments") or bool(gridded)
 
     def extend(self, table: Table) -> None:
         """Create a table, or give it these further columns, which are NULL in the rows that it has."""
         old = self.tables.get(table.name)
         self.declare(table)
-        if old and old.table != table:
+        if old and old.table.layout != table.layout:
             before, after = TableFiles(self.store, old.table, self.calendar, old.files), self.files(table)
             self.apply(after.put(before.read_file(file)) for file in old.files)
 
@@ -101,22 +102,22 @@ class Transaction:
             name: stored if stored is self.base.tables.get(name) else replace(stored, commits=stored.commits + 1)
             for name, stored in self.tables.items()
         }
-        return Snapshot(self.base.version + 1, published_at, tables, dict(self.state))
+        return Snapshot(self.base.version + 1, published_at, tables, replace(self.state))
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Undo what the block did if it raises."""
-        tables, state = dict(self.tables), dict(self.state)
+        tables, state = dict(self.tables), replace(self.state)
         try:
             yield
         except BaseException:
             self.tables, self.state = tables, state
             raise
 
-    def records(self, table: Table, selection: Selection | None = None) -> list[dict[str, Any]]:
+    def records(self, table: Table, selection: Selection | None = None) -> list[Row]:
         return parquet.to_records(table, self.files(table).read(selection))
 
-    def insert(self, table: Table, records: Sequence[dict[str, Any]], replacing: Selection | None = None) -> None:
+    def insert(self, table: Table, records: Sequence[Mapping[str, object]], replacing: Selection | None = None) -> None:
         self.put(table, parquet.from_records(table, records), replacing)
         if table.name in kept_records.TABLES:
             self.kept += [(table.name, record) for record in records]

@@ -14,15 +14,15 @@ from meterlake.storage.transaction import Transaction
 
 
 def _create(transaction: Transaction, declaration: Declaration) -> None:
-    known = transaction.state.get("declared", {})
+    known = transaction.state.declared
     if declaration.name not in known:
         for name in (declaration.name, declaration.history.name, f"{declaration.name}_due"):
             if transaction.is_taken(name):
                 raise DeliveryError(f'The lake has a table "{name}" of its own', "", "Choose another name.")
     transaction.extend(declaration.table)
     transaction.extend(declaration.history)
-    transaction.state["declared"] = known | {declaration.name: declaration.to_json()}
-    for master in {one.references for one in declaration.fields.values()} - {"", *transaction.state["declared"]}:
+    transaction.state.declared = known | {declaration.name: declaration.to_json()}
+    for master in {one.references for one in declaration.fields.values()} - {"", *transaction.state.declared}:
         _create(transaction, declarations.find(transaction.state, master))
 
 

@@ -67,7 +67,7 @@ class Submission:
             for name in ("dataregion", "id", "sourceid")
         )
         region = self.region or own_region
-        if region not in self.transaction.state["regions"] or own_region not in ("", region):
+        if region not in self.transaction.state.regions or own_region not in ("", region):
             raise ValueError(f'dataRegion "{own_region or region}" is unknown, or is not that of the submission')
         if (source_id or self.operation == "mapping") and not (
             source_id and self.config_id and self.declaration.is_master and (source_id + self.config_id).isprintable()
@@ -178,7 +178,7 @@ class Submission:
         about = {"delivery_id": self.delivery_id, "table_name": table.name}
         transaction.insert(SUBMISSION_VERDICTS, [about | verdict._asdict() for verdict in sorted(verdicts)])
         declaration = replace(self.declaration, serials=self._serials)
-        transaction.state["declared"] = transaction.state["declared"] | {table.name: declaration.to_json()}
+        transaction.state.declared = transaction.state.declared | {table.name: declaration.to_json()}
         return sorted(verdicts)
 
 

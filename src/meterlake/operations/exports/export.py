@@ -14,7 +14,7 @@ from meterlake.config import options, templates
 from meterlake.config.settings import Export
 from meterlake.core.clock import DAY, Moment, to_datetime
 from meterlake.core.errors import SourceError, UsageError
-from meterlake.core.results import Result
+from meterlake.core.results import ExportRecord, Result
 from meterlake.ingest.archive import checksum
 from meterlake.operations.exports import efiles, writing
 from meterlake.query import reader
@@ -82,7 +82,7 @@ def _deliver(place: FileSystem, file: Path, name: str) -> None:
 
 
 def _send_file(
-    place: FileSystem, export: Export, file: Path, record: dict[str, Any], ours: set[str], day: dt.date
+    place: FileSystem, export: Export, file: Path, record: ExportRecord, ours: set[str], day: dt.date
 ) -> str:
     name, flag = record["file"], record["file"] + export.ok_suffix
     if place.stat(name):
@@ -136,19 +136,25 @@ def send(workspace: "Workspace", query: str, chosen_day: Moment | None, given: d
                         writing.write(connection, export, export.format, Path(scratch, "file")),
                     )
                 ]
-        shared = {"destination": destination, "sent_at": now, "format": export.format, "query": export.query}
-        shared |= {"export": query if query in settings.exports else None, "lake_version": result.version}
         try:
             with closing(open_filesystem(destination, export, settings.folder)) as place:
                 _tidy(place, export.delete_before, export.rename_before, fields)
                 for file, name, rows in files:
-                    record = shared | {
-                        "file": name,
-                        "rows": rows,
-                        "bytes": file.stat().st_size,
-                        "sha256": checksum(file),
-                    }
-                    result.exported.append(record | {"status": _send_file(place, export, file, record, ours, day)})
+                    record = ExportRecord(
+                        destination=destination,
+                        file=name,
+                        sent_at=now,
+                        export=query if query in settings.exports else None,
+                        status="",
+                        format=export.format,
+                        rows=rows,
+                        bytes=file.stat().st_size,
+                        sha256=checksum(file),
+                        query=export.query,
+                        lake_version=result.version,
+                    )
+                    record["status"] = _send_file(place, export, file, record, ours, day)
+                    result.exported.append(record)
                 _tidy(place, export.delete_after, export.rename_after, fields)
         except SourceError as error:
             result.problems.append(error)

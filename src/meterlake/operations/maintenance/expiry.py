@@ -1,7 +1,7 @@
 """Forgets old versions, and removes the files that no kept version names."""
 
-import json
 import re
+from dataclasses import replace
 
 from meterlake.core.clock import DAY, HOUR
 from meterlake.storage import delta, log
@@ -39,9 +39,9 @@ def expire(store: ObjectStore, newest: Snapshot, keep: int | None, now: int) -> 
     for following in history:
         if not _is_expired(oldest, following.published_at, newest.version, keep, now):
             break
-        if oldest.version in newest.state.get("pinned", ()):
-            record = oldest.record(Snapshot()) | {"replaced_at": following.published_at}
-            store.commit(log.pinned_path(oldest.version), json.dumps(record).encode(), replace=True)
+        if oldest.version in newest.state.pinned:
+            record = replace(oldest.record(Snapshot()), replaced_at=following.published_at)
+            store.commit(log.pinned_path(oldest.version), record.encode(), replace=True)
         oldest = following
     needed = {
         file.path
@@ -50,8 +50,7 @@ def expire(store: ObjectStore, newest: Snapshot, keep: int | None, now: int) -> 
         for file in stored.files
     }
     for version in range(oldest.version + 1, newest.version + 1):
-        changes = log.read_record(store, log.record_path(version))["tables"].values()
-        needed.update(file[0] for change in changes for file in change["add"])
+        needed |= log.read_record(store, log.record_path(version)).added_paths
     listed = store.sizes("")
     if oldest.version > 1:
         log.checkpoint(store, oldest)

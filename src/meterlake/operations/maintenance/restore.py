@@ -21,7 +21,7 @@ def _read(old: ObjectStore) -> tuple[list[Entry], dict[str, list[dict]]]:
                 if table != tables.DELIVERIES.name:
                     others[table].append(row | ({"amount": Decimal(row["amount"])} if "amount" in row else {}))
                     continue
-                if entries.get(row["delivery_id"], row)["status"] != row["status"]:
+                if (known := entries.get(row["delivery_id"])) and known["status"] != row["status"]:
                     del entries[row["delivery_id"]]
                 entries[row["delivery_id"]] = row
     return list(entries.values()), others
@@ -50,7 +50,7 @@ def restore(writer: Writer, old: ObjectStore) -> None:
         for table in (tables.REPAIRS, tables.CLOSED_PERIODS, tables.ISSUED):
             if not transaction.tables[table.name].files:
                 transaction.insert(table, others[table.name])
-        transaction.state["pinned"] = [transaction.base.version + 1] * bool(others[tables.CLOSED_PERIODS.name])
+        transaction.state.pinned = [transaction.base.version + 1] * bool(others[tables.CLOSED_PERIODS.name])
         writer.build(transaction, everything=True)
         writer.publish(transaction)
     writer.result.deliveries = [entry for entry in writer.result.deliveries if entry["status"] == "loaded"]

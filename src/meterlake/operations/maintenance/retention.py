@@ -49,7 +49,7 @@ def reduce(transaction: Transaction, now: int) -> Changes:
     for units in points.plan(old, transaction):
         others = [transaction.files(SUPERSEDED[ORIGINAL.name]), transaction.files(REPAIRS)]
         work = partial(
-            _reduce, transaction.files(ORIGINAL), transaction.files(POINT_ACTIVITY), others, transaction.state["grid"]
+            _reduce, transaction.files(ORIGINAL), transaction.files(POINT_ACTIVITY), others, transaction.state.grid
         )
         edits = []
         for found, gone in transaction.workers.map(work, units):

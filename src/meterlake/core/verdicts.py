@@ -1,0 +1,49 @@
+"""What validation can decide about a suspect reading, and what follows from each decision."""
+
+from enum import Enum, IntEnum, auto
+
+
+class Effect(Enum):
+    NONE = auto()
+    SETS_ASIDE = auto()
+    """The readings are not used."""
+    EXACT = auto()
+    """The step that ends at the reading books a known amount."""
+    INFERRED = auto()
+    """It books what the dial shows of it. Some usage may be hidden, so its slots are flagged as estimated."""
+    ESTIMATED = auto()
+    """It books an amount taken from the steps near by."""
+
+
+class Verdict(IntEnum):
+    """The column `kind` of `fjd_verdicts`. Stored, so a code never changes its meaning."""
+
+    effect: Effect
+    event: str
+    """Its kind in `events`."""
+
+    NOTE = 0, Effect.NONE, ""
+    """Only records which readings a rule looked at, so that a late one among them has it applied again."""
+    GLITCH = 1, Effect.SETS_ASIDE, "glitch"
+    PENDING = 2, Effect.SETS_ASIDE, "glitch"
+    LEADING_ZEROS = 3, Effect.SETS_ASIDE, "glitch"
+    FROZEN = 4, Effect.SETS_ASIDE, "gap"
+    CONTRADICTED_SWAP = 5, Effect.SETS_ASIDE, "swap"
+    ROLLOVER = 10, Effect.EXACT, "rollover"
+    RESET = 11, Effect.INFERRED, "reset"
+    UNRECORDED_SWAP = 12, Effect.ESTIMATED, "swap"
+    JUMP = 13, Effect.ESTIMATED, "jump"
+    TOPUP = 14, Effect.ESTIMATED, "topup"
+    RECORDED_SWAP = 15, Effect.EXACT, "swap"
+
+    def __new__(cls, code: int, effect: Effect = Effect.NONE, event: str = "") -> "Verdict":
+        member = int.__new__(cls, code)
+        member._value_, member.effect, member.event = code, effect, event
+        return member
+
+
+def with_effect(*effects: Effect) -> tuple[Verdict, ...]:
+    return tuple(verdict for verdict in Verdict if verdict.effect in effects)
+
+
+SET_ASIDE = with_effect(Effect.SETS_ASIDE)

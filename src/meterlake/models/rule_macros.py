@@ -1,0 +1,42 @@
+"""The facts in `meterlake.core` as SQL macros, so that no model repeats a list of types or a code."""
+
+from collections.abc import Iterable, Mapping
+
+from meterlake.core import data_types, quality, verdicts
+from meterlake.core.quality import Flag
+from meterlake.core.verdicts import Effect, Verdict
+
+
+def _among(name: str, members: Iterable[str | int]) -> str:
+    listed = ", ".join(f"'{member}'" if isinstance(member, str) else str(int(member)) for member in members)
+    return f"({name}) AS {name} IN ({listed})"
+
+
+def _lookup(name: str, results: Mapping[Flag, str] | Mapping[Verdict, str]) -> str:
+    cases = " ".join(f"WHEN {int(code)} THEN {result}" for code, result in results.items())
+    return f"({name}) AS CASE {name} {cases} END"
+
+
+def statements() -> dict[str, str]:
+    """The statement that creates each macro.
+
+    >>> statements()["type_is_mean"]
+    "CREATE OR REPLACE MACRO type_is_mean(data_type) AS data_type IN ('Inst', 'AcIn');"
+    """
+    definitions = {
+        "type_is_numeric": _among("data_type", data_types.NUMERIC),
+        "type_is_register": _among("data_type", data_types.REGISTERS),
+        "type_is_interval": _among("data_type", data_types.INTERVALS),
+        "type_is_level": _among("data_type", data_types.LEVELS),
+        "type_is_mean": _among("data_type", data_types.MEANS),
+        "flag_passed_on": _lookup("flag", {flag: str(int(flag.passed_on)) for flag in Flag}),
+        "flag_finer": f"() AS {int(Flag.FINER_THAN_THE_COLLECT_CYCLE)}",
+        "finer_ratio": f"() AS {quality.FINER_RATIO}",
+        "gap_cycles": f"() AS {quality.GAP_CYCLES}",
+        "stale_cycles": f"() AS {quality.STALE_CYCLES}",
+        "verdict_name": _lookup("kind", {verdict: f"'{verdict.name.lower()}'" for verdict in Verdict}),
+        "verdict_event": _lookup("kind", {verdict: f"'{verdict.event}'" for verdict in Verdict if verdict.event}),
+        "verdict_sets_aside": _among("kind", verdicts.SET_ASIDE),
+        "verdict_is_estimate": _among("kind", verdicts.with_effect(Effect.ESTIMATED)),
+    }
+    return {name: f"CREATE OR REPLACE MACRO {name}{definition};" for name, definition in definitions.items()}

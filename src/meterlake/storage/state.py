@@ -1,0 +1,151 @@
+"""The lake's state: the small facts, beside its tables, that every commit carries. Part of the stored format."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
+
+from meterlake.core.clock import NEVER
+from meterlake.core.json import Json
+
+
+class View(NamedTuple):
+    name: str
+    sql: str
+    inputs: list[str]
+    comment: str
+    columns: dict[str, str]
+    """A comment for each column that no stored table describes."""
+
+
+class UserTable(NamedTuple):
+    """How one of the project's own models was last built."""
+
+    digest: str
+    """Of its file; empty if it failed, so that the next run tries it again."""
+    inputs: list[str]
+    python: bool
+    sql: str
+    lineage: list[tuple[str, list[tuple[str, str]]]]
+    """Each column, with the tables and columns that it is computed from."""
+
+
+class UserCheck(NamedTuple):
+    """How one of the project's own checks was last run."""
+
+    digest: str
+    inputs: list[str]
+    header: dict[str, str]
+
+
+@dataclass
+class ProjectFacts:
+    """The settings, files and clock that figures depend on. While they stay the same, only new data needs a build."""
+
+    timezone: str = ""
+    grid: str = ""
+    completeness: float = 0.0
+    completeness_blocks: bool = False
+    billing_day: int = 0
+    fresh_seconds: int = 0
+    regions: list[str] = field(default_factory=list)
+    senders: dict[str, int] = field(default_factory=dict)
+    """For each source that says so, the seconds between its deliveries."""
+    clock: int = NEVER
+    registry_digest: str = ""
+    schedules_digest: str = ""
+    builtin_digest: str = ""
+    user_models_digest: str = ""
+
+
+@dataclass
+class LakeState(ProjectFacts):
+    """A transaction works on a shallow copy, so assign a new list or dict to a field; never change one in place."""
+
+    lake_id: str = ""
+    settled: bool = False
+    """Whether the last build finished without a failed audit or a broken model."""
+    all_waiting: bool = False
+    """Whether a failed check holds back every figure, and not only those of the points in `pending`."""
+    rebuilt: int = 0
+    """The last version that computed everything afresh."""
+    pinned: list[int] = field(default_factory=list)
+    """The versions that closed a billing period. They never expire."""
+
+    views: list[View] = field(default_factory=list)
+    macros: dict[str, str] = field(default_factory=dict)
+    retired: list[str] = field(default_factory=list)
+    """Tables that are no longer built. They stay, empty, so that their Delta logs go on if they return."""
+    raw_tables: list[str] = field(default_factory=list)
+    """Tables that hold delivered rows as they are."""
+    declared: dict[str, Json] = field(default_factory=dict)
+    """Each submitted table's `registry.declarations.Declaration`."""
+
+    point_count: int | None = None
+    """How many points had readings when the registry was last applied to them; None if it must be applied again."""
+    point_columns: dict[str, str] = field(default_factory=dict)
+    """The user's own columns in registry/points, with their SQL types."""
+    text_points_digest: str = ""
+    formulas_digest: str | None = None
+    """Of all that the formulas were compiled from; None if they must be compiled again."""
+    has_members: bool = False
+    """Whether any formula chooses its points by a filter, and so changes as points appear."""
+    tariffs: dict[str, Json] = field(default_factory=dict)
+    """Each `accounting.prices.Tariff`, without its price series."""
+
+    builtin_inputs: dict[str, list[str]] = field(default_factory=dict)
+    """What each model file reads, by the file's digest. Kept because loading sqlglot would slow every run."""
+    user_inputs: dict[str, list[str]] = field(default_factory=dict)
+    user_tables: dict[str, UserTable] = field(default_factory=dict)
+    user_checks: dict[str, UserCheck] = field(default_factory=dict)
+
+    def with_facts(self, facts: ProjectFacts) -> "LakeState":
+        return replace(self, **vars(facts))
+
+    def changes_since(self, earlier: "LakeState | None") -> dict[str, Json]:
+        """The fields that differ from an earlier state's, or all of them, as they are stored."""
+        return {
+            _STORED_NAMES.get(name, name): _to_json(value)
+            for name, value in vars(self).items()
+            if earlier is None or getattr(earlier, name) != value
+        }
+
+    def after(self, changes: dict[str, Json]) -> "LakeState":
+        """
+        >>> state = LakeState(raw_tables=["prices"], user_checks={"sane": UserCheck("1f", ["points"], {})})
+        >>> list(state.changes_since(LakeState()))
+        ['plain_tables', 'own_checks']
+        >>> LakeState().after(state.changes_since(None)) == state
+        True
+        """
+        values = {_FIELD_NAMES[name]: value for name, value in changes.items() if name in _FIELD_NAMES}
+        if "views" in values:
+            values["views"] = [View(**view) for view in values["views"]]
+        for name, kind in (("user_tables", UserTable), ("user_checks", UserCheck)):
+            if name in values:
+                values[name] = {key: kind(**facts) for key, facts in values[name].items()}
+        return replace(self, **values)
+
+
+_STORED_NAMES = {
+    "registry_digest": "registry",
+    "schedules_digest": "schedules",
+    "builtin_digest": "built_in",
+    "user_models_digest": "own_models",
+    "raw_tables": "plain_tables",
+    "point_count": "points",
+    "text_points_digest": "text_points",
+    "formulas_digest": "formulas",
+    "builtin_inputs": "reads",
+    "user_inputs": "own_reads",
+    "user_tables": "own_tables",
+    "user_checks": "own_checks",
+}
+"""The key in the log, where that is not the field's name."""
+_FIELD_NAMES = {_STORED_NAMES.get(one.name, one.name): one.name for one in fields(LakeState)}
+
+
+def _to_json(value: object) -> Json:
+    if isinstance(value, View | UserTable | UserCheck):
+        return value._asdict()
+    if isinstance(value, list):
+        return list(map(_to_json, value))
+    return {key: _to_json(one) for key, one in value.items()} if isinstance(value, dict) else value
