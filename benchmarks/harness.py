@@ -12,8 +12,9 @@ from typing import NamedTuple
 from fleet import DAY, moment
 
 from meterlake import Project
+from meterlake.operations.workspace import Workspace
 
-SHARED = Path(__file__).parents[2] / "shared" / "bench"
+SCRIPTS = Path(__file__).parent
 METERLAKE = Path(sys.executable).with_name("meterlake")
 
 
@@ -63,6 +64,10 @@ class Bench:
     @property
     def project(self):
         return Project(self.folder, now=self.now)
+
+    @property
+    def workspace(self):
+        return Workspace(self.folder, now=self.now)
 
     def sheet(self, name, header, rows):
         (self.folder / "registry" / f"{name}.csv").write_text("\n".join([header, *rows]))

@@ -10,18 +10,15 @@ import sys
 import time
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import polars as pl
 from fleet import DAY, Fleet, moment
-from harness import METERLAKE, SHARED, Bench, median, seconds, timed
+from harness import METERLAKE, SCRIPTS, Bench, median, seconds, timed
 
 
 def _against_peers(work, file, usage, peers, repeats, exact=True):
     """Turn by turn, so that all see the same machine. The first turn only warms the caches."""
-    commands = {name: [SHARED / "peers.py", name] for name in peers} | {
-        "arrow": [Path(__file__).with_name("arrow_peer.py")]
-    }
+    commands = {name: [SCRIPTS / "peers.py", name] for name in peers} | {"arrow": [SCRIPTS / "arrow_peer.py"]}
     found = {name: [] for name in ("meterlake", *commands)}
     for _ in range(repeats + 1):
         found["meterlake"].append((bench := Bench(work / "project")).cli("run", file))
@@ -40,7 +37,7 @@ def _against_peers(work, file, usage, peers, repeats, exact=True):
 
 
 def _day(work, meters):
-    made = json.loads(timed(sys.executable, SHARED / "make_efile.py", work / "in", "--meters", meters).output)
+    made = json.loads(timed(sys.executable, SCRIPTS / "make_efile.py", work / "in", "--meters", meters).output)
     return made["path"], made["usage"]
 
 

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import orjson
 from fleet import DAY, Fleet, moment
-from harness import METERLAKE, SHARED, Bench, seconds, timed
+from harness import METERLAKE, SCRIPTS, Bench, seconds, timed
 
 from meterlake.operations.repairs import Repair
 
@@ -45,7 +45,7 @@ def year(work):
     for day in range(days):
         file, bench.now = fleet.efile(work / "in", day * DAY, (day + 1) * DAY), moment((day + 1) * DAY)
         bench.project.run(file)
-        timed(sys.executable, SHARED / "peers.py", "clickhouse", file, work / "peer" / f"{moment(day * DAY):%F}")
+        timed(sys.executable, SCRIPTS / "peers.py", "clickhouse", file, work / "peer" / f"{moment(day * DAY):%F}")
         file.unlink()
     bench.agrees(fleet.usage(days * DAY))
     yield "maintain", bench.cli("maintain")
