@@ -37,18 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.removeHandler(progress)
 
 
-class _NoPandas:
-    """pyarrow and DuckDB import pandas if it is installed, which takes longer than a small run. We give them none."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas" and not any(module.startswith("meterlake_model_") for module in sys.modules):
-            raise ModuleNotFoundError(name, name=name)
-
-
 def console() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.meta_path.insert(0, _NoPandas())
     # Nothing here multiplies matrices, and starting OpenBLAS's threads costs time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow and NumPy then reuse each other's freed memory, which lowers the peak by a fifth.
