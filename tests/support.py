@@ -18,7 +18,7 @@ from meterlake import Project
 from meterlake.cli import main
 from meterlake.operations.workspace import Workspace
 
-SEEDS = range(int(os.environ.get("METERLAKE_SEEDS", "2")))
+SEEDS = range(int(os.environ.get("METERLAKE_SEEDS", "4")))
 """The slow property tests try this many; the others have their own."""
 START = dt.datetime(2024, 3, 4)
 NOW = "2024-06-01 12:00"

@@ -85,9 +85,9 @@ def test_a_dead_writers_lock_is_taken_over_and_a_stalled_writer_cannot_publish(r
 
 def test_after_a_kill_the_next_run_needs_no_help(remote):
     remote.run()
-    for turn in range(3):
+    for turn in range(6):
         remote.drop(f"{turn}.csv", csv_text(series([1, 3], f"M{turn}")))
-        crashing.run(remote, ["run"], 0.7 + 0.6 * turn, "time")
+        crashing.run(remote, ["run"], 0.6 + 0.3 * turn, "time")
         assert (remote.run().exit_code, remote.totals(grids=["1h", "1mo"])) == (0, [2 * turn + 2] * 2)
 
 

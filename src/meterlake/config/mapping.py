@@ -13,6 +13,7 @@ from meterlake.config.options import count, one_of, option, text, texts
 from meterlake.core.clock import SECOND
 from meterlake.core.data_types import DATA_TYPES
 from meterlake.core.errors import UsageError
+from meterlake.core.json import Json
 
 FORMATS = (
     "efile",
@@ -126,7 +127,7 @@ class Mapping:
     skip_footer: int = option(0, count, "rows to pass over at the bottom")
 
     @staticmethod
-    def given(values: dict[str, Any], place: str = "the options") -> "Mapping":
+    def given(values: dict[str, Json], place: str = "the options") -> "Mapping":
         """From flags or keyword arguments, where None means not given."""
         return options.read(Mapping, {k: v for k, v in values.items() if v is not None}, place, UsageError).checked()
 
@@ -143,7 +144,7 @@ class Mapping:
             raise UsageError("--meter, --meter-id and --wide each say where the meter comes from", "", "Give one.")
         return self
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Json]:
         """The options that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {f.name: list(v) if isinstance(v, tuple) else v for f, v in values if v != f.default}

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from meterlake.core.clock import to_duration
 from meterlake.core.errors import MeterlakeError, SettingsError, suggest
+from meterlake.core.json import Json
 
 Options = TypeVar("Options")
 Reader = Callable[[Any], Any]
@@ -23,7 +24,7 @@ def names(kind: Any) -> list[str]:
 
 def read(
     kind: type[Options],
-    given: dict[str, Any],
+    given: dict[str, Json],
     place: str,
     error: type[MeterlakeError] = SettingsError,
     also: Iterable[str] = (),

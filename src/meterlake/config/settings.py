@@ -1,4 +1,4 @@
-"""meterlake.toml."""
+"""The settings in meterlake.toml, read into dataclasses and checked."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from meterlake.config.mapping import Mapping, encoding_name, pairs, unescape
 from meterlake.config.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
 from meterlake.core.clock import BASE_GRIDS, HOUR, SECOND, to_instant
 from meterlake.core.errors import SettingsError, SourceError, UsageError
+from meterlake.core.json import Json
 
 FILE = "meterlake.toml"
 INBOX = "inbox"
@@ -212,7 +213,7 @@ def check_name(name: str, where: str = "") -> str:
     return name
 
 
-def sections(document: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
+def sections(document: dict[str, Json], kind: str) -> dict[str, dict[str, Json]]:
     """The [kind.NAME] tables."""
     found = document.get(kind, {})
     if not isinstance(found, dict) or not all(isinstance(table, dict) for table in found.values()):
@@ -220,7 +221,7 @@ def sections(document: dict[str, Any], kind: str) -> dict[str, dict[str, Any]]:
     return {check_name(name, f"{FILE}, [{kind}]"): table for name, table in found.items()}
 
 
-def _source(name: str, given: dict[str, Any]) -> Source:
+def _source(name: str, given: dict[str, Json]) -> Source:
     where = f"{FILE}, [sources.{name}]"
     try:
         mapping = options.read(Mapping, given, where, also=options.names(Source)).checked()
@@ -232,21 +233,21 @@ def _source(name: str, given: dict[str, Any]) -> Source:
     return options.read(Source, defaults | given, where, also=options.names(Mapping), name=name, mapping=mapping)
 
 
-def _export(name: str, given: dict[str, Any]) -> Export:
+def _export(name: str, given: dict[str, Json]) -> Export:
     export = options.read(Export, given, f"{FILE}, [exports.{name}]")
     if not export.query or not export.to:
         raise SettingsError("An export needs query and to", f"{FILE}, [exports.{name}]", "query may be a table's name.")
     return export
 
 
-def _stream(name: str, given: dict[str, Any]) -> Stream:
+def _stream(name: str, given: dict[str, Json]) -> Stream:
     stream = options.read(Stream, given, f"{FILE}, [streams.{name}]")
     if not stream.url or not stream.topics:
         raise SettingsError("A stream needs url and topics", f"{FILE}, [streams.{name}]", "Add them.")
     return stream
 
 
-def _single(kind: type, document: dict[str, Any], name: str) -> Any:
+def _single(kind: type, document: dict[str, Json], name: str) -> Any:
     if not isinstance(given := document.get(name, {}), dict):
         raise SettingsError(f"{name} is not a table", FILE, f"Start it with a line [{name}].")
     return options.read(kind, given, f"{FILE}, [{name}]")

@@ -50,7 +50,7 @@ class Calendar:
         if grid == "1d":
             return days
         step = GRIDS[grid]
-        count = -(np.diff(days) // -step)
+        count = np.ceil(np.diff(days) / step).astype(np.int64)
         return np.r_[np.repeat(days[:-1], count) + expand(np.zeros_like(count), count) * step, days[-1]]
 
     def locate(self, grid: str, time: Array) -> tuple[Array, Array]:

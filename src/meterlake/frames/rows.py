@@ -1,6 +1,7 @@
 """Rows of a table in memory: a key, an instant and Arrow columns."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,6 +116,11 @@ class Rows:
                 index = np.flatnonzero(index)
             columns = self._gather(index)
         return Rows(self.keys, self.code[index], self.time[index], columns)
+
+    def pieces(self, most: int) -> Iterator["Rows"]:
+        """As few equal runs of rows as keep each within `most`."""
+        size = math.ceil(len(self) / math.ceil(len(self) / most))
+        return (self.take(slice(at, at + size)) for at in range(0, len(self), size))
 
     def sorted(self) -> "Rows":
         code, time, order = self.code, self.time, None

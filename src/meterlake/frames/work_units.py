@@ -1,7 +1,9 @@
 """Cuts a selection into units of work, each a range of keys over a run of days, and runs them."""
 
+import math
 import os
 import resource
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -21,15 +23,20 @@ UNIT_ROWS = 1_300_000
 SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
 
-LARGE_KILOBYTES = 1024**2
+LARGE_BYTES = 1024**3
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def peak_memory() -> int:
+    """The most bytes that this process has held. macOS reports bytes, and Linux kilobytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def _release_if_large() -> None:
     """Freed memory piles up in pieces. Giving it back costs page faults, so only a process that has been large does."""
-    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > LARGE_KILOBYTES:
+    if peak_memory() > LARGE_BYTES:
         pa.default_memory_pool().release_unused()
 
 
@@ -121,6 +128,6 @@ def on_grid(selection: Selection, calendar: Calendar, workers: int, reading: str
 def share(code: Array, weight: Array, workers: int) -> list[slice]:
     """Cut sorted items into ranges of about equal weight, never between two of one key."""
     total = np.cumsum(weight)
-    count = 1 if total[-1] < SHARED_ROWS else int(-(total[-1] // -(UNIT_ROWS * workers))) * workers
+    count = 1 if total[-1] < SHARED_ROWS else math.ceil(total[-1] / (UNIT_ROWS * workers)) * workers
     cuts = np.searchsorted(code, code[np.searchsorted(total, total[-1] * np.arange(1, count) / count)])
     return [slice(begin, end) for begin, end in pairwise(sorted({0, *cuts.tolist(), len(code)}))]

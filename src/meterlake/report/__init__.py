@@ -54,9 +54,9 @@ def _statements(connection: Connection, periods: list[str], path: Path) -> bool:
     header, rows = [column[0] for column in lines.description], lines.fetchall()
     totals: list[tuple[Any, ...]] = []
     sheets: list[Any] = []
-    for (building, tenant), own in groupby(rows, lambda row: row[:2]):
+    for (building, tenant), tenant_lines in groupby(rows, lambda row: row[:2]):
         body = []
-        for period, found in ((period, list(found)) for period, found in groupby(own, lambda row: row[2])):
+        for period, found in ((period, list(found)) for period, found in groupby(tenant_lines, lambda row: row[2])):
             amounts = [row[8] for row in found]
             totals.append((building, tenant, period, None if None in amounts else sum(amounts), found[0][-1]))
             body += [*(row[2:] for row in found), (period, "Total", None, None, None, None, totals[-1][3])]

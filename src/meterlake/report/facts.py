@@ -6,9 +6,10 @@ from typing import Any
 from meterlake.core.units import of_figures
 from meterlake.query.reader import Connection, rows
 from meterlake.storage.catalog import identifier
+from meterlake.storage.schema import Row
 
 TREES, TREE_NODES, CURVES, LISTED = 4, 60, 8, 25
-Found = list[dict[str, Any]]
+Found = list[Row]
 
 
 class Facts:
@@ -54,10 +55,10 @@ class Facts:
 
         def below(nodes: Found, parent: str | None, depth: int) -> Found:
             signs = {node["node_sign"] for node in nodes}
-            own = [node for node in nodes if (node["parent"] if node["parent"] in signs else None) == parent]
+            children = [node for node in nodes if (node["parent"] if node["parent"] in signs else None) == parent]
             return [
                 found
-                for node in own
+                for node in children
                 for found in (node | {"depth": depth}, *below(nodes, node["node_sign"], depth + 1))
             ]
 

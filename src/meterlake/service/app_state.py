@@ -15,9 +15,12 @@ import pyarrow as pa
 from meterlake.config.mapping import Mapping
 from meterlake.core import clock
 from meterlake.core.errors import MeterlakeError, SettingsError
+from meterlake.core.json import Json
 from meterlake.formats import decoders, layout, messages
 from meterlake.formats.sheet import Block, Broken, held
+from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.selection import Selection
 from meterlake.ingest.convert import convert
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
@@ -29,6 +32,8 @@ from meterlake.service.control import Controller
 from meterlake.service.database import ServiceDatabase
 from meterlake.service.present import News, Present
 from meterlake.storage import catalog
+from meterlake.storage.schema import Row
+from meterlake.storage.table_files import TableFiles
 
 log = logging.getLogger("meterlake")
 
@@ -81,7 +86,7 @@ class AppState(ExitStack):
     def cursor(self) -> reader.Connection:
         return self._connection.cursor().execute("USE lake")
 
-    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self.cursor() as cursor:
             return reader.rows(cursor, query, parameters)
 
@@ -89,11 +94,8 @@ class AppState(ExitStack):
         """A table in SQL, as only the files that may hold a key in a span of time. The catalog would open them all."""
         if not (stored := self.snapshot.tables.get(name)):
             return catalog.identifier(name)
-        files = (
-            file
-            for file in stored.files
-            if file.first_key <= key <= file.last_key and since <= file.last_time and file.first_time < until
-        )
+        table_files = TableFiles(self._lake.store, stored.table, Calendar(self.snapshot.state.timezone), stored.files)
+        files = (file for file, _ in table_files.holding(Selection.whole([key], since, until)))
         return f"({catalog.scan(self._lake.store, stored.table, files)})"
 
     def refresh(self) -> None:
@@ -126,7 +128,7 @@ class AppState(ExitStack):
                 log.warning("The lake cannot be read: %s", error)
 
     def receive(
-        self, payloads: list[tuple[bytes, dict[str, Any]]], admit: Callable[[list[Block]], None] = lambda _: None
+        self, payloads: list[tuple[bytes, dict[str, Json]]], admit: Callable[[list[Block]], None] = lambda _: None
     ) -> tuple[int, list[Broken]]:
         """Spool messages durably, unless `admit` raises. Returns how many rows they have, and those that are bad."""
         started, now = time.perf_counter(), self.workspace.clock()

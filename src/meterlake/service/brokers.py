@@ -14,11 +14,12 @@ import paho.mqtt.client as mqtt
 
 from meterlake.config.settings import Broker, Stream
 from meterlake.core.clock import SECOND
+from meterlake.core.json import Json
 from meterlake.ingest.segments import SpoolFullError
 
 BATCH = 5000
 MQTT_CHANNEL, KAFKA_CHANNEL = 2, 3
-Deliver = Callable[[list[tuple[bytes, dict[str, Any]]]], object]
+Deliver = Callable[[list[tuple[bytes, dict[str, Json]]]], object]
 """Spools payloads, each with its receiver fields."""
 
 log = logging.getLogger("meterlake")

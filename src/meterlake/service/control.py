@@ -14,17 +14,18 @@ from meterlake.config.settings import Control
 from meterlake.core import clock
 from meterlake.service.brokers import mqtt_client
 from meterlake.service.database import COMMANDS, Grant, ServiceDatabase
+from meterlake.storage.schema import Row
 
 SENT, SUCCESS, FAIL, TIMEOUT = "start:sent", "finish:success", "finish:fail", "finish:timeout"
 NO_SUCH_POINT, OFFLINE = "finish:notexist", "finish:offline"
-Command = dict[str, Any]
+Command = Row
 
 log = logging.getLogger("meterlake")
 
 
 class Controller:
-    def __init__(self, settings: Control, folder: Path, state: ServiceDatabase) -> None:
-        self.settings, self.state = settings, state
+    def __init__(self, settings: Control, folder: Path, database: ServiceDatabase) -> None:
+        self.settings, self.database = settings, database
         self._client = mqtt_client(settings, folder, "", (f"{settings.topic}-replies",), lasting=False)
         self._client.on_message = self._answered
         self._client.loop_start()
@@ -38,10 +39,10 @@ class Controller:
         try:
             reply, now = orjson.loads(message.payload), clock.current()
             status = SUCCESS if reply["status"] in ("success", SUCCESS) else FAIL
-            own = COMMANDS.update().where(COMMANDS.c.id == str(reply["id"]), COMMANDS.c.answered_at.is_(None))
+            unanswered = COMMANDS.update().where(COMMANDS.c.id == str(reply["id"]), COMMANDS.c.answered_at.is_(None))
             outcome = sa.case((COMMANDS.c.expires_at < now, TIMEOUT), else_=status)
             detail = f"{reply['status']} {reply.get('detail', '')}".strip()[:1000]
-            self.state.run(own.values(status=outcome, detail=detail, answered_at=now))
+            self.database.run(unanswered.values(status=outcome, detail=detail, answered_at=now))
         except (ValueError, KeyError, TypeError, sa.exc.DBAPIError) as error:
             log.warning("An answer to a command was not recorded: %r", error)
 
@@ -53,7 +54,7 @@ class Controller:
         record = {"id": command_id, **point, "data": data}
         times = {"requested_at": now, "expires_at": now + self.settings.timeout, "answered_at": refusal and now}
         who = {"client_id": grant.client_id, "token_id": grant.token_id}
-        self.state.run(COMMANDS.insert().values(**record, **times, **who, status=refusal or SENT, detail=detail))
+        self.database.run(COMMANDS.insert().values(**record, **times, **who, status=refusal or SENT, detail=detail))
         if not refusal:
             topic = "/".join([self.settings.topic, *(quote(part, safe="") for part in point.values())])
             self._client.publish(
@@ -62,9 +63,9 @@ class Controller:
         return command_id
 
 
-def commands(state: ServiceDatabase, *conditions: Any, limit: int = 1, offset: int = 0) -> list[Command]:
+def commands(database: ServiceDatabase, *conditions: Any, limit: int = 1, offset: int = 0) -> list[Command]:
     """The newest first."""
-    found = state.run(
+    found = database.run(
         COMMANDS.select().where(*conditions).order_by(COMMANDS.c.number.desc()).limit(limit).offset(offset)
     )
     now = clock.current()

@@ -6,14 +6,15 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import sqlalchemy as sa
 
 from meterlake.config.settings import Settings, check_name
 from meterlake.core import clock
 from meterlake.core.errors import SettingsError, UsageError
+from meterlake.core.json import Json
 from meterlake.registry.declarations import master_table
+from meterlake.storage.schema import Row
 
 FILE = "service.sqlite"
 EVERY = "*"
@@ -106,7 +107,7 @@ class ServiceDatabase:
             cause = f"The service's database cannot be opened: {error.orig}"
             raise SettingsError(cause, url or FILE, "Check database in [serve], and PGPASSWORD.") from error
 
-    def run(self, statement: sa.Executable) -> list[dict[str, Any]]:
+    def run(self, statement: sa.Executable) -> list[Row]:
         with self.engine.begin() as connection:
             result = connection.execute(statement)
             return [dict(row) for row in result.mappings()] if result.returns_rows else []
@@ -118,16 +119,16 @@ class ServiceDatabase:
         role: str | None = None,
         buildings: Sequence[str] | None = None,
         regions: Sequence[str] | None = None,
-    ) -> dict[str, Any]:
+    ) -> Row:
         """Create a client, or change what is given. A new one is a user with no building and no region."""
         given = {"role": role, "buildings": buildings, "regions": regions, "client_id": check_name(client_id)}
         with suppress(sa.exc.IntegrityError):
             self.run(_clients.insert().values(client_id=client_id, role="user", buildings=[], regions=[]))
         changes = {name: value for name, value in given.items() if value is not None}
-        own = _clients.c.client_id == client_id
-        return self.run(_clients.update().where(own).values(changes).returning(_clients))[0]
+        this_client = _clients.c.client_id == client_id
+        return self.run(_clients.update().where(this_client).values(changes).returning(_clients))[0]
 
-    def issue(self, client_id: str, scopes: Sequence[str]) -> dict[str, Any]:
+    def issue(self, client_id: str, scopes: Sequence[str]) -> dict[str, Json]:
         """The token is in the answer, and nowhere else."""
         wanted = sorted(set(map(_scope, scopes)))
         client = self.run(_clients.select().where(_clients.c.client_id == client_id))
@@ -140,8 +141,8 @@ class ServiceDatabase:
         return record | {"scopes": wanted, "token": token}
 
     def revoke(self, token_id: str) -> None:
-        own = _tokens.update().where(_tokens.c.token_id == token_id)
-        if not self.run(own.values(revoked_at=clock.current()).returning(_tokens.c.token_id)):
+        update = _tokens.update().where(_tokens.c.token_id == token_id)
+        if not self.run(update.values(revoked_at=clock.current()).returning(_tokens.c.token_id)):
             raise UsageError(f'There is no token with the id "{token_id}"', "", "`meterlake token` lists them.")
 
     def _grants(self) -> sa.Select:

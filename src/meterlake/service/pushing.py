@@ -53,11 +53,12 @@ async def push(socket: WebSocket, building: str) -> None:
 
     def tell(news: News) -> None:
         nonlocal told
-        own = slice(*np.searchsorted(news.code, building_range(news.keys, building)))
-        if own.stop > own.start and told - sent <= MOST_BEHIND:
-            told += own.stop - own.start
+        of_building = slice(*np.searchsorted(news.code, building_range(news.keys, building)))
+        if of_building.stop > of_building.start and told - sent <= MOST_BEHIND:
+            told += of_building.stop - of_building.start
             loop.call_soon_threadsafe(
-                waiting.put_nowait, News(news.keys, news.code[own], news.time[own], news.value[own])
+                waiting.put_nowait,
+                News(news.keys, news.code[of_building], news.time[of_building], news.value[of_building]),
             )
 
     async def forward() -> None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from meterlake.config.mapping import DEFAULT_BUILDING
 from meterlake.core.clock import FOREVER, grids_from, to_datetime, to_instant
+from meterlake.core.json import Json
 from meterlake.formats import decoders
 from meterlake.formats.sheet import Block
 from meterlake.frames.keys import SEPARATOR
@@ -23,7 +24,7 @@ Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Since = Annotated[str, Query(alias="from", description="Such as 20240304000000 or 2024-03-04T00:00+08:00.")]
 Until = Annotated[str, Query(alias="to", description="Not included.")]
-Reply = dict[str, Any]
+Reply = dict[str, Json]
 RAW_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 router = APIRouter(tags=["readings"])
@@ -62,8 +63,8 @@ async def send_readings(who: Who, request: Request, building: str = "", decoder:
         decoders.find(decoder)
     except ValueError as problem:
         raise HTTPException(400, str(problem)) from problem
-    own = who.grant.buildings
-    building = building or (own[0] if len(own) == 1 and own != ["*"] else DEFAULT_BUILDING)
+    granted = who.grant.buildings
+    building = building or (granted[0] if len(granted) == 1 and granted != ["*"] else DEFAULT_BUILDING)
     return finished(who, **await run_in_threadpool(take, who, await request.body(), decoder, building))
 
 
@@ -140,10 +141,10 @@ def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[s
     since, until = max(since or 0, 0), FOREVER >> 8 if until is None else until
     during = f"{time} >= make_timestamptz({since}) AND {time} < make_timestamptz({until})"
     source = who.app_state.source(table, SEPARATOR.join(key.values()), since, until)
-    own = " AND ".join(f"{name} = ?" for name in key)
+    this_key = " AND ".join(f"{name} = ?" for name in key)
     rows = who.app_state.rows(
         f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
-        FROM {source} AS source WHERE {own} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
+        FROM {source} AS source WHERE {this_key} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
         list(key.values()),
     )
     for row in rows:

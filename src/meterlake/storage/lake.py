@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from meterlake.core.errors import LakeError
 from meterlake.storage import archive_records, catalog, delta, log
@@ -13,6 +13,17 @@ from meterlake.storage.object_store import ObjectStore, file_lock, is_locked, sa
 
 if TYPE_CHECKING:
     from meterlake.storage.transaction import Transaction
+
+
+class _Marker(NamedTuple):
+    """`_followed.json`: what this machine's catalog shows. It is only a cache, made again if it is lost."""
+
+    stamp: list[str | int]
+    """The lake's id, its version, its place and the catalog's size."""
+    views: dict[str, str]
+    """A digest of each view and macro in the catalog."""
+    followed: bool
+    """Whether the Delta logs were written too."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,7 @@ class Lake:
 
     def shown_version(self) -> int:
         """The version that the catalog shows."""
-        return self._marker().get("stamp", ["", 0])[1]
+        return int(self._marker().stamp[1])
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[Snapshot]:
@@ -33,7 +44,7 @@ class Lake:
             self.store.clear_scratch()
             snapshot = self.snapshot()
             self._refuse_if_lost(snapshot)
-            if not self.is_current(snapshot) or (snapshot.version and not self._marker()["followed"]):
+            if not self.is_current(snapshot) or (snapshot.version and not self._marker().followed):
                 self._follow(snapshot)
             try:
                 yield snapshot
@@ -56,26 +67,26 @@ class Lake:
             with self.locked(waiting):
                 return
         with file_lock(self.store.local / "_lock", waiting):
-            self._show(self.snapshot(), self._marker().get("views"), followed=False)
+            self._show(self.snapshot(), self._marker().views, followed=False)
 
-    def _marker(self) -> dict[str, Any]:
+    def _marker(self) -> _Marker:
         try:
-            return json.loads((self.store.local / "_followed.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
+            return _Marker(**json.loads((self.store.local / "_followed.json").read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return _Marker(["", 0], {}, False)
 
-    def _stamp(self, snapshot: Snapshot) -> list[Any]:
+    def _stamp(self, snapshot: Snapshot) -> list[str | int]:
         """What the catalog was made from. Its size shows a catalog that is missing or that someone wrote to."""
         file = self.store.local / catalog.FILE
         return [snapshot.state.lake_id, snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
 
     def is_current(self, snapshot: Snapshot) -> bool:
         """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
-        return not snapshot.version or self._marker().get("stamp") == self._stamp(snapshot)
+        return not snapshot.version or self._marker().stamp == self._stamp(snapshot)
 
     def is_being_followed(self, snapshot: Snapshot) -> bool:
         """Whether a live writer is between its commit and the catalog, so that the catalog in place is good to read."""
-        stamp = self._marker().get("stamp", [])
+        stamp = self._marker().stamp
         return stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
 
     def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
@@ -86,8 +97,8 @@ class Lake:
 
     def _show(self, snapshot: Snapshot, views: dict[str, str] | None, followed: bool) -> None:
         views = catalog.refresh(self.store, snapshot, views or {})
-        marker = {"stamp": self._stamp(snapshot), "views": views, "followed": followed}
-        save(self.store.local / "_followed.json", json.dumps(marker).encode())
+        marker = _Marker(self._stamp(snapshot), views, followed)
+        save(self.store.local / "_followed.json", json.dumps(marker._asdict()).encode())
 
     def publish(self, transaction: "Transaction", now: int) -> Snapshot:
         """Make a transaction's files durable, commit them with one record, then show them to Delta and DuckDB."""
@@ -103,7 +114,7 @@ class Lake:
         transaction.written -= live
         log.append(self.store, record)
         self.discard(transaction)
-        self._follow(snapshot, self._marker().get("views") if transaction.base.version else None)
+        self._follow(snapshot, self._marker().views if transaction.base.version else None)
         return snapshot
 
     def discard(self, transaction: "Transaction") -> None:

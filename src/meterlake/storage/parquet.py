@@ -100,8 +100,7 @@ def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
     # Columns without NULLs are written as required, which spares the writer and every reader their levels.
     optional = {name for name, column in rows.columns.items() if column.null_count}
     names = [column.name for column in table.stored]
-    size = -(len(rows) // (len(rows) // -ROW_GROUP))
-    groups = (to_arrow(table, rows.take(slice(at, at + size)), calendar) for at in range(0, len(rows), size))
+    groups = (to_arrow(table, piece, calendar) for piece in rows.pieces(ROW_GROUP))
     first = next(groups)
     schema = pa.schema(field.with_nullable(field.name in optional) for field in first.schema)
     sink = pa.BufferOutputStream()

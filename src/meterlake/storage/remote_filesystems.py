@@ -25,6 +25,7 @@ from fsspec.implementations.ftp import FTPFileSystem
 from meterlake.config.settings import Access
 from meterlake.core.clock import SECOND
 from meterlake.core.errors import SourceError
+from meterlake.core.json import Json
 from meterlake.storage.filesystems import Entry, FileSystem
 
 ATTEMPTS = 3
@@ -126,7 +127,7 @@ class Server(FileSystem):
         self.root = (self.parts.netloc if self.scheme == "s3" else "") + unquote(self.parts.path).rstrip("/")
         self._local = threading.local()
         self._opened: list[AbstractFileSystem] = []
-        self._listings: dict[str, tuple[float, dict[str, dict[str, Any]]]] = {}
+        self._listings: dict[str, tuple[float, dict[str, dict[str, Json]]]] = {}
         self._given_up: SourceError | None = None
 
     def _file(self, name: str) -> str | None:
@@ -188,8 +189,8 @@ class Server(FileSystem):
                 time.sleep(0.2 * 2**attempt)
         raise AssertionError
 
-    def _list(self, folder: str) -> dict[str, dict[str, Any]]:
-        def listing(system: Any, path: str) -> list[dict[str, Any]]:
+    def _list(self, folder: str) -> dict[str, dict[str, Json]]:
+        def listing(system: Any, path: str) -> list[dict[str, Json]]:
             system.invalidate_cache()
             if self.scheme.startswith("ftp"):
                 try:
@@ -206,7 +207,7 @@ class Server(FileSystem):
         self._listings[folder] = time.monotonic(), items
         return items
 
-    def _entry(self, path: str, item: dict[str, Any]) -> Entry:
+    def _entry(self, path: str, item: dict[str, Json]) -> Entry:
         when = item.get("mtime") or item.get("LastModified")
         modified = (
             when.timestamp()

@@ -146,8 +146,7 @@ class TableFiles:
 
     def write(self, rows: Rows) -> list[DataFile]:
         """Write sorted rows of one partition."""
-        size = -(len(rows) // (len(rows) // (-2 * UNIT_ROWS)))
-        return [self._write_file(rows.take(slice(at, at + size))) for at in range(0, len(rows), size)]
+        return [self._write_file(piece) for piece in rows.pieces(2 * UNIT_ROWS)]
 
     def _write_file(self, rows: Rows) -> DataFile:
         data = memoryview(parquet.encode(self.table, rows, self.calendar))

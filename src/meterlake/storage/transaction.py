@@ -13,8 +13,7 @@ from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS, Workers
-from meterlake.storage import archive_records as kept_records
-from meterlake.storage import parquet
+from meterlake.storage import archive_records, parquet
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
@@ -44,7 +43,7 @@ class Transaction:
         self.tail = FOREVER
         """From when figures will probably be rewritten by the next delivery."""
         self.written: set[str] = set()
-        self.kept: list[kept_records.Kept] = []
+        self.kept: list[archive_records.Kept] = []
         """Rows to copy into the archive."""
         self.attached: set[str] = set()
         """Files outside the tables that must be durable before the publish."""
@@ -119,7 +118,7 @@ class Transaction:
 
     def insert(self, table: Table, records: Sequence[Mapping[str, object]], replacing: Selection | None = None) -> None:
         self.put(table, parquet.from_records(table, records), replacing)
-        if table.name in kept_records.TABLES:
+        if table.name in archive_records.TABLES:
             self.kept += [(table.name, record) for record in records]
 
     def put(self, table: Table, rows: Rows, replacing: Selection | None = None) -> Applied:
@@ -136,15 +135,15 @@ class Transaction:
 
     def apply(self, edits: Iterable[Edit]) -> dict[str, Applied]:
         """Take edits as they come. What they remove is removed from the rows that were there before them."""
-        gathered: dict[str, _Gathering] = {}
+        writers: dict[str, _TableWriter] = {}
         for edit in edits:
-            if edit.table.name not in gathered:
-                gathered[edit.table.name] = _Gathering(self, self.files(edit.table))
-            gathered[edit.table.name].add(edit)
-        return defaultdict(Applied, {name: gathering.finish() for name, gathering in gathered.items()})
+            if edit.table.name not in writers:
+                writers[edit.table.name] = _TableWriter(self, self.files(edit.table))
+            writers[edit.table.name].add(edit)
+        return defaultdict(Applied, {name: writer.finish() for name, writer in writers.items()})
 
 
-class _Gathering:
+class _TableWriter:
     """The edits to one table, turned into as few and as well-sized files as is cheap."""
 
     def __init__(self, transaction: Transaction, table_files: TableFiles) -> None:
@@ -165,7 +164,7 @@ class _Gathering:
             self.removed = [Selection.union(self.removed)]
 
     def _keep(self, edit: Edit, touched: Selection | None) -> None:
-        self._own(edit.files)
+        self._adopt(edit.files)
         if touched is not None:
             self.touched.append(touched)
         if len(self.touched) > 64:
@@ -174,9 +173,9 @@ class _Gathering:
             self.loose[self.table_files.partition(rows)].append(rows)
         if edit.loose and sum(len(rows) for parts in self.loose.values() for rows in parts) > UNIT_ROWS:
             fullest = max(self.loose, key=lambda partition: sum(map(len, self.loose[partition])))
-            self._own(_write_merged(self.table_files, (self.loose.pop(fullest), [])))
+            self._adopt(_write_merged(self.table_files, (self.loose.pop(fullest), [])))
 
-    def _own(self, files: list[DataFile]) -> None:
+    def _adopt(self, files: list[DataFile]) -> None:
         self.new += files
         self.transaction.written.update(file.path for file in files)
 
@@ -189,7 +188,7 @@ class _Gathering:
                 self._keep(*outcome)
         jobs = [(parts, self._absorb(partition, parts)) for partition, parts in self.loose.items()]
         for files in workers.map(partial(_write_merged, bare), jobs):
-            self._own(files)
+            self._adopt(files)
         self.transaction.set_files(self.table_files.table, (*self.old, *self.new))
         return Applied(Selection.union(self.touched).hull(), self.rows)
 
@@ -212,14 +211,14 @@ def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tu
     """Rewrite a file without the selected rows, unless it has none of them."""
     file, selection = job
     if file.rows > ALWAYS_MERGE_ROWS:
-        doomed = table_files.read_file(file, [], selection).within(selection)
-        if not len(doomed):
+        selected = table_files.read_file(file, [], selection).within(selection)
+        if not len(selected):
             return None
-        if len(doomed) == file.rows:
-            return Edit(table_files.table), doomed.extent()
+        if len(selected) == file.rows:
+            return Edit(table_files.table), selected.extent()
     rows = table_files.read_file(file)
-    doomed = rows.select([]).within(selection)
-    return (table_files.put(rows.outside(selection)), doomed.extent()) if len(doomed) else None
+    selected = rows.select([]).within(selection)
+    return (table_files.put(rows.outside(selection)), selected.extent()) if len(selected) else None
 
 
 def _write_merged(table_files: TableFiles, job: tuple[list[Rows], list[DataFile]]) -> list[DataFile]:

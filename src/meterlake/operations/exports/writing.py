@@ -37,10 +37,10 @@ def _without_formulas(connection: duckdb.DuckDBPyConnection) -> str:
 
 
 def _recode(path: Path, encoding: str) -> None:
-    plain = path.rename(path.with_suffix(".utf8"))
+    utf8_copy = path.rename(path.with_suffix(".utf8"))
     try:
         with (
-            plain.open(encoding="utf-8", newline="") as source,
+            utf8_copy.open(encoding="utf-8", newline="") as source,
             path.open("w", encoding=encoding, newline="") as target,
         ):
             shutil.copyfileobj(source, target)
