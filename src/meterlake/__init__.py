@@ -1,7 +1,84 @@
-"""meterlake: an open lakehouse for meter data. Start with `Project`."""
+"""meterlake: an open lakehouse for meter data. Start with `Project`.
 
-from meterlake.core.errors import MeterlakeError
-from meterlake.core.results import Result
+The names in `__all__` are the interface to depend on. The package's modules are internal.
+"""
+
+from typing import TYPE_CHECKING
+
+from meterlake.config.keywords import ExportOptions, Location, MappingOptions
+from meterlake.config.settings import Settings
+from meterlake.core.answers import BacktestScore, CheckStatus, SourceStatus, Status, TableStatus
+from meterlake.core.clock import Moment
+from meterlake.core.errors import (
+    DeliveryError,
+    LakeError,
+    MeterlakeError,
+    ModelError,
+    RegistryError,
+    SettingsError,
+    SourceError,
+    UsageError,
+)
+from meterlake.core.explanation import (
+    Excerpt,
+    ExplainedCharge,
+    ExplainedEvent,
+    ExplainedFile,
+    ExplainedReading,
+    ExplainedRepair,
+    ExplainedSlot,
+    ExplainedState,
+    Explanation,
+)
+from meterlake.core.results import ComputeRecord, ExportRecord, MovedTotal, Outcome, RepairRecord, Result
 from meterlake.project import Project
 
-__all__ = ["MeterlakeError", "Project", "Result"]
+__all__ = [
+    "BacktestScore",
+    "CheckStatus",
+    "ComputeRecord",
+    "DeliveryError",
+    "Excerpt",
+    "ExplainedCharge",
+    "ExplainedEvent",
+    "ExplainedFile",
+    "ExplainedReading",
+    "ExplainedRepair",
+    "ExplainedSlot",
+    "ExplainedState",
+    "Explanation",
+    "ExportOptions",
+    "ExportRecord",
+    "LakeError",
+    "Location",
+    "MappingOptions",
+    "MeterlakeError",
+    "ModelError",
+    "Moment",
+    "MovedTotal",
+    "Outcome",
+    "Project",
+    "RegistryError",
+    "Repair",
+    "RepairRecord",
+    "Result",
+    "Settings",
+    "SettingsError",
+    "SourceError",
+    "SourceStatus",
+    "Status",
+    "TableStatus",
+    "UsageError",
+]
+
+if TYPE_CHECKING:
+    from meterlake.operations.repairs import Repair
+else:
+
+    def __getattr__(name: str) -> type:
+        """Load `Repair` on first use, because its module brings in NumPy, Arrow and DuckDB."""
+        if name != "Repair":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from meterlake.operations.repairs import Repair
+
+        return Repair

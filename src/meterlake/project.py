@@ -3,29 +3,37 @@
 import datetime as dt
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from meterlake.config import settings as configuration
+from meterlake.config.keywords import ExportOptions, Location, MappingOptions
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import Settings
 from meterlake.core import clock
+from meterlake.core.answers import BacktestScore, SourceStatus, Status
 from meterlake.core.clock import Moment
 from meterlake.core.errors import UsageError
+from meterlake.core.explanation import Explanation
 from meterlake.core.results import Outcome, Result
-from meterlake.operations.workspace import Location, Workspace
+from meterlake.operations.workspace import Workspace
 
 if TYPE_CHECKING:
     import duckdb
     import pyarrow as pa
 
     from meterlake.operations.repairs import Repair
+    from meterlake.query.reader import Parameters
     from meterlake.service.database import ServiceDatabase
 
 
 class Project:
-    """A project folder.
+    """A project folder, with its settings, registry and lake.
 
     `now` stands in for the clock, and `cluster` is a Dask scheduler's address. Settings are read afresh by each call.
+    A time without an offset is in the project's zone. A method that writes waits for the lake's lock.
+
+    A mistake that stops a call raises a `MeterlakeError`. A rejected file, a failed check or a source that cannot be
+    reached does not stop a run, and is reported in its `Result`.
     """
 
     def __init__(self, folder: Location = ".", *, now: Moment | None = None, cluster: str | None = None) -> None:
@@ -33,13 +41,15 @@ class Project:
 
     @property
     def folder(self) -> Path:
+        """The folder that holds meterlake.toml, as an absolute path."""
         return self._workspace.folder
 
     @property
     def settings(self) -> Settings:
+        """What meterlake.toml says now, with the defaults filled in."""
         return self._workspace.settings
 
-    def sources(self) -> list[dict[str, Any]]:
+    def sources(self) -> list[SourceStatus]:
         """Connect to each source and say what is there, taking nothing in."""
         return self._workspace.sources()
 
@@ -68,13 +78,19 @@ class Project:
         project = cls(folder, now=now)
         return project, project.run()
 
-    def export(self, query: str, *, day: Moment | None = None, **options: Any) -> Result:
-        """Send out a table or query, as `options` say; or run the export saved under this name."""
+    def export(self, query: str, *, day: Moment | None = None, **options: Unpack[ExportOptions]) -> Result:
+        """Send out a table or query, as `options` say; or run the export saved under this name.
+
+        `day` keeps only that day's rows. The files that were written are in the result's `exported`.
+        """
         from meterlake.operations.exports import export
 
-        return export.send(
-            self._workspace, query, day, {name: value for name, value in options.items() if value is not None}
-        )
+        given = {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in options.items()
+            if value is not None
+        }
+        return export.send(self._workspace, query, day, given)
 
     def run(
         self,
@@ -82,16 +98,17 @@ class Project:
         *,
         save: str | None = None,
         dry_run: bool = False,
-        **options: Any,
+        **options: Unpack[MappingOptions],
     ) -> Result:
         """Take in the files named, or else every source; build what is stale; check.
 
-        `options` are those of a mapping, such as time="date", value=["kWh"], type="Interval".
+        `options` are those of a mapping, such as time="date", value=["kWh"], type="Interval". `save` keeps
+        them as a source of that name. With `dry_run` the result says what would be rebuilt, and nothing changes.
         """
         from meterlake.ingest import sources
         from meterlake.operations import scaffold
 
-        mapping = Mapping.given(options)
+        mapping = Mapping.given(dict(options))
         if files is None and (mapping != Mapping() or save):
             raise UsageError("Options for reading a file were given, but no file", "", "Name the file, too.")
         if save:
@@ -118,13 +135,16 @@ class Project:
         serve(self._workspace, host, port)
 
     def clients(self) -> "ServiceDatabase":
-        """The service's clients and tokens."""
+        """Who may use `serve`: `save_client` adds one, and `issue`, `tokens` and `revoke` manage their tokens."""
         from meterlake.service.database import ServiceDatabase
 
         return ServiceDatabase(self.settings)
 
     def rebuild(self, first_day: Moment | None = None, last_day: Moment | None = None) -> Result:
-        """Recompute every figure from the readings, registry, repairs and models; or only those of some days."""
+        """Recompute every figure from the readings, registry, repairs and models; or only those of some days.
+
+        `last_day` is included, and `first_day` alone means that one day.
+        """
         span = []
         if first_day is not None:
             last = clock.to_datetime(self._workspace.instant(last_day or first_day), self.settings.timezone).date()
@@ -132,14 +152,17 @@ class Project:
         with self._workspace.writing() as writer:
             return writer.rebuild(*span)
 
-    def replay(self, delivery: str, *, accept: bool = False, **options: Any) -> Result:
-        """Read an archived file again: with `accept` even against its declared count, with `options` another way."""
-        mapping = Mapping.given(options)
+    def replay(self, delivery: str, *, accept: bool = False, **options: Unpack[MappingOptions]) -> Result:
+        """Read an archived file again: with `accept` even against its declared count, with `options` another way.
+
+        `delivery` is its id or its file name.
+        """
+        mapping = Mapping.given(dict(options))
         with self._workspace.writing() as writer:
             return writer.replay(delivery, accept, None if mapping == Mapping() else mapping)
 
     def withdraw(self, delivery: str, *, reason: str = "") -> Result:
-        """Undo a load. The file stays in the archive."""
+        """Undo the load of a delivery, given by its id or file name. The file stays in the archive."""
         with self._workspace.writing() as writer:
             return writer.withdraw(delivery, reason)
 
@@ -151,7 +174,10 @@ class Project:
         reason: str = "",
         preview: bool = False,
     ) -> Result:
-        """Make repairs, or those in a spreadsheet. `author` and `reason` go to any that lack them."""
+        """Make repairs, or those in a spreadsheet. `author` and `reason` go to any that lack them.
+
+        All are made or none is. The result's `moved` lists the daily totals that change; `preview` only shows them.
+        """
         from dataclasses import replace
 
         from meterlake.operations import repairs as repairing
@@ -166,6 +192,7 @@ class Project:
             return writer.result
 
     def revoke(self, *repair_ids: str, reason: str, author: str = "", preview: bool = False) -> Result:
+        """Take repairs back, by the ids in `Result.repairs` or the table `repairs`. Both stay on record."""
         from meterlake.operations import repairs
 
         with self._workspace.writing(publish=not preview) as writer:
@@ -191,7 +218,10 @@ class Project:
             return writer.result
 
     def close(self, period: str, *, author: str = "") -> Result:
-        """Pin a billing period's statements. Later changes to it become adjustments in the next period."""
+        """Pin a billing period's statements. Later changes to it become adjustments in the next period.
+
+        `period` is the month that it starts in, such as "2024-03".
+        """
         from meterlake.operations import closing
 
         with self._workspace.writing() as writer:
@@ -208,7 +238,8 @@ class Project:
     ) -> list[Path]:
         """Write the HTML report, and the tenants' statements beside it.
 
-        By default, of the last 31 days with figures.
+        It covers the days or the billing period given, or else the last 31 days with figures. Returns the paths
+        written, the report's first.
         """
         from meterlake.report import write
 
@@ -226,16 +257,16 @@ class Project:
                 return writer.result.checks
             return verify.against_manifest(writer, Path(manifest))
 
-    def sql(
-        self, query: str, parameters: Sequence[Any] | dict[str, Any] = (), *, as_of: Moment | None = None
-    ) -> "pa.Table":
+    def sql(self, query: str, parameters: "Parameters" = (), *, as_of: Moment | None = None) -> "pa.Table":
+        """Run a DuckDB query on the lake, read-only. `parameters` is a list for each ?, or a dict for each $name."""
         from meterlake.query import reader
 
         with reader.reporting_mistakes(), self.connect(as_of) as connection:
             answer = connection.sql(query, params=parameters or None)
             return (connection.sql("SELECT 1 LIMIT 0") if answer is None else answer).to_arrow_table()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> Status:
+        """The lake's version, deliveries and main tables, and the latest result of each check. No check is run."""
         from meterlake.query import reader, status
 
         snapshot = self._workspace.snapshot()
@@ -244,15 +275,21 @@ class Project:
 
     def explain(
         self, table: str, key: str | Sequence[str], time: Moment, *, limit: int = 50, as_of: Moment | None = None
-    ) -> dict[str, Any]:
-        """Account for one figure, down to the readings. Each list is cut to `limit` entries, with its full count."""
+    ) -> Explanation:
+        """Account for one figure, down to the readings. Each list is cut to `limit` entries, with its full count.
+
+        `key` is written as "LN/M1/PAP" or as its parts, and `time` is any time in the figure's period.
+        """
         from meterlake.query import explain
 
         with self.connect(as_of) as connection:
             return explain.Explainer(connection, limit).figure(table, key, self._workspace.instant(time))
 
-    def backtest(self, points: Sequence[str] = (), *, gaps: int = 200, seed: int = 0) -> list[dict[str, Any]]:
-        """Hide stretches of measured usage, fill them as gaps, and compare the error with a straight line's."""
+    def backtest(self, points: Sequence[str] = (), *, gaps: int = 200, seed: int = 0) -> list[BacktestScore]:
+        """Hide stretches of measured usage, fill them as gaps, and compare the error with a straight line's.
+
+        It tries `gaps` stretches on each of `points`, or on the first 20 points with usage. Nothing is changed.
+        """
         from meterlake.query import backtest
 
         with self.connect() as connection:

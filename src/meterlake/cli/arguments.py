@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from typing import Any
+from functools import partial
 
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import Export
@@ -22,11 +22,13 @@ def _options(parser: Parser, kind: type, title: str, about: str | None = None) -
     group = parser.add_argument_group(title, about)
     for field in dataclasses.fields(kind):
         if text := field.metadata.get("about"):
-            metavar = "COL" if text.startswith("COL") else field.name.split("_")[-1].upper()
-            how: dict[str, Any] = {"action": "append" if field.default == () else "store", "metavar": metavar}
-            how = {"action": "store_const", "const": True} if field.default is False else how
             names = [f"--{field.name.replace('_', '-')}", *["--out"] * (field.name == "to")]
-            group.add_argument(*names, help=text.replace("%", "%%"), dest=f"option_{field.name}", **how)
+            add = partial(group.add_argument, *names, help=text.replace("%", "%%"), dest=f"option_{field.name}")
+            if field.default is False:
+                add(action="store_const", const=True)
+            else:
+                metavar = "COL" if text.startswith("COL") else field.name.split("_")[-1].upper()
+                add(action="append" if field.default == () else "store", metavar=metavar)
 
 
 def _mapping(parser: Parser) -> None:

@@ -9,10 +9,11 @@ import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from meterlake.cli import text
 from meterlake.cli.ui import dagster_command
+from meterlake.config.keywords import ExportOptions, MappingOptions
 from meterlake.core.errors import UsageError
 from meterlake.core.results import Result
 from meterlake.operations.workspace import Workspace
@@ -25,7 +26,8 @@ def _project(arguments: Namespace) -> Project:
     return Project(arguments.project or ".", now=arguments.now, cluster=arguments.cluster)
 
 
-def _options(arguments: Namespace) -> dict[str, Any]:
+def _options(arguments: Namespace) -> dict[str, object]:
+    """The flags that were made from the fields of `Mapping` or `Export`. One that was not given is None."""
     return {
         name.removeprefix("option_"): value for name, value in vars(arguments).items() if name.startswith("option_")
     }
@@ -38,7 +40,7 @@ def _report(result: Result) -> int:
     return result.exit_code
 
 
-def _json(value: Any) -> None:
+def _json(value: object) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2, default=str))
 
 
@@ -61,14 +63,15 @@ def demo(arguments: Namespace) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    options = _options(arguments)
+    options = cast(MappingOptions, _options(arguments))
     return _report(
         _project(arguments).run(arguments.files or None, save=arguments.save, dry_run=arguments.dry_run, **options)
     )
 
 
 def replay(arguments: Namespace) -> int:
-    return _report(_project(arguments).replay(arguments.delivery, accept=arguments.accept, **_options(arguments)))
+    options = cast(MappingOptions, _options(arguments))
+    return _report(_project(arguments).replay(arguments.delivery, accept=arguments.accept, **options))
 
 
 def withdraw(arguments: Namespace) -> int:
@@ -125,7 +128,7 @@ def sql(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     found = _project(arguments).status()
-    _json(found) if arguments.format == "json" else print(text.status(found))
+    _json(found) if arguments.format == "json" else print(text.status(dict(found)))
 
 
 def check(arguments: Namespace) -> int:
@@ -149,12 +152,12 @@ def explain(arguments: Namespace) -> None:
 
 def backtest(arguments: Namespace) -> None:
     found = _project(arguments).backtest(arguments.points, gaps=arguments.gaps, seed=arguments.seed)
-    _json(found) if arguments.format == "json" else print(text.backtest(found))
+    _json(found) if arguments.format == "json" else print(text.backtest([dict(score) for score in found]))
 
 
 def sources(arguments: Namespace) -> int:
     found = _project(arguments).sources()
-    _json(found) if arguments.format == "json" else print(text.sources(found))
+    _json(found) if arguments.format == "json" else print(text.sources([dict(source) for source in found]))
     return int(any(source["problems"] for source in found))
 
 
@@ -164,7 +167,8 @@ def export(arguments: Namespace) -> int:
         raise UsageError(
             "There is no saved export", "", "Name a table, as in: meterlake export servicedata_1d --to days.csv"
         )
-    return max([_report(project.export(query, day=arguments.day, **_options(arguments))) for query in wanted])
+    options = cast(ExportOptions, _options(arguments))
+    return max([_report(project.export(query, day=arguments.day, **options)) for query in wanted])
 
 
 def maintain(arguments: Namespace) -> int:

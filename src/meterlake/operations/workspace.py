@@ -9,11 +9,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from meterlake.config import settings as configuration
+from meterlake.config.keywords import Location
 from meterlake.config.settings import Settings
 from meterlake.core import clock
+from meterlake.core.answers import SourceStatus
 from meterlake.core.clock import Moment
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.core.results import Result
@@ -31,8 +33,6 @@ if TYPE_CHECKING:
     from meterlake.query.graph import Graph
 
 log = logging.getLogger("meterlake")
-
-Location = str | Path
 
 
 def _say_waiting() -> None:
@@ -173,18 +173,18 @@ class Workspace:
         """Whether files are waiting, or the settings, registry or models have been edited since the last run."""
         return any(source["ready"] for source in self.sources()) or state.is_edited(self.lake.snapshot(), self.settings)
 
-    def sources(self) -> list[dict[str, Any]]:
+    def sources(self) -> list[SourceStatus]:
         """Connect to each source and say what is there, taking nothing in."""
         found = []
         for name, look in self.look(self.lake.snapshot()).items():
             look.close()
-            facts = {"ready": [arrival.name for arrival in look.arrivals], "waiting": look.waiting}
             found.append(
-                {
-                    "source": name,
-                    "path": self.settings.sources[name].path,
-                    **facts,
-                    "problems": list(map(str, look.problems)),
-                }
+                SourceStatus(
+                    source=name,
+                    path=self.settings.sources[name].path,
+                    ready=[arrival.name for arrival in look.arrivals],
+                    waiting=look.waiting,
+                    problems=list(map(str, look.problems)),
+                )
             )
         return found

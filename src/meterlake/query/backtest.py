@@ -1,10 +1,10 @@
 """Measures gap filling on real usage: hides a measured stretch, fills it as the engine would, and compares."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from meterlake.core.answers import BacktestScore
 from meterlake.core.clock import DAY, GRIDS, HOUR, SECOND
 from meterlake.core.data_types import INTERVALS, USAGE_REGISTERS
 from meterlake.core.errors import UsageError
@@ -18,6 +18,8 @@ from meterlake.storage.catalog import identifier
 
 SHORTEST, LONGEST = 2 * HOUR, 3 * DAY
 DEFAULT_POINTS = 20
+NO_ERROR = 1e-9
+"""An error below this share of the usage is rounding, so a ratio to it would mean nothing."""
 
 
 def errors(
@@ -61,7 +63,7 @@ def errors(
     return tried, totals
 
 
-def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> list[dict[str, Any]]:
+def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> list[BacktestScore]:
     grid, zone = connection.execute("SELECT lake_grid(), lake_zone()").fetchall()[0]
     known, calendar = known_points(connection, list(map(str, (*USAGE_REGISTERS, *INTERVALS)))), Calendar(zone)
     query = f"""SELECT epoch_us(data_time) AS time, data_value, measured_share = 1 AS measured, collect_cycle
@@ -77,11 +79,14 @@ def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> l
             usage[slot], measured[slot] = np.abs(found["data_value"]), found["measured"]
             cycle = max(int(np.median(found["collect_cycle"])) * SECOND, GRIDS[grid])
             tried, (total, ours, line) = errors(edges, usage, measured, cycle, calendar, gaps, seed)
-        rates = {"wape": ours / total, "line_wape": line / total} if tried else {"wape": None, "line_wape": None}
         results.append(
-            {"point": keyset.label(key), "gaps": tried}
-            | rates
-            | {"ratio": ours / line if line > 1e-9 * total else None}
+            BacktestScore(
+                point=keyset.label(key),
+                gaps=tried,
+                wape=float(ours / total) if tried else None,
+                line_wape=float(line / total) if tried else None,
+                ratio=float(ours / line) if line > NO_ERROR * total else None,
+            )
         )
     if not results:
         raise UsageError("There is no Acc, Prepaid or Interval point to try", "", "Load some readings first.")

@@ -1,8 +1,8 @@
 """Accounts for a figure: through its operands to points, and through slots, events and repairs to readings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -10,15 +10,28 @@ from meterlake.accounting.bills import period_named
 from meterlake.core.clock import DAY, grids_from, show
 from meterlake.core.data_types import INTERVALS
 from meterlake.core.errors import UsageError, suggest
+from meterlake.core.explanation import (
+    Derivation,
+    Excerpt,
+    ExplainedCharge,
+    ExplainedEvent,
+    ExplainedFile,
+    ExplainedReading,
+    ExplainedRepair,
+    ExplainedSlot,
+    ExplainedState,
+    Explanation,
+    FigureColumns,
+    Item,
+)
 from meterlake.core.quality import Flag
 from meterlake.frames.calendar import Calendar, to_date
 from meterlake.frames.keys import SEPARATOR, label
 from meterlake.query.points import find_point
-from meterlake.query.reader import Connection, rows
+from meterlake.query.reader import Connection, records, rows
 from meterlake.storage import tables
 from meterlake.storage.catalog import identifier
 
-Node = dict[str, Any]
 Key = list[str]
 
 _POINT = "building = $1 AND meter = $2 AND funcid = $3"
@@ -39,13 +52,24 @@ MOST_OPERANDS = 2000
 """How many operands one explanation follows down in all."""
 
 
+def _files(readings: Iterable[ExplainedReading]) -> list[ExplainedFile]:
+    """For each delivery, the range of lines that these readings come from."""
+    lines: dict[tuple[str, str], list[int]] = {}
+    for reading in readings:
+        lines.setdefault((reading["file"], reading["delivery_id"]), []).append(reading["line"])
+    return [
+        ExplainedFile(file=file, delivery_id=delivery, first_line=min(found), last_line=max(found), readings=len(found))
+        for (file, delivery), found in lines.items()
+    ]
+
+
 class Explainer:
     def __init__(self, connection: Connection, limit: int) -> None:
         self.connection, self.limit, self.budget = connection, limit, MOST_OPERANDS
         self.base, zone = connection.execute("SELECT lake_grid(), lake_zone()").fetchall()[0]
         self.calendar = Calendar(zone)
 
-    def figure(self, table: str, key: str | Sequence[str], time: int) -> Node:
+    def figure(self, table: str, key: str | Sequence[str], time: int) -> Explanation:
         grids = grids_from(self.base)
         families = ["fjd", "fjd_statinst", "servicedata_state", "energydata_per_area"]
         families += [f"{layer}{extra}" for layer in tables.LAYER_KEYS for extra in ("", "_max")]
@@ -69,7 +93,7 @@ class Explainer:
         begin = self.calendar.start(grid, time)
         return self._node(table, layer, parts, begin, self.calendar.finish(grid, begin))
 
-    def _cost(self, key: str | Sequence[str], time: int) -> Node:
+    def _cost(self, key: str | Sequence[str], time: int) -> Explanation:
         """The billing period that starts in the month of `time`: its charges, and the usage of its days."""
         query = "SELECT concat_ws(?, layer, building, sign, part) FROM accounts WHERE tariff IS NOT NULL"
         layer, *parts = find_point(
@@ -81,8 +105,8 @@ class Explainer:
         query = f"""SELECT tariff, charge, kind, quantity, amount FROM cost
             WHERE building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND epoch_us(data_time) = {begin}
             ORDER BY ALL"""
-        charges = rows(self.connection, query, [*parts, layer])
-        amounts = [charge["amount"] for charge in charges]
+        charges = records(ExplainedCharge, self.connection, query, [*parts, layer])
+        amounts = [charge["amount"] for charge in charges if charge["amount"] is not None]
         days = list(pairwise(self.calendar.edges("1d", begin, end - 1).tolist()))
         operands = [self._node(f"{layer}_1d", layer, parts, *day) for day in days[: self.limit]]
         return {
@@ -90,7 +114,7 @@ class Explainer:
             "key": label(SEPARATOR.join([layer, *parts])),
             "from": show(begin, zone),
             "until": show(end, zone),
-            "data_value": sum(amounts) if amounts and None not in amounts else None,
+            "data_value": sum(amounts) if charges and len(amounts) == len(charges) else None,
             "charges": self._cut(charges),
             "formula": "the usage of each day, priced",
             "method": "day by day in charges_1d",
@@ -102,37 +126,43 @@ class Explainer:
         first, last = (to_date(self.calendar.day_number(time)) for time in (begin, end))
         return f"day BETWEEN '{first}' AND '{last}' AND epoch_us({column}) >= {begin} AND epoch_us({column}) < {end}"
 
-    def _node(self, table: str, layer: str, key: Key, begin: int, end: int) -> Node:
+    def _node(self, table: str, layer: str, key: Key, begin: int, end: int) -> Explanation:
         where = " AND ".join(f"{column.name} = ${at}" for at, column in enumerate(tables.LAYER_KEYS[layer], 1))
         query = f"FROM {identifier(table)} WHERE {where} AND {self._during('data_time', begin, begin + 1)}"
         found = [
             {name: value for name, value in row.items() if name not in _PLACE}
             for row in rows(self.connection, query, key)
         ]
-        zone = self.calendar.zone
-        node: Node = {
+        columns: FigureColumns
+        if "_state_" in table:
+            columns = {"states": cast(list[ExplainedState], found)}
+        else:
+            columns = cast(FigureColumns, found[0]) if found else {"data_value": None}
+        if layer == "servicedata":
+            derivation = self._point(key, begin, end)
+        else:
+            derivation = self._formula(layer, key, table.rsplit("_", 1)[1], begin, end)
+        return {
             "table": table,
             "key": label(SEPARATOR.join(key)),
-            "from": show(begin, zone),
-            "until": show(end, zone),
+            "from": show(begin, self.calendar.zone),
+            "until": show(end, self.calendar.zone),
+            **columns,
+            **derivation,
         }
-        node |= {"states": found} if "_state_" in table else found[0] if found else {"data_value": None}
-        if layer == "servicedata":
-            return node | self._point(key, begin, end)
-        return node | self._formula(layer, key, table.rsplit("_", 1)[1], begin, end)
 
-    def _formula(self, layer: str, key: Key, grid: str, begin: int, end: int) -> Node:
+    def _formula(self, layer: str, key: Key, grid: str, begin: int, end: int) -> Derivation:
         valid = f"coalesce(epoch_us(time_begin) < {end}, true) AND coalesce(epoch_us(time_end) > {begin}, true)"
-        own = f"building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND {valid}"
+        applies = f"building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND {valid}"
         about = "name, unit, role, formula, shape IS NULL AS is_sum, additive"
         formulas = rows(
-            self.connection, f"SELECT DISTINCT {about} FROM formulas WHERE {own} ORDER BY ALL", [*key, layer]
+            self.connection, f"SELECT DISTINCT {about} FROM formulas WHERE {applies} ORDER BY ALL", [*key, layer]
         )
         if not formulas:
             return {"note": "No formula applies in this period."}
         query = f"""SELECT source, source_building, source_sign, source_part, weight, next_period,
             greatest(epoch_us(time_begin), {begin}) AS since, least(epoch_us(time_end), {end}) AS until
-            FROM formula_terms WHERE {own}
+            FROM formula_terms WHERE {applies}
             ORDER BY position, source, source_building, source_sign, source_part, since"""
         terms = rows(self.connection, query, [*key, layer])
         operands = []
@@ -141,9 +171,8 @@ class Explainer:
             start = end if term["next_period"] else begin
             source, names = term["source"], [term[f"source_{name}"] for name in ("building", "sign", "part")]
             table, owner = (f"fjd_{grid}", "servicedata") if source == "dial" else (f"{source}_{grid}", source)
-            operand = {"weight": term["weight"]} | self._node(
-                table, owner, names, start, self.calendar.finish(grid, start)
-            )
+            figure = self._node(table, owner, names, start, self.calendar.finish(grid, start))
+            operand: Explanation = {"weight": term["weight"], **figure}
             if (term["since"], term["until"]) != (begin, end):
                 operand["counts"] = " to ".join(show(term[name], self.calendar.zone) for name in ("since", "until"))
             operands.append(operand)
@@ -156,10 +185,15 @@ class Explainer:
             else "computed on this grid"
         )
         written = "; then ".join(dict.fromkeys(found["formula"] or found["role"] for found in formulas))
-        facts = {"name": first["name"], "unit": first["unit"], "formula": written, "method": method}
-        return facts | {"operands": {"count": len(terms), "items": operands}}
+        return {
+            "name": first["name"],
+            "unit": first["unit"],
+            "formula": written,
+            "method": method,
+            "operands": {"count": len(terms), "items": operands},
+        }
 
-    def _point(self, key: Key, begin: int, end: int) -> Node:
+    def _point(self, key: Key, begin: int, end: int) -> Derivation:
         (point,) = rows(self.connection, f"SELECT data_type, name, unit FROM points WHERE {_POINT}", key)
         overlap = f"epoch_us(time) < {end} AND epoch_us(coalesce(time_end, time)) >= {begin}"
         slots = f"""SELECT CAST(local_time AS VARCHAR) AS time, data_value AS at_start,
@@ -176,33 +210,26 @@ class Explainer:
             WHERE {_POINT} AND kind <> 'revoke' AND ({overlap} OR epoch_us(time) BETWEEN $4 AND $5)
                 AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke') ORDER BY sequence"""
         readings = self._readings(key, begin, end)
-        span = (
-            [*key, min(readings[0]["at"], begin), max(readings[-1]["at"], end - 1)]
-            if readings
-            else [*key, begin, end - 1]
-        )
-        files: dict[str, Node] = {}
-        for reading in readings:
-            file = files.setdefault(reading["delivery_id"], {name: reading[name] for name in ("file", "delivery_id")})
-            lines = [reading["line"], *(file[name] for name in ("first_line", "last_line") if name in file)]
-            file |= {"first_line": min(lines), "last_line": max(lines), "readings": file.get("readings", 0) + 1}
-            del reading["at"]
-        return point | {
-            "slots": self._cut(rows(self.connection, slots, key)),
-            "events": self._cut(rows(self.connection, events, span)),
-            "repairs": self._cut(rows(self.connection, repairs, span)),
-            "readings": self._cut(readings),
-            "files": self._cut(list(files.values())),
+        span = [*key, min([begin, *readings]), max([end - 1, *readings])]
+        return {
+            "data_type": point["data_type"],
+            "name": point["name"],
+            "unit": point["unit"],
+            "slots": self._cut(records(ExplainedSlot, self.connection, slots, key)),
+            "events": self._cut(records(ExplainedEvent, self.connection, events, span)),
+            "repairs": self._cut(records(ExplainedRepair, self.connection, repairs, span)),
+            "readings": self._cut(list(readings.values())),
+            "files": self._cut(_files(readings.values())),
         }
 
-    def _cut(self, found: list[Node]) -> Node:
+    def _cut(self, found: list[Item]) -> Excerpt[Item]:
         """A list's first and last entries, and how many it has."""
         head = (self.limit + 1) // 2
         items = found if len(found) <= self.limit else found[:head] + found[len(found) - (self.limit - head) :]
         return {"count": len(found), "items": items}
 
-    def _readings(self, key: Key, begin: int, end: int) -> list[Node]:
-        """The readings in a period, and out to the nearest usable one on each side."""
+    def _readings(self, key: Key, begin: int, end: int) -> dict[int, ExplainedReading]:
+        """By instant: the readings in a period, and out to the nearest usable one on each side."""
         first, last, kind, stamp = self.connection.execute(
             f"SELECT epoch_us(first_time), epoch_us(last_time), data_type, stamp FROM points WHERE {_POINT}", key
         ).fetchall()[0]
@@ -226,28 +253,29 @@ class Explainer:
                 FROM (FROM original WHERE {_POINT}
                     AND {self._during("receivetime", begin - margin, end + margin)}) AS reading
                 JOIN deliveries USING (delivery_id) ORDER BY receivetime"""
-            found = rows(self.connection, query, key)
-            usable = np.array([row["at"] for row in found if "aside" not in row["status"]], np.int64)
+            found = {row.pop("at"): cast(ExplainedReading, row) for row in rows(self.connection, query, key)}
+            usable = np.array([at for at, row in found.items() if "aside" not in row["status"]], np.int64)
             before, after = usable[usable <= begin], usable[usable >= end]
             if (len(before) or begin - margin <= first) and (len(after) or end + margin > last):
                 low, high = before[-1] if len(before) else first, after[0] if len(after) else last
                 if kind in INTERVALS:
                     low, high = (begin + 1, high) if stamp == "end" else (low, end - 1)
-                return [row for row in found if low <= row["at"] <= high]
+                return {at: row for at, row in found.items() if low <= at <= high}
             margin *= 8
-        return []
+        return {}
 
-    def _reading(self, table: str, key: Key, time: int) -> Node:
-        query = f"""SELECT data, name AS file, line, delivery_id, '{{status}}' AS status
-            FROM (FROM {{table}} WHERE {_POINT} AND {self._during("receivetime", time, time + 1)})
-            JOIN deliveries USING (delivery_id) ORDER BY issued_at DESC, line DESC"""
-        found = rows(self.connection, query.format(table=table, status="in force"), key)
-        found += rows(self.connection, query.format(table=f"{table}_superseded", status="superseded"), key)
+    def _reading(self, table: str, key: Key, time: int) -> Explanation:
         when = show(time, self.calendar.zone)
-        node = {
+        found = []
+        for source, status in ((table, "in force"), (f"{table}_superseded", "superseded")):
+            query = f"""SELECT $4 AS time, data, name AS file, line, delivery_id, $5 AS status
+                FROM (FROM {source} WHERE {_POINT} AND {self._during("receivetime", time, time + 1)})
+                JOIN deliveries USING (delivery_id) ORDER BY issued_at DESC, line DESC"""
+            found += records(ExplainedReading, self.connection, query, [*key, when, status])
+        return {
             "table": table,
             "key": label(SEPARATOR.join(key)),
             "from": when,
             "data_value": found[0]["data"] if found else None,
+            "readings": self._cut(found),
         }
-        return node | {"readings": self._cut([{"time": when} | row for row in found])}

@@ -1,8 +1,8 @@
 """A read-only DuckDB connection to the published lake."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import duckdb
 
@@ -11,8 +11,11 @@ from meterlake.core.errors import UsageError
 from meterlake.models.session import configure
 from meterlake.storage import catalog, log
 from meterlake.storage.lake import Lake
+from meterlake.storage.schema import Row
 
 Connection = duckdb.DuckDBPyConnection
+Parameters = Sequence[object] | Mapping[str, object]
+Record = TypeVar("Record")
 
 
 def as_of(lake: Lake, zone: str, moment: int | None = None, version: int = 0) -> log.Snapshot:
@@ -53,7 +56,12 @@ def reporting_mistakes() -> Iterator[None]:
         raise UsageError(f"The query failed. {str(error).rstrip('.')}\n", "", remedy) from error
 
 
-def rows(connection: Connection, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+def rows(connection: Connection, sql: str, parameters: Parameters = ()) -> list[Row]:
     cursor = connection.execute(sql, parameters)
     names = [column[0] for column in cursor.description]
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def records(kind: type[Record], connection: Connection, sql: str, parameters: Parameters = ()) -> list[Record]:
+    """The rows of a query whose columns are the keys of the TypedDict `kind`."""
+    return [kind(**row) for row in rows(connection, sql, parameters)]

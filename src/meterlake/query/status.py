@@ -1,9 +1,8 @@
 """The state of a lake at a glance."""
 
-from typing import Any
-
+from meterlake.core.answers import CheckStatus, Status, TableStatus
 from meterlake.core.clock import show
-from meterlake.query.reader import Connection, rows
+from meterlake.query.reader import Connection, records
 from meterlake.storage.log import Snapshot
 
 _CHECKS = """
@@ -13,20 +12,20 @@ _CHECKS = """
     FROM checks GROUP BY ALL ORDER BY failures = 0, blocking DESC, check_name, layer"""
 
 
-def status(connection: Connection, snapshot: Snapshot) -> dict[str, Any]:
+def _table(snapshot: Snapshot, name: str) -> TableStatus:
+    stored, zone = snapshot.tables[name], snapshot.state.timezone
+    if not stored.table.time or not stored.files:
+        return {"rows": stored.rows, "first": None, "last": None}
+    return {
+        "rows": stored.rows,
+        "first": show(min(file.first_time for file in stored.files), zone),
+        "last": show(max(file.last_time for file in stored.files), zone),
+    }
+
+
+def status(connection: Connection, snapshot: Snapshot) -> Status:
     zone, base = snapshot.state.timezone, snapshot.state.grid
-    tables = {}
-    for name in (
-        "original",
-        "quarantine",
-        *(f"{layer}_{base}" for layer in ("fjd", "servicedata", "objectdata", "energydata")),
-    ):
-        files, timed = snapshot.tables[name].files, snapshot.tables[name].table.time and snapshot.tables[name].files
-        tables[name] = {
-            "rows": snapshot.tables[name].rows,
-            "first": show(min(file.first_time for file in files), zone) if timed else None,
-            "last": show(max(file.last_time for file in files), zone) if timed else None,
-        }
+    figures = [f"{layer}_{base}" for layer in ("fjd", "servicedata", "objectdata", "energydata")]
     return {
         "version": snapshot.version,
         "published_at": show(snapshot.published_at, zone),
@@ -36,6 +35,6 @@ def status(connection: Connection, snapshot: Snapshot) -> dict[str, Any]:
         "deliveries": dict(
             connection.execute("SELECT status, count(*) FROM deliveries GROUP BY 1 ORDER BY 1").fetchall()
         ),
-        "tables": tables,
-        "checks": rows(connection, _CHECKS),
+        "tables": {name: _table(snapshot, name) for name in ("original", "quarantine", *figures)},
+        "checks": records(CheckStatus, connection, _CHECKS),
     }
