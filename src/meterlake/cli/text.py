@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.numbers import number
 from meterlake.core.results import Outcome, Result
 
@@ -52,35 +53,39 @@ def _span(days: Sequence[dt.date]) -> str:
     return str(days[0]) if len(days) == 1 else f"{counted(len(days), 'day')}, {min(days)} to {max(days)}"
 
 
-def _rows(entries: Sequence[dict[str, Any]]) -> str:
-    total = {
-        name: sum(entry[f"rows_{name}"] or 0 for entry in entries)
-        for name in ("read", "accepted", "duplicate", "quarantined")
-    }
-    return f"{counted(total.pop('read'), 'row')} read = " + " + ".join(
-        f"{count:,} {name}" for name, count in total.items()
+def _rows(deliveries: Sequence[Delivery]) -> str:
+    read = sum(delivery.rows_read for delivery in deliveries)
+    accepted = sum(delivery.rows_accepted for delivery in deliveries)
+    duplicate = sum(delivery.rows_duplicate for delivery in deliveries)
+    quarantined = sum(delivery.rows_quarantined for delivery in deliveries)
+    return (
+        f"{counted(read, 'row')} read = {accepted:,} accepted + {duplicate:,} duplicate + {quarantined:,} quarantined"
     )
 
 
-def _deliveries(entries: list[dict[str, Any]]) -> Iterable[str]:
+def _deliveries(deliveries: list[Delivery]) -> Iterable[str]:
     by_status = defaultdict(list)
-    for entry in entries:
-        by_status[entry["status"]].append(entry)
-    for status, found in sorted(by_status.items(), key=lambda item: item[0] == "rejected"):
-        if len(found) > SHOWN and status != "rejected":
+    for delivery in deliveries:
+        by_status[delivery.status].append(delivery)
+    for status, found in sorted(by_status.items(), key=lambda item: item[0] == DeliveryStatus.REJECTED):
+        if len(found) > SHOWN and status != DeliveryStatus.REJECTED:
             yield f"{status.capitalize()}: {counted(len(found), 'file')}" + (
-                f", {_rows(found)}." if status == "loaded" else "."
+                f", {_rows(found)}." if status == DeliveryStatus.LOADED else "."
             )
             continue
-        for entry in found[:100]:
-            counts = f"{_rows([entry])}. " if status == "loaded" and entry.get("format") not in ("file", "zip") else ""
+        for delivery in found[:100]:
+            counts = (
+                f"{_rows([delivery])}. "
+                if status == DeliveryStatus.LOADED and delivery.format not in ("file", "zip")
+                else ""
+            )
             yield (
-                f"{status.capitalize()} {entry['name']} (delivery {entry['delivery_id']}): "
-                f"{counts}{entry['reason'] or ''}"
+                f"{status.capitalize()} {delivery.name} (delivery {delivery.delivery_id}): "
+                f"{counts}{delivery.reason or ''}"
             ).rstrip()
         if len(found) > 100:
             yield f"And {len(found) - 100:,} more were rejected; see the table deliveries."
-    if any(entry["rows_quarantined"] for entry in by_status["loaded"]):
+    if any(delivery.rows_quarantined for delivery in by_status[DeliveryStatus.LOADED]):
         yield 'See the quarantined rows with: meterlake sql "FROM quarantine"'
 
 

@@ -25,7 +25,7 @@ def tour(project: Project, result: Result, command: str) -> str:
         ("ui", "the Dagster UI"),
         (f"explain energydata_1d LN electricity 01B00 {day}", "one figure, down to file and line"),
         ('sql "SELECT meter, local_time, kind, detail FROM events"', "any DuckDB query"),
-        (f"replay {result.rejected[0]['delivery_id']} --accept", "load the short file after all"),
+        (f"replay {result.rejected[0].delivery_id} --accept", "load the short file after all"),
     )
     return "\n".join(
         [

@@ -2,8 +2,9 @@
 
 import datetime as dt
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
+from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import MeterlakeError
 
 
@@ -90,7 +91,7 @@ class MovedTotal(TypedDict):
 class Result:
     version: int = 0
     """The lake's version afterwards."""
-    deliveries: list[dict[str, Any]] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
     """The rows that were written to `deliveries`, with instants as microseconds."""
     repairs: list[RepairRecord] = field(default_factory=list)
     exported: list[ExportRecord] = field(default_factory=list)
@@ -111,8 +112,8 @@ class Result:
     """False for a preview or a dry run."""
 
     @property
-    def rejected(self) -> list[dict[str, Any]]:
-        return [entry for entry in self.deliveries if entry["status"] == "rejected"]
+    def rejected(self) -> list[Delivery]:
+        return [delivery for delivery in self.deliveries if delivery.is_rejected]
 
     @property
     def failed(self) -> list[Outcome]:

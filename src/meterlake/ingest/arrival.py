@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from meterlake.config.mapping import Mapping
+from meterlake.core.deliveries import Delivery
 
 COMMAND = "command"
 """The source of files that are named in a command or a call."""
@@ -26,7 +26,7 @@ class Arrival:
     priority: int = 0
     declared: int | None = None
     """The row count from a count file or a flag file."""
-    release: Callable[[dict[str, Any]], None] | None = None
+    release: Callable[[Delivery], None] | None = None
     """Removes or renames the source's copy. Called once the delivery is durable, with its row of `deliveries`."""
     memo: dict[str, str] | None = None
     """Its row in `source_files`, if it stays where it is."""
@@ -40,10 +40,10 @@ class Arrival:
     """How many zip files it lay within."""
 
 
-def as_before(entry: dict[str, Any], mapping: Mapping | None = None) -> Arrival:
+def as_before(delivery: Delivery, mapping: Mapping | None = None) -> Arrival:
     """The arrival of a delivery that is in the archive."""
-    mapping = mapping or Mapping.given(json.loads(entry["mapping"]))
-    return Arrival(entry["source"], entry["name"], Path.touch, mapping, entry["priority"], entry["rows_declared"])
+    mapping = mapping or Mapping.given(json.loads(delivery.mapping))
+    return Arrival(delivery.source, delivery.name, Path.touch, mapping, delivery.priority, delivery.rows_declared)
 
 
 def is_hidden(path: str) -> bool:

@@ -1,53 +1,28 @@
-"""The `deliveries` table: what a delivery is known by, and whether it has been seen before."""
-
-import hashlib
-import json
-from dataclasses import replace
-from typing import Any
+"""The `deliveries` table: finds deliveries, gives out ids, and holds a batch's rows until they are saved."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import UsageError
-from meterlake.formats import efile
-from meterlake.formats.layout import Layout, meter_from_name
 from meterlake.frames import keys as keyset
 from meterlake.frames.selection import Selection
-from meterlake.ingest.arrival import Arrival
 from meterlake.storage.tables import DELIVERIES
 from meterlake.storage.transaction import Transaction
 
-Entry = dict[str, Any]
-"""A row of `deliveries`."""
 
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=repr).encode("utf-8", "replace")).hexdigest()[:24]
-
-
-def fingerprint(arrival: Arrival, sha256: str, zone: str) -> str:
-    """Everything that decides what a file loads: its bytes, its mapping and the fields in its name."""
-    mapping, exchange = arrival.mapping, efile.parse_name(arrival.name)
-    mapping = replace(mapping, timezone=mapping.timezone or (efile.ZONE if exchange else zone))
-    named_meter = mapping.time and not (mapping.meter or mapping.meter_id or mapping.wide == "meters")
-    name = arrival.name if mapping.dir_id else named_meter and meter_from_name(arrival.name)
-    return _digest(sha256, mapping.to_json(), arrival.priority, exchange, name)
-
-
-def target(sha256: str, layouts: list[Layout]) -> str:
-    """The same for two readings of one file that fill the same points from the same rows."""
-    points = [(item.building, item.where, [(one.meter, one.funcid) for one in item.series]) for item in layouts]
-    return _digest(sha256, points, layouts[0].mapping.funcid_prefix, layouts[0].mapping.sheet)
+def read(transaction: Transaction, selection: Selection | None = None) -> list[Delivery]:
+    return [Delivery.from_row(row) for row in transaction.records(DELIVERIES, selection)]
 
 
 class Ledger:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
-        self.unsaved: dict[str, Entry] = {}
+        self.unsaved: dict[str, Delivery] = {}
         self._fresh: dict[str, str] = {}
         rows = transaction.files(DELIVERIES).read(None, ["status", "fingerprint", "target"])
         self._ids = rows.keys
-        loaded = rows.take(rows["status"] == "loaded")
+        loaded = rows.take(rows["status"] == DeliveryStatus.LOADED.value)
         self._loaded = {name: column.dictionary_decode() for name, column in loaded.columns.items()}
         self._loaded["delivery_id"] = loaded.joined_keys()
 
@@ -66,54 +41,52 @@ class Ledger:
             number += 1
         return f"{first}-{number}"
 
-    def _loaded_with(self, column: str, value: str) -> list[str]:
+    def _loaded_with(self, column: str, value: str | None) -> list[str]:
         if not len(self._loaded[column]):
             return []
         found = self._loaded["delivery_id"].filter(pc.equal(self._loaded[column], value)).to_pylist()
-        return [name for name in found if self.unsaved.get(name, {"status": "loaded"})["status"] == "loaded"]
+        return [name for name in found if name not in self.unsaved or self.unsaved[name].is_loaded]
 
     def loaded_twin(self, fingerprint: str) -> str | None:
         return self._fresh.get(fingerprint) or next(iter(self._loaded_with("fingerprint", fingerprint)), None)
 
-    def corrected_by(self, entry: Entry) -> list[Entry]:
+    def corrected_by(self, delivery: Delivery) -> list[Delivery]:
         """Earlier loads of the same bytes into the same points, read with other options."""
-        earlier = map(self.find, self._loaded_with("target", entry["target"]))
-        return [
-            old for old in earlier if old["mapping"] != entry["mapping"] and old["delivery_id"] != entry["delivery_id"]
-        ]
+        earlier = map(self.find, self._loaded_with("target", delivery.target))
+        return [old for old in earlier if old.mapping != delivery.mapping and old.delivery_id != delivery.delivery_id]
 
-    def members_of(self, bundle: Entry) -> list[Entry]:
+    def members_of(self, bundle: Delivery) -> list[Delivery]:
         """The loaded deliveries that came out of a zip file."""
-        moment = Selection.whole(self._loaded["delivery_id"], bundle["received_at"], bundle["received_at"] + 1)
-        found = self.transaction.records(DELIVERIES, moment)
+        moment = Selection.whole(self._loaded["delivery_id"], bundle.received_at, bundle.received_at + 1)
+        found = read(self.transaction, moment)
         return [
-            entry
-            for entry in found
-            if entry["name"].startswith(f"{bundle['name']}/") and entry["delivery_id"] not in self.unsaved
+            delivery
+            for delivery in found
+            if delivery.name.startswith(f"{bundle.name}/") and delivery.delivery_id not in self.unsaved
         ]
 
-    def record(self, entry: Entry) -> None:
-        self.unsaved[entry["delivery_id"]] = entry
-        if entry["status"] == "loaded":
-            self._fresh[entry["fingerprint"]] = entry["delivery_id"]
+    def record(self, delivery: Delivery) -> None:
+        self.unsaved[delivery.delivery_id] = delivery
+        if delivery.is_loaded:
+            self._fresh[delivery.fingerprint] = delivery.delivery_id
 
     def save(self) -> None:
-        self.transaction.insert(DELIVERIES, list(self.unsaved.values()), Selection.whole(self.unsaved))
+        self.transaction.insert(DELIVERIES, list(map(dict, self.unsaved.values())), Selection.whole(self.unsaved))
 
-    def find(self, reference: str) -> Entry:
+    def find(self, reference: str) -> Delivery:
         """A delivery by its id, the start of its id, or its file's name."""
         low, high = keyset.position(self._ids, [reference, f"{reference}\U0010ffff"])
         names = self._ids[low:high].to_pylist() if len(reference) >= 4 else []
-        found = self.transaction.records(DELIVERIES, Selection.whole([reference] if reference in names else names))
+        found = read(self.transaction, Selection.whole([reference] if reference in names else names))
         if not found:
             rows = self.transaction.files(DELIVERIES).read(None, ["name"])
             named = rows.take(
                 pc.equal(rows.columns["name"].dictionary_decode(), reference).to_numpy(zero_copy_only=False)
             )
-            found = self.transaction.records(DELIVERIES, Selection.whole(named.joined_keys()))
-        found = [entry for entry in found if entry["status"] != "duplicate"] or found
+            found = read(self.transaction, Selection.whole(named.joined_keys()))
+        found = [delivery for delivery in found if delivery.status != DeliveryStatus.DUPLICATE] or found
         if len(found) > 1:
-            listed = ", ".join(f"{entry['delivery_id']} ({entry['status']})" for entry in found[:10])
+            listed = ", ".join(f"{delivery.delivery_id} ({delivery.status})" for delivery in found[:10])
             raise UsageError(f'"{reference}" fits several deliveries', "", f"Give one id: {listed}.")
         if not found:
             remedy = 'List them with: meterlake sql "SELECT delivery_id, name, status FROM deliveries".'

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from meterlake.core.deliveries import Delivery
 from meterlake.formats.reasons import Reason
 from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
-from meterlake.ingest.ledger import Entry
+from meterlake.ingest import ledger
 from meterlake.registry.points import PointRules
-from meterlake.storage.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
+from meterlake.storage.tables import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
 from meterlake.storage.transaction import Transaction
 
 
-def affected(transaction: Transaction, rules: PointRules) -> list[Entry]:
+def affected(transaction: Transaction, rules: PointRules) -> list[Delivery]:
     """The loaded deliveries that would be read differently under the present text rules."""
     text = rules.for_text()
     if transaction.base.state.text_points_digest == text.digest():
@@ -26,4 +27,4 @@ def affected(transaction: Transaction, rules: PointRules) -> list[Entry]:
         for holder in (table, SUPERSEDED[table.name]):
             rows = transaction.files(holder).read(Selection.of(keys, np.flatnonzero(misplaced)), ["delivery_id"])
             names.update(rows.columns["delivery_id"].dictionary_decode().unique().to_pylist())
-    return [entry for entry in transaction.records(DELIVERIES, Selection.whole(names)) if entry["status"] == "loaded"]
+    return [delivery for delivery in ledger.read(transaction, Selection.whole(names)) if delivery.is_loaded]

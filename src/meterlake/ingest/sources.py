@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from meterlake.config import templates
 from meterlake.config.mapping import Mapping, encoding_name
 from meterlake.config.settings import INBOX, SPOOL, Settings, Source
 from meterlake.core.clock import SECOND
+from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.formats import limits
 from meterlake.ingest.arrival import COMMAND, Arrival, NotYetError
@@ -115,9 +115,11 @@ class _Visit:
         ):
             raise NotYetError(f"{entry.path} ends mid-line, and may still be uploading")
 
-    def _release(self, entry: Entry, delivery: dict[str, Any]) -> None:
-        place, source, rejected = self.place, self.source, delivery["status"] == "rejected"
-        maybe_unfinished = rejected and place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
+    def _release(self, entry: Entry, delivery: Delivery) -> None:
+        place, source = self.place, self.source
+        maybe_unfinished = (
+            delivery.is_rejected and place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
+        )
         if maybe_unfinished or place.stat(entry.path) != entry or place.is_being_written(entry.path):
             return
         self._released.add(posixpath.basename(entry.path))

@@ -6,12 +6,13 @@ from pathlib import Path, PurePosixPath
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
 from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import LakeError, UsageError
 from meterlake.core.results import Outcome
 from meterlake.fjd.points import Activity
 from meterlake.formats import efile
 from meterlake.frames.selection import Selection
-from meterlake.ingest.ledger import Entry
+from meterlake.ingest import ledger
 from meterlake.pipeline import points
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
@@ -21,15 +22,15 @@ from meterlake.storage.transaction import Transaction
 
 def _held(transaction: Transaction, layer: str) -> Selection:
     """Every key of a layer, over the time of its figures."""
-    table_sets = [
+    layer_tables = [
         transaction.files(table)
         for table in tables.derived(transaction.state.grid)
         if table.key == tables.LAYER_KEYS[layer] and table.grid
     ]
-    files = [file for table_files in table_sets for file in table_files.files]
+    files = [file for table_files in layer_tables for file in table_files.files]
     keys = Selection.union(
         Selection.whole(table_files.read(None, []).keys)
-        for table_files in table_sets
+        for table_files in layer_tables
         if table_files.table.grid == "1mo"
     )
     if layer == "servicedata":
@@ -45,8 +46,8 @@ def _original(transaction: Transaction) -> None:
     for units in activity.plan(Selection.whole(activity.keys), transaction):
         for unit in units:
             integrity.unique(table_files, table_files.read(unit, []))
-    ledger = transaction.files(tables.DELIVERIES).read(None, ["status", "readings"])
-    booked = int(ledger["readings"][ledger["status"] == "loaded"].sum())
+    booked_rows = transaction.files(tables.DELIVERIES).read(None, ["status", "readings"])
+    booked = int(booked_rows["readings"][booked_rows["status"] == "loaded"].sum())
     stored = sum(
         transaction.tables[table.name].rows
         for table in (tables.ORIGINAL, tables.ORIGINAL_TEXT, *tables.SUPERSEDED.values())
@@ -86,12 +87,12 @@ def against_manifest(writer: Writer, manifest: Path) -> list[Outcome]:
             f"The manifest cannot be read: {error}", str(manifest), "It is UTF-8 text, a file name a line."
         ) from error
     with writer.transaction() as transaction:
-        known: dict[str, list[Entry]] = {}
-        entries = transaction.records(tables.DELIVERIES)
-    loaded = {entry["fingerprint"]: entry for entry in entries if entry["status"] == "loaded"}
-    for entry in entries:
-        twin = loaded.get(entry["fingerprint"], entry) if entry["status"] == "duplicate" else entry
-        known.setdefault(PurePosixPath(entry["name"]).name.casefold(), []).append(twin)
+        deliveries = ledger.read(transaction)
+    loaded = {delivery.fingerprint: delivery for delivery in deliveries if delivery.is_loaded}
+    known: dict[str, list[Delivery]] = {}
+    for delivery in deliveries:
+        twin = loaded.get(delivery.fingerprint, delivery) if delivery.status == DeliveryStatus.DUPLICATE else delivery
+        known.setdefault(PurePosixPath(delivery.name).name.casefold(), []).append(twin)
     outcomes = []
     for number, line in enumerate(lines, 1):
         cells = [cell.strip().strip('"') for cell in re.split(r"[;,\t|]", line)]
@@ -107,18 +108,12 @@ def against_manifest(writer: Writer, manifest: Path) -> list[Outcome]:
             continue
         name, count = re.split(r"[/\\]", cells[at])[-1], next(iter(cells[at + 1 :]), "")
         found = known.get(name.casefold(), [])
-        sound = [entry for entry in found if entry["status"] == "loaded"]
+        sound = [delivery for delivery in found if delivery.is_loaded]
         exchange = efile.parse_name(name)
         said = int(count) if count.isdecimal() else exchange and exchange.rows
-        held = [entry["rows_read"] + (entry["rows_skipped"] or 0) for entry in sound]
+        held = [delivery.rows_read + (delivery.rows_skipped or 0) for delivery in sound]
         if not sound or (said is not None and said not in held):
-            why = (
-                f"loaded with {held[0]} rows, not {said}"
-                if sound
-                else found[-1]["status"]
-                if found
-                else "never arrived"
-            )
+            why = f"loaded with {held[0]} rows, not {said}" if sound else found[-1].status if found else "never arrived"
             outcomes.append(Outcome("manifest", "intake", None, True, 1, f"{name} (line {number}): {why}"))
         else:
             outcomes.append(Outcome("manifest", "intake", None, True, 0, name))

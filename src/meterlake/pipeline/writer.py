@@ -14,6 +14,7 @@ from meterlake.checks.failure import CheckFailedError
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import Settings
 from meterlake.core import clock
+from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import LakeError, MeterlakeError, SourceError, UsageError
 from meterlake.core.results import Result
 from meterlake.frames import changes as changed
@@ -23,9 +24,8 @@ from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import Workers
 from meterlake.ingest import archive, retyping
 from meterlake.ingest.arrival import Arrival, NotYetError, as_before
-from meterlake.ingest.batch import IDENTITY, Batch
+from meterlake.ingest.batch import Batch
 from meterlake.ingest.fetching import Fetching
-from meterlake.ingest.ledger import Entry
 from meterlake.pipeline import build
 from meterlake.pipeline.build import Build
 from meterlake.registry import additions, folder
@@ -161,10 +161,10 @@ class Writer:
             self.publish(transaction)
         self.result.new_points += map(keyset.label, changes.keys.take(fresh).to_pylist())
         self.result.deliveries += batch.ledger.unsaved.values()
-        for arrival, entry in batch.arrivals if self.result.published else ():
+        for arrival, delivery in batch.arrivals if self.result.published else ():
             try:
                 if arrival.release:
-                    arrival.release(entry)
+                    arrival.release(delivery)
             except SourceError as error:
                 self.result.problems.append(error)
 
@@ -174,44 +174,42 @@ class Writer:
             return
         self._text_points_digest = self.snapshot.state.text_points_digest
         with self.transaction() as transaction:
-            entries = retyping.affected(transaction, self.rules(transaction)) if self.snapshot.version else []
+            deliveries = retyping.affected(transaction, self.rules(transaction)) if self.snapshot.version else []
             self._text_points_digest = self.rules(transaction).for_text().digest()
 
         def again(batch: Batch) -> None:
-            for entry in entries:
-                self._read_again(batch, entry, None, entry["count_waived"])
+            for delivery in deliveries:
+                self._read_again(batch, delivery, None, delivery.count_waived)
 
-        if entries:
+        if deliveries:
             self.in_batch(again)
 
-    def _read_again(self, batch: Batch, old: Entry, mapping: Mapping | None, accept: bool) -> None:
-        entry, path = {name: old[name] for name in IDENTITY}, self.lake.store.scratch()
+    def _read_again(self, batch: Batch, old: Delivery, mapping: Mapping | None, accept: bool) -> None:
+        path = self.lake.store.scratch()
         batch.withdraw(old, "")
-        batch.read(entry, as_before(old, mapping), self._archive.copy_out(old["sha256"], path), accept)
+        delivery = batch.read_again(old, as_before(old, mapping), self._archive.copy_out(old.sha256, path), accept)
         path.unlink()
-        if old["status"] == "loaded" and entry["status"] != "loaded":
-            raise UsageError(
-                f"Read this way, {old['name']} would not load: {entry['reason']}", "", "Nothing was changed."
-            )
+        if old.is_loaded and not delivery.is_loaded:
+            raise UsageError(f"Read this way, {old.name} would not load: {delivery.reason}", "", "Nothing was changed.")
 
     def replay(self, reference: str, accept: bool, mapping: Mapping | None) -> Result:
         def again(batch: Batch) -> None:
             old = batch.ledger.find(reference)
-            source = self.settings.sources.get(old["source"])
+            source = self.settings.sources.get(old.source)
             current = source.mapping if source and source.mapping != Mapping() else None
-            self._read_again(batch, old, mapping or current, accept or old["count_waived"])
+            self._read_again(batch, old, mapping or current, accept or old.count_waived)
 
         self.in_batch(again)
         return self.result
 
     def withdraw(self, reference: str, reason: str) -> Result:
         def undo(batch: Batch) -> None:
-            entry = batch.ledger.find(reference)
-            if entry["status"] in ("withdrawn", "duplicate"):
+            delivery = batch.ledger.find(reference)
+            if delivery.status in (DeliveryStatus.WITHDRAWN, DeliveryStatus.DUPLICATE):
                 raise UsageError(
-                    f"Delivery {entry['delivery_id']} is {entry['status']}", "", "It has nothing to withdraw."
+                    f"Delivery {delivery.delivery_id} is {delivery.status}", "", "It has nothing to withdraw."
                 )
-            batch.withdraw(entry, " ".join(filter(None, (entry["reason"], reason or "Withdrawn by a person."))))
+            batch.withdraw(delivery, " ".join(filter(None, (delivery.reason, reason or "Withdrawn by a person."))))
 
         self.in_batch(undo)
         return self.result

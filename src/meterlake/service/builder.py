@@ -13,11 +13,12 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import SPOOL
 from meterlake.core.clock import SECOND
+from meterlake.core.deliveries import Delivery
 from meterlake.ingest.arrival import Arrival
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
@@ -42,17 +43,24 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _take_in(workspace: Workspace, uploads: list[Upload]) -> tuple[list[dict[str, Any]], list[str]]:
-    """Each upload's row of `deliveries`, and what went wrong."""
-    entries: list[dict[str, Any]] = [{} for _ in uploads]
+def _take_in(workspace: Workspace, uploads: list[Upload]) -> tuple[list[Delivery | None], list[str]]:
+    """Each upload's delivery, or None if it was not taken in; and what went wrong."""
+    deliveries: list[Delivery | None] = [None] * len(uploads)
     arrivals = [
         Arrival(
-            f"client:{one.client_id}", one.name, partial(shutil.copyfile, one.path), one.mapping, release=entry.update
+            f"client:{upload.client_id}",
+            upload.name,
+            partial(shutil.copyfile, upload.path),
+            upload.mapping,
+            release=partial(deliveries.__setitem__, index),
         )
-        for one, entry in zip(uploads, entries, strict=True)
+        for index, upload in enumerate(uploads)
     ]
     result = workspace.take_in([SPOOL], arrivals)
-    return entries, [*map(str, result.problems), *(f"{entry['name']}: {entry['reason']}" for entry in result.rejected)]
+    return deliveries, [
+        *map(str, result.problems),
+        *(f"{delivery.name}: {delivery.reason}" for delivery in result.rejected),
+    ]
 
 
 class Builder:
@@ -69,16 +77,16 @@ class Builder:
     def _new_pool(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
 
-    def submit(self, upload: Upload) -> Future:
+    def submit(self, upload: Upload) -> Future[Delivery]:
         """Its row of `deliveries`, once that is published."""
-        answer: Future = Future()
+        answer: Future[Delivery] = Future()
         self._waiting.put((upload, answer))
         return answer
 
     def _build(self, jobs: list[tuple[Upload, Future]]) -> None:
         jobs = [job for job in jobs if job[1].set_running_or_notify_cancel()]
         try:
-            entries, problems = self._pool.submit(_take_in, self.workspace, [upload for upload, _ in jobs]).result()
+            deliveries, problems = self._pool.submit(_take_in, self.workspace, [upload for upload, _ in jobs]).result()
             self.published()
         except Exception as error:
             if isinstance(error, BrokenProcessPool):
@@ -88,8 +96,11 @@ class Builder:
                 answer.set_exception(error)
         else:
             self.trouble = ""
-            for (_, answer), entry in zip(jobs, entries, strict=True):
-                answer.set_result(entry)
+            for (_, answer), delivery in zip(jobs, deliveries, strict=True):
+                if delivery is None:
+                    answer.set_exception(RuntimeError("The upload was not taken in"))
+                else:
+                    answer.set_result(delivery)
         for problem in problems:
             log.warning(problem)
         self.segments.measure()

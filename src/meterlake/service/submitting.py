@@ -12,6 +12,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from meterlake.config.mapping import Mapping
+from meterlake.core.deliveries import Delivery
+from meterlake.core.json import Json
 from meterlake.ingest.submissions.rows import REFUSED
 from meterlake.registry.declarations import MASTER_TYPES, master_table
 from meterlake.service import readings
@@ -51,27 +53,27 @@ def table_for(who: Caller, name: str, region: str | None, master: bool) -> str:
     return table
 
 
-async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) -> dict[str, Any]:
+async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) -> Delivery:
     file.flush()
     answer = who.app_state.builder.submit(Upload(Path(file.name), name, who.grant.client_id, mapping))
     try:
-        entry = await asyncio.wrap_future(answer)
+        delivery = await asyncio.wrap_future(answer)
     except Exception as error:
         raise HTTPException(503, "The lake cannot take it in now; the server's log says why. Send it again.") from error
-    if entry["status"] == "rejected":
-        raise HTTPException(400, entry["reason"])
-    return entry
+    if delivery.is_rejected:
+        raise HTTPException(400, delivery.reason)
+    return delivery
 
 
-async def _submit(who: Caller, document: dict[str, Any]) -> Reply:
+async def _submit(who: Caller, document: dict[str, Json]) -> Reply:
     if document.get("identity") not in (None, "", who.grant.client_id):
         raise HTTPException(403, "identity is not the id of the client that the token belongs to.")
     with tempfile.NamedTemporaryFile(dir=who.app_state.segments.folder, suffix=".tmp") as file:
         # With an id of its own, a request that repeats an earlier one is judged afresh and is no duplicate file.
         file.write(json.dumps(document | {"request": (request := uuid.uuid4().hex)}).encode())
-        entry = await _deliver(who, file, f"{request}.submission.json", Mapping(format="submission"))
+        delivery = await _deliver(who, file, f"{request}.submission.json", Mapping(format="submission"))
     query = "SELECT line AS row, verdict, id, reason FROM submission_verdicts WHERE delivery_id = ? ORDER BY line"
-    verdicts = await run_in_threadpool(who.app_state.rows, query, [entry["delivery_id"]])
+    verdicts = await run_in_threadpool(who.app_state.rows, query, [delivery.delivery_id])
     refused = sum(one["verdict"] == REFUSED for one in verdicts)
     return result(
         verdicts, *((f"{refused} of {len(verdicts)} rows were refused; the others stand.", 0) if refused else ())
@@ -89,7 +91,7 @@ async def submit_master_data(
 
 
 @router.post(STRUCTURED + "/declare")
-async def declare(who: Who, table: str, declaration: Annotated[dict[str, Any], Body()]) -> Reply:
+async def declare(who: Who, table: str, declaration: Annotated[dict[str, Json], Body()]) -> Reply:
     """An administrator declares a table: code, key, columns and perhaps a deadline."""
     who.need("admin")
     return await _submit(who, declaration | {"submission": "declare", "table": table})
@@ -118,8 +120,8 @@ async def upload(
     with tempfile.NamedTemporaryFile(dir=who.app_state.segments.folder, suffix=".tmp") as file:
         async for chunk in request.stream():
             await run_in_threadpool(file.write, chunk)
-        entry = await _deliver(who, file, fileName, mapping)
-    return result({name: entry[name] for name in ("delivery_id", "sha256", "bytes", "status")})
+        delivery = await _deliver(who, file, fileName, mapping)
+    return result({name: delivery[name] for name in ("delivery_id", "sha256", "bytes", "status")})
 
 
 @router.post("/api/sys/timeseries/manage/{building}/write", openapi_extra=RAW_BODY)

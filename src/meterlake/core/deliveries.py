@@ -1,0 +1,81 @@
+"""A delivery: one file that arrived, and what became of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from enum import StrEnum
+
+from meterlake.core.json import Json
+
+
+class DeliveryStatus(StrEnum):
+    LOADED = "loaded"
+    DUPLICATE = "duplicate"
+    """The same bytes, mapping and name fields were loaded before."""
+    REJECTED = "rejected"
+    """Nothing of it was loaded. It stays whole in the archive."""
+    WITHDRAWN = "withdrawn"
+    """Its load was undone."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Delivery(Mapping[str, Json]):
+    """A row of `deliveries`, which describes each column. Instants are microseconds since 1970.
+
+    It can also be read by column name, as in `delivery["status"]` and `dict(delivery)`.
+    """
+
+    delivery_id: str
+    received_at: int
+    source: str
+    name: str
+    sha256: str
+    status: DeliveryStatus
+    rows_declared: int | None = None
+    rows_read: int = 0
+    rows_accepted: int = 0
+    rows_duplicate: int = 0
+    rows_quarantined: int = 0
+    rows_skipped: int | None = None
+    readings: int = 0
+    reason: str | None = None
+    count_waived: bool = False
+    bytes: int
+    format: str | None = None
+    system_code: str | None = None
+    source_table: str | None = None
+    priority: int
+    issued_at: int
+    first_time: int | None = None
+    last_time: int | None = None
+    mapping: str
+    fingerprint: str
+    target: str | None = None
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Json]) -> "Delivery":
+        """From the ledger, or from a record in the archive, which may leave out columns that have no value."""
+        values = {name: row[name] for name in _COLUMNS if name in row}
+        values["status"] = DeliveryStatus(row["status"])
+        return cls(**values)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.status == DeliveryStatus.LOADED
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.status == DeliveryStatus.REJECTED
+
+    def __getitem__(self, column: str) -> Json:
+        if column not in _COLUMNS:
+            raise KeyError(column)
+        return self.status.value if column == "status" else getattr(self, column)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COLUMNS)
+
+    def __len__(self) -> int:
+        return len(_COLUMNS)
+
+
+_COLUMNS = dict.fromkeys(field.name for field in fields(Delivery))

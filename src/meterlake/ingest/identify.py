@@ -1,0 +1,81 @@
+"""The first stage: gives a file its id and fingerprint, and takes from its name what the name declares."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from meterlake.core.clock import to_instant
+from meterlake.core.deliveries import Delivery, DeliveryStatus
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import efile
+from meterlake.formats.layout import Layout, meter_from_name
+from meterlake.ingest.arrival import Arrival
+from meterlake.ingest.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """A file that has been identified and is ready to be read."""
+
+    delivery: Delivery
+    """Its row of the ledger, which the later stages complete. It stands as rejected until it is accepted."""
+    arrival: Arrival
+    path: Path
+    efile_name: efile.Name | None
+    """The fields of its name, if it is named like an E-file."""
+
+
+def identify(
+    ledger: Ledger, arrival: Arrival, path: Path, sha256: str, received_at: int, delivery_id: str = ""
+) -> Incoming:
+    """A delivery that is read again keeps its `delivery_id`; any other gets a new one."""
+    efile_name = efile.parse_name(arrival.name)
+    fingerprint = _fingerprint(arrival, efile_name, sha256, ledger.transaction.calendar.zone)
+    delivery = Delivery(
+        delivery_id=delivery_id or ledger.new_id(sha256, fingerprint),
+        received_at=received_at,
+        source=arrival.source,
+        name=arrival.name.encode("utf-8", "replace").decode(),
+        sha256=sha256,
+        status=DeliveryStatus.REJECTED,
+        rows_declared=efile_name.rows if efile_name else arrival.declared,
+        bytes=path.stat().st_size,
+        system_code=efile_name.system if efile_name else None,
+        source_table=efile_name.table if efile_name else None,
+        priority=arrival.priority,
+        issued_at=received_at,
+        mapping=arrival.mapping.to_json(),
+        fingerprint=fingerprint,
+    )
+    return Incoming(delivery, arrival, path, efile_name)
+
+
+def issue_time(incoming: Incoming) -> int:
+    """The stamp in an E-file's name, or else the time of arrival."""
+    if not incoming.efile_name:
+        return incoming.delivery.received_at
+    stamp = incoming.efile_name.issued
+    try:
+        return to_instant(stamp, incoming.arrival.mapping.timezone or efile.ZONE)
+    except ValueError as error:
+        raise DeliveryError(f"The stamp {stamp} in its name is not a time", "", "Rename it.") from error
+
+
+def _digest(*parts: object) -> str:
+    """Digests are stored, so neither the parts nor the `repr` of an `efile.Name` may ever change."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode("utf-8", "replace")).hexdigest()[:24]
+
+
+def _fingerprint(arrival: Arrival, efile_name: efile.Name | None, sha256: str, zone: str) -> str:
+    """A digest of everything that decides what a file loads: its bytes, its mapping and the fields in its name."""
+    mapping = replace(arrival.mapping, timezone=arrival.mapping.timezone or (efile.ZONE if efile_name else zone))
+    named_meter = mapping.time and not (mapping.meter or mapping.meter_id or mapping.wide == "meters")
+    name = arrival.name if mapping.dir_id else named_meter and meter_from_name(arrival.name)
+    return _digest(sha256, mapping.to_json(), arrival.priority, efile_name, name)
+
+
+def target(sha256: str, layouts: list[Layout]) -> str:
+    """A digest that two loads of one file share if they fill the same points from the same rows."""
+    points = [(item.building, item.where, [(one.meter, one.funcid) for one in item.series]) for item in layouts]
+    return _digest(sha256, points, layouts[0].mapping.funcid_prefix, layouts[0].mapping.sheet)
