@@ -16,7 +16,7 @@ from meterlake.config import options
 from meterlake.config.keywords import Column, Columns, Duration, Location, Texts
 from meterlake.config.mapping import Mapping, cycle
 from meterlake.config.settings import Export
-from meterlake.core import answers, errors, explanation, results
+from meterlake.core import answers, deliveries, errors, explanation, results
 
 
 def assert_is(value, kind, item=None, place="the answer"):
@@ -66,7 +66,7 @@ def test_every_error_result_and_answer_is_exported():
     exported = {name: getattr(meterlake, name) for name in meterlake.__all__}
     declared = {
         name: kind
-        for module in (errors, results, answers, explanation)
+        for module in (errors, results, deliveries, answers, explanation)
         for name, kind in inspect.getmembers(module, inspect.isclass)
         if kind.__module__ == module.__name__ and not name.startswith("_")
     }

@@ -9,6 +9,7 @@ from meterlake.config.keywords import ExportOptions, Location, MappingOptions
 from meterlake.config.settings import Settings
 from meterlake.core.answers import BacktestScore, CheckStatus, SourceStatus, Status, TableStatus
 from meterlake.core.clock import Moment
+from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import (
     DeliveryError,
     LakeError,
@@ -37,7 +38,9 @@ __all__ = [
     "BacktestScore",
     "CheckStatus",
     "ComputeRecord",
+    "Delivery",
     "DeliveryError",
+    "DeliveryStatus",
     "Excerpt",
     "ExplainedCharge",
     "ExplainedEvent",
