@@ -1,0 +1,156 @@
+"""Every built-in stored table, in one module for each layer. Views over them are in the sql folder."""
+
+from meterlake.core.clock import grids_from
+from meterlake.storage.schema import Table
+from meterlake.storage.tables.billing import AMOUNT, CHARGE, CHARGES, CLOSED_PERIODS, COST, ISSUED, PERIOD
+from meterlake.storage.tables.columns import (
+    AREA,
+    AUTHOR,
+    BUILDING,
+    COVERAGE,
+    CYCLE,
+    DATA_TIME,
+    DATA_TYPE,
+    DELIVERY_ID,
+    DESCRIPTION,
+    FLAG,
+    FORMULA,
+    LAYER_KEYS,
+    LINE,
+    MEASURED,
+    NAME,
+    NODE,
+    OBJECT,
+    POINT,
+    REACH,
+    TARIFF,
+    TENANT,
+    TIME_BEGIN,
+    TIME_END,
+    UNIT,
+    VERSION,
+)
+from meterlake.storage.tables.control import CHECKS, COMPUTE_LOG, EXPORTS, PENDING, RESTATEMENTS
+from meterlake.storage.tables.figure_layers import FIGURE, WITHHELD, figures, states
+from meterlake.storage.tables.fjd_layer import GAPS, RECEPTION, VERDICTS, fjd, statinst
+from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
+from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, SUPERSEDED
+from meterlake.storage.tables.registry import (
+    ACCOUNTS,
+    FACTORS,
+    FORMULA_TERMS,
+    FORMULAS,
+    OBJECT_POINTS,
+    POINT_SETTINGS,
+    PRICES,
+    REPAIRS,
+    SWAPS,
+)
+
+__all__ = [
+    "ACCOUNTS",
+    "AMOUNT",
+    "AREA",
+    "AUTHOR",
+    "BUILDING",
+    "CHARGE",
+    "CHARGES",
+    "CHECKS",
+    "CLOSED_PERIODS",
+    "COMPUTE_LOG",
+    "COST",
+    "COVERAGE",
+    "CYCLE",
+    "DATA_TIME",
+    "DATA_TYPE",
+    "DELIVERIES",
+    "DELIVERY_ID",
+    "DESCRIPTION",
+    "EXPORTS",
+    "FACTORS",
+    "FIGURE",
+    "FLAG",
+    "FORMULA",
+    "FORMULAS",
+    "FORMULA_TERMS",
+    "GAPS",
+    "ISSUED",
+    "KEPT",
+    "LAYER_KEYS",
+    "LINE",
+    "MASTER_MAPPINGS",
+    "MEASURED",
+    "NAME",
+    "NODE",
+    "OBJECT",
+    "OBJECT_POINTS",
+    "ORIGINAL",
+    "ORIGINAL_TEXT",
+    "PENDING",
+    "PERIOD",
+    "POINT",
+    "POINT_ACTIVITY",
+    "POINT_SETTINGS",
+    "PRICES",
+    "QUARANTINE",
+    "REACH",
+    "RECEPTION",
+    "REPAIRS",
+    "RESTATEMENTS",
+    "SOURCE_FILES",
+    "SUBMISSION_VERDICTS",
+    "SUPERSEDED",
+    "SWAPS",
+    "TARIFF",
+    "TENANT",
+    "TIME_BEGIN",
+    "TIME_END",
+    "UNIT",
+    "VERDICTS",
+    "VERSION",
+    "WITHHELD",
+    "derived",
+    "figures",
+    "fjd",
+    "states",
+    "statinst",
+]
+
+
+def derived(base: str) -> list[Table]:
+    """The tables that a rebuild computes afresh."""
+    gridded = [
+        table
+        for grid in grids_from(base)
+        for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
+    ]
+    return [VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, CHARGES, COST, PENDING]
+
+
+KEPT = [
+    EXPORTS,
+    DELIVERIES,
+    QUARANTINE,
+    SOURCE_FILES,
+    ORIGINAL,
+    ORIGINAL_TEXT,
+    *SUPERSEDED.values(),
+    POINT_ACTIVITY,
+    REPAIRS,
+    CHECKS,
+    RESTATEMENTS,
+    COMPUTE_LOG,
+    POINT_SETTINGS,
+    SWAPS,
+    FORMULAS,
+    FORMULA_TERMS,
+    OBJECT_POINTS,
+    ACCOUNTS,
+    FACTORS,
+    PRICES,
+    CLOSED_PERIODS,
+    ISSUED,
+    SUBMISSION_VERDICTS,
+    MASTER_MAPPINGS,
+]
+"""The tables that no rebuild empties."""

@@ -1,0 +1,57 @@
+"""Charges, cost and the statements of closed billing periods."""
+
+from meterlake.storage.schema import Column, Table
+from meterlake.storage.tables.columns import AUTHOR, DATA_TIME, FORMULA, MEASURED, TARIFF, TENANT, VERSION
+
+CHARGE = (
+    TARIFF,
+    Column("charge", "text", "The band, tier or other charge; `unpriced` for usage that the tariff has no price for."),
+    Column("kind", "text", "energy, surcharge, tier, demand or fixed."),
+    Column("quantity", "double", "Usage in the tariff's unit; demand per hour; or the part of a period."),
+)
+AMOUNT = Column("amount", "money", "In the project's currency, to the cent; NULL if unpriced.")
+PERIOD = Column("period", "text", "The billing period, by the month that it starts in, such as 2024-03.")
+CHARGES = Table(
+    "charges_1d",
+    "What each account used in each band on each day, and its load at its pool's peak. `cost` is made from this.",
+    FORMULA,
+    DATA_TIME,
+    (
+        *CHARGE,
+        Column("rate", "integer", "Which of the tariff's rows."),
+        Column("exact_amount", "double", "Before rounding."),
+        MEASURED,
+    ),
+    "year",
+    "1d",
+)
+COST = Table(
+    "cost",
+    "What each account is charged in each billing period. Charges add up to their bill, and shares to what was shared.",
+    FORMULA,
+    DATA_TIME._replace(comment="The start of the billing period."),
+    (PERIOD, *CHARGE, AMOUNT, MEASURED._replace(comment="The measured share of the usage behind it.")),
+    "year",
+)
+CLOSED_PERIODS = Table(
+    "closed_periods",
+    "The billing periods whose statements have been issued.",
+    (PERIOD,),
+    Column("closed_at", "timestamp", "When."),
+    (AUTHOR, VERSION._replace(comment="The version of the lake that its figures are kept in.")),
+)
+ISSUED = Table(
+    "issued_statements",
+    "The lines of closed periods' statements. They never change.",
+    TENANT,
+    DATA_TIME._replace(comment="The start of the billing period."),
+    (
+        PERIOD,
+        PERIOD._replace(
+            name="for_period", comment="The period that the line is about; an earlier one for an adjustment."
+        ),
+        *CHARGE,
+        AMOUNT,
+        MEASURED,
+    ),
+)

@@ -1,0 +1,91 @@
+"""The fjd layer: validated readings on the base grid, with the verdicts and gaps behind them."""
+
+from functools import cache
+
+from meterlake.storage.schema import Column, Table
+from meterlake.storage.tables.columns import (
+    COVERAGE,
+    CYCLE,
+    DATA_TIME,
+    DATA_TYPE,
+    FLAG,
+    MEASURED,
+    POINT,
+    REACH,
+    on_grid,
+)
+
+VERDICTS = Table(
+    "fjd_verdicts",
+    "What was decided about each suspect register reading. `events` shows these in words.",
+    POINT,
+    Column("time", "timestamp", "The first reading set aside, or the reading that ends the step."),
+    (
+        Column("kind", "byte", "A code; verdict_name(kind) gives it in words."),
+        Column("time_end", "timestamp", "The last reading that it concerns."),
+        Column("readings", "integer", "How many readings were set aside."),
+        Column("from_value", "double", "The sound reading before."),
+        Column("to_value", "double", "The suspect reading."),
+        Column("amount", "double", "The movement booked for the step."),
+        *REACH,
+    ),
+    "year",
+)
+GAPS = Table(
+    "fjd_gaps",
+    "Stretches between two usable readings that are longer than the collect cycle allows.",
+    POINT,
+    Column("time", "timestamp", "The last usable reading before it."),
+    (
+        Column("time_end", "timestamp", "The first usable reading after it."),
+        Column("amount", "double", "How far a register moved across it."),
+        Column("method", "text", "How it was filled."),
+        *REACH,
+    ),
+    "year",
+)
+RECEPTION = Table(
+    "reception_1d",
+    "Usable readings for each point and day that has any figure. `completeness` adds the silent days.",
+    POINT,
+    DATA_TIME,
+    (
+        Column("received", "double", "Usable readings; those closer than the collect cycle count in part."),
+        CYCLE._replace(type="double"),
+        MEASURED,
+    ),
+    "year",
+    "1d",
+)
+
+
+@cache
+def fjd(grid: str) -> Table:
+    columns = (
+        Column("data_value", "double", "The dial, level or state at the slot's start; for Interval points, its usage."),
+        FLAG,
+        DATA_TYPE,
+        Column("skipped", "double", "Usage that the dial does not show in this slot: a rollover, reset or swap."),
+        Column("adjustment", "double", "What a repair of usage added to this slot, in dial units."),
+        Column("slot_value", "double", "Usage, mean or number of changes in the slot, before the multiplier."),
+        FLAG._replace(name="slot_flag"),
+        COVERAGE,
+        MEASURED,
+        Column("multiplier", "double", "The multiplier in force."),
+        CYCLE,
+        RECEPTION.columns[0],
+    )
+    return on_grid("fjd", "Each point's values on the base grid.", POINT, grid, columns)
+
+
+@cache
+def statinst(grid: str) -> Table:
+    columns = (
+        Column("min_value", "double", "The lowest reading, times the multiplier."),
+        Column("min_time", "timestamp", "When it first occurred."),
+        Column("max_value", "double", "The highest reading, times the multiplier."),
+        Column("max_time", "timestamp", "When it first occurred."),
+        Column("mean_value", "double", "The plain mean of the readings, times the multiplier."),
+        Column("readings", "long", "How many readings."),
+    )
+    return on_grid("fjd_statinst", "Extremes of Inst and InAc points in each period.", POINT, grid, columns)

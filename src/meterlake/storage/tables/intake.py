@@ -1,0 +1,86 @@
+"""The ledger of what arrived, and what became of its rows."""
+
+from meterlake.storage.schema import Column, Table
+from meterlake.storage.tables.columns import DELIVERY_ID, LINE
+
+DELIVERIES = Table(
+    "deliveries",
+    "The ledger: one row for each file that arrived.",
+    (DELIVERY_ID._replace(comment="Made from the file's bytes, mapping and name; a repeat ends in -2, -3 and so on."),),
+    Column("received_at", "timestamp", "When it was taken in."),
+    (
+        Column("source", "text", "The source that it came from."),
+        Column("name", "text", "The file's name."),
+        Column("sha256", "text", "The checksum of its bytes, and its name in the archive."),
+        Column("status", "text", "loaded, duplicate, rejected or withdrawn."),
+        Column("rows_declared", "long", "The row count that the sender gave, if any."),
+        Column("rows_read", "long", "Accepted + duplicate + quarantined."),
+        Column("rows_accepted", "long", "Rows that brought something new."),
+        Column("rows_duplicate", "long", "Rows that the lake already had."),
+        Column("rows_quarantined", "long", "Rows listed in `quarantine`."),
+        Column("rows_skipped", "long", "Rows that the mapping or thinning leaves out on purpose; not counted as read."),
+        Column("readings", "long", "Readings stored from it, in force or superseded."),
+        Column("reason", "text", "Why it has this status."),
+        Column("count_waived", "boolean", "Whether a person accepted it against its declared count."),
+        Column("bytes", "long", "The file's size."),
+        Column("format", "text", "The format that it was read as."),
+        Column("system_code", "text", "The sending system, from an E-file's name."),
+        Column("source_table", "text", "The source table, from an E-file's name."),
+        Column("priority", "integer", "Its source's priority in conflicts."),
+        Column("issued_at", "timestamp", "The stamp in an E-file's name, or else received_at."),
+        Column("first_time", "timestamp", "Its earliest reading."),
+        Column("last_time", "timestamp", "Its latest reading."),
+        Column("mapping", "text", "The options that it was read with, as JSON."),
+        Column("fingerprint", "text", "A digest of its bytes, mapping and name fields. Equal means duplicate."),
+        Column("target", "text", "A digest of the points that its mapping fills."),
+    ),
+    "year",
+)
+QUARANTINE = Table(
+    "quarantine",
+    "Rows that could not be loaded, each with its line and reason.",
+    (DELIVERY_ID,),
+    None,
+    (
+        LINE,
+        Column("reason", "text", "A fixed code, such as bad_time, not_a_number or no_value."),
+        Column("detail", "text", "What is wrong, in words."),
+        Column("raw", "text", "The row's cells, as sent."),
+    ),
+)
+SOURCE_FILES = Table(
+    "source_files",
+    "Files left in place at their source, remembered so that they are not fetched again.",
+    (Column("file_key", "text", "A digest of source and path."),),
+    None,
+    (
+        Column("source", "text", "The source."),
+        Column("path", "text", "The file's path there."),
+        Column("stamp", "text", "Its size and modification time, and the mapping, when it was fetched."),
+    ),
+)
+SUBMISSION_VERDICTS = Table(
+    "submission_verdicts",
+    "What became of each submitted row of master data or of a structured table.",
+    (DELIVERY_ID,),
+    None,
+    (
+        LINE,
+        Column("table_name", "text", "The table."),
+        Column("verdict", "text", "inserted, updated, deleted, mapped, unchanged or refused."),
+        Column("id", "text", "The row's id in the lake."),
+        Column("reason", "text", "Why it was refused."),
+    ),
+)
+MASTER_MAPPINGS = Table(
+    "master_mappings",
+    "Which master data each source system means by its own ids.",
+    (
+        Column("table_name", "text", "The type of master data."),
+        Column("data_region", "text", "The region."),
+        Column("config_id", "text", "The source system."),
+        Column("source_id", "text", "The id there."),
+    ),
+    None,
+    (Column("id", "text", "The id in the lake."), Column("status", "text", "registered or mapped."), DELIVERY_ID),
+)

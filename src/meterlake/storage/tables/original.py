@@ -1,0 +1,55 @@
+"""The original layer: readings as they were sent."""
+
+from dataclasses import replace
+
+from meterlake.storage.schema import Column, Table
+from meterlake.storage.tables.columns import (
+    AREA,
+    CYCLE,
+    DELIVERY_ID,
+    DESCRIPTION,
+    FLAG,
+    LINE,
+    POINT,
+)
+
+_AS_SENT = (FLAG._replace(comment="1 where the supplier marks the value as estimated."), DELIVERY_ID, LINE)
+ORIGINAL = Table(
+    "original",
+    "Readings as sent: for each point and instant, the one in force.",
+    POINT,
+    Column("receivetime", "timestamp", "The instant that the reading is stamped with."),
+    (Column("data", "double", "The value, as sent."), *_AS_SENT, AREA, DESCRIPTION),
+    "month",
+)
+ORIGINAL_TEXT = replace(
+    ORIGINAL,
+    name="original_text",
+    comment="Readings of text points, as sent: for each point and instant, the one in force.",
+    columns=(Column("data", "text", "The text, as sent."), *ORIGINAL.columns[1:]),
+)
+SUPERSEDED = {
+    table.name: replace(
+        table,
+        name=f"{table.name}_superseded",
+        comment=f"Readings that gave way to another for the same point and instant in `{table.name}`.",
+        columns=(*table.columns, table.columns[0]._replace(name="data_in_force", comment="The value that won.")),
+    )
+    for table in (ORIGINAL, ORIGINAL_TEXT)
+}
+POINT_ACTIVITY = Table(
+    "point_activity",
+    "What has been heard from each point. `points` joins this to the registry.",
+    POINT,
+    None,
+    (
+        Column("first_time", "timestamp", "Its earliest reading."),
+        Column("last_time", "timestamp", "Its latest reading."),
+        Column("readings", "long", "How many readings it has in force."),
+        Column("last_value", "double", "Its latest reading's value."),
+        Column("last_text", "text", "Its latest reading's text, for a text point."),
+        AREA,
+        DESCRIPTION,
+        CYCLE,
+    ),
+)

@@ -1,0 +1,165 @@
+"""What people have declared: points, swaps, repairs, formulas, accounts and prices."""
+
+from meterlake.storage.schema import Column, Table
+from meterlake.storage.tables.columns import (
+    AUTHOR,
+    BUILDING,
+    CYCLE,
+    DATA_TIME,
+    DATA_TYPE,
+    FORMULA,
+    NAME,
+    OBJECT,
+    POINT,
+    TARIFF,
+    TIME_BEGIN,
+    TIME_END,
+    UNIT,
+)
+
+POINT_SETTINGS = Table(
+    "point_settings",
+    "The registry row that applies to each point, one row for each stretch of time.",
+    POINT,
+    None,
+    (
+        TIME_BEGIN,
+        TIME_END,
+        DATA_TYPE,
+        NAME,
+        UNIT,
+        CYCLE._replace(comment="Seconds between readings, where declared."),
+        Column("multiplier", "double", "What readings are multiplied by in servicedata."),
+        Column("rollover", "double", "The dial's modulus, where declared."),
+        Column("max_rate", "double", "The most that the dial can move in an hour, where declared."),
+        Column("pulse", "boolean", "Whether it reports only on change."),
+        Column("stamp", "text", "start or end, where each reading stands for an interval."),
+        Column("min_completeness", "double", "Its own completeness threshold, 0 to 1."),
+        Column("thin", "boolean", "Whether readings that repeat another within the minute are left out."),
+        Column("keep_raw", "long", "Seconds after which its readings are reduced to about one a minute."),
+        Column("listed", "boolean", "Whether the registry names this very meter, so that it is expected to send."),
+        Column("extra", "text", "The registry's other columns, as JSON."),
+    ),
+)
+SWAPS = Table(
+    "swaps",
+    "Meter swaps recorded in the registry.",
+    POINT,
+    Column("time", "timestamp", "When the meter was swapped."),
+    (
+        Column("old_final", "double", "The old meter's last reading."),
+        Column("new_initial", "double", "The new meter's first reading."),
+    ),
+)
+REPAIRS = Table(
+    "repairs",
+    "Corrections made by people. Rows are only ever added; a revocation is a row too.",
+    POINT,
+    Column("time", "timestamp", "The instant, or the start of the period, that it corrects."),
+    (
+        Column("repair_id", "text", "Its id."),
+        Column("kind", "text", "reading, usage, set_aside, swap or revoke."),
+        Column("time_end", "timestamp", "The end of the period that it corrects, not included."),
+        Column("value", "double", "The reading, the usage, or a swap's old final reading."),
+        Column("new_initial", "double", "A swap's new initial reading."),
+        Column("override", "boolean", "Whether it wins over a sound measurement."),
+        Column("revokes", "text", "The repair that this row revokes."),
+        AUTHOR,
+        Column("reason", "text", "Why."),
+        Column("created_at", "timestamp", "When it was made."),
+        Column("sequence", "long", "Its place in the order that repairs were made in."),
+    ),
+)
+FORMULAS = Table(
+    "formulas",
+    "Each object's and energy node's formula, as compiled from the registry; one row for each stretch of time.",
+    FORMULA,
+    None,
+    (
+        TIME_BEGIN,
+        TIME_END,
+        NAME,
+        UNIT,
+        Column("parent", "text", "An energy node's parent."),
+        Column("role", "text", "For an energy node: formula, sum, share or remainder."),
+        Column("floor_area", "double", "Floor area in square metres."),
+        Column("formula", "text", "The formula, as written."),
+        Column(
+            "shape",
+            "text",
+            "For a formula that is not a weighted sum, its SQL over the lists x, of operands, and c, of constants.",
+        ),
+        Column("additive", "boolean", "Whether it is computed on the base grid and summed upward."),
+        Column("constants", "text", "The numbers that `shape` refers to, as JSON."),
+        Column("operand_count", "integer", "How many operands it has."),
+        Column("required_count", "integer", "How many of them it has no value without."),
+        Column("level", "integer", "How many other formulas lie between it and the points."),
+    ),
+)
+FORMULA_TERMS = Table(
+    "formula_terms",
+    "The operands of each formula.",
+    FORMULA,
+    None,
+    (
+        TIME_BEGIN,
+        TIME_END,
+        Column("position", "integer", "The operand's number in the formula, from 0."),
+        Column("source", "text", "servicedata, objectdata, energydata, or dial for a point's fjd value."),
+        Column("source_building", "text", "The operand's building."),
+        Column("source_sign", "text", "Its meter, object_sign or model_sign."),
+        Column("source_part", "text", "Its funcid or node_sign."),
+        Column("weight", "double", "What it is multiplied by, unit conversion included."),
+        Column("next_period", "boolean", "Whether the next period's value is meant."),
+        Column("required", "boolean", "Whether the formula has no value without it."),
+    ),
+)
+ACCOUNTS = Table(
+    "accounts",
+    "Each object, node and tenant's item that has a tariff or a carrier.",
+    FORMULA,
+    None,
+    (
+        TARIFF,
+        Column("pool", "text", "Those that share one bill, whose joint usage decides its tiers and its peak."),
+        Column("parent", "text", "The account whose cost it takes a part of."),
+        Column("depth", "integer", "How many accounts lie above it in its pool."),
+        Column("to_tariff_unit", "double", "What turns its unit into the tariff's."),
+        Column("carrier", "text", "What it uses, as `factors` names it."),
+        Column("to_factor_unit", "double", "What turns its unit into that of its factors."),
+    ),
+)
+FACTORS = Table(
+    "factors",
+    "Carbon and standard-coal factors, from the registry.",
+    (Column("carrier", "text", "Such as electricity or gas."),),
+    None,
+    (
+        TIME_BEGIN,
+        TIME_END,
+        UNIT._replace(comment="The unit of usage that the factors are for."),
+        Column("carbon", "double", "Kilograms of CO2 for each unit."),
+        Column("standard_coal", "double", "Kilograms of standard coal for each unit."),
+    ),
+)
+PRICES = Table(
+    "prices",
+    "The price series of tariffs that have one, from the registry.",
+    (TARIFF,),
+    DATA_TIME,
+    (TIME_END._replace(comment="When the price stops applying."), Column("price", "double", "For each unit.")),
+)
+OBJECT_POINTS = Table(
+    "object_points",
+    "The imported object model: which point each info point of an object is. Filter on either side to look up.",
+    (BUILDING, OBJECT[1], Column("info_code", "text", "The info point, such as runStatus; its funcid in objectdata.")),
+    None,
+    (
+        *POINT[1:],
+        Column("known", "boolean", "Whether that point is registered or has been seen."),
+        NAME,
+        Column("class_code", "text", "The object's class."),
+        Column("local_id", "text", "The object's id on site."),
+        Column("extra", "text", "The object's static info points, as JSON."),
+    ),
+)
