@@ -4,7 +4,7 @@ import pytest
 from support import hours, series
 
 
-def test_the_most_specific_row_wins_and_own_columns_show(site):
+def test_the_most_specific_row_wins_and_user_columns_show(site):
     site.points("*,*,PAP,Acc,1,,\nB,,PAP,Acc,2,,\n,M2,PAP,acc,3,007,2\nB,M3,PAP,ACC,4,010,10", "multiplier,room,floor")
     site.load([reading for meter in ("M1", "M2", "M3") for reading in series([5, 6], meter)])
     site.load(series([5, 6]), building="C")

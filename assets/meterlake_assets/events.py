@@ -42,10 +42,10 @@ def report(
     for check, checked_day, outcome in news.checks:
         yield dg.AssetCheckEvaluation(
             specs.asset_key(graph, check.table),
-            specs.plain(check.name),
-            outcome["passed"],
-            {"failing_rows": outcome["failing_rows"], "examples": dg.MetadataValue.text(outcome["detail"] or "")},
-            severity=dg.AssetCheckSeverity.ERROR if outcome["blocking"] else dg.AssetCheckSeverity.WARN,
+            specs.dagster_name(check.name),
+            outcome.passed,
+            {"failing_rows": outcome.failing_rows, "examples": dg.MetadataValue.text(outcome.detail)},
+            severity=dg.AssetCheckSeverity.ERROR if outcome.blocking else dg.AssetCheckSeverity.WARN,
             partition=str(checked_day) if checked_day else None,
         )
     # Last, so that a run which dies before this point leaves its news to the next one.

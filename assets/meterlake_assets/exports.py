@@ -16,7 +16,7 @@ def export_asset(graph: Graph, name: str, export: Export) -> dg.AssetsDefinition
     read = [export.query] if export.query.isidentifier() else tables_read(export.query, tolerant=True)
 
     @dg.asset(
-        key=["exports", specs.plain(name)],
+        key=["exports", specs.dagster_name(name)],
         deps=[specs.asset_key(graph, table) for table in read if table in graph.nodes],
         group_name="exports",
         description=f"Sends `{export.query}` to {export.to}.",

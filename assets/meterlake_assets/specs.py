@@ -9,13 +9,13 @@ from meterlake.query.graph import Graph, Node
 from meterlake.storage.schema import SQL_TYPES
 
 
-def plain(name: str) -> str:
+def dagster_name(name: str) -> str:
     """Dagster's names are ASCII letters, digits and underscores."""
     return re.sub(r"\W", "_", name.encode("unicode_escape").decode())
 
 
 def asset_key(graph: Graph, table: str) -> dg.AssetKey:
-    return dg.AssetKey([graph.nodes[table].layer, plain(table)])
+    return dg.AssetKey([graph.nodes[table].layer, dagster_name(table)])
 
 
 def days(graph: Graph) -> dg.DailyPartitionsDefinition:
@@ -65,7 +65,7 @@ def checks(graph: Graph) -> list[dg.AssetCheckSpec]:
     """None is blocking in Dagster's sense: the engine holds back what fails before it publishes, across runs too."""
     return [
         dg.AssetCheckSpec(
-            plain(check.name),
+            dagster_name(check.name),
             asset=asset_key(graph, check.table),
             description=check.description,
             partitions_def=days(graph) if check.daily and graph.nodes[check.table].daily else None,

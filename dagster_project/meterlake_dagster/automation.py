@@ -124,7 +124,7 @@ def definitions_for(folder: str | Path, now: str | None = None) -> dg.Definition
         warnings.simplefilter("ignore", dg.PreviewWarning)  # checks with partitions
         assets = [lake_assets(graph), report_asset(graph)]
     for name, export in settings.exports.items():
-        label = f"export_{specs.plain(name)}"
+        label = f"export_{specs.dagster_name(name)}"
         assets.append(export_asset(graph, name, export))
         sending = dg.define_asset_job(f"meterlake_{label}_job", assets[-1:], executor_def=dg.in_process_executor)
         schedules.append(schedule(label, export.schedule, f"Sends the export {name}.", job=sending))

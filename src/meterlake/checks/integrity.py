@@ -19,7 +19,14 @@ from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 
 TOLERANCE = 1e-9
-AUDITS = UNIQUE, CONSERVED = "unique_keys", "usage_conserved"
+UNIQUE = "unique_keys"
+CONSERVED = "usage_conserved"
+AUDITS = {UNIQUE: "No key and time has two rows.", CONSERVED: "Usage adds up, from the readings to the month."}
+
+
+def audits_of(layer: str) -> list[str]:
+    """The audits that guard a layer. `original` holds readings, not usage, so it has nothing to conserve."""
+    return [UNIQUE] if layer == "original" else list(AUDITS)
 
 
 def fail(check: str, table_files: TableFiles, rows: Rows, what: list[str]) -> CheckFailedError:
@@ -87,26 +94,24 @@ def _audit_base(fjd: TableFiles, service: TableFiles, found: Rows, withheld: Sel
     _agree(service, found, usage.outside(withheld) if len(withheld) else usage, fjd.table.name)
 
 
-def _audit_unit(
-    fjd: TableFiles | None, table_sets: list[TableFiles], withheld: Selection, selection: Selection
-) -> None:
-    """Each of the table_sets against the one before, reading each once."""
-    found = [unique(table_files, table_files.read(selection, ["data_value", "additive"])) for table_files in table_sets]
+def _audit_unit(fjd: TableFiles | None, by_grid: list[TableFiles], withheld: Selection, selection: Selection) -> None:
+    """Audit each grid's table against the next finer one, and the finest against `fjd` if that is given."""
+    found = [unique(table_files, table_files.read(selection, ["data_value", "additive"])) for table_files in by_grid]
     if fjd:
-        _audit_base(fjd, table_sets[0], found[0], withheld, selection)
-    for (finer, fine), (table_files, coarse) in pairwise(zip(table_sets, map(_summed, found), strict=True)):
+        _audit_base(fjd, by_grid[0], found[0], withheld, selection)
+    for (finer, fine), (table_files, coarse) in pairwise(zip(by_grid, map(_summed, found), strict=True)):
         _agree(table_files, coarse, fine, finer.table.name)
 
 
 def audit(transaction: Transaction, layer: str, selection: Selection, withheld: Selection) -> None:
     """Read a layer's files back, on every grid, wherever the selection touches them."""
     grids, workers = grids_from(transaction.state.grid), transaction.workers
-    table_sets = [replace(transaction.files(tables.figures(layer, grid)), from_disk=True) for grid in grids]
+    by_grid = [replace(transaction.files(tables.figures(layer, grid)), from_disk=True) for grid in grids]
     fjd = replace(transaction.files(tables.fjd(grids[0])), from_disk=True) if layer == "servicedata" else None
     # Up to the hour a small change is audited in a small range; each longer period is read from the grid below it.
     cuts = sorted({0, *(grids.index(grid) for grid in ("1h", "1d", "1mo") if grid in grids)})
     for first, last in pairwise(cuts):
-        check = partial(_audit_unit, None if first else fjd, table_sets[first : last + 1], withheld)
+        check = partial(_audit_unit, None if first else fjd, by_grid[first : last + 1], withheld)
         for _ in workers.map(
             check, work_units.on_grid(selection, transaction.calendar, workers.count, grids[first], grids[last])
         ):

@@ -3,7 +3,7 @@
 import datetime as dt
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,21 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session, Wanted
-from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.tables import CHECKS
 from meterlake.storage.transaction import Transaction
 
 EXAMPLES = 3
+"""How many offending rows a check's result shows."""
+
+
+class StoredResults(NamedTuple):
+    """The rows of `checks` for one check within a range of time."""
+
+    key: str
+    """The check's name and layer, joined."""
+    begin: int = NEVER
+    end: int = FOREVER
 
 
 def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
@@ -35,16 +45,19 @@ def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
 
 
 def on_days(days: Sequence[dt.date]) -> str:
-    """An SQL condition. Constants, unlike a subquery, let DuckDB skip the other days early."""
+    """An SQL condition for these sorted days. Constants, unlike a subquery, let DuckDB skip the other days early."""
     span = f"day BETWEEN DATE '{days[0]}' AND DATE '{days[-1]}'"
+    is_unbroken = (days[-1] - days[0]).days < len(days)
+    if is_unbroken:
+        return span
     listed = ", ".join(f"DATE '{day}'" for day in days)
-    return span if (days[-1] - days[0]).days < len(days) else f"{span} AND day IN ({listed})"
+    return f"{span} AND day IN ({listed})"
 
 
 def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
     """A daily check is run for these sorted days."""
     summary = f"count(*) AS count, min(offending, {EXAMPLES}) AS examples FROM (\n{check.sql}\n) AS offending"
-    found: dict[Any, dict[str, Any]]
+    found: dict[dt.date | None, Row]
     if not check.says("daily"):
         session.bind(check.inputs)
         found = {None: session.rows(f"SELECT {summary}")[0]}
@@ -57,8 +70,8 @@ def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool)
     return [Outcome(check.name, check.layer, day, blocking, row["count"], _detail(row)) for day, row in found.items()]
 
 
-def _detail(found: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
+def _detail(found: Row) -> str:
+    def shown(value: object) -> str:
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
     examples = [
@@ -70,27 +83,32 @@ def _detail(found: dict[str, Any]) -> str:
 
 
 def failures(error: CheckFailedError, transaction: Transaction) -> list[Outcome]:
-    days = transaction.calendar.dates([(time, time + 1) for time in set(error.times)])
+    """The outcomes of a failed audit: one for each day at fault, or one for the whole lake if it names no time."""
+    days: Sequence[dt.date | None] = transaction.calendar.dates([(time, time + 1) for time in set(error.times)])
     detail = "; ".join(error.faults[:EXAMPLES])
-    return [Outcome(error.check, error.layer, day, True, max(len(error.points), 1), detail) for day in days or [None]]  # type: ignore[list-item]
+    return [Outcome(error.check, error.layer, day, True, max(len(error.points), 1), detail) for day in days or [None]]
 
 
-def save(
-    transaction: Transaction, outcomes: Iterable[Outcome], now: int, forget: Sequence[tuple[str, int, int]] = ()
-) -> None:
+def save(transaction: Transaction, outcomes: Iterable[Outcome], now: int, forget: Sequence[StoredResults] = ()) -> None:
     """Store outcomes in place of the earlier ones.
 
     `forget` names further checks and times whose rows no longer hold.
     """
-    today, records = transaction.calendar.start("1d", now), {}
+    today = transaction.calendar.start("1d", now)
+    records = {}
     windows = list(forget)
     for outcome in outcomes:
         time = midnight(outcome.day, transaction.calendar.zone) if outcome.day else today
         key = outcome.check + SEPARATOR + outcome.layer
-        windows.append((key, time, time + 1) if outcome.day else (key, NEVER, FOREVER))
-        facts = {"check_name": outcome.check, "layer": outcome.layer, "data_time": time, "daily": bool(outcome.day)}
-        facts |= {"passed": outcome.passed, "blocking": outcome.blocking, "failing_rows": outcome.failing_rows}
-        records[key, time] = facts | {
+        windows.append(StoredResults(key, time, time + 1) if outcome.day else StoredResults(key))
+        records[key, time] = {
+            "check_name": outcome.check,
+            "layer": outcome.layer,
+            "data_time": time,
+            "daily": bool(outcome.day),
+            "passed": outcome.passed,
+            "blocking": outcome.blocking,
+            "failing_rows": outcome.failing_rows,
             "detail": outcome.detail,
             "checked_at": now,
             "version": transaction.base.version + 1,

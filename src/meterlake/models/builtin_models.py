@@ -39,7 +39,7 @@ def _database(_process: int) -> duckdb.DuckDBPyConnection:
 
 
 def _connection() -> duckdb.DuckDBPyConnection:
-    """Each thread has its own, which runs queries on that thread."""
+    """The calling thread's connection. Its queries run on that thread alone."""
     if not hasattr(_local, "connection"):
         with _opening:
             _local.connection = _database(os.getpid()).cursor()

@@ -37,7 +37,8 @@ def read_header(text: str) -> dict[str, str]:
     {'meaning': 'one, two.', 'look-back': '2 days'}
     """
     fields: dict[str, str] = {}
-    for line in re.match(r"(?:\s*(?:--|#).*)*", text)[0].splitlines():  # type: ignore[index]
+    comments = re.match(r"(?:\s*(?:--|#).*)+", text)
+    for line in comments[0].splitlines() if comments else ():
         if found := re.match(r"\s*(?:--|#) ?([A-Za-z][\w-]*(?: \w+)?):\s*(.*)", line):
             fields[found[1].lower()] = found[2].strip()
         elif fields and (more := re.match(r"\s*(?:--|#) {2,}(\S.*)", line)):
@@ -58,7 +59,7 @@ def macros() -> dict[str, str]:
     return rule_macros.statements() | written
 
 
-def own_paths(project: Path) -> list[Path]:
+def user_model_paths(project: Path) -> list[Path]:
     """The user's models and checks."""
     found = (path for path in (project / "sql").rglob("*") if path.suffix.lower() in (".sql", ".py"))
     return sorted(path for path in found if not path.name.startswith((".", "_")))

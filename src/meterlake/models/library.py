@@ -49,12 +49,12 @@ def tables_read(sql: str, tolerant: bool = False) -> list[str]:
         if tolerant:
             return []
         raise
-    own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = {table.name for table in tree.find_all(exp.Table)}
     for call in tree.find_all(exp.Anonymous):
         if call.name == "weighted_sums":
             names |= {argument.name for argument in call.expressions if isinstance(argument, exp.Column)}
-    return sorted({name.lower() for name in names} - own - {""})
+    return sorted({name.lower() for name in names} - ctes - {""})
 
 
 def _renamed(grids: dict[str, str], layer: str, text: str) -> str:
@@ -78,8 +78,8 @@ def _renamings(file: ModelFile, base: str) -> Iterator[tuple[str, Callable[[str]
             yield layer or file.header.get("layer", file.folder), partial(_renamed, grids, layer)
 
 
-def _with_own_columns(points: Model, columns: dict[str, str]) -> Model:
-    """Show the registry's own columns in `points`. `area` and `description` there win over what was sent."""
+def _with_user_columns(points: Model, columns: dict[str, str]) -> Model:
+    """Show the user's columns of the registry in `points`. `area` and `description` there win over what was sent."""
     taken = {column.name for table in (tables.POINT_SETTINGS, tables.POINT_ACTIVITY) for column in table.stored}
     replaced, added, header = [], [], dict(points.header)
     for name, kind in columns.items():
@@ -97,30 +97,34 @@ def _with_own_columns(points: Model, columns: dict[str, str]) -> Model:
     )
 
 
+def _of_submissions(query: submitted.Query) -> Model:
+    return Model(query.name, submitted.LAYER, query.sql, query.inputs, query.header)
+
+
 class Library:
     def __init__(self, state: LakeState) -> None:
-        """What each file reads is kept in the lake's state, since loading sqlglot would slow every run."""
         known = state.builtin_inputs
-        state.builtin_inputs = {
+        self.file_inputs = {
             file.digest: known[file.digest] if file.digest in known else tables_read(file.query)
             for file in files.built_in()
         }
+        """What each file reads, by its digest. A build saves this in the state, since loading sqlglot is slow."""
         models, checks = {}, []
         for file in files.built_in():
             for layer, rename in _renamings(file, state.grid):
-                inputs = tuple(dict.fromkeys(map(rename, state.builtin_inputs[file.digest])))
+                inputs = tuple(dict.fromkeys(map(rename, self.file_inputs[file.digest])))
                 model = Model(rename(file.name), layer, rename(file.query), inputs, file.header)
                 if file.folder == "checks":
                     checks.append(model)
                 else:
                     models[model.name] = model
-        models |= {name: Model(name, submitted.LAYER, *rest) for name, *rest in submitted.views(state)}  # type: ignore[arg-type]
-        models["points"] = _with_own_columns(models["points"], state.point_columns)
+        models |= {view.name: _of_submissions(view) for view in submitted.views(state)}
+        models["points"] = _with_user_columns(models["points"], state.point_columns)
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
         self.stored = {table.name: table for table in (*tables.KEPT, *tables.derived(state.grid))}
         self.checks = [check for check in checks if all(name in models or name in self.stored for name in check.inputs)]
-        self.checks += [Model(name, submitted.LAYER, *rest) for name, *rest in submitted.checks(state)]  # type: ignore[arg-type]
+        self.checks += map(_of_submissions, submitted.checks(state))
 
     @property
     def views(self) -> list[Model]:

@@ -1,14 +1,13 @@
 """A DuckDB connection over one snapshot, published or not, that creates views only as queries need them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import duckdb
 
 from meterlake.storage import catalog
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
-from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.schema import DataFile, Row, Table
 
 Wanted = Callable[[Table, DataFile], bool]
 
@@ -22,8 +21,8 @@ class Session:
     def __init__(self, store: ObjectStore, snapshot: Snapshot) -> None:
         self.store, self.snapshot = store, snapshot
         self.views = {view.name: view for view in snapshot.state.views}
-        limits = {"memory_limit": "700MB", "temp_directory": str(store.local / "_scratch" / "duckdb")}
-        self.connection = duckdb.connect(config=limits)  # type: ignore[arg-type]
+        scratch = str(store.local / "_scratch" / "duckdb")
+        self.connection = duckdb.connect(config={"memory_limit": "700MB", "temp_directory": scratch})
         configure(self.connection, store, snapshot.state.timezone)
         self.connection.execute(";".join(catalog.macros(snapshot).values()))
         self._bound: dict[str, str] = {}
@@ -56,5 +55,5 @@ class Session:
                 catalog.create_view(self.connection, name, query)
                 self._bound[name] = query
 
-    def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[dict[str, Any]]:
+    def rows(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Row]:
         return self.connection.sql(sql, params=parameters or None).to_arrow_table().to_pylist()

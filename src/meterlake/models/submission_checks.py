@@ -1,14 +1,20 @@
 """The row-count, reference and deadline checks of each submitted table, as SQL."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from meterlake.registry.declarations import Deadline, Declaration, declared
 from meterlake.storage.catalog import identifier, literal
 from meterlake.storage.state import LakeState
 
 LAYER = "submissions"
-Query = tuple[str, str, tuple[str, ...], dict[str, str]]
-"""A name, its SQL, the tables that it reads, and its header."""
+
+
+class Query(NamedTuple):
+    name: str
+    sql: str
+    inputs: tuple[str, ...]
+    header: dict[str, str]
 
 
 def _row_count(table: Declaration) -> Query:
@@ -19,7 +25,7 @@ def _row_count(table: Declaration) -> Query:
                 FROM submission_verdicts WHERE table_name = {literal(table.name)})
         WHERE rows <> ids OR rows <> by_verdicts"""
     header = {"check": "its rows are those inserted less those deleted, each with its own id."}
-    return f"{table.name}_row_count", sql, (table.name, "submission_verdicts"), header
+    return Query(f"{table.name}_row_count", sql, (table.name, "submission_verdicts"), header)
 
 
 def _references(table: Declaration, masters: dict[str, str]) -> Query:
@@ -29,7 +35,7 @@ def _references(table: Declaration, masters: dict[str, str]) -> Query:
         for name, master in masters.items()
     )
     header = {"check": "the master data that it refers to has not been deleted."}
-    return f"{table.name}_references", sql, (table.name, *masters.values()), header
+    return Query(f"{table.name}_references", sql, (table.name, *masters.values()), header)
 
 
 def _due(table: Declaration, deadline: Deadline) -> Query:
@@ -57,7 +63,7 @@ def _due(table: Declaration, deadline: Deadline) -> Query:
         "column due_at": "The deadline.",
         "column status": "on time, late, owed or overdue.",
     }
-    return f"{table.name}_due", sql, (table.name, table.history.name), header
+    return Query(f"{table.name}_due", sql, (table.name, table.history.name), header)
 
 
 def views(state: LakeState) -> list[Query]:
@@ -72,5 +78,5 @@ def checks(state: LakeState) -> Iterator[Query]:
         if table.deadline:
             sql = f"SELECT data_region, period FROM {identifier(f'{table.name}_due')} WHERE status = 'overdue'"
             header = {"check": "no region is overdue.", "when": "the clock moves"}
-            found.append((f"{table.name}_deadline", sql, (f"{table.name}_due",), header))
-        yield from ((name, sql, inputs, header | {"table": table.name}) for name, sql, inputs, header in found)
+            found.append(Query(f"{table.name}_deadline", sql, (f"{table.name}_due",), header))
+        yield from (query._replace(header=query.header | {"table": table.name}) for query in found)

@@ -1,10 +1,10 @@
-"""The project's own models and checks: reads their files and headers, and puts the models in order."""
+"""The user's models and checks: reads their files and headers, and puts the models in order."""
 
 import ast
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from meterlake.config.mapping import table_name
 from meterlake.core.clock import DAY, GRIDS, HOUR, to_duration
@@ -12,7 +12,6 @@ from meterlake.core.errors import ModelError, suggest
 from meterlake.models import files
 from meterlake.models.files import ModelFile
 from meterlake.models.library import Model, tables_read
-from meterlake.storage.state import LakeState
 from meterlake.storage.tables import LAYER_KEYS
 
 LAYER = "models"
@@ -62,23 +61,24 @@ def _inputs(file: ModelFile, python: bool) -> list[str]:
 
 
 def _reach(text: str) -> int:
-    """A day back may be 25 hours."""
+    """A look-back or look-ahead. One of a day or more gains an hour, since a local day may have 25."""
     length = to_duration(text or 0)
     return length + HOUR * (length >= DAY)
 
 
-def _declared(file: ModelFile) -> dict[str, Any]:
-    def refuse(cause: str, remedy: str) -> ModelError:
-        return ModelError(cause, file.place, remedy)
+def _with_header(model: UserModel) -> UserModel:
+    """The model with the key, time, grain, scope and reach that its header declares."""
 
-    header = {re.sub(r"^look[ _]?(back|ahead)$", r"look-\1", name): value for name, value in file.header.items()}
+    header = {re.sub(r"^look[ _]?(back|ahead)$", r"look-\1", name): value for name, value in model.header.items()}
     for name in header.keys() - set(_FIELDS):
         if not name.startswith("column ") and (hint := suggest(name, _FIELDS[:6])):
-            raise refuse(f'"{name}" in the header looks like a misspelling', hint.strip())
+            raise model.error(f'"{name}" in the header looks like a misspelling', hint.strip())
     if "time" not in header:
         if header.keys() & {"look-back", "look-ahead", "scope"}:
-            raise refuse("The header has no Time", "Name the time column, or leave the header out to compute it whole.")
-        return {}
+            raise model.error(
+                "The header has no Time", "Name the time column, or leave the header out to compute it whole."
+            )
+        return model
     key = tuple(name.lower() for name in re.split(r"[,\s]+", header.get("key", "")) if name)
     grain = _GRAINS.get(re.sub(r"^1 |\.$", "", header.get("grain", "").lower()))
     points = [
@@ -86,21 +86,30 @@ def _declared(file: ModelFile) -> dict[str, Any]:
     ]
     scopes = {"all": (), "building": ("building",) if "building" in key else None, "point": next(iter(points), None)}
     if not grain:
-        raise refuse("The header has a Time, but no Grain that is a grid", f"Use one of {', '.join(GRIDS)}.")
+        raise model.error("The header has a Time, but no Grain that is a grid", f"Use one of {', '.join(GRIDS)}.")
     if (scope := scopes.get(header.get("scope", "all").lower())) is None:
-        raise refuse(
+        raise model.error(
             "Scope is not point, building or all, or Key lacks its columns",
             "For point, Key has building, meter, funcid.",
         )
     try:
-        reach = {f"look_{side}": _reach(header.get(f"look-{side}", "")) for side in ("back", "ahead")}
+        look_back = _reach(header.get("look-back", ""))
+        look_ahead = _reach(header.get("look-ahead", ""))
     except ValueError as problem:
-        raise refuse(str(problem), "Correct the header.") from problem
-    return {"key": key, "time": header["time"].lower(), "grain": grain, "scope": scope, **reach}
+        raise model.error(str(problem), "Correct the header.") from problem
+    return replace(
+        model,
+        key=key,
+        time=header["time"].lower(),
+        grain=grain,
+        scope=scope,
+        look_back=look_back,
+        look_ahead=look_ahead,
+    )
 
 
 def read(path: Path, project: Path, known: dict[str, list[str]]) -> UserModel:
-    """`known` has what files read, by digest, and gains this one."""
+    """`known` has the inputs of files that were parsed before, by digest."""
     place, python = str(path.relative_to(project)), path.suffix.lower() == ".py"
     try:
         file = ModelFile(table_name(path.stem), path.parent.name, path.read_text("utf-8-sig"), place)
@@ -109,37 +118,51 @@ def read(path: Path, project: Path, known: dict[str, list[str]]) -> UserModel:
     is_check = "checks" in path.relative_to(project).parts
     if is_check and python:
         raise ModelError("A check is a query", place, "Make it a model, and check that with SQL.")
-    if file.digest not in known:
-        known[file.digest] = _inputs(file, python)
-    facts: dict[str, Any] = {"place": place, "digest": file.digest, "is_check": is_check, "is_python": python}
-    return UserModel(
+    inputs = known[file.digest] if file.digest in known else _inputs(file, python)
+    model = UserModel(
         file.name,
         LAYER,
         file.text if python else file.query,
-        tuple(known[file.digest]),
+        tuple(inputs),
         file.header,
-        **facts,
-        **_declared(file),
+        place=place,
+        digest=file.digest,
+        is_check=is_check,
+        is_python=python,
     )
+    return _with_header(model)
 
 
-def load(project: Path, state: LakeState) -> tuple[list[UserModel], list[ModelError]]:
-    """Those that can be read, each after those that it reads; and what is wrong with the others."""
+class Loaded(NamedTuple):
+    models: list[UserModel]
+    """The models and checks that can be run, each after those that it reads."""
+    errors: list[ModelError]
+    """What is wrong with the other files."""
+    file_inputs: dict[str, list[str]]
+    """What each file reads, by its digest, to pass as `known` next time."""
+
+
+def load(project: Path, known: dict[str, list[str]]) -> Loaded:
+    """Read the project's sql folder. Files whose digest is in `known` need not be parsed again."""
     found: dict[tuple[bool, str], UserModel] = {}
-    errors, known = [], dict(state.user_inputs)
-    for path in files.own_paths(project):
+    errors = []
+    for path in files.user_model_paths(project):
         try:
-            own = read(path, project, known)
-            if (twin := found.setdefault((own.is_check, own.name), own)) is not own:
-                raise own.error(f"{twin.place} has the same name", "Rename one.")
+            model = read(path, project, known)
+            if (twin := found.setdefault((model.is_check, model.name), model)) is not model:
+                raise model.error(f"{twin.place} has the same name", "Rename one.")
         except ModelError as error:
             errors.append(error)
-    state.user_inputs = {own.digest: known[own.digest] for own in found.values()}
     waiting = dict(found)
     ordered: list[UserModel] = []
-    while ready := [key for key, own in waiting.items() if not any((False, name) in waiting for name in own.inputs)]:
+
+    def is_ready(model: UserModel) -> bool:
+        return not any((False, name) in waiting for name in model.inputs)
+
+    while ready := [key for key, model in waiting.items() if is_ready(model)]:
         ordered += map(waiting.pop, ready)
-    names = ", ".join(own.name for own in waiting.values())
-    return ordered, errors + [
-        own.error(f"These read each other in a circle, or one that does: {names}") for own in waiting.values()
+    names = ", ".join(model.name for model in waiting.values())
+    errors += [
+        model.error(f"These read each other in a circle, or one that does: {names}") for model in waiting.values()
     ]
+    return Loaded(ordered, errors, {model.digest: list(model.inputs) for model in found.values()})

@@ -1,15 +1,16 @@
-"""Runs one of the project's own models on a range, and stores what it gives."""
+"""Runs a user model on a range, and stores what it gives."""
 
 import importlib.util
 import sys
 import traceback
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.json import Json
 from meterlake.frames import keys as keyset
+from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.models.session import Session
@@ -43,12 +44,12 @@ def time_column(session: Session, name: str) -> str | None:
     return "data_time" if is_figure else None
 
 
-def _bind(session: Session, own: UserModel, wanted: Selection, calendar: Any) -> None:
+def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calendar) -> None:
     """Put views of the same names in front of the model's inputs, holding only the widened range."""
-    connection, wide = session.connection, wanted.pad(own.look_back, own.look_ahead)
+    connection, wide = session.connection, wanted.pad(model.look_back, model.look_ahead)
     begin, end = int(wide.begin.min()), int(wide.end.max())
     whole_months = calendar.align("1mo", Selection.whole([""], begin, end))
-    cut_only = all(time_column(session, name) for name in own.inputs if name in session.views)
+    cut_only = all(time_column(session, name) for name in model.inputs if name in session.views)
 
     def needed(table: Table, file: DataFile) -> bool:
         timed = table.grid or table.name.startswith("original")
@@ -57,16 +58,16 @@ def _bind(session: Session, own: UserModel, wanted: Selection, calendar: Any) ->
         )
 
     connection.execute("SET search_path = 'main'; CREATE SCHEMA IF NOT EXISTS bound")
-    session.bind(own.inputs, needed)
-    if scoped := own.scope and wanted.keys[0].as_py():
+    session.bind(model.inputs, needed)
+    if scoped := model.scope and wanted.keys[0].as_py():
         connection.register(
-            "_scope", pa.table(dict(zip(own.scope, keyset.split(wanted.keys, len(own.scope)), strict=True)))
+            "_scope", pa.table(dict(zip(model.scope, keyset.split(wanted.keys, len(model.scope)), strict=True)))
         )
-    for name in own.inputs:
+    for name in model.inputs:
         query, time = f"SELECT * FROM memory.main.{identifier(name)}", time_column(session, name)
-        if scoped and set(own.scope) <= set(connection.sql(query).columns):
-            query += f" SEMI JOIN _scope USING ({', '.join(own.scope)})"
-        if time and own.time and (begin, end) != (NEVER, FOREVER):
+        if scoped and set(model.scope) <= set(connection.sql(query).columns):
+            query += f" SEMI JOIN _scope USING ({', '.join(model.scope)})"
+        if time and model.time and (begin, end) != (NEVER, FOREVER):
             grid = (
                 session.snapshot.tables[name].table.grid if name in session.snapshot.tables else name.rsplit("_", 1)[-1]
             )
@@ -79,51 +80,53 @@ def _bind(session: Session, own: UserModel, wanted: Selection, calendar: Any) ->
     connection.execute("SET search_path = 'bound,main'")
 
 
-def _call(own: UserModel, connection: duckdb.DuckDBPyConnection) -> pa.Table:
-    name = f"meterlake_model_{own.name}"
+def _call(model: UserModel, connection: duckdb.DuckDBPyConnection) -> pa.Table:
+    name = f"meterlake_model_{model.name}"
     spec = importlib.util.spec_from_loader(name, None)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     import polars as pl
 
-    frames = [pl.DataFrame(connection.sql(f"FROM {identifier(table)}").to_arrow_table()).lazy() for table in own.inputs]
+    frames = [
+        pl.DataFrame(connection.sql(f"FROM {identifier(table)}").to_arrow_table()).lazy() for table in model.inputs
+    ]
     try:
-        exec(compile(own.sql, own.place, "exec"), vars(module))
+        exec(compile(model.sql, model.place, "exec"), vars(module))
         functions = {key.lower(): value for key, value in vars(module).items()}
-        return (functions.get(own.name) or functions["model"])(*frames).lazy().collect().to_arrow()
+        return (functions.get(model.name) or functions["model"])(*frames).lazy().collect().to_arrow()
     except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == own.place]
-        raise own.error(
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == model.place]
+        raise model.error(
             f"It raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: {str(error)[:500]}"
         ) from error
 
 
-def _table(own: UserModel, columns: dict[str, str]) -> Table:
+def _table(model: UserModel, columns: dict[str, str]) -> Table:
     described = {
-        name: Column(name, kind, own.header.get(f"column {name.lower()}", f"From {own.place}."))
+        name: Column(name, kind, model.header.get(f"column {name.lower()}", f"From {model.place}."))
         for name, kind in columns.items()
     }
-    about = own.comment or f"The project's own model, {own.place}."
-    if not own.time:
-        return Table(own.name, about, (), None, tuple(described.values()))
-    if missing := {*own.key, own.time} - described.keys():
-        raise own.error(f'The header names the column "{min(missing)}", which the result lacks')
-    if columns[own.time] not in ("timestamp", "date"):
-        raise own.error(f"{own.time} is not a time or a date")
-    time = described.pop(own.time) if own.time != "day" and columns[own.time] == "timestamp" else None
+    about = model.comment or f"The project's own model, {model.place}."
+    if not model.time:
+        return Table(model.name, about, (), None, tuple(described.values()))
+    if missing := {*model.key, model.time} - described.keys():
+        raise model.error(f'The header names the column "{min(missing)}", which the result lacks')
+    if columns[model.time] not in ("timestamp", "date"):
+        raise model.error(f"{model.time} is not a time or a date")
+    time = described.pop(model.time) if model.time != "day" and columns[model.time] == "timestamp" else None
     if not time and "data_time" in described:
-        raise own.error(
-            f"With Time: {own.time}, the column data_time is made for you", "Leave it out, or make it the Time."
+        raise model.error(
+            f"With Time: {model.time}, the column data_time is made for you", "Leave it out, or make it the Time."
         )
-    time = time or Column("data_time", "timestamp", f"The start of {own.time}.")
-    key = tuple(described.pop(name)._replace(type="text") for name in own.scope)
+    time = time or Column("data_time", "timestamp", f"The start of {model.time}.")
+    key = tuple(described.pop(name)._replace(type="text") for name in model.scope)
     rest = tuple(column for name, column in described.items() if name not in ("day", "local_time"))
-    return Table(own.name, about, key, time, rest, None if "year" in described else "year", own.grain)
+    return Table(model.name, about, key, time, rest, None if "year" in described else "year", model.grain)
 
 
-def _audit(own: UserModel, connection: duckdb.DuckDBPyConnection, time: str, has_day: bool) -> None:
-    key = ", ".join(map(identifier, (*own.key, own.time)))
-    empty = " OR ".join(f"{identifier(name)} IS NULL" for name in (*own.scope, own.time))
+def _audit(model: UserModel, connection: duckdb.DuckDBPyConnection, time: str, has_day: bool) -> None:
+    key = ", ".join(map(identifier, (*model.key, model.time)))
+    empty = " OR ".join(f"{identifier(name)} IS NULL" for name in (*model.scope, model.time))
     misdated = f"day IS DISTINCT FROM CAST({time} AS DATE)" if has_day else "false"
     query = f"""SELECT CAST(row({key}) AS VARCHAR), count(*) > 1, bool_or({empty}) FROM answer
         GROUP BY {key} HAVING count(*) > 1 OR bool_or({empty} OR {misdated}) LIMIT 1"""
@@ -135,50 +138,52 @@ def _audit(own: UserModel, connection: duckdb.DuckDBPyConnection, time: str, has
             if null
             else "has a day that is not that of its time"
         )
-        raise own.error(f"The result {cause} for {row}", "Correct the query, or its header's Key and Time.")
+        raise model.error(f"The result {cause} for {row}", "Correct the query, or its header's Key and Time.")
 
 
-def run(session: Session, own: UserModel, wanted: Selection, calendar: Any) -> tuple[Table, Rows]:
+def run(session: Session, model: UserModel, wanted: Selection, calendar: Calendar) -> tuple[Table, Rows]:
     """The model's table, and its rows within `wanted`. A key of "" in `wanted` means every key."""
     connection = session.connection
     try:
-        _bind(session, own, wanted, calendar)
-        result = _call(own, connection) if own.is_python else connection.sql(own.sql).to_arrow_table()
+        _bind(session, model, wanted, calendar)
+        result = _call(model, connection) if model.is_python else connection.sql(model.sql).to_arrow_table()
         names = [
-            name.lower() if name.lower() in (*own.key, own.time, "day", "local_time") else name
+            name.lower() if name.lower() in (*model.key, model.time, "day", "local_time") else name
             for name in column_names(result.column_names, ())
         ]
         connection.register("answer", result.rename_columns(names))
-        table = _table(own, dict(zip(names, map(_stored_type, map(str, connection.view("answer").types)), strict=True)))
+        table = _table(
+            model, dict(zip(names, map(_stored_type, map(str, connection.view("answer").types)), strict=True))
+        )
         casts = [
             f"CAST({identifier(column.name)} AS {SQL_TYPES[column.type]}) AS {identifier(column.name)}"
             for column in (*table.key, *table.columns)
         ]
         if table.time:
-            time = f"CAST({identifier(own.time)} AS TIMESTAMPTZ)"
-            _audit(own, connection, time, "day" in names)
+            time = f"CAST({identifier(model.time)} AS TIMESTAMPTZ)"
+            _audit(model, connection, time, "day" in names)
             casts.append(f"{time} AS {identifier(table.time.name)}")
         rows = parquet.from_arrow(
             table, connection.sql(f"SELECT {', '.join(casts)} FROM answer").to_arrow_table()
         ).sorted()
     except duckdb.Error as error:
-        raise own.error(f"It fails: {str(error).rstrip('.')}\n") from error
+        raise model.error(f"It fails: {str(error).rstrip('.')}\n") from error
     finally:
         connection.execute("SET search_path = 'main'")
     return table, rows
 
 
-def lineage(session: Session, own: UserModel, table: Table) -> list[Any]:
-    """For each column of an SQL model, the tables and columns that it is computed from."""
+def lineage(session: Session, model: UserModel, table: Table) -> list[Json]:
+    """For each column of an SQL model, the tables and columns that it is computed from, as the log stores them."""
     from sqlglot import exp
     from sqlglot.errors import SqlglotError
     from sqlglot.lineage import lineage as trace
 
-    schema = {name: dict.fromkeys(session.connection.view(name).columns, "UNKNOWN") for name in own.inputs}
+    schema = {name: dict.fromkeys(session.connection.view(name).columns, "UNKNOWN") for name in model.inputs}
     found = []
-    for column in () if own.is_python else table.stored:
+    for column in () if model.is_python else table.stored:
         try:
-            leaves = trace(column.name, own.sql, schema, dialect="duckdb").walk()
+            leaves = trace(column.name, model.sql, schema, dialect="duckdb").walk()
         except SqlglotError:
             continue
         origins = {

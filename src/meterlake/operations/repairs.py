@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -24,19 +24,18 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
 from meterlake.ingest.convert import EARLIEST
-from meterlake.pipeline import restatements
+from meterlake.pipeline import restatements, stages
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
 from meterlake.query.points import find_point
 from meterlake.registry import sheets
 from meterlake.registry.points import all_keys
+from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
 KINDS = ("reading", "usage", "set_aside", "swap")
 _COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def _period(repair: Repair, transaction: Transaction) -> tuple[int, int | None]:
     return begin, end or begin + 1
 
 
-def _record(repair: Repair, key: str, data_type: str | None, transaction: Transaction, now: int) -> Record:
+def _record(repair: Repair, key: str, data_type: str | None, transaction: Transaction, now: int) -> RepairRecord:
     def refuse(cause: str, remedy: str) -> UsageError:
         return UsageError(cause, repair.place, f"{remedy} Nothing was changed.")
 
@@ -141,18 +140,49 @@ def _record(repair: Repair, key: str, data_type: str | None, transaction: Transa
             raise refuse(f"The period does not begin and end on the {grid} grid", "Move its ends to slot edges.")
         if data_type in REGISTERS and (repair.value or 0) < 0:
             raise refuse("A register's usage cannot be negative", "Check the value.")
-    point = dict(zip(("building", "meter", "funcid"), key.split(SEPARATOR), strict=True))
-    facts = {name: getattr(repair, name) for name in ("kind", "value", "new_initial", "override", "reason", "place")}
-    return point | facts | {"time": begin, "time_end": end, "author": repair.author or getpass.getuser()}
+    building, meter, funcid = key.split(SEPARATOR)
+    return RepairRecord(
+        building=building,
+        meter=meter,
+        funcid=funcid,
+        kind=repair.kind,
+        value=repair.value,
+        new_initial=repair.new_initial,
+        override=repair.override,
+        reason=repair.reason,
+        place=repair.place,
+        time=begin,
+        time_end=end,
+        author=repair.author or getpass.getuser(),
+    )
 
 
-def _windows(records: list[Record]) -> Selection:
-    keys = (SEPARATOR.join(record[column.name] for column in tables.POINT) for record in records)
+def _as_swap(record: RepairRecord) -> SwapRecord:
+    point = record["building"], record["meter"], record["funcid"]
+    return SwapRecord(*point, record["time"], record["value"], record["new_initial"], record["place"])
+
+
+def _revocation(revoked: RepairRecord, author: str, reason: str) -> RepairRecord:
+    return RepairRecord(
+        building=revoked["building"],
+        meter=revoked["meter"],
+        funcid=revoked["funcid"],
+        time=revoked["time"],
+        time_end=revoked["time_end"],
+        kind="revoke",
+        author=author or getpass.getuser(),
+        reason=reason,
+        revokes=revoked["repair_id"],
+    )
+
+
+def _windows(records: list[RepairRecord]) -> Selection:
+    keys = (SEPARATOR.join((record["building"], record["meter"], record["funcid"])) for record in records)
     begins = np.array([record["time"] - (record["kind"] == "swap") for record in records])
     return Selection.whole(keys, begins, np.array([record["time_end"] or record["time"] + 1 for record in records]))
 
 
-def _has_effect(record: Record, transaction: Transaction) -> bool:
+def _has_effect(record: RepairRecord, transaction: Transaction) -> bool:
     window, grid = _windows([record]), transaction.state.grid
     if record["kind"] == "set_aside":
         return bool(len(transaction.files(tables.ORIGINAL).read(window, [])))
@@ -162,8 +192,10 @@ def _has_effect(record: Record, transaction: Transaction) -> bool:
     return record["kind"] == "swap" or Flag.REPAIRED in slots["data_flag"] or Flag.REPAIRED in slots["slot_flag"]
 
 
-def _commit(writer: Writer, transaction: Transaction, records: list[Record], concerning: list[Record]) -> None:
-    """Store rows of `repairs` and build. `concerning` has, for each, the repair whose time it bears on."""
+def _commit(
+    writer: Writer, transaction: Transaction, records: list[RepairRecord], concerning: list[RepairRecord]
+) -> None:
+    """Store rows of `repairs` and build. `concerning` has, for each row, the repair that it makes or revokes."""
     count, now = transaction.tables[tables.REPAIRS.name].rows, writer.now
     for number, record in enumerate(records, count + 1):
         facts = sorted((name, str(value)) for name, value in record.items() if name != "place")
@@ -172,13 +204,14 @@ def _commit(writer: Writer, transaction: Transaction, records: list[Record], con
             "sequence": number,
             "repair_id": hashlib.sha256(repr((facts, number)).encode()).hexdigest()[:8],
         }
-    transaction.insert(tables.REPAIRS, records)
+    with stages.running(transaction, stages.REPAIRS):
+        transaction.insert(tables.REPAIRS, records)
     causes = (
         f"{'revocation of ' * (new is not old)}repair {old['repair_id']}"
         for new, old in zip(records, concerning, strict=True)
     )
     build = Build(transaction, writer.settings, now)
-    build.expect_swaps([record for record in records if record["kind"] == "swap"])
+    build.expect_swaps([_as_swap(record) for record in records if record["kind"] == "swap"])
     writer.build(
         transaction,
         changed.merge(changed.of(_windows([old]), cause) for old, cause in zip(concerning, causes, strict=True)),
@@ -197,7 +230,7 @@ def _commit(writer: Writer, transaction: Transaction, records: list[Record], con
             )
             subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
             writer.result.notes.append(f"The repair of {subject} has no effect now: {why}.")
-    writer.result.repairs += [RepairRecord(**record) for record in records]  # type: ignore[typeddict-item]
+    writer.result.repairs += [record.copy() for record in records]
     writer.publish(transaction)
 
 
@@ -222,15 +255,9 @@ def revoke(writer: Writer, repair_ids: list[str], author: str, reason: str) -> N
         raise UsageError("A revocation needs a reason", "", "Give --reason.")
     with writer.transaction() as transaction:
         standing = in_force(transaction.files(tables.REPAIRS).read())
-        found = parquet.to_records(tables.REPAIRS, standing.take(among(standing.columns["repair_id"], *repair_ids)))
+        named = standing.take(among(standing.columns["repair_id"], *repair_ids))
+        found = cast(list[RepairRecord], parquet.to_records(tables.REPAIRS, named))
         if missing := set(repair_ids) - {record["repair_id"] for record in found}:
             remedy = 'List them with: meterlake sql "FROM repairs". Nothing was changed.'
             raise UsageError(f"No repair {min(missing)} is in force", "", remedy)
-        about = {"kind": "revoke", "author": author or getpass.getuser(), "reason": reason}
-        names = ("building", "meter", "funcid", "time", "time_end")
-        _commit(
-            writer,
-            transaction,
-            [{name: old[name] for name in names} | about | {"revokes": old["repair_id"]} for old in found],
-            found,
-        )
+        _commit(writer, transaction, [_revocation(revoked, author, reason) for revoked in found], found)

@@ -3,7 +3,6 @@
 import logging
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +16,17 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.models import files
 from meterlake.models.library import Library
-from meterlake.models.user_models import LAYER
-from meterlake.pipeline import cost, formulas, points, registry, restatements, state
+from meterlake.pipeline import cost, formulas, points, registry, restatements, stages, state
 from meterlake.pipeline.checking import Checker
 from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.user_tables import UserTables
 from meterlake.registry.points import PointRules
+from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import tables
 from meterlake.storage.transaction import Transaction
 
 ATTEMPTS = 3
+"""After this many failed audits in one build, all figures are held back, not only those of the points at fault."""
 
 log = logging.getLogger("meterlake")
 
@@ -58,24 +58,24 @@ def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
 
 def install_models(transaction: Transaction) -> Library:
     library = Library(transaction.state)
-    transaction.state.views, transaction.state.macros = [view.as_view() for view in library.views], files.macros()
+    transaction.state.builtin_inputs = library.file_inputs
+    transaction.state.views = [view.as_view() for view in library.views]
+    transaction.state.macros = files.macros()
     return library
 
 
 class Build:
     def __init__(self, transaction: Transaction, settings: Settings, now: int, recheck: bool = False) -> None:
         """With `recheck`, every check is run on every day, whether or not anything changed."""
-        self.transaction, self.settings, self.now, self.recheck, self.result = (
-            transaction,
-            settings,
-            now,
-            recheck,
-            Result(),
-        )
+        self.transaction = transaction
+        self.settings = settings
+        self.now = now
+        self.recheck = recheck
+        self.result = Result()
         self.library = install_models(transaction)
         self.journal = Journal()
         self._everything = False
-        self._swaps: list[dict[str, Any]] = []
+        self._swaps: list[SwapRecord] = []
         self._edited: dict[str, Selection] = {}
 
     def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
@@ -92,12 +92,13 @@ class Build:
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile()
         failures = self._figures(changes)
-        checker, base = self._checker(), self.settings.grid
+        checker = self._checker()
         result.days = {
-            "original": checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed.selection(changes))
+            layer: checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed.selection(changes))
+            if layer == "original"
+            else checker.days_built(table.name)
+            for layer, table in stages.daily_tables(self.settings.grid).items()
         }
-        result.days["fjd"] = checker.days_built(tables.fjd(base).name)
-        result.days |= {layer: checker.days_built(tables.figures(layer, base).name) for layer in tables.LAYER_KEYS}
         result.checks = checker.finish(self.library, result.days, result.checks, failures, self.now)
         transaction.state.settled = not failures and not result.problems
         result.computed = self.journal.records(transaction.base.version + 1, self.now)
@@ -105,8 +106,8 @@ class Build:
             transaction.insert(tables.COMPUTE_LOG, result.computed)
         return result
 
-    def expect_swaps(self, records: list[dict[str, Any]]) -> None:
-        """New swap records, each with its `place`. The build is refused if the readings contradict one."""
+    def expect_swaps(self, records: list[SwapRecord]) -> None:
+        """Refuse the build if the readings contradict any of these new swap records."""
         self._swaps += records
 
     def _checker(self) -> Checker:
@@ -117,18 +118,21 @@ class Build:
         count = transaction.tables[tables.POINT_ACTIVITY.name].rows
         if transaction.state.point_count == count and not transaction.differs("registry_digest"):
             return changed.none()
-        changes, swaps = registry.sync(transaction, self.settings, rules())
+        with stages.running(transaction, stages.REGISTRY):
+            changes, swaps = registry.sync(transaction, self.settings, rules())
         self.expect_swaps(swaps)
         transaction.state.point_count = count
         self.library = install_models(transaction)
         return changes
 
     def _waiting(self) -> Changes:
+        """Take the changes that a failed check held back out of `pending`, to try them again."""
         rows = self.transaction.files(tables.PENDING).read()
         self.transaction.clear(tables.PENDING)
         return Rows(rows.keys, rows.code, rows["since"], rows.select(["until", "cause"]).columns).sorted()
 
     def _start_afresh(self) -> Changes:
+        """Empty the derived tables, and return every point as changed."""
         self.transaction.state.rebuilt = self.transaction.base.version + 1
         for table in tables.derived(self.settings.grid):
             self.transaction.clear(table)
@@ -138,21 +142,23 @@ class Build:
         )
         return changed.of(Selection.union(map(Selection.whole, known)), "rebuild")
 
-    def _note_problems(self, check: str, layer: str, errors: Sequence[MeterlakeError]) -> None:
+    def _note_problems(self, check: stages.StageCheck, errors: Sequence[MeterlakeError]) -> None:
         self.result.problems += errors
-        self.result.checks.append(Outcome(check, layer, None, True, len(errors), "; ".join(map(str, errors[:3]))))
+        self.result.checks.append(
+            Outcome(check.name, check.layer, None, True, len(errors), "; ".join(map(str, errors[:3])))
+        )
 
     def _compile(self) -> None:
         """A wrong formula must not stop the readings: the last good formulas stay in use until it is corrected."""
         errors = []
         try:
-            with self.transaction.attempt():
+            with self.transaction.attempt(), stages.running(self.transaction, stages.COMPILING):
                 self._edited = formulas.compile_registry(self.transaction, self.settings)
         except RegistryError as error:
             errors.append(error)
             self.transaction.state.formulas_digest = None
         if errors or self.transaction.differs("formulas_digest"):
-            self._note_problems("formulas", "objectdata", errors)
+            self._note_problems(stages.FORMULAS_CHECK, errors)
         if self._everything or self.transaction.base.state.all_waiting:
             every = formulas.all_formulas(self.transaction)
             self._edited = {layer: every[layer] | self._edited.get(layer, every[layer]) for layer in every}
@@ -196,7 +202,8 @@ class Build:
         points.build_fjd(transaction, changed.selection(changes).compact(), journal)
         registry.refuse_contradicted(transaction, self._swaps)
         points.derive(transaction, library, journal, "fjd")
-        blocks, journal.reason = self.settings.completeness_blocks, reason or "completeness"
+        blocks = self.settings.completeness_blocks
+        journal.reason = reason or "completeness"
         points.build_servicedata(
             transaction, library, journal, self._checker().completeness_days()[0] if blocks else [], blocks
         )
@@ -205,19 +212,20 @@ class Build:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
         afresh = self._everything or transaction.base.state.all_waiting
         journal.reason = reason = changed.summary(changed.merge(causes.values()))
-        cost.build(transaction, journal, afresh or transaction.differs("billing_day"))
+        with stages.running(transaction, stages.charges(self.settings.grid), stages.COST):
+            cost.build(transaction, journal, afresh or transaction.differs("billing_day"))
         closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
         restated = sum(
             restatements.record(
-                transaction, layer, journal.touched[tables.figures(layer, "1d").name], own, closed, self.now
+                transaction, layer, journal.touched[tables.figures(layer, "1d").name], layer_changes, closed, self.now
             )
-            for layer, own in causes.items()
+            for layer, layer_changes in causes.items()
             if not transaction.differs("timezone")
         )
         journal.reason = reason or "its inputs"
         models = UserTables(transaction, self.settings.folder, journal, changed.selection(changes), afresh)
         errors = models.build()
-        self.result.checks += self._checker().run_own([found for found in models.found if found.is_check], errors)
-        if errors or models.found or transaction.base.state.user_inputs:
-            self._note_problems("own_models", LAYER, errors)
+        self.result.checks += self._checker().run_user_checks(models.checks, errors)
+        if errors or models.models or models.checks or transaction.base.state.user_inputs:
+            self._note_problems(stages.USER_MODELS_CHECK, errors)
         self.result.restated = restated

@@ -7,6 +7,7 @@ import numpy as np
 
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
+from meterlake.checks.reporting import StoredResults
 from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.core.errors import ModelError
 from meterlake.core.results import Outcome
@@ -28,7 +29,9 @@ SILENT_DAYS_CHECKED = 7
 class Checker:
     def __init__(self, transaction: Transaction, journal: Journal, everything: bool) -> None:
         """With `everything`, every check is run on every day, whether or not anything changed."""
-        self.transaction, self.journal, self.everything = transaction, journal, everything
+        self.transaction = transaction
+        self.journal = journal
+        self.everything = everything
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
@@ -54,61 +57,60 @@ class Checker:
         if not held:
             return [], NEVER
         first, last = min(file.first_time for file in held), max(file.last_time for file in held)
-        touched, since = (
-            self.journal.touched[tables.RECEPTION.name],
-            min(transaction.base.state.clock, clock),
-        )
-        settings = transaction.has_changed(tables.POINT_SETTINGS.name) or transaction.differs(
+        touched = self.journal.touched[tables.RECEPTION.name]
+        settings_changed = transaction.has_changed(tables.POINT_SETTINGS.name) or transaction.differs(
             "completeness", "completeness_blocks"
         )
-        if self.everything or settings or self._starts_moved(touched):
+        since = min(transaction.base.state.clock, clock)
+        if self.everything or settings_changed or self._starts_moved(touched):
             since = NEVER
-        since, silence, today = (
-            transaction.calendar.day_start(max(since, first)),
-            SILENT_DAYS_CHECKED * DAY,
-            transaction.calendar.day_start(clock),
-        )
+        since = transaction.calendar.day_start(max(since, first))
+        today = transaction.calendar.day_start(clock)
+        silence = SILENT_DAYS_CHECKED * DAY
         spans = [(since, last + silence), (max(since, today - silence), today), *touched.periods()]
-        return transaction.calendar.dates(
-            [(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]
-        ), since
+        ended = [(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]
+        return transaction.calendar.dates(ended), since
 
     def _starts_moved(self, touched: Selection) -> bool:
         """Whether a point's first reading changed, and with it the days on which points are expected to send."""
-        table_sets = self.transaction.published(tables.POINT_ACTIVITY), self.transaction.files(tables.POINT_ACTIVITY)
-        old, new = (
-            table_files.read(touched.moved(NEVER, FOREVER), ["first_time"])["first_time"] for table_files in table_sets
-        )
-        return not np.array_equal(old, new)
+        points = touched.moved(NEVER, FOREVER)
+        old = self.transaction.published(tables.POINT_ACTIVITY).read(points, ["first_time"])
+        new = self.transaction.files(tables.POINT_ACTIVITY).read(points, ["first_time"])
+        return not np.array_equal(old["first_time"], new["first_time"])
+
+    def _is_due(self, check: Model, read: set[str]) -> bool:
+        """Whether a check's result may have changed, going by its `When` header and the stored tables it reads."""
+        transaction = self.transaction
+        when = check.header.get("when")
+        if when == "the points change":
+            return transaction.differs("point_count", "registry_digest") or transaction.has_changed(
+                tables.POINT_SETTINGS.name
+            )
+        if any(map(transaction.has_changed, read)):
+            return True
+        return when == "the clock moves" and transaction.differs("clock", "senders", "declared", "fresh_seconds")
 
     def _run(self, session: Session, check: Model, afresh: bool) -> list[Outcome]:
-        transaction, behind, when = self.transaction, session.stored_behind(check.inputs), check.header.get("when", "")
-        stale = afresh or any(map(transaction.has_changed, behind))
-        if when == "the points change":
-            stale = (
-                afresh
-                or transaction.differs("point_count", "registry_digest")
-                or transaction.has_changed(tables.POINT_SETTINGS.name)
-            )
-        elif when == "the clock moves":
-            stale = stale or transaction.differs("clock", "senders", "declared", "fresh_seconds")
+        """Run a check on the days that this build changed, or with `afresh` on every day."""
+        transaction = self.transaction
         if check.name == "completeness" and check.layer != LAYER:
             return reporting.run(session, check, self.completeness_days()[0], transaction.state.completeness_blocks)
-        timed = [
-            transaction.tables[name].table
-            for name in behind
-            if transaction.tables[name].table.grid or name == tables.ORIGINAL.name
-        ]
-        days = (
-            self.days_held(*timed)
-            if afresh
-            else sorted({day for table in timed for day in self.days_built(table.name)})
-        )
-        return reporting.run(session, check, days, check.says("blocking")) if stale else []
+        read = session.stored_behind(check.inputs)
+        stored = [transaction.tables[name].table for name in read]
+        if not afresh and not self._is_due(check, read):
+            return []
+        timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
+        if afresh:
+            days = self.days_held(*timed)
+        else:
+            days = sorted({day for table in timed for day in self.days_built(table.name)})
+        return reporting.run(session, check, days, check.says("blocking"))
 
-    def run_own(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
-        """The project's checks. One that fails and says Blocking holds the build back."""
-        transaction, outcomes, before = self.transaction, [], self.transaction.base.state.user_checks
+    def run_user_checks(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
+        """Raises if a blocking check fails. A check that cannot be run is added to `errors`."""
+        transaction = self.transaction
+        before = transaction.base.state.user_checks
+        outcomes = []
         if checks:
             with Session(transaction.store, transaction.snapshot()) as session:
                 for check in checks:
@@ -127,24 +129,30 @@ class Checker:
             raise CheckFailedError(blocked.check, LAYER, [blocked.detail])
         return outcomes
 
-    def _outdated(self, failures: list[CheckFailedError]) -> list[tuple[str, int, int]]:
+    def _outdated(self, failures: list[CheckFailedError]) -> list[StoredResults]:
         """Stored results that no longer hold, and that no new one replaces."""
         transaction = self.transaction
-        forget = [(f"completeness{SEPARATOR}fjd", self.completeness_days()[1], FOREVER)]
-        gone = transaction.base.state.user_checks.keys() - transaction.state.user_checks.keys()
-        forget += [(name + SEPARATOR + LAYER, NEVER, FOREVER) for name in gone if not failures]
-        if not failures and (self.everything or not transaction.base.state.settled):
-            rows = transaction.files(tables.CHECKS).read(None, ["passed", "blocking"])
-            rows = rows.take(~rows["passed"] & rows["blocking"])
-            for key, time in zip(rows.joined_keys().to_pylist(), rows.time.tolist(), strict=True):
-                name, layer = key.split(SEPARATOR)
-                if (
-                    name in integrity.AUDITS
-                    or layer == LAYER
-                    or (name.endswith("_overall") and transaction.state.rebuilt == transaction.base.version + 1)
-                ):
-                    forget.append((key, time, time + 1))
-        return forget
+        outdated = [StoredResults(f"completeness{SEPARATOR}fjd", begin=self.completeness_days()[1])]
+        if failures:
+            return outdated
+        deleted = transaction.base.state.user_checks.keys() - transaction.state.user_checks.keys()
+        outdated += [StoredResults(name + SEPARATOR + LAYER) for name in deleted]
+        if self.everything or not transaction.base.state.settled:
+            outdated += self._cleared_failures()
+        return outdated
+
+    def _cleared_failures(self) -> list[StoredResults]:
+        """The stored blocking failures that a build without failures shows to be over."""
+        transaction = self.transaction
+        is_rebuild = transaction.state.rebuilt == transaction.base.version + 1
+        rows = transaction.files(tables.CHECKS).read(None, ["passed", "blocking"])
+        failed = rows.take(~rows["passed"] & rows["blocking"])
+        cleared = []
+        for key, time in zip(failed.joined_keys().to_pylist(), failed.time.tolist(), strict=True):
+            name, layer = key.split(SEPARATOR)
+            if name in integrity.AUDITS or layer == LAYER or (is_rebuild and name.endswith("_overall")):
+                cleared.append(StoredResults(key, time, time + 1))
+        return cleared
 
     def finish(
         self,
@@ -156,13 +164,13 @@ class Checker:
     ) -> list[Outcome]:
         """Run the built-in checks, and store their results with the audits' and those already `known`."""
         transaction = self.transaction
-        audits = (
-            (name, layer, day)
+        passed_audits = [
+            Outcome(name, layer, day, blocking=True)
             for layer, built in days.items()
-            for name in integrity.AUDITS[: 1 if layer == "original" else 2]
+            for name in integrity.audits_of(layer)
             for day in built
-        )
-        outcomes = [*known, *(Outcome(*audit, True) for audit in audits)]
+        ]
+        outcomes = [*known, *passed_audits]
         outcomes += [outcome for error in failures for outcome in reporting.failures(error, transaction)]
         with Session(transaction.store, transaction.snapshot()) as session:
             outcomes += [

@@ -101,9 +101,9 @@ def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
     """The operands' changes, restated for the formulas that read them."""
     parts = []
     for source, links in layer.links.items():
-        if (own := causes.get("servicedata" if source == "dial" else source)) and len(links.terms):
-            row, term = links.pairs(own.keys, own.code)
-            parts.append(Rows(links.terms.keys, links.terms.code[term], own.time[row], own.take(row).columns))
+        if (operands := causes.get("servicedata" if source == "dial" else source)) and len(links.terms):
+            row, term = links.pairs(operands.keys, operands.code)
+            parts.append(Rows(links.terms.keys, links.terms.code[term], operands.time[row], operands.take(row).columns))
     rows = changed.merge(parts)
     if not len(rows):
         return rows
@@ -128,9 +128,9 @@ def build(
         return
     layer = Layer(transaction, library.models[base.name])
     keys, edited = layer.formulas.keys, _with_figures(transaction, edited)
-    own = changed.of(edited, f"registry: {_FILES[name]}")
+    edits = changed.of(edited, f"registry: {_FILES[name]}")
     for _ in range(int(layer.level.max(initial=0)) + 1):
-        causes[name] = changed.merge([own, _causes(layer, causes)])
+        causes[name] = changed.merge([edits, _causes(layer, causes)])
     journal.reason = changed.summary(causes[name])
     gone = edited - Selection.whole(keys)
 

@@ -16,10 +16,14 @@ from meterlake.frames.selection import Selection
 from meterlake.models import builtin_models
 from meterlake.models.library import Library
 from meterlake.models.session import Session
+from meterlake.pipeline import stages
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, tables
 from meterlake.storage.table_files import Edit
 from meterlake.storage.transaction import Transaction
+
+TAIL_CYCLES = 8
+"""The next delivery is expected to rewrite the figures of about this many of the latest collect cycles."""
 
 
 def _validate(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
@@ -47,13 +51,19 @@ def _save_cycles(transaction: Transaction, cycles: list[Rows]) -> None:
 def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) -> None:
     if not len(changed):
         return
-    base, activity = transaction.state.grid, Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
-    with journal.timing(tables.VERDICTS.name):
+    activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
+    with stages.running(transaction, stages.VALIDATION), journal.timing(tables.VERDICTS.name):
         stale = _validate(transaction, changed, activity, journal)
-    heard = activity.last > NEVER
-    if heard.any():
-        usual = np.where(activity.cycle > 0, activity.cycle, activity.spacing)[heard]
-        transaction.tail = int(np.median(activity.last[heard]) - 8 * np.median(usual))
+    with stages.running(transaction, stages.grid(transaction.state.grid)):
+        _put_on_grid(transaction, stale, activity, journal)
+
+
+def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
+    base = transaction.state.grid
+    has_readings = activity.last > NEVER
+    if has_readings.any():
+        cycle = np.where(activity.cycle > 0, activity.cycle, activity.spacing)[has_readings]
+        transaction.tail = int(np.median(activity.last[has_readings]) - TAIL_CYCLES * np.median(cycle))
     written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base)
     work = partial(grid.compute, Inputs.of(transaction), grid.Outputs(*map(transaction.files, written)))
     cycles = []

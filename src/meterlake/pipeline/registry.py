@@ -2,7 +2,6 @@
 
 import json
 import re
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from meterlake.core.verdicts import Verdict
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.compare import differing
-from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.registry import points, swaps
 from meterlake.registry.points import PointRules
+from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import parquet
 from meterlake.storage.tables import POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
 from meterlake.storage.transaction import Transaction
@@ -24,7 +23,7 @@ from meterlake.storage.transaction import Transaction
 _DESCRIPTIVE = ("name", "unit", "min_completeness", "thin", "keep_raw", "listed", "extra")
 
 
-def _own_columns(rules: PointRules) -> dict[str, str]:
+def _user_columns(rules: PointRules) -> dict[str, str]:
     """The user's columns and their SQL types. Ids such as 007 stay text."""
     columns: dict[str, str] = {}
     for extra in dict.fromkeys(rule.extra for found in rules.rules.values() for rule in found if rule.extra):
@@ -35,35 +34,31 @@ def _own_columns(rules: PointRules) -> dict[str, str]:
     return columns
 
 
-def sync(transaction: Transaction, settings: Settings, rules: PointRules) -> tuple[Changes, list[dict[str, Any]]]:
+def sync(transaction: Transaction, settings: Settings, rules: PointRules) -> tuple[Changes, list[SwapRecord]]:
     """Returns the changes, and the swap records that are new."""
     keys = points.all_keys(rules, transaction.files(POINT_ACTIVITY).read(None, []).keys)
     old, new = transaction.overwrite(POINT_SETTINGS, rules.resolve(keys))
-    transaction.state.point_columns = _own_columns(rules)
+    transaction.state.point_columns = _user_columns(rules)
     moved = differing(old, new, [name for name in new.columns if name not in _DESCRIPTIVE])
     retyped = Selection.of(moved.keys, moved.code)
     # A point that is new to the lake is built because of its delivery, not because of the registry.
     known = Rows.merge([transaction.published(POINT_ACTIVITY).read(retyped, []), old.select([]).on(retyped.keys)])
     retyped = retyped.take(np.isin(retyped.code, known.code))
     records = swaps.load(settings, rules, keys)
-    old, new = transaction.overwrite(SWAPS, parquet.from_records(SWAPS, records))
+    old, new = transaction.overwrite(SWAPS, parquet.from_records(SWAPS, [record._asdict() for record in records]))
     moved = differing(old, new, list(new.columns))
     fresh = set(zip(moved.joined_keys().to_pylist(), moved.time.tolist(), strict=True))
     changes = [changed.of(retyped, "registry: points"), changed.of(moved.instants().pad(1, 0), "registry: swaps")]
-    return changed.merge(changes), [record for record in records if (key_of(record), record["time"]) in fresh]
+    return changed.merge(changes), [record for record in records if (record.key, record.time) in fresh]
 
 
-def key_of(record: dict[str, Any]) -> str:
-    return SEPARATOR.join(record[name] for name in ("building", "meter", "funcid"))
-
-
-def refuse_contradicted(transaction: Transaction, records: list[dict[str, Any]]) -> None:
+def refuse_contradicted(transaction: Transaction, records: list[SwapRecord]) -> None:
     """New swap records must fit the readings around them."""
-    times = np.array([record["time"] for record in records], np.int64)
-    rows = transaction.files(VERDICTS).read(Selection.whole(map(key_of, records), times - 1, times))
+    times = np.array([record.time for record in records], np.int64)
+    rows = transaction.files(VERDICTS).read(Selection.whole([record.key for record in records], times - 1, times))
     rows = rows.take(rows["kind"] == Verdict.CONTRADICTED_SWAP)
     wrong = set(zip(rows.joined_keys().to_pylist(), rows["time_end"].tolist(), strict=True))
     for record in records:
-        if (key_of(record), record["time"]) in wrong:
-            cause = f"The readings around this swap of {record['meter']} contradict its old_final or new_initial"
-            raise RegistryError(cause, record["place"], "Check its time and both values. Nothing was changed.")
+        if (record.key, record.time) in wrong:
+            cause = f"The readings around this swap of {record.meter} contradict its old_final or new_initial"
+            raise RegistryError(cause, record.place, "Check its time and both values. Nothing was changed.")

@@ -11,7 +11,7 @@ from meterlake.core.results import MovedTotal
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
-from meterlake.frames.arrays import Timeline
+from meterlake.frames.arrays import Array, Timeline
 from meterlake.frames.calendar import to_date
 from meterlake.frames.changes import Changes
 from meterlake.frames.keys import SEPARATOR
@@ -20,6 +20,12 @@ from meterlake.frames.selection import Selection
 from meterlake.storage import tables
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
+
+TOLERANCE = 1e-9
+"""A total that moves by less than this share of itself has only been rounded differently."""
+LEAST_SCALE = 1e-3
+"""Totals nearer to zero than this get the tolerance of a total of this size."""
+_NONE = -1
 
 
 def _restated(old: TableFiles, new: TableFiles, months: TableFiles, selection: Selection) -> Rows:
@@ -32,13 +38,10 @@ def moved_totals(transaction: Transaction, layer: str, touched: Selection) -> li
     """Each day's total, closed or not, that the transaction changes."""
     daily = tables.figures(layer, "1d")
     days = _moved(transaction.published(daily), transaction.files(daily), touched)
-    subjects, dates = (
-        map(keyset.label, days.joined_keys().to_pylist()),
-        map(to_date, transaction.calendar.days(days.time)),
-    )
-    rows = zip(
-        subjects, dates, *(days.columns[name].to_pylist() for name in ("old_value", "new_value", "change")), strict=True
-    )
+    subjects = map(keyset.label, days.joined_keys().to_pylist())
+    dates = map(to_date, transaction.calendar.days(days.time))
+    values = (days.columns[name].to_pylist() for name in ("old_value", "new_value", "change"))
+    rows = zip(subjects, dates, *values, strict=True)
     return [
         MovedTotal(layer=layer, subject=subject, day=day, old_value=old, new_value=new, change=change)
         for subject, day, old, new, change in rows
@@ -46,37 +49,65 @@ def moved_totals(transaction: Transaction, layer: str, touched: Selection) -> li
 
 
 def _moved(old: TableFiles, new: TableFiles, selection: Selection) -> Rows:
+    """The days whose total differs, appears or disappears, with `old_value`, `new_value` and `change`."""
     before, after = old.read(selection, ["data_value"]), new.read(selection, ["data_value"])
     days = Rows.merge([before.select([]), after.select([])])
     days = days.take(~days.repeats())
-    timeline, values = Timeline(days.code, days.time), np.full((2, len(days)), np.nan)
-    for side, rows in enumerate((before, after)):
-        values[side, timeline.before(rows.code, rows.time)] = rows["data_value"]
-    change = np.nan_to_num(values[1]) - np.nan_to_num(values[0])
-    moved = ~(np.abs(values[1] - values[0]) <= 1e-9 * np.abs(values).max(axis=0, initial=1e-3))
-    return days.assign(old_value=optional(values[0]), new_value=optional(values[1]), change=change).take(moved)
+    timeline = Timeline(days.code, days.time)
+
+    def totals(rows: Rows) -> Array:
+        values = np.full(len(days), np.nan)
+        values[timeline.before(rows.code, rows.time)] = rows["data_value"]
+        return values
+
+    old_value, new_value = totals(before), totals(after)
+    scale = np.maximum(np.maximum(np.abs(old_value), np.abs(new_value)), LEAST_SCALE)
+    same = np.abs(new_value - old_value) <= TOLERANCE * scale
+    change = np.nan_to_num(new_value) - np.nan_to_num(old_value)
+    return days.assign(old_value=optional(old_value), new_value=optional(new_value), change=change).take(~same)
+
+
+def _changes_behind(days: Rows, changes: Changes) -> tuple[Array, Array, Array]:
+    """For each day, the rows `low` up to `high` of `changes` that explain it, and one more row or `_NONE`.
+
+    The range has the key's changes that start in the day, and the one before if it reaches into the day. If there are
+    none, it has the nearest change. The further row is the key's first change, if that still lasts on this day.
+    """
+    timeline = Timeline(changes.code, changes.time)
+    until = changes["until"]
+    key_first = np.searchsorted(changes.code, days.code)
+    key_end = np.searchsorted(changes.code, days.code, "right")
+    low = timeline.before(days.code, days.time)
+    high = timeline.before(days.code, days.time + DAY)
+    none_that_day = low == high
+
+    since_previous = np.where(low > key_first, days.time - until[low - 1], FOREVER)
+    until_next = np.where(high < key_end, changes.time.take(high, mode="clip") - days.time - DAY, FOREVER)
+    previous_is_nearest = (since_previous <= until_next) & (since_previous < FOREVER)
+    add_previous = (since_previous < 0) | (none_that_day & previous_is_nearest)
+    add_next = none_that_day & ~add_previous & (until_next < FOREVER)
+    low, high = low - add_previous, high + add_next
+
+    first_lasts = (key_first < key_end) & (until.take(key_first, mode="clip") > days.time)
+    return low, high, np.where(first_lasts & (key_first < low), key_first, _NONE)
 
 
 def _causes(days: Rows, changes: Changes) -> pa.Array:
-    """For each day, the changes of its key that touch it, or else the nearest one."""
+    """For each day, the causes of the changes behind it, in words."""
     changes = changes.on(days.keys)
     if not len(changes):
         return labels(["rebuild"], np.zeros(len(days)))
-    timeline, until = Timeline(changes.code, changes.time), changes["until"]
-    first, end = np.searchsorted(changes.code, days.code), np.searchsorted(changes.code, days.code, "right")
-    low, high = timeline.before(days.code, days.time), timeline.before(days.code, days.time + DAY)
-    behind = np.where(low > first, days.time - until[low - 1], FOREVER)
-    ahead = np.where(high < end, changes.time.take(high, mode="clip") - days.time - DAY, FOREVER)
-    earlier = (behind < 0) | ((low == high) & (behind <= ahead) & (behind < FOREVER))
-    low, high = low - earlier, high + ((low == high) & ~earlier & (ahead < FOREVER))
-    lasting = np.where((first < end) & (until.take(first, mode="clip") > days.time) & (first < low), first, -1)
+    low, high, lasting = _changes_behind(days, changes)
     cause = changes.columns["cause"]
-    index, names = np.r_[cause.indices.to_numpy(), -1], [*cause.dictionary.to_pylist(), ""]
-    simple = (high - low == 1) & (lasting < 0)
-    chosen = index[np.where(simple, low, -1)]
-    for row in np.flatnonzero(~simple).tolist():
-        found = [*index[low[row] : high[row]].tolist(), *index[lasting[row : row + 1][lasting[row : row + 1] >= 0]]]
-        chosen[row] = len(names)
+    names = cause.dictionary.to_pylist()
+    name_of_change = cause.indices.to_numpy().astype(np.int64)
+    has_one_cause = (high - low == 1) & (lasting == _NONE)
+    chosen = name_of_change[np.where(has_one_cause, low, 0)]
+    for day in np.flatnonzero(~has_one_cause).tolist():
+        found = name_of_change[low[day] : high[day]].tolist()
+        if lasting[day] != _NONE:
+            found.append(name_of_change[lasting[day]])
+        chosen[day] = len(names)
         names.append(changed.join_causes(names[at] for at in found) or "rebuild")
     return labels(names, chosen)
 
@@ -86,16 +117,15 @@ def record(
 ) -> int:
     """Returns how many days of keys were restated."""
     daily, monthly = tables.figures(layer, "1d"), tables.figures(layer, "1mo")
-    closed, old, months = (
-        touched.clip(NEVER, closed_before),
-        transaction.published(daily),
-        transaction.published(monthly),
-    )
+    closed = touched.clip(NEVER, closed_before)
+    months = transaction.published(monthly)
     if not len(closed) or not months.files:
         return 0
     parts = work_units.on_grid(closed, transaction.calendar, transaction.workers.count, "1d", "1d")
-    table_files, edits = transaction.files(tables.RESTATEMENTS), []
-    for days in filter(len, transaction.workers.map(partial(_restated, old, transaction.files(daily), months), parts)):
+    compare = partial(_restated, transaction.published(daily), transaction.files(daily), months)
+    table_files = transaction.files(tables.RESTATEMENTS)
+    edits = []
+    for days in filter(len, transaction.workers.map(compare, parts)):
         named = zip(daily.key, keyset.split(days.keys, 3), strict=True)
         days = days.assign(
             cause=_causes(days, changes), **{column.name: labels(part, days.code) for column, part in named}

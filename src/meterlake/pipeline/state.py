@@ -29,7 +29,7 @@ def wanted(settings: Settings, now: int) -> ProjectFacts:
             repr((settings.exports, settings.settle_after, settings.fresh_within, settings.maintain_at)).encode()
         ).hexdigest()[:16],
         builtin_digest=files.built_in_digest(),
-        user_models_digest=folder.digest(files.own_paths(settings.folder)),
+        user_models_digest=folder.digest(files.user_model_paths(settings.folder)),
     )
 
 

@@ -1,12 +1,14 @@
 """The lake's tables and checks, and what each is made from: what an orchestrator shows."""
 
 import datetime as dt
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from meterlake.checks.integrity import AUDITS
+from meterlake.checks import integrity
 from meterlake.core.clock import to_datetime
+from meterlake.models import submission_checks, user_models
 from meterlake.models.library import Library, Model
+from meterlake.pipeline import stages
 from meterlake.registry.declarations import declared
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
@@ -48,108 +50,80 @@ class Graph:
     """Changes with the settings that schedules are made from."""
 
 
-_AUDITED = {AUDITS[0]: "No key and time has two rows.", AUDITS[1]: "Usage adds up, from the readings to the month."}
+def _declared_nodes(snapshot: Snapshot, library: Library) -> Iterator[Node]:
+    """Each table with all that its stage or model says it reads, views and supporting tables included."""
+    state = snapshot.state
+    for stage in stages.all_stages(state.grid):
+        reads = (*(table.name for table in stage.reads), *stage.reads_views)
+        for layer, outputs in stage.outputs.items():
+            yield from (Node(table, layer, reads, "python") for table in outputs)
+    for name, model in library.models.items():
+        if name in library.stored:
+            yield Node(library.stored[name], model.layer, model.inputs, "sql", sql=model.sql)
+    delivered = tuple(table.name for table in stages.LOADING.reads)
+    for name in state.raw_tables:
+        yield Node(snapshot.tables[name].table, "original", delivered, "python")
+    for declaration in declared(state).values():
+        # Master data may refer to each other, and a graph of assets cannot have a cycle.
+        fields = () if declaration.is_master else declaration.fields.values()
+        masters = sorted({field.references for field in fields if field.references})
+        yield Node(declaration.table, submission_checks.LAYER, (*delivered, *masters), "python")
+    for name, built in state.user_tables.items():
+        lineage = tuple((column, tuple((table, read) for table, read in origins)) for column, origins in built.lineage)
+        kind = "polars" if built.python else "sql"
+        yield Node(
+            snapshot.tables[name].table, user_models.LAYER, tuple(built.inputs), kind, sql=built.sql, lineage=lineage
+        )
+
+
+class _Lineage:
+    """Follows views down to the tables that are nodes of the graph."""
+
+    def __init__(self, library: Library, nodes: Iterable[str]) -> None:
+        self.views = {view.name: view.inputs for view in library.views}
+        self.nodes = set(nodes)
+
+    def behind(self, names: Iterable[str]) -> tuple[str, ...]:
+        found = (read for name in names for read in (self.behind(self.views[name]) if name in self.views else [name]))
+        return tuple(name for name in dict.fromkeys(found) if name in self.nodes)
+
+
+def _checks(snapshot: Snapshot, library: Library, lineage: _Lineage, daily: dict[str, str]) -> Iterator[Check]:
+    """`daily` names the table that stands for each layer."""
+
+    def of_model(model: Model, table: str) -> Check:
+        return Check(model.name, model.layer, table, model.says("daily"), model.says("blocking"), model.comment)
+
+    for layer, table in daily.items():
+        for name in integrity.audits_of(layer):
+            yield Check(name, layer, table, daily=True, blocking=True, description=integrity.AUDITS[name])
+    guarded = daily | {"intake": tables.DELIVERIES.name}
+    for model in library.checks:
+        yield of_model(model, model.header.get("table") or guarded[model.layer])
+    for check in stages.CHECKS:
+        yield Check(
+            check.name, check.layer, check.table.name, daily=False, blocking=True, description=check.description
+        )
+    for name, user_check in snapshot.state.user_checks.items():
+        table = next(iter(lineage.behind(user_check.inputs)), tables.DELIVERIES.name)
+        yield of_model(Model(name, user_models.LAYER, "", (), user_check.header), table)
 
 
 def of(snapshot: Snapshot) -> Graph:
-    base, zone = snapshot.state.grid, snapshot.state.timezone
-    library, readings, fjd = Library(replace(snapshot.state)), ("original", "point_settings"), tables.fjd(base)
-    days = {"original": tables.ORIGINAL.name, "fjd": fjd.name} | {
-        layer: tables.figures(layer, base).name for layer in tables.LAYER_KEYS
-    }
-    by_code = (
-        ("intake", (), (tables.DELIVERIES,)),
-        ("intake", ("deliveries",), (tables.QUARANTINE,)),
-        ("registry", (), (tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS, tables.FORMULAS)),
-        ("original", ("deliveries",), (tables.ORIGINAL, tables.ORIGINAL_TEXT)),
-        ("fjd", (*readings, "swaps", "repairs"), (tables.VERDICTS,)),
-        ("fjd", (*readings, tables.VERDICTS.name), (fjd, tables.statinst(base))),
-        ("servicedata", (fjd.name,), (tables.states(base),)),
-    )
-    nodes = {
-        table.name: Node(table, layer, inputs, "python", table.name in days.values())
-        for layer, inputs, own in by_code
-        for table in own
-    }
-    for name, model in library.models.items():
-        if name in library.stored:
-            inputs = tuple(read for read in model.inputs if read in nodes)
-            nodes[name] = Node(library.stored[name], model.layer, inputs, "sql", name in days.values(), model.sql)
-    for name in snapshot.state.raw_tables:
-        nodes[name] = Node(snapshot.tables[name].table, "original", ("deliveries",), "python")
-    for name, declaration in declared(snapshot.state).items():
-        # Master data may refer to each other, and a graph of assets cannot run in a circle.
-        masters = {
-            one.references for one in declaration.fields.values() if one.references and not declaration.is_master
-        }
-        nodes[name] = Node(declaration.table, "submissions", ("deliveries", *sorted(masters)), "python")
-    for layer, inputs, table in (
-        ("registry", (), tables.ACCOUNTS),
-        ("tenantdata", ("accounts", *list(days.values())[3:]), tables.CHARGES),
-        ("tenantdata", ("charges_1d",), tables.COST),
-        ("tenantdata", ("cost",), tables.ISSUED),
-    ):
-        nodes[table.name] = Node(table, layer, inputs, "python")
-    views = {view.name: view.inputs for view in snapshot.state.views}
-
-    def behind(names: Iterable[str]) -> tuple[str, ...]:
-        found = (read for name in names for read in (behind(views[name]) if name in views else [name]))
-        return tuple(name for name in dict.fromkeys(found) if name in nodes or name in snapshot.state.user_tables)
-
-    for name, facts in snapshot.state.user_tables.items():
-        lineage = tuple((column, tuple((table, read) for table, read in origins)) for column, origins in facts.lineage)
-        nodes[name] = Node(
-            snapshot.tables[name].table,
-            "models",
-            behind(facts.inputs),
-            "polars" if facts.python else "sql",
-            False,
-            facts.sql,
-            lineage,
-        )
-    guarded = days | {"intake": tables.DELIVERIES.name}
-    checks = [
-        Check(name, layer, table, True, True, about)
-        for layer, table in days.items()
-        for name, about in _AUDITED.items()
-        if (layer, name) != ("original", AUDITS[1])
-    ]
-    checks += [
-        Check(
-            one.name,
-            one.layer,
-            one.header.get("table") or guarded[one.layer],
-            one.says("daily"),
-            one.says("blocking"),
-            one.comment,
-        )
-        for one in library.checks
-    ]
-    checks.append(
-        Check("formulas", "objectdata", tables.FORMULAS.name, False, True, "Every formula in the registry compiles.")
-    )
-    checks.append(Check("checksums", "intake", tables.DELIVERIES.name, False, True, "Files match their checksums."))
-    checks.append(
-        Check("own_models", "models", tables.FORMULAS.name, False, True, "Every model and check in sql/ runs.")
-    )
-    for name, check in snapshot.state.user_checks.items():
-        own = Model(name, "models", "", (), check.header)
-        checks.append(
-            Check(
-                name,
-                "models",
-                (*behind(check.inputs), "deliveries")[0],
-                own.says("daily"),
-                own.says("blocking"),
-                own.comment,
-            )
-        )
-    times = [file.first_time for table in days.values() for file in snapshot.tables[table].files]
+    state = snapshot.state
+    library = Library(state)
+    daily = {layer: table.name for layer, table in stages.daily_tables(state.grid).items()}
+    nodes = {node.table.name: node for node in _declared_nodes(snapshot, library)}
+    lineage = _Lineage(library, nodes)
+    for name, node in nodes.items():
+        inputs = tuple(read for read in lineage.behind(node.inputs) if read != name)
+        nodes[name] = replace(node, inputs=inputs, daily=name in daily.values())
+    times = [file.first_time for table in daily.values() for file in snapshot.tables[table].files]
     return Graph(
-        zone,
-        to_datetime(min(times, default=snapshot.state.clock), zone).date(),
-        nodes,
-        checks,
-        snapshot.state.fresh_seconds,
-        snapshot.state.schedules_digest,
+        zone=state.timezone,
+        first_day=to_datetime(min(times, default=state.clock), state.timezone).date(),
+        nodes=nodes,
+        checks=list(_checks(snapshot, library, lineage, daily)),
+        fresh_seconds=state.fresh_seconds,
+        settings=state.schedules_digest,
     )

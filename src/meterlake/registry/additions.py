@@ -2,7 +2,6 @@
 
 import csv
 import io
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,7 +19,8 @@ from meterlake.storage.object_store import save
 FILE = f"{folder.FOLDER}/points.csv"
 HEADER = ["building", "meter", "funcid", "data_type", "name", "unit", "collect_cycle", "multiplier"]
 
-Additions = dict[str, dict[str, Any]]
+Cell = str | float | None
+Additions = dict[str, dict[str, Cell]]
 """For each point, the cells of its row."""
 
 
@@ -31,11 +31,16 @@ def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool
     for key in points.to_pylist():
         building, meter, funcid = key.split(SEPARATOR)
         series = by_funcid.get(funcid, layout.series[0])
-        said = {"data_type": series.type, "unit": series.unit or layout.units.get(funcid), "stamp": mapping.stamp}
-        said |= {"collect_cycle": mapping.collect_cycle, "multiplier": mapping.multiplier}  # type: ignore[dict-item]
+        said: dict[str, Cell] = {
+            "data_type": series.type,
+            "unit": series.unit or layout.units.get(funcid),
+            "stamp": mapping.stamp,
+            "collect_cycle": mapping.collect_cycle,
+            "multiplier": mapping.multiplier,
+        }
         said = {name: value for name, value in said.items() if value}
         timeline = rules.timeline(rules.matching(key))
-        point = {"building": building, "meter": meter, "funcid": funcid}
+        point: dict[str, Cell] = {"building": building, "meter": meter, "funcid": funcid}
         if not timeline:
             if series.type:
                 found[key] = point | said | {"added_by": "mapping"}
@@ -49,15 +54,15 @@ def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool
         )
         if not (differing := [name for name in said if said[name] != held[name]]):
             continue
-        own = rules.matching(key)[0] == (building, meter, funcid)
+        has_exact_row = rules.matching(key)[0] == (building, meter, funcid)
         clashing = [name for name in differing if getattr(rule, name) not in (None, 1.0)]
         if (
             len(timeline) == 1
-            and (rule.place.startswith(f"{FILE},") or not own)
+            and (rule.place.startswith(f"{FILE},") or not has_exact_row)
             and (not clashing or (may_change and not rule.listed))
         ):
             inherited = {name: getattr(rule, name) for name in (*HEADER[3:], "rollover", "max_rate", "stamp", "pulse")}
-            found[key] = point | ({} if own else inherited | {"added_by": "mapping"}) | said
+            found[key] = point | ({} if has_exact_row else inherited | {"added_by": "mapping"}) | said
         elif clashing or "stamp" in differing or "multiplier" in differing:
             name = (clashing or differing)[0]
             cause = f"The mapping gives {keyset.label(key)} the {name} {said[name]}, and the registry {held[name]}"

@@ -11,6 +11,7 @@ from meterlake.config.mapping import table_name
 from meterlake.config.options import option
 from meterlake.core.clock import to_datetime, to_instant
 from meterlake.core.errors import DeliveryError, suggest
+from meterlake.core.json import Json
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.state import LakeState
 from meterlake.storage.tables import DELIVERY_ID, LINE
@@ -106,8 +107,8 @@ class Declaration:
     @property
     def values(self) -> tuple[Column, ...]:
         """The columns that submitters fill."""
-        own = (Column(name, one.type, one.comment or "As submitted.") for name, one in self.fields.items())
-        return (*own, *[ATTRIBUTES] * self.is_master)
+        filled = (Column(name, one.type, one.comment or "As submitted.") for name, one in self.fields.items())
+        return (*filled, *[ATTRIBUTES] * self.is_master)
 
     @property
     def table(self) -> Table:
@@ -121,7 +122,7 @@ class Declaration:
             self.table, name=f"{self.name}_history", comment=about, columns=(*self.table.columns, _OPERATION)
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         deadline = self.deadline and asdict(self.deadline) | {"owed_by": list(self.deadline.owed_by)}
         return asdict(self) | {"deadline": deadline}
 
@@ -146,7 +147,7 @@ def find(state: LakeState, name: str) -> Declaration:
     return Declaration(name, MASTER_TYPES[name], ["name"], {"name": Field(required=True), "code": Field()})
 
 
-def read(document: dict[str, Any], state: LakeState) -> Declaration:
+def read(document: Json, state: LakeState) -> Declaration:
     """A declaration as submitted. Raises ValueError."""
     name, columns = table_name(document.get("table", "")), document.get("columns")
     if not isinstance(columns, dict) or not 0 < len(columns) <= MOST_COLUMNS:

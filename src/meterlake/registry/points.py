@@ -27,8 +27,24 @@ from meterlake.storage import parquet
 from meterlake.storage.tables import POINT_SETTINGS
 
 REQUIRED = ("funcid", "data_type")
-OPTIONAL = ("building", "meter", "name", "unit", "collect_cycle", "multiplier", "rollover", "max_rate")
-OPTIONAL += ("time_begin", "time_end", "pulse", "stamp", "min_completeness", "thin", "keep_raw", "added_by")  # type: ignore[assignment]
+OPTIONAL = (
+    "building",
+    "meter",
+    "name",
+    "unit",
+    "collect_cycle",
+    "multiplier",
+    "rollover",
+    "max_rate",
+    "time_begin",
+    "time_end",
+    "pulse",
+    "stamp",
+    "min_completeness",
+    "thin",
+    "keep_raw",
+    "added_by",
+)
 ANY_BUILDING = "*"
 THINNED_CYCLE_SECONDS = 60
 """A thinned point keeps a reading in every minute that had one, and is expected to send no more often."""
@@ -131,7 +147,7 @@ class PointRules:
         sizes = np.array([len(rules) for rules in timelines], np.int64)
         index = expand((np.cumsum(sizes) - sizes)[group], sizes[group])
         rules = [rule for rules in timelines for rule in rules]
-        columns: dict[str, Any] = {c.name: [getattr(rule, c.name) for rule in rules] for c in POINT_SETTINGS.columns}
+        columns = {c.name: [getattr(rule, c.name) for rule in rules] for c in POINT_SETTINGS.columns}
         for name in ("time_begin", "time_end"):
             columns[name] = [None if time in (NEVER, FOREVER) else time for time in columns[name]]
         distinct = Rows.of(keys, np.zeros(len(rules)), np.zeros(len(rules)), **columns)
@@ -158,7 +174,7 @@ def refuse_overlaps(rows: list[Any], subject: str) -> None:
 
 def extras(page: Page) -> list[str | None]:
     """Each row's cells in the user's own columns, as JSON."""
-    rows = ({name: page.cells[name][row] for name in page.own_columns} for row in range(len(page)))
+    rows = ({name: page.cells[name][row] for name in page.user_columns} for row in range(len(page)))
     return [json.dumps(row, ensure_ascii=False) if row else None for row in rows]
 
 

@@ -35,7 +35,7 @@ class Page:
     title: str
     lines: list[int]
     cells: dict[str, list[str]]
-    own_columns: list[str]
+    user_columns: list[str]
     """The user's columns, beyond those that we read."""
     zone: str
     decimal: str
@@ -51,7 +51,7 @@ class Page:
 
     def refuse_unread_dates(self) -> None:
         """Dates under a name such as move_out must not be passed over as a remark."""
-        for name in (name for name in self.own_columns if not fold(name).startswith(("note", "备注"))):
+        for name in (name for name in self.user_columns if not fold(name).startswith(("note", "备注"))):
             if (filled := list(filter(None, self.cells[name]))) and all(map(_DATE.match, filled)):
                 remedy = """Call it time_begin (the first day that counts) or time_end (the first that does not).
                     If it is only a remark, start its name with "note"."""
@@ -114,7 +114,7 @@ class Page:
 
     @cached_property
     def _decimal_votes(self) -> Counter[str]:
-        read = [values[:1000] for name, values in self.cells.items() if name not in self.own_columns]
+        read = [values[:1000] for name, values in self.cells.items() if name not in self.user_columns]
         return numbers.decimal_evidence(pa.array([value for values in read for value in values], pa.string()), "")[0]
 
     def instants(self, column: str, default: Any = None, *, required: bool = False, repeats: bool = False) -> list[Any]:
@@ -202,8 +202,8 @@ def pages(settings: Settings, kind: str, required: Sequence[str], optional: Sequ
     """Every table of one kind: files called `points.csv`, `points-east.xlsx` and so on, and sheets called `points`."""
     for path in folder.files(settings.folder):
         title = str(path.relative_to(settings.folder))
-        own = folder.is_kind(path, kind)
+        is_named_for_kind = folder.is_kind(path, kind)
         if path.suffix.lower() == ".json" or not path.stat().st_size:
             continue
-        if own or path.suffix.lower() in folder.WORKBOOKS:
-            yield from read_pages(path, title, required, optional, settings, "" if own else kind)
+        if is_named_for_kind or path.suffix.lower() in folder.WORKBOOKS:
+            yield from read_pages(path, title, required, optional, settings, "" if is_named_for_kind else kind)

@@ -1,6 +1,6 @@
 """registry/swaps: the last reading of an old meter and the first of the one that replaced it."""
 
-from typing import Any
+from typing import NamedTuple
 
 from meterlake.config.settings import Settings
 from meterlake.core.data_types import REGISTERS
@@ -11,9 +11,26 @@ from meterlake.registry.points import ANY_BUILDING, PointRules
 from meterlake.registry.sheets import pages
 
 
-def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, Any]]:
-    """Rows of `swaps`, each with its `place`. `points` are those seen or named."""
-    found: dict[tuple[str, int], dict[str, Any]] = {}
+class SwapRecord(NamedTuple):
+    """A meter swap, from the registry or from a repair."""
+
+    building: str
+    meter: str
+    funcid: str
+    time: int
+    old_final: float | None
+    new_initial: float | None
+    place: str
+    """The row of the sheet that it came from. Not stored."""
+
+    @property
+    def key(self) -> str:
+        return SEPARATOR.join((self.building, self.meter, self.funcid))
+
+
+def load(settings: Settings, rules: PointRules, points: Keys) -> list[SwapRecord]:
+    """The registry's swaps. `points` are those that have readings or that the registry names."""
+    found: dict[tuple[str, int], SwapRecord] = {}
     buildings: dict[str, list[str]] = {}
     for page in pages(settings, "swaps", ("meter", "funcid", "time", "old_final", "new_initial"), ("building",)):
         if len(page) and not buildings:
@@ -37,7 +54,6 @@ def load(settings: Settings, rules: PointRules, points: Keys) -> list[dict[str, 
                     cause, page.place(row), f"{hint}Only registers ({', '.join(REGISTERS)}) have swaps."
                 )
             if (key, time) in found:
-                raise page.error(row, "time", f"This swap is also in {found[key, time]['place']}", "Delete one.")
-            point = {"building": candidates[0], "meter": meter, "funcid": funcid}
-            found[key, time] = point | {"time": time, "old_final": old, "new_initial": new, "place": page.place(row)}
+                raise page.error(row, "time", f"This swap is also in {found[key, time].place}", "Delete one.")
+            found[key, time] = SwapRecord(candidates[0], meter, funcid, time, old, new, page.place(row))
     return list(found.values())

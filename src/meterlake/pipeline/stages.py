@@ -1,0 +1,117 @@
+"""What each stage written in Python reads, writes and checks. An SQL model says the same in its file.
+
+The build holds its stages to these declarations, and `query.graph` draws the lake from them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from meterlake.models import user_models
+from meterlake.storage import tables
+from meterlake.storage.schema import Table
+from meterlake.storage.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    reads: tuple[Table, ...]
+    outputs: dict[str, tuple[Table, ...]]
+    """The tables that it makes, by layer. An orchestrator shows each as an asset."""
+    supporting: tuple[Table, ...] = ()
+    """The other tables that it writes."""
+    reads_views: tuple[str, ...] = ()
+
+    @property
+    def writes(self) -> tuple[Table, ...]:
+        return (*(table for made in self.outputs.values() for table in made), *self.supporting)
+
+
+class StageCheck(NamedTuple):
+    """A blocking check of the whole lake that Python code runs."""
+
+    name: str
+    layer: str
+    table: Table
+    """Where an orchestrator shows its result."""
+    description: str
+
+
+FORMULAS_CHECK = StageCheck("formulas", "objectdata", tables.FORMULAS, "Every formula in the registry compiles.")
+CHECKSUMS_CHECK = StageCheck("checksums", "intake", tables.DELIVERIES, "Files match their checksums.")
+USER_MODELS_CHECK = StageCheck("own_models", user_models.LAYER, tables.FORMULAS, "Every model and check in sql/ runs.")
+CHECKS = (FORMULAS_CHECK, CHECKSUMS_CHECK, USER_MODELS_CHECK)
+
+INTAKE = Stage("intake", reads=(), outputs={"intake": (tables.DELIVERIES,)}, supporting=(tables.SOURCE_FILES,))
+LOADING = Stage(
+    "loading",
+    reads=(tables.DELIVERIES,),
+    outputs={"intake": (tables.QUARANTINE,), "original": (tables.ORIGINAL, tables.ORIGINAL_TEXT)},
+    supporting=(*tables.SUPERSEDED.values(), tables.POINT_ACTIVITY, tables.SUBMISSION_VERDICTS, tables.MASTER_MAPPINGS),
+)
+REGISTRY = Stage(
+    "registry", reads=(tables.POINT_ACTIVITY,), outputs={"registry": (tables.POINT_SETTINGS, tables.SWAPS)}
+)
+REPAIRS = Stage("repairs", reads=(), outputs={"registry": (tables.REPAIRS,)})
+COMPILING = Stage(
+    "compiling",
+    reads=(tables.POINT_SETTINGS, tables.POINT_ACTIVITY),
+    outputs={"registry": (tables.FORMULAS, tables.ACCOUNTS)},
+    supporting=(tables.FORMULA_TERMS, tables.OBJECT_POINTS, tables.FACTORS, tables.PRICES),
+)
+_READINGS_AND_SETTINGS = (tables.ORIGINAL, tables.POINT_ACTIVITY, tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS)
+VALIDATION = Stage("validation", reads=(*_READINGS_AND_SETTINGS, tables.GAPS), outputs={"fjd": (tables.VERDICTS,)})
+COST = Stage(
+    "cost",
+    reads=(tables.CHARGES, tables.ACCOUNTS, tables.FORMULAS, tables.PRICES),
+    outputs={"tenantdata": (tables.COST,)},
+)
+CLOSING = Stage(
+    "closing",
+    reads=(),
+    reads_views=("statements",),
+    outputs={"tenantdata": (tables.ISSUED,)},
+    supporting=(tables.CLOSED_PERIODS,),
+)
+
+
+def grid(base: str) -> Stage:
+    return Stage(
+        "grid",
+        reads=(*_READINGS_AND_SETTINGS, tables.VERDICTS),
+        outputs={"fjd": (tables.fjd(base), tables.statinst(base)), "servicedata": (tables.states(base),)},
+        supporting=(tables.GAPS, tables.POINT_ACTIVITY),
+    )
+
+
+def charges(base: str) -> Stage:
+    usage = (tables.figures(layer, base) for layer in tables.LAYER_KEYS if layer != "servicedata")
+    return Stage(
+        "charges",
+        reads=(tables.ACCOUNTS, tables.FORMULAS, tables.PRICES, *usage),
+        outputs={"tenantdata": (tables.CHARGES,)},
+    )
+
+
+def all_stages(base: str) -> list[Stage]:
+    """In the order that data passes through them, for a lake with this base grid."""
+    return [INTAKE, LOADING, REGISTRY, REPAIRS, COMPILING, VALIDATION, grid(base), charges(base), COST, CLOSING]
+
+
+def daily_tables(base: str) -> dict[str, Table]:
+    """For each layer that is built and audited day by day, the table that stands for it."""
+    figures = {layer: tables.figures(layer, base) for layer in tables.LAYER_KEYS}
+    return {"original": tables.ORIGINAL, "fjd": tables.fjd(base), **figures}
+
+
+@contextmanager
+def running(transaction: Transaction, *stages: Stage) -> Iterator[None]:
+    """Run the block as these stages. It is a bug, and nothing is published, if it writes a table that they omit."""
+    before = dict(transaction.tables)
+    yield
+    written = {name for name, stored in transaction.tables.items() if stored is not before.get(name)}
+    if undeclared := written - {table.name for stage in stages for table in stage.writes}:
+        names = " and ".join(stage.name for stage in stages)
+        raise AssertionError(f"The stage {names} wrote {min(undeclared)}. Declare that table in pipeline/stages.py.")
