@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.core.errors import DeliveryError, suggest
 from meterlake.formats import times
@@ -37,6 +38,19 @@ def narrow(text: str) -> str:
     ('M1（东）', 'Café')
     """
     return unicodedata.normalize("NFC", text.translate(_NARROW))
+
+
+def narrow_column(ids: pa.Array) -> pa.Array:
+    """`narrow` for a column of ids. It never changes ASCII, so only the other ids are passed through it.
+
+    >>> narrow_column(pa.array(["M1", "Ｍ２", None])).to_pylist()
+    ['M1', 'M2', None]
+    """
+    non_ascii = pc.invert(pc.string_is_ascii(ids)).fill_null(False)
+    if not non_ascii.true_count:
+        return ids
+    narrowed = pa.array([narrow(text) for text in ids.filter(non_ascii).to_pylist()], ids.type)
+    return pc.replace_with_mask(ids, non_ascii, narrowed)
 
 
 def is_time(cell: str) -> bool:
@@ -132,7 +146,7 @@ def above_data(head: list[Line], time_column: int | None = None) -> Header:
 
 
 def _distinct_names(cells: Sequence[str]) -> int:
-    """Units in brackets do not count."""
+    """How many different names a row has. Units in brackets do not count."""
     return len({cell.strip() for cell in cells if not re.fullmatch(r"([\[(].*[\])])?", cell.strip())})
 
 
@@ -143,7 +157,7 @@ def of(sheet: Sheet, references: Sequence[str] = (), time_column: int | None = N
 
 
 def first_data_line(head: list[Line], header: Header, time_column: int, value_columns: Sequence[int]) -> int:
-    """The line after the header and any rows of units or labels below it: those lack a digit where one belongs."""
+    """The first line of data. Rows of units or labels below the header are passed: they have no time or number."""
     last = header.line
     for line, cells in head:
         if line > header.line:
