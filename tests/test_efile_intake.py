@@ -8,7 +8,7 @@ import pytest
 from support import csv_text, efile, hours, series
 
 from meterlake.formats import text
-from meterlake.ingest import spool
+from meterlake.ingest import buffer
 
 DIAL = series([100, 101, 103, 106])
 
@@ -205,7 +205,7 @@ def test_blocks_and_spills_lose_no_row_and_no_line_number(site, monkeypatch, see
     from meterlake.frames import work_units
 
     monkeypatch.setattr(text, "BLOCK_BYTES", 300_000)
-    monkeypatch.setattr(spool, "MEMORY_ROWS", 9_000)
+    monkeypatch.setattr(buffer, "MEMORY_ROWS", 9_000)
     monkeypatch.setattr(work_units, "UNIT_ROWS", 12_000)
     monkeypatch.setattr(work_units, "SHARED_ROWS", 1000)
     rng = random.Random(seed)

@@ -14,6 +14,7 @@ import xlsxwriter
 from support import csv_text, efile, series
 
 from meterlake.formats import limits
+from meterlake.formats.header import narrow, narrow_column
 
 NAMES = ("building", "meter", "funcid", "receivetime", "data")
 ROWS = [("楼", "007", "PAP", when, value) for _, _, when, value in series([1.125, 2, 1234.5])]
@@ -219,3 +220,15 @@ def test_many_small_files_make_few_parquet_files(site):
         site.drop(f"{index}.csv", csv_text(series([1, 2], f"M{index}")))
     assert len(site.run().deliveries) == 300
     assert len(site.workspace.snapshot().tables["original"].files) == 1
+
+
+def test_a_column_of_ids_is_normalised_as_each_id_is():
+    letters = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x30000))]
+    ids = [*letters, "Cafe\u0301", "\u1100\u1161", ""]
+    assert narrow_column(pa.array(ids)).to_pylist() == list(map(narrow, ids))
+
+
+def test_ids_in_a_file_are_spelled_as_the_registry_spells_them(site):
+    spellings = {"R\u2126": "R\u03a9", "\uf94c1": "\u6a131"}  # the ohm sign, and a CJK compatibility ideograph
+    site.run(site.write("a.csv", csv_text([row for meter in spellings for row in series([1], meter)])))
+    assert site.one("SELECT list(meter ORDER BY meter) FROM original") == list(spellings.values())

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_TRIAL = "import os, pickle, sys\ntry: pickle.load(sys.stdin.buffer)()\nexcept Exception: pass\nos._exit(77)"
+_SURVIVED = 77
+"""The trial's exit status when the work returned or raised. Work that calls exit() is unlikely to give this one."""
+_TRIAL = f"import os, pickle, sys\ntry: pickle.load(sys.stdin.buffer)()\nexcept Exception: pass\nos._exit({_SURVIVED})"
 
 
 class FatalWorkError(Exception):
@@ -24,7 +26,7 @@ def guarding(folder: Path, name: str, trial: Callable[[], Callable[[], object]])
     mark = folder / f"_running-{name}"
     if mark.exists():
         ended = subprocess.run([sys.executable, "-P", "-c", _TRIAL], input=pickle.dumps(trial()), capture_output=True)
-        if ended.returncode != 77:
+        if ended.returncode != _SURVIVED:
             raise FatalWorkError(
                 f"It ends the process that runs it (status {ended.returncode}), perhaps for want of memory"
             )

@@ -14,7 +14,8 @@ from meterlake.frames.rows import Rows
 def settle(rows: Rows, days: list[Rows], ascending: bool) -> tuple[Rows, list[Broken]]:
     """Choose between each row's `time` and `other`.
 
-    Rows with `raw` are in an hour that occurs twice; the rest at 00:00.
+    Rows that have `raw` are in the hour that occurs twice when the clocks go back. The others are at 00:00, which may
+    mean 24:00; for those, `days` has the first and last line of each point's other rows of that date.
     """
     twice = rows.columns["raw"].is_valid().to_numpy(zero_copy_only=False)
     choice = np.zeros(len(rows), np.int8)

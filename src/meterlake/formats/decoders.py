@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from meterlake.core.errors import suggest
+from meterlake.core.json import Json
 
 Reading = dict[str, Any]
 """With meter, funcid, receivetime and data, and perhaps building."""
@@ -16,7 +17,7 @@ Decoder = Callable[[bytes, dict[str, Any]], Iterable[Reading]]
 """Takes the payload, and the message's other fields, such as topic and receiveTime."""
 
 
-def from_json(payload: bytes, _message: dict[str, Any]) -> Iterable[Reading]:
+def from_json(payload: bytes, _message: dict[str, Json]) -> Iterable[Reading]:
     """One reading, a list of them, or an object with them under `points`; its other fields are their defaults."""
     document = orjson.loads(payload)
     if isinstance(document, list):
@@ -27,7 +28,7 @@ def from_json(payload: bytes, _message: dict[str, Any]) -> Iterable[Reading]:
     return [document] if points is None else [document | point for point in points]
 
 
-def from_text(payload: bytes, _message: dict[str, Any]) -> Iterable[Reading]:
+def from_text(payload: bytes, _message: dict[str, Json]) -> Iterable[Reading]:
     """
     >>> list(from_text(b"20220211100937;107911;903;0.0", {}))
     [{'receivetime': '20220211100937', 'meter': '107911', 'funcid': '903', 'data': '0.0'}]

@@ -51,8 +51,8 @@ def _in_zip(path: Path) -> str:
     return NOT_A_TABLE if "[Content_Types].xml" in names or "mimetype" in names else ZIP
 
 
-def detect(path: Path, name: str) -> str:
-    """By what is in the file; its name decides only between a damaged table and something that is no table."""
+def detect(path: Path, name: str, efile_name: efile.Name | None = None) -> str:
+    """A file's format, chiefly from its first bytes. `efile_name` has the fields of a name like an E-file's."""
     start, suffix = _start(path), PurePosixPath(name.lower().removesuffix(".gz")).suffix
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -70,9 +70,9 @@ def detect(path: Path, name: str) -> str:
     if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")) and (suffix not in _TABLES or not suffix):
         return NOT_A_TABLE
     classes = re.findall(rb"(?m)^[ \t]*@", start)
-    if efile.header_of(start) and (efile.parse_name(name) or len(classes) == 1):
+    if efile.header_of(start) and (efile_name or len(classes) == 1):
         return "efile"
-    if classes and not efile.parse_name(name) and text.startswith((b"<", b"//", b"@")):
+    if classes and not efile_name and text.startswith((b"<", b"//", b"@")):
         return "elanguage"
     if re.match(rb'\{\s*["}]|\[\s*[\[{\]]', text) or suffix in (".json", ".jsonl", ".ndjson"):
         return "json"
@@ -87,7 +87,9 @@ def is_submission(path: Path, name: str, mapping: Mapping) -> bool:
     return name.lower().endswith(".submission.json") or bool(re.match(rb'\W{0,3}\s*\{\s*"submission"', _start(path)))
 
 
-def open_sheets(path: Path, name: str, mapping: Mapping, scratch: Scratch) -> list[Sheet] | None:
+def open_sheets(
+    path: Path, name: str, mapping: Mapping, scratch: Scratch, efile_name: efile.Name | None = None
+) -> list[Sheet] | None:
     """The tables in a file, or None if it is not one. `scratch` names a new file for an unpacked or recoded copy."""
     if mapping.format == NOT_A_TABLE or mapping.dir_id:
         return None
@@ -99,7 +101,7 @@ def open_sheets(path: Path, name: str, mapping: Mapping, scratch: Scratch) -> li
             raise DeliveryError(f"The gzip data is damaged or cut short: {error}", "", "Send it again.") from error
     if not _start(path).strip() and path.stat().st_size <= 32 * 1024:
         raise DeliveryError("It is empty", "", "Export it again; a file with no rows still has its header.")
-    kind = mapping.format or detect(path, name)
+    kind = mapping.format or detect(path, name, efile_name)
     if kind in (NOT_A_TABLE, ZIP):
         return None
     reader = importlib.import_module(f"{__package__}.{_MODULES.get(kind, kind)}")

@@ -131,10 +131,11 @@ def _mapped(sheet: Sheet, mapping: Mapping, name: str) -> tuple[Header, tuple[in
         for index, (column, given, kind, unit) in enumerate(found):
             title = " ".join(header.names[column].split())
             alone = len(found) == len(mapping.value) == 1
-            own = "value" if offsets or mapping.wide or (alone and not title) else title or f"column{column + 1}"
-            owner = title or f"column{column + 1}" if mapping.wide == "meters" else meter
-            part = given or (own if funcid is None else funcid)
-            series.append(Series(column, owner, part, offsets[index] if offsets else 0, kind, unit))
+            column_name = title or f"column{column + 1}"
+            default_funcid = "value" if offsets or mapping.wide or (alone and not title) else column_name
+            column_meter = column_name if mapping.wide == "meters" else meter
+            column_funcid = given or (default_funcid if funcid is None else funcid)
+            series.append(Series(column, column_meter, column_funcid, offsets[index] if offsets else 0, kind, unit))
     for (_, part, _), uses in Counter((item.meter, item.funcid, item.offset) for item in series).items():
         if uses > 1:
             cause = f'{uses} value columns would all fill the funcid "{part}"'
@@ -149,12 +150,11 @@ def _with_quality(series: list[Series], columns: Sequence[int | None]) -> list[S
     return [replace(item, quality=columns[index % len(columns)]) for index, item in enumerate(series)]
 
 
-def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
-    """`name` is the file's, and `zone` the project's."""
+def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str, efile_name: efile.Name | None = None) -> Layout:
+    """`name` is the file's, `efile_name` its fields if it is named like an E-file, and `zone` the project's."""
     if sheet.defaults and not mapping.time:
         mapping = Mapping.given(sheet.defaults | mapping.settings())
-    exchange = efile.parse_name(name)
-    building: Part = mapping.building or (exchange.province if exchange else DEFAULT_BUILDING)
+    building: Part = mapping.building or (efile_name.province if efile_name else DEFAULT_BUILDING)
     if mapping.time:
         header, time, series = _mapped(sheet, mapping, name)
         found: dict[str, int | None] = {}
@@ -164,7 +164,7 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
         time, series = (when,), [Series(value, meter, funcid, 0, mapping.type, mapping.unit)]
         building = building if mapping.building or found["building"] is None else found["building"]
     series = _with_quality(series, header.columns(mapping.quality) if mapping.quality else [found.get("data_flag")])
-    if sheet.format == "efile" and not exchange and not mapping.building:
+    if sheet.format == "efile" and not efile_name and not mapping.building:
         remedy = "Name it like LN-20240304-20240305000100-PIAS-5000-01.txt, or give --building to load it unchecked."
         raise DeliveryError("Its name does not give an E-file's province and row count", "", remedy)
     if len(header.names) > limits.COLUMNS:
@@ -181,7 +181,7 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
         time,
         tuple(series),
         building,
-        mapping.timezone or (efile.ZONE if exchange or sheet.format == "efile" else zone),
+        mapping.timezone or (efile.ZONE if efile_name or sheet.format == "efile" else zone),
         mapping,
         found.get("area"),
         found.get("description"),
@@ -195,7 +195,7 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str) -> Layout:
 
 
 def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
-    """Read on until the date order and the decimal mark are plain, or refuse the file as ambiguous."""
+    """Read on until the date order and the decimal mark are known, or refuse the file as ambiguous."""
     head = from_lines([row for row in sheet.head if row[0] >= layout.first_line], layout.width)
     rest: Iterator[Block] = (load() for load in layout.blocks(sheet))
     columns = sorted({series.column for series in layout.series})
@@ -204,14 +204,18 @@ def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
     decimal = layout.mapping.decimal
     dates: set[str] = set()
     votes: Counter[str] = Counter()
-    doubtful: dict[str, str] = {}
+    ambiguous: dict[str, str] = {}
     for block in chain([head], () if sheet.head_is_all else rest):
         if order is None:
             dates |= times.unordered_dates(block.columns[layout.time[0]])
-            order = times.settle_order(dates) if len(dates) > 1 else None if dates else ""
+            if not dates:
+                order = ""
+            elif len(dates) > 1:
+                order = times.settle_order(dates)
         for column in () if decimal else columns:
             found, examples = numbers.decimal_evidence(block.columns[column], units[column])
-            votes, doubtful = votes + found, examples | doubtful
+            votes += found
+            ambiguous = examples | ambiguous
         decimal = decimal or (votes.most_common(1)[0][0] if votes else "")
         typed = all(block.columns[column].type != pa.string() for column in columns)
         if order is not None and (decimal or typed):
@@ -219,7 +223,7 @@ def _settle_spelling(layout: Layout, sheet: Sheet) -> Layout:
     if (order := times.settle_order(dates) if order is None else order) is None:
         cause = f"A date such as {min(dates)} could be day-first or month-first, and no row shows which"
         raise DeliveryError(cause, f"column {layout.time[0] + 1}", "Give --date-order dmy, mdy or ymd.")
-    if not decimal and (unsure := [text for mark, text in doubtful.items() if mark != sheet.decimal]):
+    if not decimal and (unsure := [text for mark, text in ambiguous.items() if mark != sheet.decimal]):
         cause = f"In a number such as {unsure[0]} the mark could be decimal or thousands, and no row shows which"
         raise DeliveryError(cause, "", "Give --decimal . or --decimal , for the decimal mark.")
     styled = (replace(item, style=numbers.Style(decimal or ".", units[item.column])) for item in layout.series)

@@ -10,12 +10,13 @@ import numpy as np
 import orjson
 
 from meterlake.config.mapping import DEFAULT_BUILDING, Mapping
+from meterlake.core.json import Json
 from meterlake.formats import decoders
 from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import BLOCK_ROWS, Block, Broken, Loader, Sheet, held, typed_column
 
 COLUMNS = ["building", "meter", "funcid", "receivetime", "data"]
-Message = dict[str, Any]
+Message = dict[str, Json]
 
 
 def wrap(payload: bytes, fields: Message) -> Message:

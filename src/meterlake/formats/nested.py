@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and XML. Each kind of repeated record is a sheet, which also has the fields of what it lies in."""
+"""JSON, JSON Lines and XML. Each kind of repeated record is a sheet, whose rows also have their parents' fields."""
 
 import json
 from collections import Counter, defaultdict
@@ -14,6 +14,7 @@ import pyarrow.json
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
+from meterlake.core.json import Json
 from meterlake.formats import limits, text
 from meterlake.formats.delimited import as_utf8
 from meterlake.formats.reasons import Reason
@@ -30,7 +31,7 @@ from meterlake.formats.sheet import (
 )
 from meterlake.frames.rows import flat
 
-Record = dict[str, Any]
+Record = dict[str, Json]
 _LINE = "\0line"
 _BOM = b"\xef\xbb\xbf"
 
@@ -84,10 +85,12 @@ def _collect(items: list[Any], path: str, above: Record, tables: dict[str, list[
             tables[path].append(fields)
 
 
-def _short_names(paths: list[str], own: str) -> list[str]:
-    """A field goes by its last name, unless another has that too; the record's own fields come first in that."""
+def _short_names(paths: list[str], record_path: str) -> list[str]:
+    """Name each field by the last part of its path; where two share that, by its path below the record."""
     counts = Counter(path.rsplit(".", 1)[-1] for path in paths)
-    return [last if counts[last := path.rsplit(".", 1)[-1]] == 1 else path.removeprefix(f"{own}.") for path in paths]
+    return [
+        last if counts[last := path.rsplit(".", 1)[-1]] == 1 else path.removeprefix(f"{record_path}.") for path in paths
+    ]
 
 
 def _sheets(format: str, document: Any) -> list[Sheet]:

@@ -71,9 +71,9 @@ def read(column: pa.Array, style: Style) -> tuple[Array, Array]:
             return np.where(bad, np.nan, values) if bad.any() else values, bad
     texts = _tidy(column, style.unit)
     values, bad = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
-    plain = _matches(texts, rf"^-?\d+([{style.decimal}]\d+)?$")
-    values[plain] = _mask(pc.replace_substring(texts.filter(plain), ",", ".").cast(pa.float64()))
-    values[~plain], bad[~plain] = _read_closely(texts.filter(~plain), style.decimal)
+    simple = _matches(texts, rf"^-?\d+([{style.decimal}]\d+)?$")
+    values[simple] = _mask(pc.replace_substring(texts.filter(simple), ",", ".").cast(pa.float64()))
+    values[~simple], bad[~simple] = _read_closely(texts.filter(~simple), style.decimal)
     bad |= np.isinf(values)
     return np.where(bad, np.nan, values), bad
 

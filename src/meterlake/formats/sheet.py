@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from meterlake.core.json import Json
 from meterlake.formats.reasons import Reason
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import TEXT
@@ -69,7 +70,7 @@ class Sheet:
     named: bool = False
     """Whether the format itself names the columns. The names are then the head's first row, as line 0."""
     head_is_all: bool = False
-    defaults: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, Json] = field(default_factory=dict)
     """Mapping options that the format itself fixes."""
     units: dict[str, str] = field(default_factory=dict)
     """The unit of each funcid, where the file says."""

@@ -53,7 +53,7 @@ def after_removing(table_files: TableFiles, gone: Rows, heirs: Rows) -> Edit:
 
 
 def find_ends(transaction: Transaction, points: Selection) -> None:
-    """Look inward from each point's old first and last reading until its present ones turn up."""
+    """Find each point's first and last reading after a removal, searching inward from the old ones."""
     old = transaction.files(POINT_ACTIVITY).read(points)
     first, last = np.zeros((2, len(old.keys)), np.int64)
     first[old.code], last[old.code] = old["first_time"], old["last_time"]

@@ -1,7 +1,7 @@
 """The archive: every delivered file, whole, under its checksum.
 
-A file starts as `archive/ab/<sha256>`. Upkeep compresses a large one to `<sha256>.zst`, and gathers small ones into
-`archive/packs/<name>.tar.zst`, beside a `<name>.txt` that lists them.
+A file starts as `archive/ab/<sha256>`. Maintenance compresses a large one to `<sha256>.zst`, and gathers small ones
+into `archive/packs/<name>.tar.zst`, beside a `<name>.txt` that lists them.
 """
 
 import hashlib

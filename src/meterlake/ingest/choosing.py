@@ -1,4 +1,4 @@
-"""Which of the files at a source are deliveries, and which only say something about one."""
+"""Tells a source's deliveries from their companions, such as count files and flag files."""
 
 import re
 from fnmatch import fnmatchcase
@@ -28,13 +28,13 @@ class Chooser:
         self.names = [
             pattern.lower() for one in source.files for pattern in templates.patterns(one, today, source.days)
         ]
-        own = [
+        companions = [
             source.count_file,
             source.rename_to if source.after == "rename" else "",
             f"*{source.flag_suffix or FLAG}",
             "*.cpg",
         ]
-        self.companions = [templates.fill(template, name="*", stem="*") for template in own if template]
+        self.companions = [templates.fill(template, name="*", stem="*") for template in companions if template]
 
     def _depth(self, path: str) -> list[int]:
         """For each dated folder that the path agrees with, how far below it the path lies."""

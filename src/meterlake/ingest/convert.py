@@ -1,6 +1,7 @@
 """Turns one block of cells into readings, and says why each row that gives none does not."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,28 +10,31 @@ import pyarrow.compute as pc
 from meterlake.core.clock import DAY, to_instant
 from meterlake.core.data_types import DataType
 from meterlake.formats import numbers, times
-from meterlake.formats.header import narrow
 from meterlake.formats.layout import Layout, Part, Series
 from meterlake.formats.reasons import EXPLANATIONS, Reason
-from meterlake.formats.sheet import Block, Broken, Loader, distinct
+from meterlake.formats.sheet import Block, Broken, Loader
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, run_starts
 from meterlake.frames.calendar import Calendar
-from meterlake.frames.rows import Rows, labels
+from meterlake.frames.rows import Rows
+from meterlake.ingest import cells
+from meterlake.ingest.read_result import WideRows
 from meterlake.registry.points import PointRules
 
 EARLIEST = to_instant("1990-01-01", "UTC")
 _REASONS: list[Reason | None] = [None, *Reason]
-_ESTIMATED = (
-    r"(?i)^(1|e\d*|s\d*|f\d+|true|yes|ja|est\.?|estim.*|geschat|gesch.tzt|stimat.|substit.*|interpol.*|估.*|补.*)$"
-)
+"""While a block is converted, a row's fault is its position in this list; 0 is none."""
+_ROWS_BEFORE_A_TOTAL = 3
+"""Among fewer rows, the last may well equal the sum of the others by chance."""
+_ORDER_SAMPLE = 10_000
+"""So many readings of a block are enough to tell whether it runs oldest or newest first."""
 
 
 @dataclass
 class Converted:
     readings: Rows
     """Sorted, with `data`, `data_flag`, `line`, `area` and `description`; and `text` if some points are text."""
-    unsettled: Rows
+    ambiguous: Rows
     """Readings whose instant is `time` or `other`, which only the rest of the file can tell."""
     bad: list[Broken]
     rows: int
@@ -38,99 +42,127 @@ class Converted:
     """Rows that gave a reading and have no fault."""
     skipped: int
     span: int
-    uneven: dict[str, Array]
-    """The `line` and `count` of each row that gave several readings."""
-    ascending: int = 0
-    days: Rows | None = None
+    """Added to the line numbers of the blocks after it."""
+    wide_rows: WideRows
+    column_sums: Array
+    """The sum of each value column, in a mapped file."""
+    possible_total: tuple[Broken, Array] | None = None
+    """The file's last row and its values, if its time is out of order, as that of a row of totals would be."""
+    order_votes: int = 0
+    """Positive if later lines tend to have later times."""
+    day_lines: Rows | None = None
     """For each point and date, the `first` and `last` line that is not at midnight."""
-    sums: Array = field(default_factory=lambda: np.zeros(0))
-    last_row: tuple[Broken, Array] | None = None
-    """The block's last row as a would-be total, with its values, if its time is out of order."""
 
 
-def _flag(values: pa.Array) -> Array:
-    return values.to_numpy(zero_copy_only=False)
+class _Points(NamedTuple):
+    keys: pa.Array
+    code: Array
+    """Each row's position among the keys."""
+    bad_id: Array
 
 
-def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array, Array]:
-    """Distinct trimmed texts and each row's position among them.
+class _Instants(NamedTuple):
+    """For each distinct time of a block, the UTC instants of its first and second occurrence, and its fault."""
 
-    NULL is null, and Excel's ="007" and '=x are unwrapped.
-    """
-    if not isinstance(part, int):
-        return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
-    texts, index = distinct(block.columns[part])
-    texts = pc.utf8_trim_whitespace(texts)
-    if ids and pc.any(pc.match_substring_regex(texts, r"[０-９Ａ-Ｚａ-ｚ\pM\x{1100}-\x{11FF}]")).as_py():
-        texts = pa.array([narrow(text) for text in texts.to_pylist()], pa.string())
-    if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
-        texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")
-    return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
+    first: Array
+    second: Array
+    fault: Array
 
 
-def _points(block: Block, layout: Layout, series: Series) -> tuple[pa.Array, Array]:
-    """Joined keys, null where an id is unusable, and each row's position among them."""
-    parts = [_texts(block, part, ids=True) for part in (layout.building, series.meter, series.funcid)]
-    varying = [index for index, (texts, _) in enumerate(parts) if len(texts) > 1]
-    if len(varying) > 1:
-        combined = np.ravel_multi_index([index for _, index in parts], [len(texts) for texts, _ in parts])
-        encoded = pa.array(combined).dictionary_encode()
-        picks = np.unravel_index(encoded.dictionary.to_numpy(), [len(texts) for texts, _ in parts])
-        columns, code = (
-            [texts.take(pick) for (texts, _), pick in zip(parts, picks, strict=True)],
-            encoded.indices.to_numpy(),
+class _Column(NamedTuple):
+    """One value column, with an item for each row of the block."""
+
+    readings: Rows
+    values: Array
+    good: Array
+    """Whether the row gives a reading."""
+    fault: Array
+    ambiguous: Array
+
+
+class _ColumnReader:
+    """Reads a block's value columns. What several of them share, such as times and ids, is worked out once."""
+
+    def __init__(self, block: Block, layout: Layout, text_points: PointRules, latest: int) -> None:
+        self.block = block
+        self.layout = layout
+        self.text_points = text_points
+        self.latest = latest
+        time_columns = [block.columns[at] for at in layout.time]
+        self.stamps, self.stamp_index = times.read_columns(time_columns, layout.date_order, layout.epochs)
+        qualities = {series.quality for series in layout.series}
+        self._flags = {quality: cells.estimated_flags(block, layout, quality) for quality in qualities}
+        self._area = cells.label(block, layout.area)
+        self._description = cells.label(block, layout.description)
+        self._points: dict[tuple[Part, Part], _Points] = {}
+        self._instants: dict[int, _Instants] = {}
+
+    def _points_of(self, series: Series) -> _Points:
+        ids = series.meter, series.funcid
+        if ids not in self._points:
+            joined, index = cells.points(self.block, self.layout, series)
+            keys, code = keyset.encode(joined.fill_null(""))
+            self._points[ids] = _Points(keys, code[index], cells.as_mask(joined.is_null())[index])
+        return self._points[ids]
+
+    def _instants_of(self, series: Series) -> _Instants:
+        if series.offset not in self._instants:
+            shifted = times.Times(self.stamps.value + series.offset, self.stamps.absolute)
+            first, second = times.localize(shifted, self.layout.zone)
+            self._instants[series.offset] = _Instants(first, second, _time_faults(shifted, first, second, self.latest))
+        return self._instants[series.offset]
+
+    def read(self, series: Series) -> _Column:
+        points, instants = self._points_of(series), self._instants_of(series)
+        values, not_number = numbers.read(self.block.columns[series.column], series.style)
+        present = ~np.isnan(values)
+        rows = Rows.of(
+            points.keys,
+            points.code,
+            instants.first[self.stamp_index],
+            data=values,
+            data_flag=self._flags[series.quality],
+            line=self.block.lines,
+            area=self._area,
+            description=self._description,
         )
-    else:
-        lead = varying[0] if varying else 0
-        columns, code = [texts if at == lead else texts[0] for at, (texts, _) in enumerate(parts)], parts[lead][1]
-    if layout.mapping.funcid_prefix:
-        columns[2] = pc.binary_join_element_wise(layout.mapping.funcid_prefix, columns[2], "")
-    joined = keyset.join(*columns)
-    usable = pc.match_substring_regex(joined, r"^[^\x00-\x1f]+\x1f[^\x00-\x1f]+\x1f[^\x00-\x1f]+$")
-    return pc.if_else(usable, joined, pa.scalar(None, pa.string())), code
+        if self.text_points or series.type == DataType.TEXT:
+            is_text = self.text_points.are_text(points.keys)[points.code] | (series.type == DataType.TEXT)
+            texts = cells.label(self.block, series.column)
+            rows = rows.assign(text=pc.if_else(is_text, texts.dictionary_decode(), None).dictionary_encode())
+            present = np.where(is_text, cells.as_mask(texts.is_valid()), present)
+            not_number = not_number & ~is_text
+        elif any(other.type == DataType.TEXT for other in self.layout.series):
+            rows = rows.assign(text=cells.label(self.block, None))
+        fault = instants.fault[self.stamp_index]
+        fault[(fault == 0) & not_number] = _REASONS.index(Reason.NOT_A_NUMBER)
+        fault[points.bad_id] = _REASONS.index(Reason.BAD_ID)
+        if series.offset:
+            # Where columns are times of day, an empty cell is right for a time that the clock skipped.
+            fault[~present & ~not_number] = 0
+        rows, ambiguous = self._with_other_instant(rows, instants)
+        return _Column(rows, values, present & (fault == 0), fault, ambiguous)
 
+    def _with_other_instant(self, rows: Rows, instants: _Instants) -> tuple[Rows, Array]:
+        """Add the other instant that a row may mean, and say which rows have one.
 
-def _label(block: Block, column: int | None) -> pa.Array:
-    if column is None:
-        return pa.nulls(len(block.lines), pa.dictionary(pa.int32(), pa.string()))
-    texts, index = _texts(block, column)
-    encoded = texts.dictionary_encode()
-    return encoded.take(index) if texts.null_count else labels(texts, index)
+        That is the second occurrence of a local time when the clocks go back, or 24:00 for 00:00.
+        """
+        stamps, index = self.stamps, self.stamp_index
+        twice = instants.second > instants.first
+        midnight = ~stamps.absolute & (stamps.value % DAY == 0) & ~twice & self.layout.midnight_may_end_day
+        if not twice.any() and not midnight.any():
+            return rows, np.zeros(len(rows), bool)
+        next_midnight = times.Times(stamps.value[midnight] + DAY, stamps.absolute[midnight])
+        other = instants.second.copy()
+        other[midnight] = times.localize(next_midnight, self.layout.zone)[0]
+        raw = np.full(len(rows), None)
+        raw[twice[index]] = self.block.raw(np.flatnonzero(twice[index]))
+        return rows.assign(other=other[index], raw=pa.array(raw, pa.string())), (twice | midnight)[index]
 
-
-def _estimated(block: Block, layout: Layout, quality: int | None) -> Array:
-    if quality is None:
-        return np.zeros(len(block.lines), np.int8)
-    texts, index = _texts(block, quality)
-    if words := layout.mapping.estimated:
-        marked = pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words]))
-    else:
-        marked = pc.match_substring_regex(texts, _ESTIMATED).fill_null(False)
-    return _flag(marked).astype(np.int8)[index]
-
-
-def _wanted(block: Block, layout: Layout, footer: int) -> tuple[Block, int]:
-    """Drop blank rows, the footer and rows that fail a condition. Returns how many of the last two there were."""
-    blank = np.arange(len(block.lines))
-    for column in (block.columns[layout.time[0]], *block.columns):
-        if len(blank) and not pa.types.is_temporal(column.type):
-            texts, index = distinct(column if len(blank) == len(column) else column.take(blank))
-            empty = _flag(pc.equal(pc.utf8_trim_whitespace(texts), ""))
-            blank = blank[empty[index]] if empty.any() else blank[:0]
-        elif len(blank):
-            blank = blank[_flag(column.take(blank).is_null())]
-    keep = np.ones(len(block.lines), bool)
-    keep[blank] = False
-    before = int(keep.sum()) + len(block.broken)
-    if footer:
-        cut = np.sort(np.r_[block.lines[keep], [row.line for row in block.broken]])[-footer:].min(initial=2**62)
-        keep &= block.lines < cut
-        block.broken = [row for row in block.broken if row.line < cut]
-    for column, text, equal in layout.where:
-        texts, index = _texts(block, column)
-        keep &= _flag(pc.equal(pc.utf8_lower(texts.fill_null("")), text.lower()))[index] == equal
-    block = block if keep.all() else block.take(np.flatnonzero(keep))
-    return block, before - len(block.lines) - len(block.broken)
+    def ends_out_of_order(self) -> bool:
+        before_last, last = self.stamps.value[self.stamp_index[-2:]]
+        return bool(last <= before_last)
 
 
 def _time_faults(stamps: times.Times, first: Array, second: Array, latest: int) -> Array:
@@ -146,120 +178,74 @@ def _time_faults(stamps: times.Times, first: Array, second: Array, latest: int) 
 def convert(received_at: int, text_points: PointRules, layout: Layout, job: tuple[Loader, bool]) -> Converted:
     """`job` is a block's loader, and whether it is the file's last."""
     load, is_last = job
-    block, skipped = _wanted(load(), layout, layout.mapping.skip_footer if is_last else 0)
+    block, skipped = cells.wanted_rows(load(), layout, layout.mapping.skip_footer if is_last else 0)
     count = len(block.lines)
     if not count:
+        # A placeholder row that gives no reading lets an empty block come out with the usual columns.
         block = Block([pa.array(["-"])] * layout.width, np.zeros(1, np.int64), block.broken, block.span)
-    stamps, when = times.read_columns([block.columns[at] for at in layout.time], layout.date_order, layout.epochs)
-    flags = {quality: _estimated(block, layout, quality) for quality in {series.quality for series in layout.series}}
-    shared = {"line": block.lines, "area": _label(block, layout.area), "description": _label(block, layout.description)}
-    fault, culprit = np.zeros(len(block.lines), np.int8), np.zeros(len(block.lines), np.int32)
-    given = np.zeros(len(block.lines), np.int32)
-    points: dict[tuple[Part, Part], tuple[pa.Array, Array, Array]] = {}
-    clocks: dict[int, tuple[Array, Array, Array]] = {}
-    parts, doubts, sums, last_values = [], [], [], []
+    reader = _ColumnReader(block, layout, text_points, latest=received_at + DAY)
+    fault = np.zeros(len(block.lines), np.int8)
+    faulty_column = np.zeros(len(block.lines), np.int32)
+    readings_per_row = np.zeros(len(block.lines), np.int32)
+    certain, ambiguous = [], []
+    column_sums, last_values = [], []
     for series in layout.series:
-        if (series.meter, series.funcid) not in points:
-            joined, index = _points(block, layout, series)
-            keys, code = keyset.encode(joined.fill_null(""))
-            points[series.meter, series.funcid] = keys, code[index], _flag(joined.is_null())[index]
-        if series.offset not in clocks:
-            shifted = times.Times(stamps.value + series.offset, stamps.absolute)
-            first, second = times.localize(shifted, layout.zone)
-            clocks[series.offset] = first, second, _time_faults(shifted, first, second, received_at + DAY)
-        (keys, code, bad_id), (first, second, bad_time) = points[series.meter, series.funcid], clocks[series.offset]
-        values, not_number = numbers.read(block.columns[series.column], series.style)
-        present = ~np.isnan(values)
-        rows = Rows.of(keys, code, first[when], data=values, data_flag=flags[series.quality], **shared)
-        if text_points or series.type == DataType.TEXT:
-            is_text = text_points.are_text(keys)[code] | (series.type == DataType.TEXT)
-            cells = _label(block, series.column)
-            rows = rows.assign(text=pc.if_else(is_text, cells.dictionary_decode(), None).dictionary_encode())
-            present, not_number = np.where(is_text, _flag(cells.is_valid()), present), not_number & ~is_text
-        elif any(other.type == DataType.TEXT for other in layout.series):
-            rows = rows.assign(text=_label(block, None))
-        problem = bad_time[when]
-        problem[(problem == 0) & not_number] = _REASONS.index(Reason.NOT_A_NUMBER)
-        problem[bad_id] = _REASONS.index(Reason.BAD_ID)
-        if series.offset:
-            problem[~present & ~not_number] = 0
-        fresh = (fault == 0) & (problem > 0)
-        fault[fresh], culprit[fresh] = problem[fresh], series.column
-        good = present & (problem == 0)
-        given += good
-        rows, doubtful = _mark_doubts(rows, layout, block, stamps, when, first, second)
-        doubts.append(rows.take(good & doubtful))
-        parts.append(rows.select(name for name in rows.columns if name not in ("other", "raw")).take(good & ~doubtful))
+        column = reader.read(series)
+        first_fault = (fault == 0) & (column.fault > 0)
+        fault[first_fault] = column.fault[first_fault]
+        faulty_column[first_fault] = series.column
+        readings_per_row += column.good
+        rows = column.readings
+        ambiguous.append(rows.take(column.good & column.ambiguous))
+        rows = rows.select(name for name in rows.columns if name not in ("other", "raw"))
+        certain.append(rows.take(column.good & ~column.ambiguous))
         if layout.mapping.time:
-            sums.append(values[good].sum())
-            last_values.append(values[-1])
-    fault[(fault == 0) & (given == 0)] = _REASONS.index(Reason.NO_VALUE)
-    several = given > 1
+            column_sums.append(column.values[column.good].sum())
+            last_values.append(column.values[-1])
+    fault[(fault == 0) & (readings_per_row == 0)] = _REASONS.index(Reason.NO_VALUE)
+    wide = readings_per_row > 1
     result = Converted(
-        Rows.merge(parts),
-        Rows.merge(doubts),
-        sorted(block.broken + (_describe(block, layout, fault, culprit) if count else [])),
-        count + len(block.broken),
-        int(np.count_nonzero((given > 0) & (fault == 0))),
-        skipped,
-        block.span,
-        {"line": block.lines[several], "count": given[several]},
-        sums=np.array(sums),
+        readings=Rows.merge(certain),
+        ambiguous=Rows.merge(ambiguous),
+        bad=sorted(block.broken + (_describe(block, layout, fault, faulty_column) if count else [])),
+        rows=count + len(block.broken),
+        sound=int(np.count_nonzero(fault == 0)),
+        skipped=skipped,
+        span=block.span,
+        wide_rows=WideRows(block.lines[wide], readings_per_row[wide]),
+        column_sums=np.array(column_sums),
     )
-    if (
-        is_last
-        and layout.mapping.time
-        and count > 3
-        and not fault[-1]
-        and stamps.value[when[-1]] <= stamps.value[when[-2]]
-    ):
-        total = Broken(
-            int(block.lines[-1]), Reason.TOTAL_ROW, EXPLANATIONS[Reason.TOTAL_ROW], block.raw(np.array([count - 1]))[0]
-        )
-        result.last_row = total, np.array(last_values)
+    may_end_in_total = is_last and layout.mapping.time and count > _ROWS_BEFORE_A_TOTAL
+    if may_end_in_total and not fault[-1] and reader.ends_out_of_order():
+        (raw,) = block.raw(np.array([count - 1]))
+        total = Broken(int(block.lines[-1]), Reason.TOTAL_ROW, EXPLANATIONS[Reason.TOTAL_ROW], raw)
+        result.possible_total = total, np.array(last_values)
     _note_order(result, layout)
     return result
 
 
-def _mark_doubts(
-    rows: Rows, layout: Layout, block: Block, stamps: times.Times, when: Array, first: Array, second: Array
-) -> tuple[Rows, Array]:
-    """Add the other instant that a row may mean: the same local time an hour later, or 24:00 for 00:00."""
-    twice = second > first
-    midnight = ~stamps.absolute & (stamps.value % DAY == 0) & ~twice & layout.midnight_may_end_day
-    if not twice.any() and not midnight.any():
-        return rows, np.zeros(len(rows), bool)
-    other = second.copy()
-    other[midnight] = times.localize(times.Times(stamps.value[midnight] + DAY, stamps.absolute[midnight]), layout.zone)[
-        0
-    ]
-    raw = np.full(len(rows), None)
-    raw[twice[when]] = block.raw(np.flatnonzero(twice[when]))
-    return rows.assign(other=other[when], raw=pa.array(raw, pa.string())), (twice | midnight)[when]
-
-
-def _describe(block: Block, layout: Layout, fault: Array, culprit: Array) -> list[Broken]:
+def _describe(block: Block, layout: Layout, fault: Array, faulty_column: Array) -> list[Broken]:
     rows = np.flatnonzero(fault)
     found = []
     for row, raw in zip(rows.tolist(), block.raw(rows) if len(rows) else (), strict=True):
         reason = Reason(_REASONS[fault[row]] or "")
         detail = EXPLANATIONS[reason]
         if reason in (Reason.NOT_A_NUMBER, Reason.BAD_TIME):
-            column = layout.time[0] if reason == Reason.BAD_TIME else int(culprit[row])
+            column = layout.time[0] if reason == Reason.BAD_TIME else int(faulty_column[row])
             detail += f": {str(block.columns[column][row].as_py())[:60]!r} in column {column + 1}"
         found.append(Broken(int(block.lines[row]), reason, detail, raw))
     return found
 
 
 def _note_order(result: Converted, layout: Layout) -> None:
-    """Record what settling the doubtful times needs to know about the rest."""
+    """Record the order of the block's rows, from which `ambiguous_times` settles the ambiguous ones."""
     rows = result.readings
     if not len(rows):
         return
-    sample = rows.take(slice(0, 10_000))
-    result.ascending = int(np.sign(np.diff(sample["line"]))[np.diff(sample.code) == 0].sum())
+    sample = rows.take(slice(0, _ORDER_SAMPLE))
+    result.order_votes = int(np.sign(np.diff(sample["line"]))[np.diff(sample.code) == 0].sum())
     if layout.midnight_may_end_day:
         day = Calendar(layout.zone).floor("1d", rows.time)
         starts = run_starts(rows.code, day)
         lines = {"first": np.minimum.reduceat(rows["line"], starts), "last": np.maximum.reduceat(rows["line"], starts)}
-        result.days = Rows.of(rows.keys, rows.code[starts], day[starts], **lines)
+        result.day_lines = Rows.of(rows.keys, rows.code[starts], day[starts], **lines)

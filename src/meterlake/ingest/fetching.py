@@ -22,7 +22,7 @@ def checksum(file: Path) -> str:
 
 
 def _sync_early(path: Path) -> None:
-    """So that the sync which counts, before the publish, finds nothing left to write."""
+    """Start writing a large file to disk now, so that the sync before the publish has little to wait for."""
     with suppress(OSError):
         sync_path(path)
 

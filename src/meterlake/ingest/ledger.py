@@ -41,7 +41,7 @@ class Ledger:
             number += 1
         return f"{first}-{number}"
 
-    def _loaded_with(self, column: str, value: str | None) -> list[str]:
+    def _loaded_with(self, column: str, value: str) -> list[str]:
         if not len(self._loaded[column]):
             return []
         found = self._loaded["delivery_id"].filter(pc.equal(self._loaded[column], value)).to_pylist()
@@ -52,6 +52,8 @@ class Ledger:
 
     def corrected_by(self, delivery: Delivery) -> list[Delivery]:
         """Earlier loads of the same bytes into the same points, read with other options."""
+        if delivery.target is None:
+            return []
         earlier = map(self.find, self._loaded_with("target", delivery.target))
         return [old for old in earlier if old.mapping != delivery.mapping and old.delivery_id != delivery.delivery_id]
 

@@ -1,17 +1,19 @@
 """Puts readings into `original`, where one is in force for each point and instant, and takes a delivery's out again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow.compute as pc
 
+from meterlake.core.json import Json
 from meterlake.frames import changes as changed
 from meterlake.frames.arrays import Array, Timeline, run_lengths, run_starts
 from meterlake.frames.changes import Changes
 from meterlake.frames.rows import TEXT, Rows
 from meterlake.frames.selection import Selection
 from meterlake.ingest import activity
-from meterlake.ingest.spool import Share
+from meterlake.ingest.buffer import Share
 from meterlake.storage import parquet
 from meterlake.storage.table_files import Edit, TableFiles
 
@@ -38,30 +40,35 @@ class Merged:
     removed: int = 0
 
 
-def _rank(table_sets: MergeTables, rivals: Rows) -> Array:
-    """Each row's delivery's place in the order of precedence."""
+def precedence(delivery: Mapping[str, Json]) -> Precedence:
+    """Of a `Delivery`, or of a row of `deliveries` with these columns."""
+    return delivery["priority"], delivery["issued_at"], delivery["sha256"], delivery["delivery_id"]
+
+
+def _rank(tables: MergeTables, rivals: Rows) -> Array:
+    """For each row, the rank of its delivery in the order of precedence."""
     column = rivals.columns["delivery_id"]
     names = column.dictionary.to_pylist()
-    known = {name: table_sets.unrecorded[name] for name in names if name in table_sets.unrecorded}
-    ledger = table_sets.deliveries.read(Selection.whole(set(names) - known.keys()), ["priority", "issued_at", "sha256"])
-    for row in parquet.to_records(table_sets.deliveries.table, ledger):
-        known[row["delivery_id"]] = row["priority"], row["issued_at"], row["sha256"], row["delivery_id"]
+    known = {name: tables.unrecorded[name] for name in names if name in tables.unrecorded}
+    ledger = tables.deliveries.read(Selection.whole(set(names) - known.keys()), ["priority", "issued_at", "sha256"])
+    for row in parquet.to_records(tables.deliveries.table, ledger):
+        known[row["delivery_id"]] = precedence(row)
     place = {name: index for index, name in enumerate(sorted(known, key=known.__getitem__))}
     return np.array([place.get(name, -1) for name in names])[column.indices.to_numpy()]
 
 
 def _values(rows: Rows) -> Array:
-    """Numbers that are equal where the readings are."""
+    """A number for each reading, text ones included, that is the same for equal values."""
     data = rows.columns["data"]
     return data.dictionary_decode().dictionary_encode().indices.to_numpy() if data.type == TEXT else rows["data"]
 
 
-def _contest(table_sets: MergeTables, rivals: Rows) -> tuple[Array, Rows]:
+def _contest(tables: MergeTables, rivals: Rows) -> tuple[Array, Rows]:
     """The position of each instant's winner among sorted rivals, and the losers."""
     if not len(rivals):
-        return np.zeros(0, np.int64), table_sets.superseded.empty()
+        return np.zeros(0, np.int64), tables.superseded.empty()
     instant = np.cumsum(~rivals.repeats()) - 1
-    order = np.lexsort((rivals["line"], _rank(table_sets, rivals), instant))
+    order = np.lexsort((rivals["line"], _rank(tables, rivals), instant))
     starts = run_starts(instant)
     winners = order[starts + run_lengths(starts, len(order)) - 1]
     losers = order[order != winners[instant]]
@@ -69,7 +76,7 @@ def _contest(table_sets: MergeTables, rivals: Rows) -> tuple[Array, Rows]:
 
 
 def _repeat_lines(rivals: Rows) -> dict[str, Array]:
-    """New readings that equal one which came before them."""
+    """For each delivery, the lines of its new readings that repeat an earlier one's instant, value and flag."""
     instant, values, flags = np.cumsum(~rivals.repeats()), _values(rivals), rivals["data_flag"]
     order = np.lexsort((flags, values, instant))
     first = np.zeros(len(order), bool)
@@ -82,8 +89,9 @@ def _repeat_lines(rivals: Rows) -> dict[str, Array]:
     return dict(zip(column.dictionary.take(index[starts]).to_pylist(), np.split(lines, starts[1:]), strict=False))
 
 
-def add(table_sets: MergeTables, share: Share) -> Merged:
-    original, names = table_sets.original, [column.name for column in table_sets.original.table.columns]
+def add(tables: MergeTables, share: Share) -> Merged:
+    original = tables.original
+    names = [column.name for column in original.table.columns]
     new = parquet.conform(original.table, share.rows())
     held = original.read(changed.selection(changed.from_readings(new)), [])
     clash = new.repeats()
@@ -91,15 +99,13 @@ def add(table_sets: MergeTables, share: Share) -> Merged:
         timeline = Timeline(held.code, held.time)
         clash |= timeline.before(new.code, new.time) < timeline.through(new.code, new.time)
     if not clash.any():
-        return Merged(
-            [original.put(new), activity.after_adding(table_sets.activity, new, new)], changed.from_readings(new)
-        )
+        return Merged([original.put(new), activity.after_adding(tables.activity, new, new)], changed.from_readings(new))
 
     contested = new.take(clash).instants()
     old = original.read(contested)
-    groups = ((old, False), (table_sets.superseded.read(contested, names), False), (new.within(contested), True))
+    groups = ((old, False), (tables.superseded.read(contested, names), False), (new.within(contested), True))
     rivals = Rows.merge(rows.assign(fresh=np.full(len(rows), fresh)) for rows, fresh in groups)
-    winners, losers = _contest(table_sets, rivals)
+    winners, losers = _contest(tables, rivals)
     starts = run_starts(rivals.code, rivals.time)
     wins, was_held = rivals["fresh"][winners], ~rivals["fresh"][starts]
     values, flags = _values(rivals), rivals["data_flag"]
@@ -111,32 +117,36 @@ def add(table_sets: MergeTables, share: Share) -> Merged:
     in_force = entering(wins)
     edits = [
         original.put(in_force, rivals.take(winners[wins & was_held]).instants()),
-        table_sets.superseded.put(losers, contested),
-        activity.after_adding(table_sets.activity, in_force, entering(~was_held)),
+        tables.superseded.put(losers, contested),
+        activity.after_adding(tables.activity, in_force, entering(~was_held)),
     ]
     return Merged(edits, changed.from_readings(entering(differs)), _repeat_lines(rivals))
 
 
-def remove(table_sets: MergeTables, delivery_id: str, selection: Selection) -> Merged:
+def remove(tables: MergeTables, delivery_id: str, selection: Selection) -> Merged:
     """Take a delivery's readings out; the next in precedence comes into force."""
-    original, names = table_sets.original, [column.name for column in table_sets.original.table.columns]
+    original = tables.original
+    names = [column.name for column in original.table.columns]
 
-    def its(rows: Rows) -> Array:
+    def from_delivery(rows: Rows) -> Array:
         return pc.equal(rows.columns["delivery_id"].dictionary_decode(), delivery_id).to_numpy(zero_copy_only=False)
 
-    gone = [
-        rows.take(its(rows))
-        for rows in (table_files.read(selection, ["delivery_id"]) for table_files in (original, table_sets.superseded))
-    ]
-    vacated, contested = gone[0].instants(), Rows.merge(gone).instants()
-    rivals = Rows.merge([original.read(contested - vacated), table_sets.superseded.read(contested, names)])
-    rivals = rivals.take(~its(rivals))
-    winners, losers = _contest(table_sets, rivals)
+    def its_readings(table_files: TableFiles) -> Rows:
+        rows = table_files.read(selection, ["delivery_id"])
+        return rows.take(from_delivery(rows))
+
+    gone_in_force, gone_superseded = its_readings(original), its_readings(tables.superseded)
+    vacated, contested = gone_in_force.instants(), Rows.merge([gone_in_force, gone_superseded]).instants()
+    rivals = Rows.merge([original.read(contested - vacated), tables.superseded.read(contested, names)])
+    rivals = rivals.take(~from_delivery(rivals))
+    winners, losers = _contest(tables, rivals)
     heirs = rivals.take(winners).within(vacated)
     edits = [
         original.put(heirs, vacated),
-        table_sets.superseded.put(losers, contested),
-        activity.after_removing(table_sets.activity, gone[0], heirs),
+        tables.superseded.put(losers, contested),
+        activity.after_removing(tables.activity, gone_in_force, heirs),
     ]
-    changes = changed.of(changed.selection(changed.from_readings(gone[0])), f"withdrawal of delivery {delivery_id}")
-    return Merged(edits, changes, removed=sum(map(len, gone)))
+    changes = changed.of(
+        changed.selection(changed.from_readings(gone_in_force)), f"withdrawal of delivery {delivery_id}"
+    )
+    return Merged(edits, changes, removed=len(gone_in_force) + len(gone_superseded))

@@ -67,5 +67,6 @@ def read(
     for columns, lines, broken in cells(sheet, (DELIVERY_ID.name, LINE.name)):
         table = _declare(transaction, name, list(columns))
         spelled = {column.name.lower(): column.name for column in table.columns}
-        zeros, named = np.zeros(len(lines)), {spelled[own.lower()]: values for own, values in columns.items()}
+        named = {spelled[header.lower()]: values for header, values in columns.items()}
+        zeros = np.zeros(len(lines))
         yield table, Rows.of(pa.array([delivery_id]), zeros, zeros, line=lines, **named), broken

@@ -1,267 +1,284 @@
-"""Reads one delivered file from end to end, into the spools and the quarantine."""
+"""The second stage: reads one file from end to end, its readings into the buffers and all else into a result."""
 
 import json
+import logging
 import shlex
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from meterlake.core.clock import FOREVER, NEVER
-from meterlake.core.errors import DeliveryError, suggest
+from meterlake.core.errors import DeliveryError, MeterlakeError, suggest
+from meterlake.core.json import Json
 from meterlake.formats import ambiguous_times, detection, hints
-from meterlake.formats import layout as planning
 from meterlake.formats.header import MisfitError
-from meterlake.formats.layout import Layout
+from meterlake.formats.layout import Layout, NoMappingError, plan
 from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import Broken, Sheet
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, repeated
 from meterlake.ingest import downsampling, raw_tables
-from meterlake.ingest.arrival import Arrival
+from meterlake.ingest.buffer import Buffers
 from meterlake.ingest.convert import Converted, convert
-from meterlake.ingest.spool import Spool
+from meterlake.ingest.identify import Incoming
+from meterlake.ingest.read_result import ReadResult, WideRows
 from meterlake.ingest.submissions import documents
 from meterlake.ingest.submissions.rows import REFUSED, UNCHANGED
 from meterlake.registry.declarations import MASTER_TYPES
 from meterlake.registry.points import PointRules
-from meterlake.storage.table_files import Edit
 from meterlake.storage.tables import QUARANTINE
 from meterlake.storage.transaction import Transaction
 
 RAW_CHARACTERS = 10_000
+"""How much of a bad row's text `quarantine` keeps."""
+LINES_PER_SHEET = 10**7
+"""Lines must differ within a delivery. Where each sheet counts from 1, each starts this much after the last."""
+TOTAL_TOLERANCE = 1e-4
+"""A row of totals is often rounded, so it may differ from its columns' sums by this share."""
+
+log = logging.getLogger("meterlake")
 
 
-@dataclass
-class Reading:
-    """The tally of one file as it is read."""
+def read(
+    incoming: Incoming, transaction: Transaction, buffers: Buffers, rules: PointRules, text_points: PointRules
+) -> ReadResult:
+    """Raises DeliveryError if the file cannot be read. `text_points` is `rules.for_text()`, made once for a batch."""
+    reader = _FileReader(incoming, transaction, buffers, rules, text_points)
+    try:
+        reader.read_file()
+    except (MeterlakeError, OSError):
+        raise
+    except Exception as error:
+        # Whatever one file does to a reader, the files after it must still load.
+        log.debug("Reading %s failed", incoming.arrival.name, exc_info=True)
+        remedy = "Check that it is whole and of the format that it seems to be."
+        raise DeliveryError(f"It cannot be read ({type(error).__name__}: {error})", "", remedy) from error
+    return reader.result
 
-    delivery_id: str
-    transaction: Transaction
-    numbers: Spool
-    texts: Spool
-    rules: PointRules
-    received_at: int
-    format: str = ""
-    declared: int | None = None
-    layouts: list[Layout] = field(default_factory=list)
-    rows: int = 0
-    sound_rows: int = 0
-    unchanged: int = 0
-    """Submitted rows that the lake already had."""
-    skipped: int = 0
-    readings: int = 0
-    first_time: int = FOREVER
-    last_time: int = NEVER
-    points: list[pa.Array] = field(default_factory=list)
-    """Its points, kept only where the mapping types them."""
-    quarantine: list[Edit] = field(default_factory=list)
-    bad_lines: list[Array] = field(default_factory=list)
-    plain: list[tuple[str, Rows]] = field(default_factory=list)
-    """Rows for the tables that are not readings."""
-    passed_over: int = 0
-    """Sheets that the mapping does not fit."""
-    first_fault: Broken | None = None
-    uneven: list[dict[str, Array]] = field(default_factory=list)
 
-    @property
-    def quarantined(self) -> int:
-        return sum(map(len, self.bad_lines))
+class _FileReader:
+    def __init__(
+        self, incoming: Incoming, transaction: Transaction, buffers: Buffers, rules: PointRules, text_points: PointRules
+    ) -> None:
+        self.incoming = incoming
+        self.arrival = incoming.arrival
+        self.delivery = incoming.delivery
+        self.transaction = transaction
+        self.buffers = buffers
+        self.rules = rules
+        self.text_points = text_points
+        self.result = ReadResult()
 
-    def duplicate_rows(self, lines: Array) -> int:
-        """How many rows are not quarantined and have nothing but repeated readings, given those readings' lines."""
-        lines, repeats = np.unique(lines, return_counts=True)
-        needed = np.ones(len(lines), np.int64)
-        for part in self.uneven:
-            _, here, there = np.intersect1d(lines, part["line"], assume_unique=True, return_indices=True)
-            needed[here] = part["count"][there]
-        return int(((repeats >= needed) & ~np.isin(lines, np.concatenate([[], *self.bad_lines]))).sum())
+    def read_file(self) -> None:
+        path, name, mapping = self.incoming.path, self.arrival.name, self.arrival.mapping
+        if detection.is_submission(path, name, mapping):
+            self._submit(*documents.read(path))
+            return
+        scratch: list[Path] = []
 
-    def keep(self, rows: Rows, layout: Layout) -> None:
+        def new_scratch() -> Path:
+            scratch.append(self.transaction.store.scratch())
+            return scratch[-1]
+
+        try:
+            sheets = detection.open_sheets(path, name, mapping, new_scratch, self.incoming.efile_name)
+            if sheets is None:
+                self.result.format = detection.NOT_A_TABLE
+            else:
+                self._read_sheets(_chosen_sheets(sheets, mapping.sheet))
+        finally:
+            for file in scratch:
+                file.unlink(missing_ok=True)
+
+    def _read_sheets(self, sheets: list[Sheet]) -> None:
+        """Read every sheet that the mapping fits. The file is refused only if it fits none."""
+        mapping, zone = self.arrival.mapping, self.transaction.calendar.zone
+        misfits = []
+        for sheet in sheets:
+            self.result.format = sheet.format
+            self.result.rows_declared = sheet.declared
+            if mapping.table in (*self.transaction.state.declared, *MASTER_TYPES):
+                self._upsert(sheet, mapping.table)
+                continue
+            if mapping.table:
+                self._read_raw_table(sheet, mapping.table)
+                continue
+            try:
+                layout = plan(sheet, mapping, self.arrival.name, zone, self.incoming.efile_name)
+            except MisfitError as error:
+                if sheet.format == "elanguage" and not mapping.time:
+                    self._read_raw_table(sheet, raw_tables.class_table(sheet))
+                else:
+                    misfits.append(error)
+            else:
+                self._read_readings(sheet, layout)
+        if misfits and len(misfits) == len(sheets):
+            self._no_sheet_fits(sheets, misfits[0])
+        else:
+            self.result.sheets_skipped = len(misfits)
+
+    def _no_sheet_fits(self, sheets: list[Sheet], misfit: MisfitError) -> None:
+        """Refuse a table, with the command that would load it. Text with no columns is kept as a document."""
+        if not isinstance(misfit, NoMappingError):
+            raise misfit
+        has_columns = any(len(cells) > 1 for sheet in sheets for _, cells in sheet.head)
+        if not has_columns and not self.arrival.name.lower().endswith(".csv"):
+            self.result.format = detection.NOT_A_TABLE
+            return
+        if self.arrival.shown:
+            command = f"meterlake run {shlex.quote(self.arrival.shown)}"
+        else:
+            command = f"meterlake replay {self.delivery.delivery_id}"
+        raise DeliveryError(misfit.cause, "", hints.describe(sheets, command))
+
+    def _read_raw_table(self, sheet: Sheet, name: str) -> None:
+        for table, rows, broken in raw_tables.read(self.transaction, sheet, name, self.delivery.delivery_id):
+            self.result.rows_read += len(rows) + len(broken)
+            self.result.rows_sound += len(rows)
+            self.result.raw_rows.append((table.name, rows))
+            self._quarantine(broken)
+
+    def _upsert(self, sheet: Sheet, table: str) -> None:
+        """A sheet for a declared table is a submission that inserts or updates its rows."""
+        data, lines = [], []
+        for columns, numbers, broken in raw_tables.cells(sheet, ()):
+            self.result.rows_read += len(broken)
+            self._quarantine(broken)
+            data += pa.table(columns).to_pylist()
+            lines += numbers.tolist()
+        self._submit({"submission": "upsert", "table": table, "data": data}, lines)
+
+    def _submit(self, document: dict[str, Json], lines: list[int]) -> None:
+        delivery, result = self.delivery, self.result
+        verdicts = documents.submit(self.transaction, document, lines, delivery.delivery_id, delivery.received_at)
+        rows = dict(zip(lines, document.get("data") or (), strict=False))
+        refused = [
+            Broken(one.line, Reason.REFUSED, one.reason or "", json.dumps(rows[one.line]))
+            for one in verdicts
+            if one.verdict == REFUSED
+        ]
+        self._quarantine(refused)
+        result.format = detection.SUBMISSION
+        result.rows_read += len(verdicts)
+        result.rows_sound += len(verdicts) - len(refused)
+        result.rows_unchanged += sum(one.verdict == UNCHANGED for one in verdicts)
+
+    def _read_readings(self, sheet: Sheet, layout: Layout) -> None:
+        """Convert a sheet block by block, then settle the times that only the whole sheet can."""
+        result = self.result
+        lines_run_on = sheet.format in ("elanguage", "nem12")
+        line_offset = 0 if lines_run_on else len(result.layouts) * LINES_PER_SHEET
+        result.layouts.append(layout)
+        jobs = ((load, following is None) for load, following in pairwise(chain(layout.blocks(sheet), [None])))
+        convert_block = partial(convert, self.delivery.received_at, self.text_points, layout)
+        ambiguous, day_lines = [], []
+        order_votes = 0
+        column_sums: Array | float = 0.0
+        for block in self.transaction.workers.map(convert_block, jobs):
+            column_sums = column_sums + block.column_sums
+            _drop_total_row(block, np.asarray(column_sums))
+            if self.rules.any_thinned and len(layout.series) == 1 and len(block.readings):
+                _downsample(block, self.rules)
+            self._add_block(block, layout, line_offset)
+            if len(block.ambiguous):
+                ambiguous.append(_offset(block.ambiguous, line_offset, "line"))
+            if block.day_lines:
+                day_lines.append(_offset(block.day_lines, line_offset, "first", "last"))
+            order_votes += block.order_votes
+            line_offset += block.span
+        if ambiguous:
+            settled, unsettled = ambiguous_times.settle(Rows.merge(ambiguous), day_lines, ascending=order_votes >= 0)
+            self._buffer(settled, layout)
+            # A row with several values, or with another fault as well, is quarantined only once.
+            listed = set(result.quarantined_lines.tolist())
+            unsettled = sorted({row.line: row for row in unsettled if row.line not in listed}.values())
+            result.rows_sound -= len(unsettled)
+            self._quarantine(unsettled)
+
+    def _add_block(self, block: Converted, layout: Layout, line_offset: int) -> None:
+        self.result.rows_read += block.rows
+        self.result.rows_sound += block.sound
+        self.result.rows_skipped += block.skipped
+        self._buffer(_offset(block.readings, line_offset, "line"), layout)
+        self._quarantine(block.bad, line_offset)
+        if len(block.wide_rows.lines):
+            self.result.wide_rows.append(WideRows(block.wide_rows.lines + line_offset, block.wide_rows.readings))
+
+    def _buffer(self, rows: Rows, layout: Layout) -> None:
         if not len(rows):
             return
-        self.readings += len(rows)
-        self.first_time = min(self.first_time, int(rows.time.min()))
-        self.last_time = max(self.last_time, int(rows.time.max()))
+        result = self.result
+        result.readings += len(rows)
+        result.first_time = min(result.first_time, int(rows.time.min()))
+        result.last_time = max(result.last_time, int(rows.time.max()))
         if layout.mapping.time or layout.mapping.type:
-            self.points = [pa.concat_arrays([*self.points, rows.compact().keys]).unique()]
-        rows = rows.assign(delivery_id=repeated(self.delivery_id, len(rows)))
-        if "text" in rows.columns:
-            is_text = rows.columns["text"].is_valid().to_numpy(zero_copy_only=False)
-            rows, text = rows.select(name for name in rows.columns if name != "text"), rows.columns["text"]
-            self.texts.add(rows.assign(data=text).take(is_text))
-            rows = rows.take(~is_text)
-        self.numbers.add(rows)
+            earlier = [] if result.points is None else [result.points]
+            result.points = pa.concat_arrays([*earlier, rows.compact().keys]).unique()
+        self.buffers.add(rows.assign(delivery_id=repeated(self.delivery.delivery_id, len(rows))))
 
-    def refuse(self, bad: list[Broken], shift: int = 0) -> None:
+    def _quarantine(self, bad: list[Broken], line_offset: int = 0) -> None:
         if not bad:
             return
-        self.first_fault = self.first_fault or next(
-            (row._replace(line=row.line + shift) for row in bad if row.reason != Reason.NO_VALUE), None
-        )
-        lines, reasons, details, raws = zip(*bad, strict=True)
-        self.bad_lines.append(np.array(lines) + shift)
+        result = self.result
+        if not result.first_fault and (fault := next((row for row in bad if row.reason != Reason.NO_VALUE), None)):
+            result.first_fault = fault._replace(line=fault.line + line_offset)
+        lines = np.array([row.line for row in bad]) + line_offset
         zeros = np.zeros(len(bad))
-        columns = {"reason": list(map(str, reasons)), "detail": details, "raw": [raw[:RAW_CHARACTERS] for raw in raws]}
-        rows = Rows.of(pa.array([self.delivery_id]), zeros, zeros, line=self.bad_lines[-1], **columns)
-        self.quarantine.append(self.transaction.files(QUARANTINE).put(rows))
-        self.transaction.written.update(file.path for file in self.quarantine[-1].files)
+        rows = Rows.of(
+            pa.array([self.delivery.delivery_id]),
+            zeros,
+            zeros,
+            line=lines,
+            reason=[str(row.reason) for row in bad],
+            detail=[row.detail for row in bad],
+            raw=[row.raw[:RAW_CHARACTERS] for row in bad],
+        )
+        edit = self.transaction.files(QUARANTINE).put(rows)
+        self.transaction.written.update(file.path for file in edit.files)
+        result.bad_lines.append(lines)
+        result.quarantine.append(edit)
 
 
-def _named(sheets: list[Sheet], wanted: str) -> list[Sheet]:
-    titles, key = [sheet.name for sheet in sheets], wanted.casefold()
+def _chosen_sheets(sheets: list[Sheet], wanted: str) -> list[Sheet]:
+    """Those with the wanted name or number; if none is wanted, all that are not empty."""
+    if not wanted:
+        return [sheet for sheet in sheets if sheet.head] or sheets[:1]
+    key = wanted.casefold()
     named = [sheet for sheet in sheets if key in (sheet.name.casefold(), sheet.name.casefold().split("::")[0])]
     if not named and key.isdecimal():
         named = sheets[int(key) - 1 : int(key)]
     if not named:
+        titles = [sheet.name for sheet in sheets]
         raise DeliveryError(f'It has no sheet "{wanted}"', "", f"{suggest(wanted, titles)}It has: {', '.join(titles)}.")
     return named
 
 
-def _read_plain(tally: Reading, sheet: Sheet, name: str) -> None:
-    for table, rows, broken in raw_tables.read(tally.transaction, sheet, name, tally.delivery_id):
-        tally.rows += len(rows) + len(broken)
-        tally.sound_rows += len(rows)
-        tally.refuse(broken)
-        tally.plain.append((table.name, rows))
-
-
-def _as_submission(tally: Reading, sheet: Sheet, table: str) -> tuple[dict[str, Any], list[int]]:
-    """A sheet for a declared table inserts or updates its rows."""
-    data, lines = [], []
-    for columns, numbers, broken in raw_tables.cells(sheet, ()):
-        tally.rows += len(broken)
-        tally.refuse(broken)
-        data += pa.table(columns).to_pylist()
-        lines += numbers.tolist()
-    return {"submission": "upsert", "table": table, "data": data}, lines
-
-
-def _submit(tally: Reading, document: dict[str, Any], lines: list[int]) -> None:
-    verdicts = documents.submit(tally.transaction, document, lines, tally.delivery_id, tally.received_at)
-    rows = dict(zip(lines, document.get("data") or (), strict=False))
-    bad = [one for one in verdicts if one.verdict == REFUSED]
-    tally.refuse([Broken(one.line, Reason.REFUSED, one.reason or "", json.dumps(rows[one.line])) for one in bad])
-    tally.format = detection.SUBMISSION
-    tally.rows += len(verdicts)
-    tally.sound_rows += len(verdicts) - len(bad)
-    tally.unchanged += sum(one.verdict == UNCHANGED for one in verdicts)
-
-
-def _read_sheets(tally: Reading, sheets: list[Sheet], arrival: Arrival, parse: Callable[..., Converted]) -> None:
-    """Read the sheet that the mapping names, or else every one that it fits."""
-    mapping, misfits = arrival.mapping, []
-    sheets = _named(sheets, mapping.sheet) if mapping.sheet else [sheet for sheet in sheets if sheet.head] or sheets[:1]
-    for sheet in sheets:
-        tally.format, tally.declared = sheet.format, sheet.declared
-        if mapping.table in (*tally.transaction.state.declared, *MASTER_TYPES):
-            _submit(tally, *_as_submission(tally, sheet, mapping.table))
-            continue
-        if mapping.table:
-            _read_plain(tally, sheet, mapping.table)
-            continue
-        try:
-            layout = planning.plan(sheet, mapping, arrival.name, tally.transaction.calendar.zone)
-        except MisfitError as error:
-            if sheet.format == "elanguage" and not mapping.time:
-                _read_plain(tally, sheet, raw_tables.class_table(sheet))
-            else:
-                misfits.append(error)
-            continue
-        # Lines must differ within a delivery, so where each sheet counts from 1, the later ones count from ten million.
-        shift = 0 if sheet.format in ("elanguage", "nem12") else len(tally.layouts) * 10**7
-        tally.layouts.append(layout)
-        _read_sheet(tally, sheet, layout, partial(parse, layout), shift)
-    if len(misfits) < max(len(sheets), 1) and (misfits or sheets):
-        tally.passed_over = len(misfits)
-    elif misfits and isinstance(misfits[0], planning.NoMappingError):
-        if all(len(cells) < 2 for sheet in sheets for _, cells in sheet.head) and not arrival.name.lower().endswith(
-            ".csv"
-        ):
-            tally.format = detection.NOT_A_TABLE
-            return
-        command = (
-            f"meterlake run {shlex.quote(arrival.shown)}" if arrival.shown else f"meterlake replay {tally.delivery_id}"
-        )
-        raise DeliveryError(misfits[0].cause, "", hints.describe(sheets, command))
-    elif misfits:
-        raise misfits[0]
-
-
-def read_file(tally: Reading, path: Path, arrival: Arrival, text_points: PointRules) -> None:
-    if detection.is_submission(path, arrival.name, arrival.mapping):
-        _submit(tally, *documents.read(path))
+def _drop_total_row(block: Converted, column_sums: Array) -> None:
+    """Quarantine the last row if each of its values is the sum of those above. `column_sums` includes that row."""
+    if not block.possible_total:
         return
-    scratch: list[Path] = []
-
-    def new_scratch() -> Path:
-        scratch.append(tally.transaction.store.scratch())
-        return scratch[-1]
-
-    try:
-        sheets = detection.open_sheets(path, arrival.name, arrival.mapping, new_scratch)
-        if sheets is None:
-            tally.format = detection.NOT_A_TABLE
-        else:
-            _read_sheets(tally, sheets, arrival, partial(convert, tally.received_at, text_points))
-    finally:
-        for file in scratch:
-            file.unlink(missing_ok=True)
+    total, values = block.possible_total
+    filled = ~np.isnan(values)
+    if np.any(values[filled] != 0) and np.allclose(2 * values[filled], column_sums[filled], rtol=TOTAL_TOLERANCE):
+        block.bad.append(total)
+        block.sound -= 1
+        block.readings = block.readings.take(block.readings["line"] != total.line)
+        block.ambiguous = block.ambiguous.take(block.ambiguous["line"] != total.line)
 
 
-def _read_sheet(tally: Reading, sheet: Sheet, layout: Layout, parse: Callable[..., Converted], shift: int) -> None:
-    jobs = ((load, following is None) for load, following in pairwise(chain(layout.blocks(sheet), [None])))
-    unsettled, days, ascending = [], [], 0
-    sums: Array | float = 0.0
-    results: Iterator[Converted] = tally.transaction.workers.map(parse, jobs)
-    for block in results:
-        sums = sums + block.sums
-        if block.last_row and _is_total(block.last_row[1], np.asarray(sums)):
-            total = block.last_row[0]
-            block.bad.append(total)
-            block.sound -= 1
-            block.readings, block.unsettled = (
-                rows.take(rows["line"] != total.line) for rows in (block.readings, block.unsettled)
-            )
-        if tally.rules.any_thinned and len(layout.series) == 1 and len(block.readings):
-            _thin(tally.rules, block)
-        tally.rows += block.rows
-        tally.sound_rows += block.sound
-        tally.skipped += block.skipped
-        tally.keep(_shifted(block.readings, shift, "line"), layout)
-        tally.refuse(block.bad, shift)
-        if len(block.uneven["line"]):
-            tally.uneven.append(block.uneven | {"line": block.uneven["line"] + shift})
-        unsettled += [_shifted(block.unsettled, shift, "line")] if len(block.unsettled) else []
-        days += [_shifted(block.days, shift, "first", "last")] if block.days else []
-        ascending += block.ascending
-        shift += block.span
-    if unsettled:
-        rows, bad = ambiguous_times.settle(Rows.merge(unsettled), days, ascending >= 0)
-        tally.keep(rows, layout)
-        listed = set(np.concatenate([[], *tally.bad_lines]).tolist())
-        bad = sorted({row.line: row for row in bad if row.line not in listed}.values())
-        tally.sound_rows -= len(bad)
-        tally.refuse(bad)
-
-
-def _thin(rules: PointRules, block: Converted) -> None:
+def _downsample(block: Converted, rules: PointRules) -> None:
+    """Skip the readings that add nothing, of the points that the registry thins."""
     rows = block.readings
-    spare = rules.are_thinned(rows.keys)[rows.code] & downsampling.repeats(rows) & ~rows.repeats()
-    block.readings, count = rows.take(~spare), int(spare.sum())
-    block.rows, block.sound, block.skipped = block.rows - count, block.sound - count, block.skipped + count
+    redundant = rules.are_thinned(rows.keys)[rows.code] & downsampling.repeats(rows) & ~rows.repeats()
+    count = int(redundant.sum())
+    block.readings = rows.take(~redundant)
+    block.rows -= count
+    block.sound -= count
+    block.skipped += count
 
 
-def _shifted(rows: Rows, lines: int, *names: str) -> Rows:
-    return rows.assign(**{name: rows[name] + lines for name in names}) if lines else rows
-
-
-def _is_total(last: Array, sums: Array) -> bool:
-    """Whether each value of the last row is the sum of its column's others; `sums` includes that row."""
-    filled = ~np.isnan(last)
-    return bool(np.any(last[filled] != 0) and np.allclose(2 * last[filled], sums[filled], rtol=1e-4))
+def _offset(rows: Rows, lines: int, *columns: str) -> Rows:
+    """The rows with these columns of line numbers moved on."""
+    return rows.assign(**{name: rows[name] + lines for name in columns}) if lines else rows

@@ -1,4 +1,4 @@
-"""Whether a cell is text or a number is the registry's to say, and the registry may say so after the file has come."""
+"""Finds the deliveries to read again after the registry has changed which points hold text and which numbers."""
 
 import numpy as np
 

@@ -19,7 +19,7 @@ class SpoolFullError(Exception):
 
 
 def seal_abandoned(folder: Path) -> None:
-    """Hand over what a server that died had acknowledged. A live one holds the lock of its open file."""
+    """Seal the files that a dead server left open, so that they are taken in. A live server locks its open file."""
     for path in folder.glob(f"*.messages{_OPEN}"):
         with suppress(BlockingIOError, FileNotFoundError), path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -51,7 +51,7 @@ class Segments:
         sync_path(self.folder)
 
     def append(self, data: bytes) -> Path:
-        """Returns once the lines are on disk, with the file's name to be."""
+        """Returns once the lines are on disk, with the name that their file will have when sealed."""
         with self._lock:
             if self._sealed_bytes + self._size + len(data) > self.limit:
                 raise SpoolFullError("The spool is full: the lake is not taking readings in as fast as they come")

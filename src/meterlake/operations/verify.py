@@ -62,9 +62,10 @@ def audit(writer: Writer) -> None:
         for layer in ("original", *tables.LAYER_KEYS):
             names = (integrity.UNIQUE, "row_balance" if layer == "original" else integrity.CONSERVED)
             try:
-                _original(transaction) if layer == "original" else integrity.audit(
-                    transaction, layer, _held(transaction, layer), points.withheld(transaction)
-                )
+                if layer == "original":
+                    _original(transaction)
+                else:
+                    integrity.audit(transaction, layer, _held(transaction, layer), points.withheld(transaction))
                 failures = {}
             except CheckFailedError as error:
                 failures = {error.check: (len(error.times) or 1, "; ".join(error.faults[: reporting.EXAMPLES]))}

@@ -2,10 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from meterlake.config import options
 from meterlake.core.errors import DeliveryError
+from meterlake.core.json import Json
 from meterlake.formats import limits
 from meterlake.ingest.submissions.rows import OPERATIONS, Submission, Verdict
 from meterlake.registry import declarations
@@ -27,7 +27,7 @@ def _create(transaction: Transaction, declaration: Declaration) -> None:
 
 
 def submit(
-    transaction: Transaction, document: dict[str, Any], lines: list[int], delivery_id: str, now: int
+    transaction: Transaction, document: dict[str, Json], lines: list[int], delivery_id: str, now: int
 ) -> list[Verdict]:
     """`lines` number the rows of the document's data."""
     try:
@@ -50,7 +50,7 @@ def submit(
     return submission.apply(list(zip(lines, document["data"], strict=True)))
 
 
-def read(path: Path) -> tuple[dict[str, Any], list[int]]:
+def read(path: Path) -> tuple[dict[str, Json], list[int]]:
     """A submission's file, and the numbers of its rows."""
     limits.check_in_memory(path.stat().st_size, "A submission's size")
     try:

@@ -11,12 +11,12 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.registry import declarations
 from meterlake.registry.declarations import ATTRIBUTES, Declaration
+from meterlake.storage.schema import Row
 from meterlake.storage.tables import MASTER_MAPPINGS, SUBMISSION_VERDICTS
 from meterlake.storage.transaction import Transaction
 
 OPERATIONS = ("register", "mapping", "insert", "update", "upsert", "delete")
 REFUSED, UNCHANGED = "refused", "unchanged"
-Record = dict[str, Any]
 
 
 class Verdict(NamedTuple):
@@ -26,12 +26,12 @@ class Verdict(NamedTuple):
     reason: str | None = None
 
 
-class _Row(NamedTuple):
+class _Submitted(NamedTuple):
     line: int
     region: str
     key: str
     """Region and logical key, joined."""
-    given: Record
+    given: Row
     source_id: str
 
 
@@ -48,27 +48,27 @@ class Submission:
     def __post_init__(self) -> None:
         self._serials = dict(self.declaration.serials)
         self._keys_by_id = cache(self._read_ids)
-        self._revisions: list[Record] = []
-        self._mapped: dict[str, Record] = {}
+        self._revisions: list[Row] = []
+        self._mapped: dict[str, Row] = {}
 
     def _read_ids(self, table: str) -> dict[str, str]:
         rows = self.transaction.files(declarations.find(self.transaction.state, table).table).read(None, ["id"])
         return dict(zip(rows["id"], rows.joined_keys().to_pylist(), strict=True))
 
-    def _read(self, line: int, row: Any) -> _Row:
+    def _read(self, line: int, row: Any) -> _Submitted:
         """Raises ValueError with the reason for refusing the row."""
         if not isinstance(row, dict):
             raise ValueError("the row is not an object")
         cells, fields = {name.lower(): value for name, value in row.items()}, self.declaration.fields
         if len(cells) < len(row):
             raise ValueError("two fields differ only in letter case")
-        own_region, row_id, source_id = (
+        row_region, row_id, source_id = (
             options.text(value).strip() if (value := cells.pop(name, None)) is not None else ""
             for name in ("dataregion", "id", "sourceid")
         )
-        region = self.region or own_region
-        if region not in self.transaction.state.regions or own_region not in ("", region):
-            raise ValueError(f'dataRegion "{own_region or region}" is unknown, or is not that of the submission')
+        region = self.region or row_region
+        if region not in self.transaction.state.regions or row_region not in ("", region):
+            raise ValueError(f'dataRegion "{row_region or region}" is unknown, or is not that of the submission')
         if (source_id or self.operation == "mapping") and not (
             source_id and self.config_id and self.declaration.is_master and (source_id + self.config_id).isprintable()
         ):
@@ -76,15 +76,15 @@ class Submission:
         others = {name: value for name, value in row.items() if name.lower() in cells.keys() - fields.keys()}
         if others and not self.declaration.is_master:
             raise ValueError(f'there is no column "{min(others)}". {suggest(min(others), fields)}'.rstrip(". "))
-        given: Record = {ATTRIBUTES.name: others} if others else {}
+        given: Row = {ATTRIBUTES.name: others} if others else {}
         for name in cells.keys() & fields.keys():
             try:
                 given[name] = fields[name].read(cells[name], self.transaction.calendar.zone)
             except (ValueError, OverflowError) as problem:
                 raise ValueError(f"{name} is not a {fields[name].type}: {str(cells[name])[:60]!r}") from problem
-        return _Row(line, region, self._key(region, row_id, given), given, source_id)
+        return _Submitted(line, region, self._key(region, row_id, given), given, source_id)
 
-    def _key(self, region: str, row_id: str, given: Record) -> str:
+    def _key(self, region: str, row_id: str, given: Row) -> str:
         names = self.declaration.key
         missing = [name for name in names if given.get(name) is None]
         values = [given.get(name) for name in names]
@@ -101,9 +101,9 @@ class Submission:
             raise ValueError(f"{row_id} has another logical key, which cannot change")
         return known
 
-    def _revised(self, row: _Row, held: Record | None) -> Record:
+    def _revised(self, row: _Submitted, held: Row | None) -> Row:
         """Fields that a row leaves out stay as they are."""
-        values: Record = {column.name: held and held[column.name] for column in self.declaration.values} | row.given
+        values: Row = {column.name: held and held[column.name] for column in self.declaration.values} | row.given
         if ATTRIBUTES.name in row.given:
             merged = json.loads((held and held[ATTRIBUTES.name]) or "{}") | row.given[ATTRIBUTES.name]
             values[ATTRIBUTES.name] = json.dumps(merged, ensure_ascii=False, sort_keys=True, allow_nan=False)
@@ -115,7 +115,7 @@ class Submission:
                 raise ValueError(f"{name} is not an id in {one.references.upper()}: {values[name][:60]!r}")
         return values
 
-    def _change(self, row: _Row, latest: dict[str, Record]) -> Verdict:
+    def _change(self, row: _Submitted, latest: dict[str, Row]) -> Verdict:
         """`latest` has each key's last revision, and gains this one."""
         last = latest.get(row.key)
         held = last if last and last["operation"] != "deleted" else None
@@ -138,10 +138,10 @@ class Submission:
         self._revisions.append(latest[row.key])
         return Verdict(row.line, operation, last["id"])
 
-    def _mapping_key(self, row: _Row) -> str:
+    def _mapping_key(self, row: _Submitted) -> str:
         return SEPARATOR.join((self.declaration.name, row.region, self.config_id, row.source_id))
 
-    def _map(self, row: _Row, verdict: Verdict, known: dict[str, str]) -> Verdict:
+    def _map(self, row: _Submitted, verdict: Verdict, known: dict[str, str]) -> Verdict:
         key = self._mapping_key(row)
         if not row.source_id or known.get(key) == verdict.id:
             return verdict
@@ -182,7 +182,7 @@ class Submission:
         return sorted(verdicts)
 
 
-def _joined(record: Record) -> str:
+def _joined(record: Row) -> str:
     return record["data_region"] + SEPARATOR + record["logical_key"]
 
 

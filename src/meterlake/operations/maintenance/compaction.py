@@ -12,7 +12,7 @@ from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.errors import LakeError
 from meterlake.frames.rows import Rows
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.ingest.spool import Share, Spool
+from meterlake.ingest.buffer import RowBuffer, Share
 from meterlake.operations.maintenance.checksums import is_whole
 from meterlake.storage.schema import DataFile
 from meterlake.storage.table_files import TableFiles
@@ -84,16 +84,14 @@ def compact(transaction: Transaction) -> None:
         for files in _unsettled(table_files):
             written = []
             for begin, end in _windows(table_files, files):
-                spool, inside = (
-                    Spool(transaction.store.scratch),
-                    (one for one in files if begin <= one.last_time and one.first_time < end),
-                )
+                buffer = RowBuffer(transaction.store.scratch)
+                inside = (one for one in files if begin <= one.last_time and one.first_time < end)
                 for rows in transaction.workers.map(partial(_read, replace(table_files, files=())), inside):
-                    spool.add(rows.take((rows.time >= begin) & (rows.time < end)))
-                for found in transaction.workers.map(partial(_write, replace(table_files, files=())), spool.shares(1)):
+                    buffer.add(rows.take((rows.time >= begin) & (rows.time < end)))
+                for found in transaction.workers.map(partial(_write, replace(table_files, files=())), buffer.shares(1)):
                     written += found
                     transaction.written.update(file.path for file in found)
-                spool.back_to(0)
+                buffer.back_to(0)
             assert sum(file.rows for file in written) == sum(file.rows for file in files)
             gone = set(files)
             transaction.set_files(

@@ -1,6 +1,7 @@
 """Holds parsed readings until a delivery is known to be whole, spilling to disk so that memory stays bounded."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from meterlake.core.errors import DeliveryError
 from meterlake.frames import keys as keyset
 from meterlake.frames.rows import Rows, flat
 from meterlake.frames.work_units import share
@@ -15,6 +17,8 @@ from meterlake.frames.work_units import share
 MEMORY_ROWS = 6_000_000
 _SAMPLE_EVERY = 1024
 _TIDY_PARTS = 64
+_TIDY_ROWS = 10**6
+"""So many parts are merged into one, unless they have this many rows: each part costs time in every share."""
 
 
 def _copy(column: pa.Array) -> pa.Array:
@@ -37,7 +41,7 @@ class _Spilled:
 
 @dataclass(frozen=True)
 class Share:
-    """The spooled readings of a range of keys."""
+    """The buffered rows of a range of keys."""
 
     parts: list[Rows | _Spilled]
     low: str
@@ -62,12 +66,15 @@ class Share:
         return Share, ([self.rows()], "", None)
 
 
-class Spool:
+class RowBuffer:
+    """Sorted parts of one table's rows. Its newest parts can be dropped again, and the whole cut into shares."""
+
     def __init__(self, scratch: Callable[[], Path]) -> None:
         self._scratch = scratch
         self._parts: list[Rows | _Spilled] = []
         self._samples: list[tuple[pa.Array, int]] = []
-        self._tidied = self.rows = 0
+        self._tidied = 0
+        self.rows = 0
 
     def add(self, rows: Rows) -> None:
         """Take sorted rows."""
@@ -91,13 +98,11 @@ class Spool:
 
     def mark(self) -> int:
         """A place to go back to. Many small parts are merged here, between deliveries."""
-        recent = self._parts[self._tidied :]
-        if len(recent) >= _TIDY_PARTS:
-            if (
-                all(isinstance(part, Rows) for part in recent)
-                and sum(size for _, size in self._samples[self._tidied :]) < 10**6
-            ):
-                merged = Rows.merge(part for part in recent if isinstance(part, Rows))
+        untidied = self._parts[self._tidied :]
+        if len(untidied) >= _TIDY_PARTS:
+            in_memory = [part for part in untidied if isinstance(part, Rows)]
+            if len(in_memory) == len(untidied) and sum(map(len, in_memory)) < _TIDY_ROWS:
+                merged = Rows.merge(in_memory)
                 self.back_to(self._tidied)
                 self.add(merged)
             self._tidied = len(self._parts)
@@ -120,3 +125,36 @@ class Spool:
         bounds = [keys[piece.start].as_py() for piece in share(every, np.bincount(code, weight), workers)[1:]]
         for low, high in pairwise(["", *bounds, None]):
             yield Share(self._parts, low or "", high)
+
+
+class Buffers:
+    """A batch's readings: the numbers for `original`, and the texts for `original_text`."""
+
+    def __init__(self, scratch: Callable[[], Path]) -> None:
+        self.numbers = RowBuffer(scratch)
+        self.texts = RowBuffer(scratch)
+
+    @property
+    def rows(self) -> int:
+        return self.numbers.rows + self.texts.rows
+
+    def add(self, rows: Rows) -> None:
+        """Take sorted readings. Those of text points have their value in `text`."""
+        if "text" in rows.columns:
+            text = rows.columns["text"]
+            is_text = text.is_valid().to_numpy(zero_copy_only=False)
+            rows = rows.select(name for name in rows.columns if name != "text")
+            self.texts.add(rows.assign(data=text).take(is_text))
+            rows = rows.take(~is_text)
+        self.numbers.add(rows)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Drop what the block added if its file is rejected."""
+        numbers, texts = self.numbers.mark(), self.texts.mark()
+        try:
+            yield
+        except DeliveryError:
+            self.numbers.back_to(numbers)
+            self.texts.back_to(texts)
+            raise

@@ -1,0 +1,85 @@
+"""The third stage: decides whether a file that has been read is loaded, and completes its row of the ledger."""
+
+from dataclasses import replace
+
+from meterlake.core.deliveries import Delivery, DeliveryStatus
+from meterlake.core.errors import DeliveryError
+from meterlake.formats import detection
+from meterlake.formats.reasons import Reason
+from meterlake.ingest.identify import Incoming, target
+from meterlake.ingest.read_result import ReadResult
+
+FEW_ROWS = 3
+"""In a file this short, with the standard columns, every row may be bad by chance."""
+_SIGNS_OF_A_WRONG_MAPPING = (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT, Reason.BAD_ID)
+
+
+def check(incoming: Incoming, result: ReadResult, waive_count: bool) -> None:
+    """Raises DeliveryError if the file is to be rejected. Either way, the ledger gets the counts that decided it."""
+    delivery = incoming.delivery
+    delivery.format = result.format
+    delivery.rows_read = result.rows_read
+    delivery.rows_skipped = result.rows_skipped
+    if delivery.rows_declared is None:
+        delivery.rows_declared = result.rows_declared
+    if _is_miscounted(delivery, result) and not waive_count:
+        cause = f"It declares {delivery.rows_declared} rows but has {result.rows_read + result.rows_skipped}"
+        remedy = f"Ask for it again, or load it as it is with: meterlake replay {delivery.delivery_id} --accept"
+        raise DeliveryError(cause, "", remedy)
+    fault = result.first_fault
+    if fault and fault.reason in _SIGNS_OF_A_WRONG_MAPPING and _lacks_expected_readings(incoming, result):
+        raise DeliveryError(f"No row can be read: {fault.detail}", f"line {fault.line}", "Check --time and --value.")
+
+
+def _is_miscounted(delivery: Delivery, result: ReadResult) -> bool:
+    return delivery.rows_declared not in (None, result.rows_read + result.rows_skipped)
+
+
+def _lacks_expected_readings(incoming: Incoming, result: ReadResult) -> bool:
+    """Messages, submissions and unmapped E-files have a fixed layout, so there bad rows are only bad rows."""
+    if result.readings or result.raw_rows or result.format in ("messages", detection.SUBMISSION):
+        return False
+    return bool(incoming.arrival.mapping.time) or (result.format != "efile" and result.rows_read > FEW_ROWS)
+
+
+def accept(incoming: Incoming, result: ReadResult) -> None:
+    """Mark a file that passed `check` as loaded. Which of its rows are duplicates shows only in the merge."""
+    delivery = incoming.delivery
+    delivery.status = DeliveryStatus.LOADED
+    delivery.reason = _remark(result)
+    delivery.count_waived = _is_miscounted(delivery, result)
+    delivery.rows_quarantined = result.rows_quarantined
+    delivery.readings = result.readings
+    if result.readings:
+        delivery.first_time = result.first_time
+        delivery.last_time = result.last_time
+    if result.layouts:
+        delivery.mapping = replace(incoming.arrival.mapping, timezone=result.layouts[0].zone).to_json()
+        delivery.target = target(delivery.sha256, result.layouts)
+
+
+def _remark(result: ReadResult) -> str | None:
+    if result.format == detection.NOT_A_TABLE:
+        return "Not a table; kept in the archive."
+    if result.raw_rows:
+        return f"Loaded as it is into {', '.join(dict.fromkeys(name for name, _ in result.raw_rows))}."
+    if result.sheets_skipped:
+        return f"{result.sheets_skipped} other sheet(s) lack these columns."
+    return None
+
+
+def accept_bundle(delivery: Delivery, members: int) -> None:
+    delivery.status = DeliveryStatus.LOADED
+    delivery.format = detection.ZIP
+    delivery.rows_declared = None
+    delivery.reason = f"A zip file of {members:,} file(s), each a delivery of its own."
+
+
+def reject(delivery: Delivery, error: DeliveryError) -> None:
+    delivery.status = DeliveryStatus.REJECTED
+    delivery.reason = str(error)
+
+
+def mark_duplicate(delivery: Delivery, original_id: str) -> None:
+    delivery.status = DeliveryStatus.DUPLICATE
+    delivery.reason = f"The same as delivery {original_id}."

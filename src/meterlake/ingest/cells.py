@@ -1,0 +1,108 @@
+"""Reads the columns of a block that are text: ids, labels, quality marks, and those that filter its rows."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from meterlake.formats.header import narrow_column
+from meterlake.formats.layout import Layout, Part, Series
+from meterlake.formats.sheet import Block, distinct
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import Array
+from meterlake.frames.rows import labels
+
+_ESTIMATED = (
+    r"(?i)^(1|e\d*|s\d*|f\d+|true|yes|ja|est\.?|estim.*|geschat|gesch.tzt|stimat.|substit.*|interpol.*|估.*|补.*)$"
+)
+
+
+def as_mask(values: pa.Array) -> Array:
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array, Array]:
+    """Distinct trimmed texts and each row's position among them.
+
+    NULL is null, and Excel's ="007" and '=x are unwrapped.
+    """
+    if not isinstance(part, int):
+        return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
+    texts, index = distinct(block.columns[part])
+    texts = pc.utf8_trim_whitespace(texts)
+    if ids:
+        texts = narrow_column(texts)
+    if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
+        texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")
+    return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
+
+
+def points(block: Block, layout: Layout, series: Series) -> tuple[pa.Array, Array]:
+    """Joined keys, null where an id is unusable, and each row's position among them."""
+    parts = [_texts(block, part, ids=True) for part in (layout.building, series.meter, series.funcid)]
+    sizes = [len(texts) for texts, _ in parts]
+    varying = [at for at, size in enumerate(sizes) if size > 1]
+    if len(varying) > 1:
+        # Number each row's combination of ids, so that only the combinations that occur are joined.
+        combinations = pa.array(np.ravel_multi_index([index for _, index in parts], sizes)).dictionary_encode()
+        picks = np.unravel_index(combinations.dictionary.to_numpy(), sizes)
+        columns = [texts.take(pick) for (texts, _), pick in zip(parts, picks, strict=True)]
+        code = combinations.indices.to_numpy()
+    else:
+        lead = varying[0] if varying else 0
+        columns = [texts if at == lead else texts[0] for at, (texts, _) in enumerate(parts)]
+        code = parts[lead][1]
+    if layout.mapping.funcid_prefix:
+        columns[2] = pc.binary_join_element_wise(layout.mapping.funcid_prefix, columns[2], "")
+    joined = keyset.join(*columns)
+    usable = pc.match_substring_regex(joined, r"^[^\x00-\x1f]+\x1f[^\x00-\x1f]+\x1f[^\x00-\x1f]+$")
+    return pc.if_else(usable, joined, pa.scalar(None, pa.string())), code
+
+
+def label(block: Block, column: int | None) -> pa.Array:
+    if column is None:
+        return pa.nulls(len(block.lines), pa.dictionary(pa.int32(), pa.string()))
+    texts, index = _texts(block, column)
+    encoded = texts.dictionary_encode()
+    return encoded.take(index) if texts.null_count else labels(texts, index)
+
+
+def estimated_flags(block: Block, layout: Layout, quality: int | None) -> Array:
+    if quality is None:
+        return np.zeros(len(block.lines), np.int8)
+    texts, index = _texts(block, quality)
+    if words := layout.mapping.estimated:
+        marked = pc.is_in(pc.utf8_lower(texts), pa.array([word.strip().lower() for word in words]))
+    else:
+        marked = pc.match_substring_regex(texts, _ESTIMATED).fill_null(False)
+    return as_mask(marked).astype(np.int8)[index]
+
+
+def _blank_rows(block: Block, layout: Layout) -> Array:
+    """Their positions. The time column goes first, since it usually shows at once that there are none."""
+    blank = np.arange(len(block.lines))
+    for column in (block.columns[layout.time[0]], *block.columns):
+        if not len(blank):
+            break
+        if pa.types.is_temporal(column.type):
+            blank = blank[as_mask(column.take(blank).is_null())]
+        else:
+            texts, index = distinct(column if len(blank) == len(column) else column.take(blank))
+            empty = as_mask(pc.equal(pc.utf8_trim_whitespace(texts), ""))
+            blank = blank[empty[index]] if empty.any() else blank[:0]
+    return blank
+
+
+def wanted_rows(block: Block, layout: Layout, footer: int) -> tuple[Block, int]:
+    """Drop blank rows, the footer and rows that fail a --where. Also counts those skipped, which blank ones are not."""
+    keep = np.ones(len(block.lines), bool)
+    keep[_blank_rows(block, layout)] = False
+    before = int(keep.sum()) + len(block.broken)
+    if footer:
+        cut = np.sort(np.r_[block.lines[keep], [row.line for row in block.broken]])[-footer:].min(initial=2**62)
+        keep &= block.lines < cut
+        block.broken = [row for row in block.broken if row.line < cut]
+    for column, text, equal in layout.where:
+        texts, index = _texts(block, column)
+        keep &= as_mask(pc.equal(pc.utf8_lower(texts.fill_null("")), text.lower()))[index] == equal
+    block = block if keep.all() else block.take(np.flatnonzero(keep))
+    return block, before - len(block.lines) - len(block.broken)

@@ -1,0 +1,69 @@
+"""What reading one file found: its counts, its bad rows and where its readings lie."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.core.clock import FOREVER, NEVER
+from meterlake.formats.layout import Layout
+from meterlake.formats.sheet import Broken
+from meterlake.frames.arrays import Array
+from meterlake.frames.rows import Rows
+from meterlake.storage.table_files import Edit
+
+
+class WideRows(NamedTuple):
+    """Rows that gave several readings each: their lines, and how many each gave."""
+
+    lines: Array
+    readings: Array
+
+
+@dataclass
+class ReadResult:
+    """The readings themselves are in the batch's buffers, since they may not fit in memory."""
+
+    format: str = ""
+    rows_declared: int | None = None
+    """The row count that the file itself gives, as a DBF header does."""
+    layouts: list[Layout] = field(default_factory=list)
+    """One for each sheet that was read as readings."""
+    rows_read: int = 0
+    rows_sound: int = 0
+    """Rows that are not quarantined."""
+    rows_unchanged: int = 0
+    """Submitted rows that the lake already had."""
+    rows_skipped: int = 0
+    readings: int = 0
+    first_time: int = FOREVER
+    last_time: int = NEVER
+    points: pa.Array | None = None
+    """The keys of its points, collected only where the mapping may add them to the registry."""
+    quarantine: list[Edit] = field(default_factory=list)
+    bad_lines: list[Array] = field(default_factory=list)
+    first_fault: Broken | None = None
+    """The first bad row, leaving aside those that merely have no value."""
+    raw_rows: list[tuple[str, Rows]] = field(default_factory=list)
+    """Rows that are not readings, with the name of the raw table that they go to."""
+    sheets_skipped: int = 0
+    """Sheets that the mapping does not fit."""
+    wide_rows: list[WideRows] = field(default_factory=list)
+
+    @property
+    def rows_quarantined(self) -> int:
+        return sum(map(len, self.bad_lines))
+
+    @property
+    def quarantined_lines(self) -> Array:
+        return np.concatenate([[], *self.bad_lines])
+
+    def count_duplicate_rows(self, repeated_lines: Array) -> int:
+        """Given the line of each reading that the lake already had, how many sound rows brought nothing else."""
+        lines, repeats = np.unique(repeated_lines, return_counts=True)
+        readings = np.ones(len(lines), np.int64)
+        for wide in self.wide_rows:
+            _, here, there = np.intersect1d(lines, wide.lines, assume_unique=True, return_indices=True)
+            readings[here] = wide.readings[there]
+        return int(((repeats >= readings) & ~np.isin(lines, self.quarantined_lines)).sum())
