@@ -3,10 +3,11 @@
 import datetime as dt
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from meterlake.core.deliveries import Delivery, DeliveryStatus
+from meterlake.core.json import Json
 from meterlake.core.numbers import number
 from meterlake.core.results import Outcome, Result
 
@@ -167,7 +168,7 @@ def manifest(outcomes: list[Outcome]) -> str:
     )
 
 
-def status(found: dict[str, Any]) -> str:
+def status(found: Mapping[str, Json]) -> str:
     deliveries = ", ".join(f"{count:,} {name}" for name, count in found["deliveries"].items()) or "none"
     results = []
     for check in found["checks"]:
@@ -187,7 +188,7 @@ def status(found: dict[str, Any]) -> str:
     )
 
 
-def sources(found: list[dict[str, Any]]) -> str:
+def sources(found: Sequence[Mapping[str, Json]]) -> str:
     lines = []
     for source in found:
         ready = f"{counted(len(source['ready']), 'file')} ready" + f": {_some(source['ready'])}" * bool(source["ready"])
@@ -198,10 +199,13 @@ def sources(found: list[dict[str, Any]]) -> str:
     return safe("\n".join(lines))
 
 
-def backtest(found: list[dict[str, Any]]) -> str:
+def _percent(share: float | None) -> float | None:
+    return None if share is None else 100 * share
+
+
+def backtest(found: Sequence[Mapping[str, Json]]) -> str:
     rows = (
-        (row["point"], row["gaps"], *(row[name] and 100 * row[name] for name in ("wape", "line_wape")), row["ratio"])
-        for row in found
+        (row["point"], row["gaps"], _percent(row["wape"]), _percent(row["line_wape"]), row["ratio"]) for row in found
     )
     heading = "Error on the base grid (WAPE) when gaps of 2 hours to 3 days are cut into measured usage:"
     return f"{heading}\n{table(('point', 'gaps', 'meterlake %', 'straight line %', 'ratio'), rows)}"
