@@ -9,6 +9,7 @@ from meterlake.frames.arrays import Array, run_lengths, run_starts
 
 MONTH = 31 * DAY
 _SIDE = 4
+"""Steps on either side that a learned cycle is the median of, so that a few gaps do not change it."""
 _MINUTES = np.array([1, 2, 3, 5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440, 7 * 1440, 31 * 1440])
 _USUAL = np.r_[1, 2, 5, 10, 15, 20, 30, _MINUTES * 60] * SECOND
 _BETWEEN = np.sqrt(_USUAL[1:] * _USUAL[:-1].astype(float))

@@ -54,10 +54,11 @@ class Shaper:
                 dial = shapes.History(history.time[own], history.value[own] * register.sign[code[row]])
                 times = knots(self.inputs, begin[row], end[row])
                 if found := shapes.similar_days(dial, times, register.amount[gap], register.steps.cycle[gap], calendar):
+                    shares, days_back = found
                     today = calendar.day_number(begin[row])
-                    models = ", ".join(str(to_date(today - back)) for back in sorted(found[1]))
+                    models = ", ".join(str(to_date(today - back)) for back in sorted(days_back))
                     self.methods[gap] = f"shaped like {models}" if models else "spread evenly"
-                    yield gap, (times, found[0])
+                    yield gap, (times, shares)
 
 
 def listed(steps: Steps, gaps: Array, windows: Selection, shaper: Shaper | None) -> Rows:

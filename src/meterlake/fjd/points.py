@@ -59,7 +59,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class Inputs:
-    """The tables that judging and gridding read, and the facts that they go by."""
+    """The tables that validation and gridding read, and the facts that they go by."""
 
     original: TableFiles
     activity: TableFiles

@@ -20,11 +20,11 @@ Shape = tuple[Array, Array]
 
 def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
     """The slope at the reading between two steps (Fritsch and Butland, 1984), as SciPy's PCHIP has it."""
-    weights = 2 * far + near, far + 2 * near
+    near_weight, far_weight = 2 * far + near, far + 2 * near
     product = near_rate * far_rate
     return np.divide(
-        (weights[0] + weights[1]) * product,
-        weights[0] * far_rate + weights[1] * near_rate,
+        (near_weight + far_weight) * product,
+        near_weight * far_rate + far_weight * near_rate,
         out=product,
         where=product > 0,
     )
@@ -34,19 +34,23 @@ def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
     """How far the dial has moved, `into` each of these steps. A step of no length is the end of a dial."""
     neighbours = step - 1, step, np.minimum(step + 1, len(length) - 1)
     before, own, after = (length[index].astype(float) for index in neighbours)
-    rates = [amount[index] / np.maximum(time, 1) for index, time in zip(neighbours, (before, own, after), strict=True)]
-    slopes = [_slope(own, before, rates[1], rates[0]), _slope(own, after, rates[1], rates[2])]
+    rate_before, own_rate, rate_after = (
+        amount[index] / np.maximum(time, 1) for index, time in zip(neighbours, (before, own, after), strict=True)
+    )
+    start_slope = _slope(own, before, own_rate, rate_before)
+    end_slope = _slope(own, after, own_rate, rate_after)
+    # At the end of a dial one neighbour is missing, and the slope there comes from the other side.
     for slope, missing, other, other_rate in (
-        (slopes[0], before, after, rates[2]),
-        (slopes[1], after, before, rates[0]),
+        (start_slope, before, after, rate_after),
+        (end_slope, after, before, rate_before),
     ):
         end = np.flatnonzero(missing <= 1)
         span = other[end] * (other[end] > 1)
-        bend = (rates[1][end] - other_rate[end]) * own[end] / (own[end] + span) * (span > 0)
-        slope[end] = np.maximum(rates[1][end] + bend, 0)
+        bend = (own_rate[end] - other_rate[end]) * own[end] / (own[end] + span) * (span > 0)
+        slope[end] = np.maximum(own_rate[end] + bend, 0)
     share = into / own
     rest = 1 - share
-    moved = share * (amount[step] * share * (3 - 2 * share) + own * rest * (slopes[0] * rest - slopes[1] * share))
+    moved = share * (amount[step] * share * (3 - 2 * share) + own * rest * (start_slope * rest - end_slope * share))
     return np.clip(moved, 0, amount[step])
 
 
@@ -64,15 +68,15 @@ class Register:
         booked = verdicts.take(~np.isnan(verdicts["amount"])).within(series.lanes)
         step = series.timeline.before(booked.code, booked.time) - 1
         loaded = (step >= 0) & series.has_next[step] & (series.code[step] == booked.code)
-        self.judged, kind, amount = step[loaded], booked["kind"][loaded], booked["amount"][loaded]
-        self.skipped = amount - self.amount[self.judged]
-        self.amount[self.judged] = amount
+        self.booked_steps, kind, amount = step[loaded], booked["kind"][loaded], booked["amount"][loaded]
+        self.skipped = amount - self.amount[self.booked_steps]
+        self.amount[self.booked_steps] = amount
         self.modulus = np.zeros(len(series))
-        self.modulus[self.judged] = self.skipped * (kind == Verdict.ROLLOVER)
+        self.modulus[self.booked_steps] = self.skipped * (kind == Verdict.ROLLOVER)
         self.gaps = np.flatnonzero(length > GAP_CYCLES * cycle)
         self.gaps = self.gaps[~points.pulse[series.code[self.gaps]]]
-        guessed = np.r_[self.gaps, self.judged[~np.isin(kind, with_effect(Effect.EXACT))]]
-        flag[guessed] = np.maximum(flag[guessed], Mark.ESTIMATED)
+        estimated = np.r_[self.gaps, self.booked_steps[~np.isin(kind, with_effect(Effect.EXACT))]]
+        flag[estimated] = np.maximum(flag[estimated], Mark.ESTIMATED)
         self.steps = Steps(series, series.time, length, flag, cycle)
 
     def values(self, slots: Slots, shapes: Callable[[Array], Iterable[tuple[int, Shape]]]) -> dict[str, Array]:
@@ -82,15 +86,15 @@ class Register:
         moved[inside] = progress(self.steps.length, self.amount, step[inside], slots.into[inside])
         first, end = np.searchsorted(step, self.gaps), np.searchsorted(step, self.gaps, "right")
         spans = dict(zip(self.gaps.tolist(), zip(first.tolist(), end.tolist(), strict=True), strict=True))
-        for gap, shape in shapes(self.gaps[first < end]):
+        for gap, (times, shares) in shapes(self.gaps[first < end]):
             cuts = slice(*spans[gap])
-            moved[cuts] = self.amount[gap] * np.interp(slots.cut[cuts] - shape[0][0], shape[0] - shape[0][0], shape[1])
+            moved[cuts] = self.amount[gap] * np.interp(slots.cut[cuts] - times[0], times - times[0], shares)
         sign = self.sign[self.series.code[step]] if (self.sign < 0).any() else 1.0
         dial, skipped = self.series.value[step] + sign * moved, np.zeros(len(slots))
-        if len(self.judged):
+        if len(self.booked_steps):
             wrapped = self.modulus[step] * (dial >= self.modulus[step])
             dial -= wrapped
-            passed = np.searchsorted(self.judged, step)
+            passed = np.searchsorted(self.booked_steps, step)
             count = slots.across(passed)
             skipped = sum_by(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
             skipped += slots.across(wrapped)

@@ -18,6 +18,12 @@ from meterlake.frames.selection import Selection
 
 CONTEXT = 7
 """How many usable readings on either side can bear on a slot, through the learned cycle and the interpolation."""
+SPARE_READINGS = 5
+"""Loaded beyond the context at first, so that a few missing or bad readings do not force a second load."""
+MARGIN_GROWTH = 6
+"""How many times wider each further load is. A load costs more than its extra rows, so margins grow fast."""
+WIDEST_MARGIN = FOREVER // 8
+"""Wider than any history, yet small enough to grow once more without overflow."""
 
 
 class Mark(IntEnum):
@@ -151,7 +157,7 @@ class Margins:
     def __init__(self, points: Points) -> None:
         self.points, activity = points, points.activity
         usual = np.where(activity.cycle > 0, np.minimum(activity.cycle, 2 * activity.spacing), activity.spacing)
-        self.before = np.maximum(usual * (CONTEXT + 5), MINUTE)
+        self.before = np.maximum(usual * (CONTEXT + SPARE_READINGS), MINUTE)
         self.after = self.before.copy()
 
     def lanes(self, windows: Selection) -> Selection:
@@ -161,7 +167,7 @@ class Margins:
         """Takes the codes of the points that need more on each side, and flags all of them."""
         short = np.zeros(len(self.before), bool)
         for margin, code in ((self.before, before), (self.after, after)):
-            margin[code] = np.minimum(margin[code] * 6, FOREVER // 8)
+            margin[code] = np.minimum(margin[code] * MARGIN_GROWTH, WIDEST_MARGIN)
             short[code] = True
         return short
 
@@ -189,16 +195,16 @@ def _with_repairs(series: Series, points: Points, verdicts: Rows) -> Series:
     repairs = reading_repairs(points, override=False).within(series.lanes)
     if not len(repairs):
         return series
-    guessed = series.covered(repairs.code, repairs.time, repairs.time) & (series.mark == Mark.ESTIMATED)
-    sound = series.keep(~guessed)
+    estimated = series.covered(repairs.code, repairs.time, repairs.time) & (series.mark == Mark.ESTIMATED)
+    sound = series.keep(~estimated)
     lane = sound.lanes.overlapping(repairs.code, repairs.time, repairs.time + 1)[0]
     at = sound.timeline.before(repairs.code, repairs.time)
     has_before, has_after = at > sound.start[lane], at < sound.start[lane + 1]
     time, value = np.r_[sound.time, 0], np.r_[sound.value, 0]
     sign = points.direction[repairs.code]
-    judged = verdicts.take(~np.isnan(verdicts["amount"])).instants().contains(repairs.code, time[at])
+    booked = verdicts.take(~np.isnan(verdicts["amount"])).instants().contains(repairs.code, time[at])
     fits = ~has_before | (sign * (repairs["data"] - value[at - 1]) >= 0)
-    fits &= ~has_after | ((sign * (value[at] - repairs["data"]) >= 0) & (time[at] != repairs.time) & ~judged)
+    fits &= ~has_after | ((sign * (value[at] - repairs["data"]) >= 0) & (time[at] != repairs.time) & ~booked)
     # Of two repairs in one step that contradict each other, the later one stands.
     for row in reversed(np.flatnonzero((np.diff(at) == 0) & (np.diff(lane) == 0)).tolist()):
         later = np.flatnonzero(fits & (at == at[row]) & (lane == lane[row]) & (repairs.time > repairs.time[row]))[:1]

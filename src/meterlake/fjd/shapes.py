@@ -16,6 +16,12 @@ BESIDE = 2 * HOUR
 """How much of the usage just before and after a gap goes into finding similar days."""
 LOOK_BACK = DAYS * DAY + 2 * BESIDE
 ALIKE = 7
+"""How many of the most similar days give the shape."""
+OTHER_WEEKDAY_PENALTY = 0.05
+AGE_PENALTY = 0.1
+"""Both are small beside a difference in usage, so they only decide between days that are otherwise alike."""
+UNKNOWN_PENALTY = 0.5
+"""For a day with no sound readings just before or after: midway between alike (0) and unlike (1)."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,14 @@ def similar_days(
         return None
     # Days are alike if their totals are, and their usage just before and after; then the same weekday, and recency.
     rates, mean_rate = usage / np.diff(probes[0]), total / (end - begin)
-    distance = np.abs(np.log(totals[days] / total)) + 0.05 * (days % 7 != 0) + 0.1 * days / DAYS
+    distance = (
+        np.abs(np.log(totals[days] / total)) + OTHER_WEEKDAY_PENALTY * (days % 7 != 0) + AGE_PENALTY * days / DAYS
+    )
     for known, columns in ((measured(0, 2), [0, 1]), (measured(-3, -1), [-1, -2])):
         if known[0]:
             own, other = rates[0, columns], rates[days][:, columns]
             unlike = np.abs(other - own) / (other + own + mean_rate / 2)
-            distance += np.where(known[days], unlike.mean(axis=1), 0.5)
+            distance += np.where(known[days], unlike.mean(axis=1), UNKNOWN_PENALTY)
     days = days[np.argsort(distance, kind="stable")[:ALIKE]]
     course, trust = _blend(inner[days] / totals[days, None], np.diff(knots) / (end - begin))
     return np.r_[0, np.cumsum(course)].clip(0, 1), days.tolist() if trust else []

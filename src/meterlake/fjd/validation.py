@@ -26,51 +26,84 @@ class Validated:
 
 
 def _cores(verdicts: Rows) -> Selection:
-    """Verdicts that share a reading stand or fall together, so a scope takes in every run of them that it touches."""
+    """The readings that these verdicts are on. Verdicts that share a reading must be worked out again together."""
     return Selection.of(verdicts.keys, verdicts.code, verdicts.time, verdicts["time_end"] + 1)
 
 
 def validate(inputs: Inputs, gaps: TableFiles, changed: Selection) -> Validated:
     points = Points(inputs, changed)
-    margins, registers = Margins(points), points.are(*REGISTERS)
+    run = _Validation(inputs, points, changed)
     scope = changed | _cores(inputs.verdicts.read_reaching(changed))
-    untyped = scope.take(~points.gridded[scope.code])
-    scopes, stale, found = [untyped], [untyped], [inputs.verdicts.empty().on(changed.keys)]
+    # A point that is not on the grid has no verdicts, so any that it had are dropped.
+    off_grid = scope.take(~points.gridded[scope.code])
+    run.scopes.append(off_grid)
+    run.stale.append(off_grid)
     scope = scope.take(points.gridded[scope.code])
     while len(scope):
-        series = loading.load(inputs, points, margins.lanes(scope))
-        stored = inputs.verdicts.read_reaching(series.lanes)
-        own = changed.take(np.isin(changed.code, scope.code))
-        stepped, before, after = series.around(own, 1)
-        short = margins.widen(own.code[before], own.code[after])
-        scope = scope | stepped.take(~short[stepped.code]).merged()
+        scope = run.load_and_settle(scope)
+    shaped = gaps.read_reaching(changed)
+    stale = Selection.union([*run.stale, Selection.of(shaped.keys, shaped.code, shaped.time, shaped["time_end"])])
+    slots = inputs.original.calendar.align(inputs.grid, stale).touching(adjustments.periods(points))
+    return Validated(inputs.verdicts.put(Rows.merge(run.verdicts), Selection.union(run.scopes)), slots)
+
+
+class _Validation:
+    """Collects each point's verdicts once they are settled: its scope has stopped growing, and it lacks no readings."""
+
+    def __init__(self, inputs: Inputs, points: Points, changed: Selection) -> None:
+        self.inputs, self.points, self.changed = inputs, points, changed
+        self.margins = Margins(points)
+        self.registers = points.are(*REGISTERS)
+        self.scopes: list[Selection] = []
+        """Where `verdicts` replace the stored ones."""
+        self.verdicts = [inputs.verdicts.empty().on(changed.keys)]
+        self.stale: list[Selection] = []
+
+    def load_and_settle(self, scope: Selection) -> Selection:
+        """Settle what one load of readings allows. Returns the scope to try again, now with wider margins."""
+        series = loading.load(self.inputs, self.points, self.margins.lanes(scope))
+        stored = self.inputs.verdicts.read_reaching(series.lanes)
+        # A changed reading changes the steps to its neighbours, so they join the scope.
+        changed = self.changed.take(np.isin(self.changed.code, scope.code))
+        with_neighbours, lacks_before, lacks_after = series.around(changed, 1)
+        short = self.margins.widen(changed.code[lacks_before], changed.code[lacks_after])
+        scope = scope | with_neighbours.take(~short[with_neighbours.code]).merged()
         retry = [scope.take(short[scope.code])]
         scope = scope.take(~short[scope.code]).touching(_cores(stored))
         while len(scope):
-            active = np.bincount(scope.code, minlength=len(scope.keys)) > 0
-            series = series.of_points(active)
-            verdicts, before, after = _examine(series.of_points(registers), points, scope, stored)
-            grown = (scope | _cores(verdicts)).touching(_cores(stored)) if len(verdicts) else scope
-            standing = series.keep(~series.set_aside(Rows.merge([stored.outside(scope), verdicts])))
-            inside = scope & series.lanes
-            _, lacks_before, lacks_after = standing.around(inside, CONTEXT)
-            beyond = grown - series.lanes
-            short = margins.widen(np.r_[before, inside.code[lacks_before]], np.r_[after, inside.code[lacks_after]])
-            short[beyond.code] = True
-            growing = np.zeros(len(active), bool)
-            growing[(grown - scope).code if grown is not scope else []] = True
-            done = active & ~short & ~growing
-            scopes.append(scope.take(done[scope.code]))
-            found.append(verdicts.take(done[verdicts.code]))
-            moved = changed.take(done[changed.code]) | _differences(stored.within(scopes[-1]), found[-1])
-            stale.append(standing.around(moved, CONTEXT)[0].merged())
-            retry.append(grown.take(short[grown.code]))
-            scope = grown.take((growing & ~short)[grown.code])
-        scope = Selection.union(retry)
-    shaped = gaps.read_reaching(changed)
-    stale.append(Selection.of(shaped.keys, shaped.code, shaped.time, shaped["time_end"]))
-    slots = inputs.original.calendar.align(inputs.grid, Selection.union(stale)).touching(adjustments.periods(points))
-    return Validated(inputs.verdicts.put(Rows.merge(found), Selection.union(scopes)), slots)
+            series = series.of_points(_points_in(scope))
+            scope, lacking = self._settle(series, stored, scope)
+            retry.append(lacking)
+        return Selection.union(retry)
+
+    def _settle(self, series: Series, stored: Rows, scope: Selection) -> tuple[Selection, Selection]:
+        """Apply the rules once. Returns the scope of the points where it grew, and of those that lack readings."""
+        verdicts, needs_before, needs_after = _detect_faults(
+            series.of_points(self.registers), self.points, scope, stored
+        )
+        grown = (scope | _cores(verdicts)).touching(_cores(stored)) if len(verdicts) else scope
+        in_use = series.keep(~series.set_aside(Rows.merge([stored.outside(scope), verdicts])))
+        loaded = scope & series.lanes
+        _, lacks_before, lacks_after = in_use.around(loaded, CONTEXT)
+        short = self.margins.widen(
+            np.r_[needs_before, loaded.code[lacks_before]], np.r_[needs_after, loaded.code[lacks_after]]
+        )
+        short[(grown - series.lanes).code] = True
+        growing = np.zeros(len(scope.keys), bool) if grown is scope else _points_in(grown - scope)
+        settled = _points_in(scope) & ~short & ~growing
+
+        scope, verdicts = scope.take(settled[scope.code]), verdicts.take(settled[verdicts.code])
+        moved = self.changed.take(settled[self.changed.code]) | _differences(stored.within(scope), verdicts)
+        stale, _, _ = in_use.around(moved, CONTEXT)
+        self.scopes.append(scope)
+        self.verdicts.append(verdicts)
+        self.stale.append(stale.merged())
+        return grown.take((growing & ~short)[grown.code]), grown.take(short[grown.code])
+
+
+def _points_in(selection: Selection) -> Array:
+    """For each key code, whether the selection has a window of it."""
+    return np.bincount(selection.code, minlength=len(selection.keys)) > 0
 
 
 def _differences(old: Rows, new: Rows) -> Selection:
@@ -80,7 +113,7 @@ def _differences(old: Rows, new: Rows) -> Selection:
     return Selection.of(single.keys, single.code, single["reach_begin"], single["reach_end"] + 1)
 
 
-def _examine(series: Series, points: Points, scope: Selection, stored: Rows) -> tuple[Rows, Array, Array]:
+def _detect_faults(series: Series, points: Points, scope: Selection, stored: Rows) -> tuple[Rows, Array, Array]:
     """Verdicts on the suspects in the scope; and the codes of the points that need more readings before, and after."""
     earlier = stored.outside(scope)
     series = series.keep(~series.set_aside(earlier, (Verdict.CONTRADICTED_SWAP,)))
@@ -89,14 +122,14 @@ def _examine(series: Series, points: Points, scope: Selection, stored: Rows) -> 
     while True:
         detection = FaultDetection(series, points, scope, earlier)
         before, after = np.r_[before, detection.needs_before], np.r_[after, detection.needs_after]
-        refuted = detection.refuted_swaps()
-        if not len(refuted):
+        old_final = detection.contradicted_swaps()
+        if not len(old_final):
             return Rows.merge([*rows, *detection.verdicts()]), before, after
-        # The readings decide. They are judged again as if the record were not there.
+        # Where a swap record and the readings disagree, the readings win: apply the rules again without the record.
         rows += [
-            detection.notes(),
-            detection.rows(Verdict.CONTRADICTED_SWAP, refuted, refuted + 1, refuted, refuted + 1),
+            detection.trace_rows(),
+            detection.rows(Verdict.CONTRADICTED_SWAP, old_final, old_final + 1, old_final, old_final + 1),
         ]
         keep = np.ones(len(series), bool)
-        keep[refuted] = keep[refuted + 1] = False
+        keep[old_final] = keep[old_final + 1] = False
         series = series.keep(keep)

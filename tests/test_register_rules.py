@@ -1,0 +1,78 @@
+"""The register rules on lists of values, with no lake."""
+
+import itertools
+import random
+
+import pytest
+
+from meterlake.fjd import kernels
+from meterlake.fjd.register_rules.example import verdicts_on
+
+CASES = {
+    "steady": ([500, 510, 520, 530], {}, ""),
+    "one reading": ([500], {}, ""),
+    "false zero": ([500, 510, 0, 530], {}, "GLITCH at 2"),
+    "spike": ([500, 510, 7000, 530, 540], {}, "GLITCH at 2"),
+    "dip": ([500, 510, 52, 530, 540], {}, "GLITCH at 2"),
+    "pinned low": ([500, 510, 520, 515, 530], {"pinned": [3]}, "GLITCH at 2"),
+    "newest zeros": ([500, 510, 0, 0], {}, "PENDING at 2, PENDING at 3"),
+    "binary rollover": ([65510, 65520, 65530, 4, 14], {}, "ROLLOVER at 3 books 10"),
+    "declared rollover": ([575, 585, 595, 5, 15], {"modulus": 600}, "ROLLOVER at 3 books 10"),
+    "no rollover at three digits": ([975, 985, 995, 5, 15], {}, "RESET at 3 books 5"),
+    "rollover onto zero": ([9970, 9980, 9990, 0, 10, 20], {}, "ROLLOVER at 3 books 10"),
+    "rollover in a burst": ([9975, 9985, 9995, 80, 90], {}, "ROLLOVER at 3 books 85"),
+    "largest reset": ([500, 510, 520, 30, 40], {}, "RESET at 3 books 30"),
+    "too high for a reset": ([500, 510, 520, 31, 41], {}, "UNRECORDED_SWAP at 3 books 10"),
+    "at max_rate": ([500, 510, 560, 570], {"max_rate": 50}, ""),
+    "over max_rate": ([500, 510, 561, 571], {"max_rate": 50}, "JUMP at 2 books 10"),
+    "at 1,000 times the rate": ([500, 510, 10510, 10520], {}, ""),
+    "over 1,000 times the rate": ([500, 510, 10511, 10521], {}, "JUMP at 2 books 10"),
+    "pinned jump": ([500, 510, 90000, 90010], {"pinned": [2]}, ""),
+    "new meter from zero": ([0, 0, 10, 20, 30], {}, ""),
+    "leading zero": ([0, 5000, 5010], {}, "LEADING_ZEROS at 0"),
+    "swap at new settings": ([500, 510, 2000, 2010], {"settings_change_at": [2]}, "UNRECORDED_SWAP at 2 books 10"),
+    "frozen": ([500, 510, 510, 510, 550, 560], {"hours_apart": 12}, "FROZEN at 2, FROZEN at 3"),
+    "still for under a day": ([500, 510, 510, 510, 550, 560], {"hours_apart": 11}, ""),
+    "idle": ([500, 510, 510, 510, 520, 530], {"hours_apart": 12}, ""),
+    "top-up": ([90, 80, 70, 560, 550], {"prepaid": True}, "TOPUP at 3 books 10"),
+    "balance spent": ([30, 20, 10, 0, 0], {"prepaid": True}, ""),
+    "balance suddenly zero": ([500, 490, 480, 0, 0], {"prepaid": True}, "PENDING at 3, PENDING at 4"),
+}
+
+
+@pytest.mark.parametrize(("values", "settings", "expected"), CASES.values(), ids=CASES)
+def test_rule(values, settings, expected):
+    assert ", ".join(map(repr, verdicts_on(values, **settings))) == expected
+
+
+def booked_steps(values, findings):
+    set_aside = {finding.at for finding in findings if finding.amount is None}
+    amounts = {finding.at: finding.amount for finding in findings}
+    kept = [at for at in range(len(values)) if at not in set_aside]
+    return [amounts.get(after, values[after] - values[before]) for before, after in itertools.pairwise(kept)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_glitches_and_a_rollover_leave_the_true_usage(seed):
+    rng = random.Random(seed)
+    true = list(itertools.accumulate((rng.randint(5, 15) for _ in range(100)), initial=rng.randint(99_300, 99_700)))
+    values = [value % 100_000 for value in true]
+    for at in range(10, 95, 12):
+        if abs(true[at] - 100_000) > 100:
+            values[at] = rng.choice([0, values[at] + 5000, values[at - 1] - 3])
+    assert sum(booked_steps(values, verdicts_on(values))) == true[-1] - true[0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_readings_book_negative_usage(seed):
+    rng = random.Random(seed)
+    values = [rng.choice([0, rng.randrange(10**5), 500 + at, 500 + at, 500 + at]) for at in range(60)]
+    assert min(booked_steps(values, verdicts_on(values))) >= 0
+
+
+def test_an_edit_to_any_module_changes_the_name_of_the_compiled_code(tmp_path):
+    (tmp_path / "entry.py").write_text("from helper import LIMIT")
+    (tmp_path / "helper.py").write_text("LIMIT = 1")
+    before = kernels.source_digest(tmp_path)
+    (tmp_path / "helper.py").write_text("LIMIT = 2")
+    assert kernels.source_digest(tmp_path) != before
