@@ -1,13 +1,13 @@
 """Who is priced by which tariff, who shares a bill, and which factors apply."""
 
 from collections import defaultdict
-from types import SimpleNamespace
-from typing import Any
+from dataclasses import dataclass
 
-from meterlake.accounting.compiler import Compiler, Record, valid
+from meterlake.accounting.compiler import Compiler
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Subject
 from meterlake.accounting.prices import Tariff
+from meterlake.accounting.records import AccountRecord, FactorRecord, subject_key, time_range
 from meterlake.config.settings import Settings
 from meterlake.core import units
 from meterlake.core.errors import suggest
@@ -17,20 +17,45 @@ from meterlake.registry.points import refuse_overlaps, validity
 from meterlake.registry.sheets import pages
 
 
-def factors(settings: Settings) -> list[Record]:
-    found: dict[str, list[Any]] = defaultdict(list)
+@dataclass
+class _Factor:
+    """A row of registry/factors."""
+
+    carrier: str
+    unit: str
+    carbon: float | None
+    standard_coal: float | None
+    time_begin: int
+    time_end: int
+    place: str
+
+    def record(self) -> FactorRecord:
+        return {
+            "carrier": self.carrier,
+            "unit": self.unit,
+            "carbon": self.carbon,
+            "standard_coal": self.standard_coal,
+            **time_range(self.time_begin, self.time_end),
+        }
+
+
+def factors(settings: Settings) -> list[FactorRecord]:
+    """Read and check the carbon and standard-coal factors."""
+    calendar = Calendar(settings.timezone)
+    found: dict[str, list[_Factor]] = defaultdict(list)
     for page in pages(settings, "factors", ("carrier", "unit"), ("carbon", "standard_coal", "time_begin", "time_end")):
         page.refuse_unread_dates()
-        names = "carrier", "unit", "carbon", "standard_coal", "time_begin", "time_end"
-        columns = (
+        page_factors = map(
+            _Factor,
             page.ids("carrier", required=True),
             page.text("unit", required=True),
             page.numbers("carbon"),
             page.numbers("standard_coal"),
+            *validity(page),
+            map(page.place, range(len(page))),
         )
-        for row, cells in enumerate(zip(*columns, *validity(page), strict=True)):
-            factor = SimpleNamespace(**dict(zip(names, cells, strict=True)), place=page.place(row))
-            if any(Calendar(settings.timezone).start("1d", time) != time for time in cells[-2:]):
+        for row, factor in enumerate(page_factors):
+            if any(calendar.start("1d", time) != time for time in (factor.time_begin, factor.time_end)):
                 raise page.error(row, "time_begin", "Factors begin and end at midnight", "Give dates.")
             if found[factor.carrier] and units.factor(factor.unit, found[factor.carrier][0].unit) != 1:
                 raise page.error(
@@ -39,7 +64,7 @@ def factors(settings: Settings) -> list[Record]:
             found[factor.carrier].append(factor)
     for carrier, rows in found.items():
         refuse_overlaps(rows, carrier)
-    return [vars(row) | valid(row.time_begin, row.time_end) for rows in found.values() for row in rows]
+    return [row.record() for rows in found.values() for row in rows]
 
 
 def _to_unit(row: Definition, unit: str | None, target: str, what: str) -> float:
@@ -50,25 +75,29 @@ def _to_unit(row: Definition, unit: str | None, target: str, what: str) -> float
     return factor
 
 
-def compile_accounts(compiler: Compiler, tariffs: dict[str, Tariff], factor_rows: list[Record]) -> list[Record]:
+def compile_accounts(
+    compiler: Compiler, tariffs: dict[str, Tariff], factor_rows: list[FactorRecord]
+) -> list[AccountRecord]:
     """A node without a tariff takes a part of its parent's cost, and a tenant's item a part of its source's."""
     carriers = {row["carrier"]: row["unit"] for row in factor_rows}
-    found: dict[Subject, Record] = {}
+    found: dict[Subject, AccountRecord | None] = {}
 
-    def account(subject: Subject | None) -> Record:
+    def account(subject: Subject | None) -> AccountRecord | None:
         if subject is None or subject not in compiler.recipes:
-            return {}
+            return None
         if subject not in found:
-            found[subject] = {}
+            found[subject] = None  # Ends the recursion if a subject leads back to itself.
             found[subject] = build(subject)
         return found[subject]
 
-    def build(subject: Subject) -> Record:
-        recipes, nature = compiler.recipes[subject], compiler.natures[subject]
+    def build(subject: Subject) -> AccountRecord | None:
+        recipes = compiler.recipes[subject]
+        figure_type = compiler.figure_types[subject]
         row, shared = recipes[-1].row, recipes[-1].shared
         parent = subject._replace(part=row.parent) if row.parent else compiler.sources.get(subject)
-        above = account(parent) if nature.additive else {}
-        tariff, carrier = row.tariff or above.get("tariff"), row.carrier or above.get("carrier")
+        inherited = account(parent) if figure_type.additive else None
+        tariff = row.tariff or (inherited.get("tariff") if inherited else None)
+        carrier = row.carrier or (inherited.get("carrier") if inherited else None)
         carrier = carrier or (subject.part if subject.layer == "tenantdata" and subject.part in carriers else None)
         if other := next(
             (one for one in recipes if one.row.tariff != row.tariff or (tariff and one.shared != shared)), None
@@ -76,30 +105,26 @@ def compile_accounts(compiler: Compiler, tariffs: dict[str, Tariff], factor_rows
             remedy = "A tariff's own rows have dates. For another tariff or shared source, use another item or sign."
             raise other.row.error(f"The rows of {subject} differ in how they are priced", remedy)
         for name, known, kind in ((tariff, tariffs, "tariffs"), (carrier, carriers, "factors")):
-            if name and not nature.additive:
+            if name and not figure_type.additive:
                 raise row.error(f"{subject} is not usage", "Only usage can have a tariff or a carrier.")
             if name and name not in known:
                 raise row.error(
                     f'There is no "{name}" in registry/{kind}', f"{suggest(name, known)}Give it a row there."
                 )
-        record: Record = dict(zip(("layer", "building", "sign", "part"), subject, strict=True))
-        if tariff and row.tariff:
-            record |= {
-                "pool": f"{subject.building} {shared} {tariff}" if shared else f"{subject.layer} {subject}",
-                "depth": 0,
-            }
-        elif tariff and parent:
-            record |= {"pool": above["pool"], "parent": SEPARATOR.join(parent), "depth": above["depth"] + 1}
+        record: AccountRecord = {**subject_key(subject)}
+        if row.tariff:
+            record["pool"] = f"{subject.building} {shared} {tariff}" if shared else f"{subject.layer} {subject}"
+            record["depth"] = 0
+        elif tariff and parent and inherited:
+            record["pool"] = inherited["pool"]
+            record["parent"] = SEPARATOR.join(parent)
+            record["depth"] = inherited["depth"] + 1
         if tariff:
-            record |= {
-                "tariff": tariff,
-                "to_tariff_unit": _to_unit(row, nature.unit, tariffs[tariff].unit, f"the tariff {tariff}"),
-            }
+            record["tariff"] = tariff
+            record["to_tariff_unit"] = _to_unit(row, figure_type.unit, tariffs[tariff].unit, f"the tariff {tariff}")
         if carrier:
-            record |= {
-                "carrier": carrier,
-                "to_factor_unit": _to_unit(row, nature.unit, carriers[carrier], f"the factors of {carrier}"),
-            }
-        return record if tariff or carrier else {}
+            record["carrier"] = carrier
+            record["to_factor_unit"] = _to_unit(row, figure_type.unit, carriers[carrier], f"the factors of {carrier}")
+        return record if tariff or carrier else None
 
     return [record for subject in list(compiler.recipes) if (record := account(subject))]

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from meterlake.accounting import definitions, members, syntax, tree
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Names, PointFacts, Subject, written
-from meterlake.accounting.syntax import FormulaError, Parsed, Use
+from meterlake.accounting.records import FormulaRecord, TermRecord, subject_key, time_range
+from meterlake.accounting.syntax import FormulaError, Parsed, Use, When
 from meterlake.accounting.tree import Recipe
 from meterlake.config.settings import Settings
 from meterlake.core import units
@@ -23,17 +24,26 @@ from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
 
 LAYERS = ("objectdata", "energydata", "tenantdata")
-Record = dict[str, Any]
+LONGEST_INTERVAL = 62 * DAY
+"""How long before its first reading a point may have usage: a reading can be stamped at the end of two months."""
+CHARACTERS_PER_OPERAND = 30
+"""A generous length for one operand and its operators in a pattern, to bound the SQL that a formula becomes."""
 
 
-class Nature(NamedTuple):
+class FigureType(NamedTuple):
+    """What kind of figures a point or formula has."""
+
     unit: str | None
     additive: bool
+    """Whether they sum over time, as usage does and a mean or ratio does not."""
     level: int
+    """How many formulas of its layer must be computed, one after another, before it."""
 
 
 @dataclass
 class Term:
+    """One operand of a formula."""
+
     source: Subject
     weight: float
     next_period: bool = False
@@ -43,7 +53,8 @@ class Term:
 
 
 @contextmanager
-def _at(row: Definition) -> Iterator[None]:
+def _errors_at(row: Definition) -> Iterator[None]:
+    """Give a formula's error the file and line of its row."""
     try:
         yield
     except FormulaError as error:
@@ -66,24 +77,25 @@ class Compiler:
     def __init__(self, settings: Settings, session: Session) -> None:
         self.session, self.calendar = session, Calendar(settings.timezone)
         self.points = point_facts(session)
-        self.formulas: list[Record] = []
-        self.terms: list[Record] = []
-        self.natures: dict[Subject, Nature] = {}
+        self.formulas: list[FormulaRecord] = []
+        self.terms: list[TermRecord] = []
+        self.figure_types: dict[Subject, FigureType] = {}
         self.object_points = definitions.object_model(settings, self.points)
         rows = definitions.load(settings)
         self.recipes: dict[Subject, list[Recipe]] = defaultdict(list)
         objects, nodes, tenants = (
-            {subject: own for subject, own in rows.items() if subject.layer == layer} for layer in LAYERS
+            {subject: dated for subject, dated in rows.items() if subject.layer == layer} for layer in LAYERS
         )
-        plain = (Recipe(row, text=row.formula) for own in objects.values() for row in own)
+        object_recipes = (Recipe(row, text=row.formula) for dated in objects.values() for row in dated)
         self.sources: dict[Subject, Subject] = {}
-        """What a tenant's item is the whole of, or a share of, where that is one object or node."""
-        for recipe in (*plain, *tree.recipes(nodes), *tree.tenancies(tenants), *self._imported(rows)):
+        """For a tenant's item whose formula is a single name, the point, object or node that it names."""
+        for recipe in (*object_recipes, *tree.recipes(nodes), *tree.tenancies(tenants), *self._imported(rows)):
             self.recipes[recipe.row.subject].append(recipe)
         self.names = Names(self.points, self.recipes)
-        self.has_members = any(row.members for own in rows.values() for row in own)
+        self.has_members = any(row.members for dated in rows.values() for row in dated)
 
     def _imported(self, rows: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
+        """An object for each numeric info point of the object model, unless registry/objects defines it."""
         for link in self.object_points:
             subject = Subject("objectdata", link["building"], link["object_sign"], link["info_code"])
             point = Subject("servicedata", link["building"], link["meter"], link["funcid"])
@@ -92,12 +104,14 @@ class Compiler:
                 yield Recipe(row, fixed={"_point": point}, text="_point")
 
     def compile(self) -> None:
+        """Fill `formulas` and `terms`, compiling each formula after those that it reads."""
         resolved = {
-            subject: [(recipe, *self._resolve(recipe)) for recipe in own] for subject, own in self.recipes.items()
+            subject: [(recipe, *self._resolve(recipe)) for recipe in recipes]
+            for subject, recipes in self.recipes.items()
         }
         graph = {
-            subject: {one for *_, sources in own for one in sources if one in resolved}
-            for subject, own in resolved.items()
+            subject: {one for *_, sources in recipes for one in sources if one in resolved}
+            for subject, recipes in resolved.items()
         }
         try:
             order = list(TopologicalSorter(graph).static_order())
@@ -107,16 +121,16 @@ class Compiler:
             raise self.recipes[circle[0]][0].row.error(cause, "Take one of them out of the other's formula.") from error
         for subject in order:
             level = max(
-                (self.natures[one].level + 1 for one in graph[subject] if one.layer == subject.layer), default=0
+                (self.figure_types[one].level + 1 for one in graph[subject] if one.layer == subject.layer), default=0
             )
             for recipe, parsed, sources in resolved[subject]:
-                with _at(recipe.row):
+                with _errors_at(recipe.row):
                     self._add(recipe, parsed, sources, level)
 
     def _resolve(self, recipe: Recipe) -> tuple[Parsed | None, list[Subject]]:
         if not recipe.text:
             return None, []
-        with _at(recipe.row):
+        with _errors_at(recipe.row):
             parsed = syntax.parse(recipe.text)
             if number := next(filter(self.names.is_point, parsed.numbers), None):
                 raise FormulaError(
@@ -127,21 +141,21 @@ class Compiler:
                 self.sources[owner] = self.names.resolve(whole.names[0], owner)
             return parsed, [recipe.fixed.get(name[0]) or self.names.resolve(name, owner) for name in parsed.names]
 
-    def nature(self, source: Subject) -> Nature:
-        if source not in self.natures:
+    def figure_type(self, source: Subject) -> FigureType:
+        if source not in self.figure_types:
             facts = self.points[source._replace(layer="servicedata")]
             if facts.data_type not in NUMERIC:
                 raise FormulaError(
                     f"The point {source} has no figures", "Give it a numeric data_type in registry/points."
                 )
             unit = facts.unit if source.layer == "dial" else units.of_figures(facts.unit, facts.data_type or "")
-            self.natures[source] = Nature(unit, source.layer != "dial" and facts.data_type not in MEANS, 0)
-        return self.natures[source]
+            self.figure_types[source] = FigureType(unit, source.layer != "dial" and facts.data_type not in MEANS, 0)
+        return self.figure_types[source]
 
     def _term(self, use: Use, sources: list[Subject], weight: float = 1.0) -> Term:
         source = sources[use.name]
-        if use.when != "m":
-            return Term(source, weight, use.when == "n")
+        if use.when != When.STEP:
+            return Term(source, weight, use.when == When.NEXT)
         # The step of a dial is its usage without the multiplier, and so stays right through rollovers and swaps.
         point = source._replace(layer="servicedata")
         multiplier = self.points[point].multiplier
@@ -155,24 +169,26 @@ class Compiler:
         return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in USAGE_REGISTERS
 
     def _linear(self, parsed: Parsed, sources: list[Subject]) -> list[Term] | None:
+        """The terms of a formula that is a weighted sum with no constant; None for any other."""
         found = syntax.weights(parsed.tree, parsed.constants)
         if found is None or found.pop(None, 0.0):
             return None
-        for use in [use for use in found if use and use.when == "n" and self._is_dial(sources[use.name])]:
-            if found.get(now := Use("x", use.name)) == -found[use]:
-                found[Use("m", use.name)] = found.pop(use)
+        for use in [use for use in found if use and use.when == When.NEXT and self._is_dial(sources[use.name])]:
+            if found.get(now := Use(When.NOW, use.name)) == -found[use]:
+                found[Use(When.STEP, use.name)] = found.pop(use)
                 del found[now]
         return [self._term(use, sources, weight) for use, weight in found.items() if use]
 
     def _members(self, row: Definition) -> list[Term]:
         terms = []
         for point in members.choose(self.session, row.members):
-            heard = not point["listed"] and point["first_time"] is not None
-            since = self.calendar.day_start(point["first_time"]) if heard else NEVER
-            counted = max(point["time_begin"], since), point["time_end"] or FOREVER
-            source = Subject("servicedata", point["building"], point["meter"], point["funcid"])
-            # An interval may begin well before the reading that is stamped at its end.
-            terms.append(Term(source, 1.0, since=max(since - 62 * DAY, NEVER), counted=counted))
+            # A point that the registry does not list is expected only from the day of its first reading.
+            since = NEVER
+            if not point.listed and point.first_time is not None:
+                since = self.calendar.day_start(point.first_time)
+            counted = max(point.time_begin, since), point.time_end or FOREVER
+            source = Subject("servicedata", point.building, point.meter, point.funcid)
+            terms.append(Term(source, 1.0, since=max(since - LONGEST_INTERVAL, NEVER), counted=counted))
         if not terms:
             raise FormulaError("No typed point passes the members filter", "Try it: SELECT * FROM points WHERE ...")
         return terms
@@ -182,12 +198,12 @@ class Compiler:
         targets: dict[str, str] = {units.measure(unit)[0]: unit} if unit else {}
         found = []
         for term in terms:
-            if own := self.nature(term.source).unit:
-                found.append(targets.setdefault(units.measure(own)[0], own))
-                factor = units.factor(own, found[-1]) or 1.0
+            if term_unit := self.figure_type(term.source).unit:
+                found.append(targets.setdefault(units.measure(term_unit)[0], term_unit))
+                factor = units.factor(term_unit, found[-1]) or 1.0
                 if factor != 1 and math.isclose(abs(term.weight), factor):
                     raise FormulaError(
-                        f"{own} would be converted to {found[-1]} twice",
+                        f"{term_unit} would be converted to {found[-1]} twice",
                         "Leave the factor out; units are converted for you.",
                     )
                 term.weight *= factor
@@ -201,25 +217,30 @@ class Compiler:
         return unit or (kinds[0] if len(kinds) == 1 else None)
 
     def _shaped(self, parsed: Parsed, sources: list[Subject]) -> tuple[list[Term], str, bool]:
-        if len(parsed.pattern) > 30 * syntax.MAX_SHAPE_OPERANDS:
+        """For a formula that is no weighted sum: its terms, its SQL, and whether it is additive."""
+        if len(parsed.pattern) > CHARACTERS_PER_OPERAND * syntax.MAX_SHAPE_OPERANDS:
             raise FormulaError("The formula is too long for one that is not a plain sum", "Move its sums into objects.")
         steps = frozenset(index for index, source in enumerate(sources) if self._is_dial(source))
         shape, uses = syntax.shape(parsed.pattern, steps)
 
         def of_use(use: Use) -> syntax.Quantity:
-            nature = self.nature(
-                self._term(use if use.when != "m" or use.name in steps else Use("x", use.name), sources).source
+            figure_type = self.figure_type(
+                self._term(
+                    use if use.when != When.STEP or use.name in steps else Use(When.NOW, use.name), sources
+                ).source
             )
-            return float(nature.additive), nature.unit and units.measure(nature.unit)[0]
+            return float(figure_type.additive), figure_type.unit and units.measure(figure_type.unit)[0]
 
         found = syntax.quantity(parsed.tree, of_use, parsed.constants)
         return [self._term(use, sources) for use in uses], shape, bool(found and found[0] == 1)
 
     def _add(self, recipe: Recipe, parsed: Parsed | None, sources: list[Subject], level: int) -> None:
-        row, shape, constants = recipe.row, None, None
+        """Compile one row into its records in `formulas` and `terms`."""
+        row = recipe.row
+        shape = constants = None
         terms = self._linear(parsed, sources) if parsed else self._members(row)
         if terms is not None:
-            kinds = {self.nature(term.source).additive for term in terms}
+            kinds = {self.figure_type(term.source).additive for term in terms}
             if len(kinds) > 1:
                 raise FormulaError("The formula adds usage to a mean or a dial reading", "Check its points' data_type.")
             additive = kinds.pop()
@@ -227,10 +248,10 @@ class Compiler:
             assert parsed
             terms, shape, additive = self._shaped(parsed, sources)
             constants = parsed.constants
-        known = self.natures.get(row.subject)
+        known = self.figure_types.get(row.subject)
         unit = self._convert(terms, row.unit or (known and known.unit), shape is None)
         if shape and not row.unit:
-            unit = self.nature(terms[0].source).unit if additive else None
+            unit = self.figure_type(terms[0].source).unit if additive else None
         if row.ratio is not None and constants is not None:
             shape, constants = f"{shape} * c[{len(constants) + 1}]", [*constants, row.ratio]
         elif row.ratio is not None:
@@ -240,37 +261,48 @@ class Compiler:
             raise FormulaError(
                 "This row gives another kind of figure, or unit, than the one before", "Use another sign."
             )
-        self.natures[row.subject] = Nature(unit, additive, level)
+        self.figure_types[row.subject] = FigureType(unit, additive, level)
         need_all = row.need_all or bool(shape) or (not additive and not row.members)
         need_all |= any(term.next_period for term in terms)
-        key = dict(zip(("layer", "building", "sign", "part"), row.subject, strict=True))
+        key = subject_key(row.subject)
         for position, term in enumerate(terms):
-            source = dict(zip(("source", "source_building", "source_sign", "source_part"), term.source, strict=True))
-            facts = {"position": position if shape else 0, "weight": term.weight, "next_period": term.next_period}
-            facts |= {"required": need_all or term.source == recipe.required}
-            self.terms.append(key | source | facts | valid(max(row.time_begin, term.since), row.time_end))
-        about = {
-            "name": row.name,
-            "unit": unit,
-            "parent": row.parent or None,
-            "role": recipe.role,
-            "floor_area": row.floor_area,
-        }
-        about |= {
-            "formula": row.formula or row.members or None,
-            "shape": shape,
-            "constants": json.dumps(constants or []),
-        }
-        for begin, end, count in _counts(terms, row):
-            counts = {"operand_count": count, "required_count": count if need_all else int(bool(recipe.required))}
-            self.formulas.append(key | about | counts | {"additive": additive, "level": level} | valid(begin, end))
+            self.terms.append(
+                {
+                    **key,
+                    **time_range(max(row.time_begin, term.since), row.time_end),
+                    "source": term.source.layer,
+                    "source_building": term.source.building,
+                    "source_sign": term.source.sign,
+                    "source_part": term.source.part,
+                    "position": position if shape else 0,
+                    "weight": term.weight,
+                    "next_period": term.next_period,
+                    "required": need_all or term.source == recipe.required,
+                }
+            )
+        constants_json = json.dumps(constants or [])
+        for begin, end, count in _operand_counts(terms, row):
+            self.formulas.append(
+                {
+                    **key,
+                    **time_range(begin, end),
+                    "name": row.name,
+                    "unit": unit,
+                    "parent": row.parent or None,
+                    "role": recipe.role,
+                    "floor_area": row.floor_area,
+                    "formula": row.formula or row.members or None,
+                    "shape": shape,
+                    "constants": constants_json,
+                    "operand_count": count,
+                    "required_count": count if need_all else int(bool(recipe.required)),
+                    "additive": additive,
+                    "level": level,
+                }
+            )
 
 
-def valid(begin: int, end: int) -> Record:
-    return {"time_begin": None if begin == NEVER else begin, "time_end": None if end == FOREVER else end}
-
-
-def _counts(terms: list[Term], row: Definition) -> Iterator[tuple[int, int, int]]:
+def _operand_counts(terms: list[Term], row: Definition) -> Iterator[tuple[int, int, int]]:
     """How many operands there should be, for each stretch of a row's time."""
     steps = Counter({row.time_begin: 0, row.time_end: 0})
     for term in terms:

@@ -5,20 +5,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from meterlake.accounting.names import Subject
+from meterlake.accounting.records import ObjectPointRecord
 from meterlake.config.mapping import DEFAULT_BUILDING
 from meterlake.config.settings import Settings
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.errors import RegistryError
+from meterlake.core.json import Json
 from meterlake.registry import folder
 from meterlake.registry.points import positive, refuse_overlaps, validity
 from meterlake.registry.sheets import Page, pages
 
 DEFAULT_FUNCID = "usage"
 DEFAULT_MODEL = "energy"
-_SHARED = (
+_COMMON_COLUMNS = (
     "building",
     "formula",
     "members",
@@ -28,8 +29,11 @@ _SHARED = (
     "time_end",
     "need_all_var_data",
     "floor_area",
+    "tariff",
+    "carrier",
 )
-_SHARED += ("tariff", "carrier")  # type: ignore[assignment]
+_MAX_WRAPPING = 8
+"""How deep in a JSON document objects are looked for."""
 _STATIC = {"id", "classCode", "projectId", "objType", "name", "localId", "localName", "createApp", "updateApp", "bimId"}
 
 
@@ -81,15 +85,15 @@ def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterato
 
 def load(settings: Settings) -> dict[Subject, list[Definition]]:
     rows: list[Definition] = []
-    for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_SHARED)):
+    for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_COMMON_COLUMNS)):
         funcids = [funcid or DEFAULT_FUNCID for funcid in page.ids("funcid")]
         rows += _rows(page, "objectdata", page.ids("object_sign", required=True), funcids)
     for page in pages(
-        settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_SHARED)
+        settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_COMMON_COLUMNS)
     ):
         models = [model or DEFAULT_MODEL for model in page.ids("model_sign")]
         rows += _rows(page, "energydata", models, page.ids("node_sign", required=True))
-    for page in pages(settings, "tenants", ("tenant_sign",), ("item", "ratio", "share_by", *_SHARED)):
+    for page in pages(settings, "tenants", ("tenant_sign",), ("item", "ratio", "share_by", *_COMMON_COLUMNS)):
         items = [item or DEFAULT_FUNCID for item in page.ids("item")]
         rows += _rows(page, "tenantdata", page.ids("tenant_sign", required=True), items)
     found = defaultdict(list)
@@ -103,32 +107,36 @@ def load(settings: Settings) -> dict[Subject, list[Definition]]:
         if row.ratio is not None and row.share_by:
             raise row.error("The row has both a ratio and share_by", "Keep one.")
         found[row.subject].append(row)
-    for subject, own in found.items():
-        refuse_overlaps(own, str(subject))
+    for subject, subject_rows in found.items():
+        refuse_overlaps(subject_rows, str(subject))
     return dict(found)
 
 
-def _objects_in(document: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+def _objects_in(document: Json, depth: int = 0) -> Iterator[Json]:
     """The objects in a list, or in a service's reply that wraps one."""
     if isinstance(document, dict) and "id" in document:
         yield document
-    elif isinstance(document, dict | list) and depth < 8:
+    elif isinstance(document, dict | list) and depth < _MAX_WRAPPING:
         for item in document.values() if isinstance(document, dict) else document:
             yield from _objects_in(item, depth + 1)
 
 
-def object_model(settings: Settings, points: Iterable[Subject]) -> list[dict[str, Any]]:
+def _as_text(value: Json) -> str | None:
+    return value and str(value)
+
+
+def object_model(settings: Settings, points: Iterable[Subject]) -> list[ObjectPointRecord]:
     """Rows of `object_points`, from the JSON files in the registry."""
-    buildings: dict[str, list[Subject]] = defaultdict(list)
-    rows: dict[tuple[str, str, str], dict[str, Any]] = {}
+    points_by_id: dict[str, list[Subject]] = defaultdict(list)
+    rows: dict[tuple[str, str, str], ObjectPointRecord] = {}
     for path in (path for path in folder.files(settings.folder) if path.suffix.lower() == ".json"):
         place = str(path.relative_to(settings.folder))
         try:
             document = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise RegistryError(f"The object model is not JSON: {error}", place, "Export it again.") from error
-        for point in () if buildings else points:
-            buildings[f"{point.sign}-{point.part}"].append(point)
+        for point in () if points_by_id else points:
+            points_by_id[f"{point.sign}-{point.part}"].append(point)
         for item in _objects_in(document):
             if str(item.get("valid", 1)) in ("0", "False"):
                 continue
@@ -137,13 +145,13 @@ def object_model(settings: Settings, points: Iterable[Subject]) -> list[dict[str
             links = {
                 code: value
                 for code, value in texts.items()
-                if value in buildings or re.fullmatch(r"\w+-\d+", value, re.A)
+                if value in points_by_id or re.fullmatch(r"\w+-\d+", value, re.A)
             }
             static = json.dumps({code: value for code, value in item.items() if code not in links}, ensure_ascii=False)
             for code, value in links.items():
                 found = [
                     point
-                    for point in buildings.get(value, ())
+                    for point in points_by_id.get(value, ())
                     if not project or point.building in (project, project.removeprefix("Pj"))
                 ]
                 point = (
@@ -156,18 +164,17 @@ def object_model(settings: Settings, points: Iterable[Subject]) -> list[dict[str
                     raise RegistryError(
                         f"The object id {key[1]!r} is repeated or unprintable", place, "Export it again."
                     )
-                rows[key] = dict(zip(("building", "object_sign", "info_code"), key, strict=True))
-                rows[key] |= {
+                rows[key] = {
+                    "building": point.building,
+                    "object_sign": str(item["id"]),
+                    "info_code": code,
                     "meter": point.sign,
                     "funcid": point.part,
                     "known": len(found) == 1,
+                    "name": _as_text(item.get("localName") or item.get("name")),
+                    "class_code": _as_text(item.get("classCode")),
+                    "local_id": _as_text(item.get("localId")),
                     "extra": static,
                     "place": place,
                 }
-                names = {
-                    "name": item.get("localName") or item.get("name"),
-                    "class_code": item.get("classCode"),
-                    "local_id": item.get("localId"),
-                }
-                rows[key] |= {name: value and str(value) for name, value in names.items()}
     return list(rows.values())

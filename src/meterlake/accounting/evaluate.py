@@ -30,11 +30,14 @@ _READ = ["data_value", "data_flag", "coverage", "measured_share", "collect_cycle
 
 def of_layer(rows: Rows, layer: str) -> Rows:
     """One layer's rows of `formulas` or `formula_terms`, keyed as that layer's figures are."""
-    own = rows.take(pc.starts_with(rows.keys, layer + SEPARATOR).to_numpy(zero_copy_only=False)[rows.code]).compact()
-    return Rows(pc.utf8_slice_codeunits(own.keys, len(layer) + 1), own.code, own.time, own.columns)
+    in_layer = rows.take(
+        pc.starts_with(rows.keys, layer + SEPARATOR).to_numpy(zero_copy_only=False)[rows.code]
+    ).compact()
+    return Rows(pc.utf8_slice_codeunits(in_layer.keys, len(layer) + 1), in_layer.code, in_layer.time, in_layer.columns)
 
 
 def validity(rows: Rows) -> Selection:
+    """When each row applies, from its `time_begin` and `time_end`."""
     return Selection.of(rows.keys, rows.code, filled(rows, "time_begin", NEVER), filled(rows, "time_end", FOREVER))
 
 
@@ -54,7 +57,7 @@ class Links:
         return Links(terms, *keyset.encode(keyset.join(*parts)))
 
     def pairs(self, keys: Keys, code: Array) -> tuple[Array, Array]:
-        """Every pairing of rows over the source's keys with the terms that read them: the row, and the term."""
+        """Join sorted rows of the source to the terms that read them. Returns each pair's row and term."""
         wanted = keyset.locate(keys, self.keys)[self.operand]
         first = np.searchsorted(code, wanted)
         count = np.searchsorted(code, wanted, "right") - first
@@ -103,14 +106,14 @@ def _run_unit(model: Model, base: str, table_sets: dict[str, TableFiles], job: t
     parts = [output.empty().on(selection.keys)]
     shapes = formulas.columns["shape"].dictionary_decode().fill_null("")
     for shape in shapes.unique().to_pylist():
-        own = formulas.take(pc.equal(shapes, shape).to_numpy(zero_copy_only=False))
-        constants = pa.array(map(json.loads, own["constants"]), pa.list_(pa.float64()))
+        same_shape = formulas.take(pc.equal(shapes, shape).to_numpy(zero_copy_only=False))
+        constants = pa.array(map(json.loads, same_shape["constants"]), pa.list_(pa.float64()))
         inputs: dict[str, pa.Table | builtin_models.Stream] = {
-            "formulas": _bind(own.assign(constants=constants), tables.FORMULAS, model.layer)
+            "formulas": _bind(same_shape.assign(constants=constants), tables.FORMULAS, model.layer)
         }
         bound = []
         for source in SOURCES:
-            links = Links.of(terms.take(np.isin(terms.code, own.code)), source)
+            links = Links.of(terms.take(np.isin(terms.code, same_shape.code)), source)
             name = f"{'fjd' if source == 'dial' else source}_{base}"
             if name in model.inputs:
                 inputs[name] = _stream(table_sets[source], links.operands(selection, calendar, grid), grid)
@@ -144,7 +147,7 @@ class Layer:
         self.additive = per_key(self.formulas, self.formulas["additive"], True)
 
     def compute(self, selection: Selection, grid: str) -> Applied:
-        """Compute selected formulas, none of which reads another of them."""
+        """Compute the selected formulas. They must be of one level, so that none depends on another."""
         transaction, base = self.transaction, self.transaction.state.grid
         table_sets = {name: transaction.files(tables.figures(name, grid)) for name in tables.LAYER_KEYS}
         table_sets["dial"] = transaction.files(tables.fjd(base))

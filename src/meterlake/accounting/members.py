@@ -1,6 +1,6 @@
 """Chooses points by a filter on `points`."""
 
-from typing import Any
+from typing import NamedTuple
 
 import duckdb
 import sqlglot
@@ -22,12 +22,36 @@ _ALLOWED = (
     exp.And,
     exp.Or,
     exp.Not,
+    exp.EQ,
+    exp.NEQ,
+    exp.GT,
+    exp.GTE,
+    exp.LT,
+    exp.LTE,
+    exp.In,
+    exp.Between,
+    exp.Like,
+    exp.ILike,
+    exp.Is,
 )
-_ALLOWED += (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between, exp.Like, exp.ILike, exp.Is)  # type: ignore[assignment]
 _CHANGING = {"first_time", "last_time", "readings", "collect_cycle"}
+"""Columns that change with each delivery, and so would keep changing a filter's members."""
 
 
-def choose(session: Session, condition: str) -> list[dict[str, Any]]:
+class Member(NamedTuple):
+    """A point that passes a filter. It is expected to send from `time_begin` to `time_end`."""
+
+    building: str
+    meter: str
+    funcid: str
+    first_time: int | None
+    listed: bool
+    """Whether the registry has a row for it."""
+    time_begin: int
+    time_end: int | None
+
+
+def choose(session: Session, condition: str) -> list[Member]:
     """The typed points that pass, with the times between which each is expected to send."""
     example = "Write a condition such as: funcid = 'PAP' AND area IN ('SY', 'DL')."
     try:
@@ -51,6 +75,6 @@ def choose(session: Session, condition: str) -> list[dict[str, Any]]:
         JOIN point_settings AS setting USING (building, meter, funcid)
         GROUP BY ALL ORDER BY ALL"""
     try:
-        return session.rows(query, {"never": NEVER, "forever": FOREVER})
+        return [Member(**row) for row in session.rows(query, {"never": NEVER, "forever": FOREVER})]
     except duckdb.Error as error:
         raise FormulaError(f"The members filter fails: {str(error).splitlines()[0]}", example) from error

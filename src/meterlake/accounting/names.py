@@ -11,6 +11,9 @@ from meterlake.accounting.syntax import FormulaError
 from meterlake.core.errors import suggest
 from meterlake.formats.header import narrow
 
+_MAX_HINT_CANDIDATES = 50_000
+"""A misspelt name is compared with at most this many, so that the error comes quickly."""
+
 
 class Subject(NamedTuple):
     """A point, object or node; `layer` is its table, or `dial` for a point's value in fjd."""
@@ -45,6 +48,8 @@ def written(*parts: str) -> str:
 
 
 class Names:
+    """An index of points, objects and nodes by each of the ways that a formula may name them."""
+
     def __init__(self, points: dict[Subject, PointFacts], others: Iterable[Subject]) -> None:
         self.points = points
         self._index: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
@@ -66,7 +71,10 @@ class Names:
             cuts = (at for at, letter in enumerate(found[2]) if letter == "_")
             subjects = [one for at in cuts for one in index.get((layer, found[2][:at], found[2][at + 1 :]), ())]
             yield [one._replace(layer="dial") for one in subjects] if found[1] == "meterdata" else subjects
-        for layer in ("objectdata", "servicedata", "energydata")[: 2 if owner.layer == "objectdata" else 3]:
+        layers = ["objectdata", "servicedata"]
+        if owner.layer != "objectdata":  # Objects are computed before energy nodes, so they cannot read them.
+            layers.append("energydata")
+        for layer in layers:
             subjects = index.get((layer, *name[-2:]), []) if len(name) <= 3 else []
             if len(name) == 1 and layer == "objectdata":
                 subjects = [one for one in subjects if one.part == owner.part and one != owner] or subjects
@@ -78,7 +86,7 @@ class Names:
             yield [one for one in subjects if len(name) < 3 or one.building == name[0]]
 
     def resolve(self, name: tuple[str, ...], owner: Subject) -> Subject:
-        """`owner` is whose formula it is. Its building is tried first."""
+        """What a name in the formula of `owner` means. The owner's building is tried first, and the owner last."""
         name = tuple(map(narrow, name))
         kinds = [subjects for subjects in self._candidates(name, owner) if subjects]
         others = [[one for one in subjects if one != owner] for subjects in kinds]
@@ -90,10 +98,12 @@ class Names:
             if subjects:
                 return subjects[0]
         known = (key[1:] for key in self._index if len(key) - 1 == min(len(name), 2))
-        hint = suggest(written(*name[-2:]), (written(*key) for key in islice(known, 50_000)))
+        hint = suggest(written(*name[-2:]), (written(*key) for key in islice(known, _MAX_HINT_CANDIDATES)))
         if name[0].startswith(("servicedata_", "meterdata_")):
             prefix = name[0].split("_")[0]
-            hint = suggest(name[0], (f"{prefix}_{one.sign}_{one.part}" for one in islice(self.points, 50_000)))
+            hint = suggest(
+                name[0], (f"{prefix}_{one.sign}_{one.part}" for one in islice(self.points, _MAX_HINT_CANDIDATES))
+            )
         remedy = f"{hint}A point that has not sent yet needs its own row in registry/points."
         raise FormulaError(f"There is no point or object {written(*name)}", remedy)
 

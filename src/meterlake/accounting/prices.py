@@ -14,39 +14,73 @@ from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import PRICES
 from meterlake.storage.transaction import Transaction
 
-KINDS = ("energy", "surcharge", "tier", "demand", "fixed")
 UNPRICED = "unpriced"
+"""The name of the bill line for usage that the tariff has no price for."""
+MONDAY = 0
 HOLIDAY = 7
-"""After Monday, 0, to Sunday, 6. A holiday is none of those."""
+"""Day types run from Monday, 0, to Sunday, 6. A holiday is a type of its own, whatever weekday it falls on."""
+EPOCH_WEEKDAY = 3
+"""Day numbers count from 1 January 1970, a Thursday."""
 
 
 @dataclass(frozen=True)
 class Rate:
+    """One row of a tariff. Empty `hours`, `days` or `months` mean all of them."""
+
     charge: str
     kind: str
     price: float
     series: bool
     """Whether `price` is added to the tariff's price series."""
     hours: list[list[int]]
+    """Ranges [begin, end) of minutes since midnight."""
     days: list[int]
     months: list[int]
     tier_from: float
     yearly: bool
+    """Whether a tier counts usage over the year, and not over the billing period."""
     time_begin: int
     time_end: int
 
     @property
-    def specificity(self) -> int:
-        return 4 * bool(self.days) + 2 * bool(self.hours) + bool(self.months)
+    def specificity(self) -> tuple[bool, bool, bool]:
+        """Of two energy rows that apply, the greater wins: days outrank hours, and hours outrank months."""
+        return bool(self.days), bool(self.hours), bool(self.months)
+
+    def in_force(self, time: Array) -> Array:
+        """A mask of the instants that lie within the row's dates."""
+        return (time >= self.time_begin) & (time < self.time_end)
+
+    def matches(self, slots: "Slots") -> Array:
+        """A mask of the slots that lie within the row's dates, hours, days and months."""
+        mask = self.in_force(slots.time)
+        if self.hours:
+            mask &= np.any([(slots.minute >= begin) & (slots.minute < end) for begin, end in self.hours], axis=0)
+        if self.days:
+            mask &= np.isin(slots.day_type, self.days)
+        if self.months:
+            mask &= np.isin(slots.month, self.months)
+        return mask
 
 
 class Slots(NamedTuple):
-    """Instants as a tariff sees them."""
+    """Instants, each with its local minute of the day, day type and month."""
 
     time: Array
     minute: Array
-    day: Array
+    day_type: Array
     month: Array
+
+
+def _clock_minutes(time: Array, calendar: Calendar) -> Array:
+    """The time on the local clock, in minutes. On a day when the clocks change, that is not the time since midnight."""
+    midnight = calendar.floor("1d", time)
+    minute = (time - midnight) // MINUTE
+    clocks_change = calendar.ceil("1d", time + 1) - midnight != DAY
+    for index in np.flatnonzero(clocks_change):
+        local = to_datetime(time[index] // SECOND * SECOND, calendar.zone)
+        minute[index] = local.hour * 60 + local.minute
+    return minute
 
 
 @dataclass(frozen=True)
@@ -57,53 +91,52 @@ class Tariff:
     workdays: list[int]
     """Weekend days that are worked, which count as a Monday."""
     series: list[tuple[int, int, float]]
+    """Prices that vary with time, in order, each as begin, end and price."""
 
     def slots(self, time: Array, calendar: Calendar) -> Slots:
         day = calendar.days(time).astype(np.int64)
-        minute = (time - calendar.floor("1d", time)) // MINUTE
-        for at in np.flatnonzero(calendar.ceil("1d", time + 1) - calendar.floor("1d", time) != DAY):
-            local = to_datetime(time[at] // SECOND * SECOND, calendar.zone)
-            minute[at] = local.hour * 60 + local.minute
-        kind = np.select([np.isin(day, self.holidays), np.isin(day, self.workdays)], [HOLIDAY, 0], (day + 3) % 7)
-        return Slots(time, minute, kind, day.astype("M8[D]").astype("M8[M]").astype(int) % 12 + 1)
+        weekday = (day + EPOCH_WEEKDAY) % 7
+        day_type = np.select([np.isin(day, self.holidays), np.isin(day, self.workdays)], [HOLIDAY, MONDAY], weekday)
+        month = day.astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12 + 1
+        return Slots(time, _clock_minutes(time, calendar), day_type, month)
 
     def applies(self, slots: Slots) -> Array:
-        """For each row, the slots that it applies in. Of the energy rows only the most specific does."""
+        """For each row, a mask of the slots that it applies in. A slot takes only its most specific energy row."""
         masks = np.zeros((len(self.rates), len(slots.time)), bool)
-        taken = np.zeros(len(slots.time), bool)
-        for index, rate in sorted(enumerate(self.rates), key=lambda item: -item[1].specificity):
-            mask = (slots.time >= rate.time_begin) & (slots.time < rate.time_end)
-            if rate.hours:
-                mask &= np.any([(slots.minute >= begin) & (slots.minute < end) for begin, end in rate.hours], axis=0)
-            for allowed, actual in ((rate.days, slots.day), (rate.months, slots.month)):
-                mask &= np.isin(actual, allowed) | (not allowed)
-            masks[index] = mask & ~taken if rate.kind == "energy" else mask
-            taken |= mask & (rate.kind == "energy")
+        has_band = np.zeros(len(slots.time), bool)
+        for index, rate in sorted(enumerate(self.rates), key=lambda item: item[1].specificity, reverse=True):
+            masks[index] = rate.matches(slots)
+            if rate.kind == "energy":
+                masks[index] &= ~has_band
+                has_band |= masks[index]
         return masks
 
     def prices(self, time: Array) -> Array:
         """Each row's price in each slot; NaN where its series has none."""
-        begin, end, price = np.array([(0, 0, np.nan), *self.series]).T
-        at = np.searchsorted(begin, time, "right") - 1
-        listed = np.where(time < end[at], price[at], np.nan)
+        no_price_yet = (0, 0, np.nan)
+        begin, end, price = np.array([no_price_yet, *self.series]).T
+        latest = np.searchsorted(begin, time, "right") - 1
+        listed = np.where(time < end[latest], price[latest], np.nan)
         return np.array([rate.price + (listed if rate.series else np.zeros(len(time))) for rate in self.rates])
 
 
 def store(transaction: Transaction, tariffs: dict[str, Tariff]) -> None:
+    """Keep the tariffs in the lake's state, and their price series in the table `prices`."""
     transaction.state.tariffs = {name: asdict(tariff) | {"series": []} for name, tariff in tariffs.items()}
     rows = [
         {"tariff": name, "data_time": begin, "time_end": end, "price": price}
-        for name, own in tariffs.items()
-        for begin, end, price in own.series
+        for name, tariff in tariffs.items()
+        for begin, end, price in tariff.series
     ]
     transaction.overwrite(PRICES, parquet.from_records(PRICES, rows))
 
 
 def stored(state: LakeState, table_files: TableFiles) -> dict[str, Tariff]:
     """The tariffs that a lake was built with. `table_files` holds its prices."""
-    rows, found = table_files.read(), {}
+    rows = table_files.read()
+    found = {}
     for name, facts in state.tariffs.items():
-        own = rows.take(rows.joined_keys().to_numpy(zero_copy_only=False) == name)
-        series = list(zip(own.time.tolist(), own["time_end"].tolist(), own["price"].tolist(), strict=True))
+        listed = rows.take(rows.joined_keys().to_numpy(zero_copy_only=False) == name)
+        series = list(zip(listed.time.tolist(), listed["time_end"].tolist(), listed["price"].tolist(), strict=True))
         found[name] = Tariff(**facts | {"rates": [Rate(**rate) for rate in facts["rates"]], "series": series})
     return found

@@ -1,8 +1,9 @@
-"""Reads a formula. Names and numbers are taken out first, so that sqlglot parses each pattern once for thousands."""
+"""Reads a formula. Names and numbers are taken out first, so formulas of one pattern share one sqlglot parse."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,11 +22,12 @@ _TOKEN = re.compile(
     r"|(?P<sign><=|>=|<>|!=|==|[-+*/(),<>=^])|(?P<space>\s+)"
 )
 _FULL_WIDTH = str.maketrans("（），＋－×÷＊／−", "(),+-*/*/-")
-_TESTS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.EQ, exp.NEQ, exp.Between)
+_COMPARISONS = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.EQ, exp.NEQ, exp.Between)
 _LOGIC = (exp.And, exp.Or, exp.Not)
-_KEEPING = (exp.Paren, exp.Neg, exp.Abs, exp.Ceil, exp.Floor, exp.Round)
-_ALLOWED = (*_TESTS, *_LOGIC, *_KEEPING, exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Pow, exp.Sqrt, exp.Exp, exp.Ln)
-_ALLOWED += (exp.Greatest, exp.Least, exp.Case, exp.If, exp.Column, exp.Identifier)  # type: ignore[assignment]
+_UNIT_PRESERVING = (exp.Paren, exp.Neg, exp.Abs, exp.Ceil, exp.Floor, exp.Round)
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Pow, exp.Sqrt, exp.Exp, exp.Ln)
+_CHOICES = (exp.Greatest, exp.Least, exp.Case, exp.If)
+_ALLOWED = (*_COMPARISONS, *_LOGIC, *_UNIT_PRESERVING, *_ARITHMETIC, *_CHOICES, exp.Column, exp.Identifier)
 
 Node = Any
 
@@ -38,15 +40,26 @@ class FormulaError(ValueError):
         self.cause, self.remedy = cause, remedy
 
 
-class Use(NamedTuple):
-    """One of a formula's names, in this period (x), in the next (n), or as the step from one to the other (m)."""
+class When(StrEnum):
+    """Which value of a name a formula takes. The letter starts the name's placeholder in a pattern."""
 
-    when: str
+    NOW = "x"
+    NEXT = "n"
+    STEP = "m"
+    """The next period's value less this one's."""
+
+
+class Use(NamedTuple):
+    """One value that a formula reads. `name` is an index into the formula's names."""
+
+    when: When
     name: int
 
 
 @dataclass(frozen=True)
 class Parsed:
+    """A formula whose names are replaced by x0, x1, ... (n0 for the next period), and numbers by c0, c1, ..."""
+
     pattern: str
     names: list[tuple[str, ...]]
     numbers: list[str]
@@ -74,11 +87,13 @@ def parse(text: str) -> Parsed:
     )
     names: dict[tuple[str, ...], int] = {}
     numbers: list[str] = []
-    pattern, at, depth = [], 0, 0
+    pattern = []
+    at = depth = 0
     while at < len(text):
         if not (token := _TOKEN.match(text, at)):
             raise FormulaError(f'"{text[at]}" has no meaning in a formula', 'Put a name with such signs in "quotes".')
-        at, word = token.end(), (token["name"] or "").lower()
+        at = token.end()
+        word = (token["name"] or "").lower()
         if token["number"]:
             pattern.append(f"c{len(numbers)}")
             numbers.append(token[0])
@@ -119,14 +134,15 @@ def _tree(pattern: str) -> Node:
 
 
 def use_of(node: Node) -> Use | None:
+    """The value that a node reads, if it is a name, or a name's next value less its present one."""
     if isinstance(node, exp.Sub) and isinstance(node.left, exp.Column) and isinstance(node.right, exp.Column):
         later, now = node.left.name, node.right.name
-        return Use("m", int(now[1:])) if (later[0], now[0], later[1:]) == ("n", "x", now[1:]) else None
-    return Use(node.name[0], int(node.name[1:])) if isinstance(node, exp.Column) and node.name[0] != "c" else None
+        return Use(When.STEP, int(now[1:])) if (later[0], now[0], later[1:]) == ("n", "x", now[1:]) else None
+    return Use(When(node.name[0]), int(node.name[1:])) if isinstance(node, exp.Column) and node.name[0] != "c" else None
 
 
 def _summands(node: Node) -> Iterator[tuple[float, Node]]:
-    """A long sum is a deep tree, so it is walked without recursion."""
+    """The terms of a sum, each with its sign. A long sum is a deep tree, so it is walked without recursion."""
     pending = [(1.0, node)]
     while pending:
         sign, node = pending.pop()
@@ -168,7 +184,10 @@ Quantity = tuple[float, str | None] | None
 
 
 def quantity(node: Node, of_use: Callable[[Use], Quantity], constants: Sequence[float]) -> Quantity:
-    """Usage times a share is usage, and sums over time; usage over usage is a ratio, and does not."""
+    """Work out an expression's dimension, and refuse one that adds or compares different ones.
+
+    Usage times a share has power 1, so it sums over time. Usage divided by usage has power 0: a ratio, which does not.
+    """
 
     def alike(parts: list[Node]) -> Quantity:
         found = [known for part in parts if part is not None and (known := quantity(part, of_use, constants))]
@@ -184,7 +203,7 @@ def quantity(node: Node, of_use: Callable[[Use], Quantity], constants: Sequence[
         return of_use(use)
     if isinstance(node, exp.Column):
         return None
-    if isinstance(node, _KEEPING):
+    if isinstance(node, _UNIT_PRESERVING):
         return quantity(node.this, of_use, constants)
     if isinstance(node, exp.Case | exp.If):
         branches = node.args["ifs"] if isinstance(node, exp.Case) else [node]
@@ -199,8 +218,9 @@ def quantity(node: Node, of_use: Callable[[Use], Quantity], constants: Sequence[
             return left or right
         return (left[0] if left else 0) + right[0] * (1 if isinstance(node, exp.Mul) else -1), None
     if isinstance(node, exp.Sqrt | exp.Pow):
-        base, power = quantity(node.this, of_use, constants), {None: 0.5}
-        power = weights(node.expression, constants) if isinstance(node, exp.Pow) else power  # type: ignore[assignment]
+        base = quantity(node.this, of_use, constants)
+        power: dict[Use | None, float] | None
+        power = weights(node.expression, constants) if isinstance(node, exp.Pow) else {None: 0.5}
         return base and (base[0] * power[None] if power and list(power) == [None] else float("nan"), None)
     if isinstance(node, _LOGIC):
         for part in node.iter_expressions():
@@ -216,7 +236,7 @@ def shape(pattern: str, dials: frozenset[int]) -> tuple[str, list[Use]]:
     uses: dict[Use, int] = {}
 
     def rewrite(node: Node) -> Node:
-        if (use := use_of(node)) and (use.when != "m" or use.name in dials):
+        if (use := use_of(node)) and (use.when != When.STEP or use.name in dials):
             return exp.var(f"x[{uses.setdefault(use, len(uses)) + 1}]")
         return exp.var(f"c[{int(node.name[1:]) + 1}]") if isinstance(node, exp.Column) else node
 
@@ -225,6 +245,8 @@ def shape(pattern: str, dials: frozenset[int]) -> tuple[str, list[Use]]:
         if node.args.get("decimals"):
             node.set("decimals", exp.cast(node.args["decimals"], "INT"))
     for node in reversed(list(tree.find_all(exp.Paren))):
-        if isinstance(node.this, (*_TESTS, *_LOGIC)) and isinstance(node.parent, exp.Add | exp.Sub | exp.Mul | exp.Div):
+        if isinstance(node.this, (*_COMPARISONS, *_LOGIC)) and isinstance(
+            node.parent, exp.Add | exp.Sub | exp.Mul | exp.Div
+        ):
             node.set("this", exp.cast(node.this, "DOUBLE"))
     return tree.sql(dialect="duckdb"), list(uses)

@@ -2,21 +2,30 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from meterlake.accounting.prices import HOLIDAY, KINDS, UNPRICED, Rate, Tariff
+from meterlake.accounting.charge_kinds import CHARGE_KINDS
+from meterlake.accounting.prices import HOLIDAY, UNPRICED, Rate, Tariff
 from meterlake.config import options
 from meterlake.config.settings import Settings
 from meterlake.core import units
 from meterlake.core.clock import DAY, GRIDS, MINUTE
 from meterlake.core.errors import RegistryError, suggest
+from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 from meterlake.registry.points import validity
 from meterlake.registry.sheets import Page, pages
 
+_MINUTES_PER_DAY = 1440
+_LONE_PRICE_DURATION = 60 * MINUTE
+"""A series of one price has no spacing to go by, so it is taken to be hourly, as most markets are."""
+_STEP_TOLERANCE = 1.2
+"""A step this many times the usual one is not yet a gap: months differ in length, and so do days when clocks change."""
+_LONGEST_STEP = 400 * DAY
+"""Stands for the step after the last price. It is over a year, so that price lasts one usual step."""
 _WEEK = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _GROUPS = {
@@ -63,11 +72,11 @@ def _hours(text: str, grid: str) -> list[list[int]]:
     for ends in _parts(text):
         clocks = [re.fullmatch(r"(\d\d?)(?::(\d\d)(?::00)?)?", end) for end in ends]
         minutes = [int(clock[1]) * 60 + int(clock[2] or 0) for clock in clocks if clock]
-        if not len(ends) == len(minutes) == 2 or max(minutes) > 1440 or minutes[0] == minutes[1]:
+        if not len(ends) == len(minutes) == 2 or max(minutes) > _MINUTES_PER_DAY or minutes[0] == minutes[1]:
             raise ValueError(f'"{text}" is not a list of hours such as 08:00-11:00, 18:00-21:00')
         if any(minute * MINUTE % GRIDS[grid] for minute in minutes):
             raise ValueError(f"{'-'.join(ends)} does not lie on the project's {grid} grid")
-        found += [minutes] if minutes[0] < minutes[1] else [[minutes[0], 1440], [0, minutes[1]]]
+        found += [minutes] if minutes[0] < minutes[1] else [[minutes[0], _MINUTES_PER_DAY], [0, minutes[1]]]
     return found
 
 
@@ -105,11 +114,9 @@ def _months(text: str) -> list[int]:
 
 def _rates(page: Page, settings: Settings) -> list[Rate]:
     page.refuse_unread_dates()
-    calendar, kinds, series = (
-        Calendar(settings.timezone),
-        page.parsed("kind", options.one_of(*KINDS), "energy"),
-        page.flags("series"),
-    )
+    calendar = Calendar(settings.timezone)
+    kinds = page.parsed("kind", options.one_of(*CHARGE_KINDS), "energy")
+    series = page.flags("series")
     rates = list(
         map(
             Rate,
@@ -130,7 +137,7 @@ def _rates(page: Page, settings: Settings) -> list[Rate]:
             raise page.error(
                 row, "price", "price is empty", "Fill it in, or set series to take it from registry/prices."
             )
-        if rate.kind in ("tier", "fixed") and (rate.hours or rate.days or rate.series):
+        if CHARGE_KINDS[rate.kind].metering is None and (rate.hours or rate.days or rate.series):
             raise page.error(
                 row, "kind", f"A {rate.kind} charge cannot have hours, days or a series", "Use a kind that can."
             )
@@ -149,11 +156,11 @@ def _clash(one: Rate, other: Rate) -> bool:
         return False
     rivals = {"energy": one.specificity == other.specificity, "tier": one.tier_from == other.tier_from}
     hours = not (one.hours and other.hours) or any(max(a, c) < min(b, d) for a, b in one.hours for c, d in other.hours)
-    lists = all(
-        not (own and theirs) or set(own) & set(theirs)
-        for own, theirs in ((one.days, other.days), (one.months, other.months))
+    days_and_months = all(
+        not (first and second) or set(first) & set(second)
+        for first, second in ((one.days, other.days), (one.months, other.months))
     )
-    return rivals.get(one.kind, one.charge == other.charge) and hours and lists
+    return rivals.get(one.kind, one.charge == other.charge) and hours and days_and_months
 
 
 def _special_days(settings: Settings) -> dict[str, list[int]]:
@@ -166,8 +173,24 @@ def _special_days(settings: Settings) -> dict[str, list[int]]:
     return found
 
 
-def _series(settings: Settings, known: dict[str, Any]) -> dict[str, list[tuple[int, int, float]]]:
-    """Each price holds until the next, but no longer than the steps around it, so that a missing one is not made up."""
+def _price_ends(begins: Array) -> Array:
+    """When each price of a series ends: at the next, or after the usual step if the next is missing.
+
+    The usual step is the median of the five around it. Here the price for hour 3 is missing, and is not made up.
+
+    >>> (_price_ends(np.array([0, 1, 2, 4, 5, 6]) * 60 * MINUTE) // (60 * MINUTE)).tolist()
+    [1, 2, 3, 5, 6, 7]
+    """
+    steps = np.diff(begins) if len(begins) > 1 else np.array([_LONE_PRICE_DURATION])
+    padded = np.pad(steps, (2, 3), mode="reflect" if len(steps) > 1 else "edge")
+    nearest_five = np.lib.stride_tricks.sliding_window_view(padded, 5)[: len(begins)]
+    usual = np.sort(nearest_five, axis=1)[:, 2]
+    until_next = np.r_[np.diff(begins), _LONGEST_STEP][: len(begins)]
+    return begins + np.where(until_next <= usual * _STEP_TOLERANCE, until_next, usual)
+
+
+def _series(settings: Settings, known: Collection[str]) -> dict[str, list[tuple[int, int, float]]]:
+    """Each tariff's prices from registry/prices, as begin, end and price."""
     listed: dict[str, dict[int, float]] = defaultdict(dict)
     for page in pages(settings, "prices", ("tariff", "time", "price")):
         times = page.instants("time", required=True, repeats=True)
@@ -185,12 +208,7 @@ def _series(settings: Settings, known: dict[str, Any]) -> dict[str, list[tuple[i
     found = {}
     for name, prices in listed.items():
         begins = np.array(sorted(prices), np.int64)
-        steps = np.diff(begins) if len(begins) > 1 else np.array([60 * MINUTE])
-        around = np.lib.stride_tricks.sliding_window_view(
-            np.pad(steps, (2, 3), mode="reflect" if len(steps) > 1 else "edge"), 5
-        )
-        usual, following = np.sort(around, axis=1)[: len(begins), 2], np.r_[np.diff(begins), 400 * DAY][: len(begins)]
-        ends = begins + np.where(following <= usual * 1.2, following, usual)
+        ends = _price_ends(begins)
         found[name] = [(begin, end, prices[begin]) for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)]
     return found
 
@@ -202,10 +220,12 @@ def load(settings: Settings) -> dict[str, Tariff]:
             zip(page.ids("tariff", required=True), _rates(page, settings), page.text("unit"), strict=True)
         ):
             rows[name].append((rate, unit, page.place(row)))
-    days, series, found = _special_days(settings), _series(settings, rows), {}
-    for name, own in rows.items():
-        unit = next((unit for _, unit, _ in own if unit), "")
-        for (one, _, first), (other, other_unit, place) in combinations(own, 2):
+    days = _special_days(settings)
+    series = _series(settings, rows)
+    found = {}
+    for name, tariff_rows in rows.items():
+        unit = next((unit for _, unit, _ in tariff_rows if unit), "")
+        for (one, _, first), (other, other_unit, place) in combinations(tariff_rows, 2):
             if _clash(one, other):
                 raise RegistryError(
                     f"This row and {first} both apply at some times",
@@ -218,5 +238,7 @@ def load(settings: Settings) -> dict[str, Tariff]:
                     place,
                     "Give the unit of usage, such as kWh, in all.",
                 )
-        found[name] = Tariff(unit, [rate for rate, _, _ in own], days["holiday"], days["workday"], series.get(name, []))
+        found[name] = Tariff(
+            unit, [rate for rate, _, _ in tariff_rows], days["holiday"], days["workday"], series.get(name, [])
+        )
     return found

@@ -13,6 +13,10 @@ from meterlake.core.errors import suggest
 REMAINDER = ".unmetered"
 UNALLOCATED = "(unallocated)"
 BY_AREA = "area"
+_SHARE_TOLERANCE = 1e-12
+"""Shares this close to 100% leave no remainder; the difference is floating-point error."""
+_EXCESS_TOLERANCE = 1e-9
+"""Shares may exceed 100% by this much, the precision to which energy adds up, before they are refused."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Recipe:
 
 
 def _stretches(rows: Sequence[Definition], within: Definition) -> Iterator[tuple[Definition, list[Definition]]]:
-    """`within`, cut wherever one of the rows starts or ends, each piece with the rows that apply in it."""
+    """Cut the time of `within` wherever one of `rows` starts or ends. Yields each piece with its rows."""
     cuts = {time for row in (*rows, within) for time in (row.time_begin, row.time_end)}
     for begin, end in pairwise(sorted(time for time in cuts if within.time_begin <= time <= within.time_end)):
         yield (
@@ -72,7 +76,8 @@ def _share_group(row: Definition) -> tuple[object, ...]:
     return row.subject[:3], "".join(row.formula.split()) or _parent(row), row.share_by.lower() == BY_AREA
 
 
-def _sourced(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
+def _source_recipes(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
+    """The recipes of a row that has a source. `sharing` has all the rows that divide that source by `share_by`."""
     source, fixed = (
         (f"({row.formula.removeprefix('=')})", {}) if row.formula else ("_parent", {"_parent": _parent(row)})
     )
@@ -95,16 +100,16 @@ def _sourced(row: Definition, sharing: list[Definition]) -> Iterator[Recipe]:
 
 
 def _shares_out_whole(children: list[Definition]) -> bool:
+    """Whether the children are all shares of their parent, and leave nothing of it unmetered."""
     if any(child.formula or child.members or not _has_source(child) for child in children):
         return False
-    return abs(_shared_out(children) - 1) < 1e-12
+    return abs(_shared_out(children) - 1) < _SHARE_TOLERANCE
 
 
 def _shared_out(shares: list[Definition]) -> float:
-    """How much of their source some shares take together."""
-    return len({row.share_by.lower() == BY_AREA for row in shares if row.share_by}) + sum(
-        row.ratio or 0 for row in shares
-    )
+    """How much of their source some shares take together. Those by area take all of it, and so do those by meter."""
+    ways_of_sharing = {row.share_by.lower() == BY_AREA for row in shares if row.share_by}
+    return len(ways_of_sharing) + sum(row.ratio or 0 for row in shares)
 
 
 def tenancies(items: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
@@ -114,7 +119,7 @@ def tenancies(items: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
         if row.formula and (row.share_by or row.ratio is not None):
             sharing[row.subject.building, "".join(row.formula.split())].append(row)
         else:
-            yield from _sourced(row, [])
+            yield from _source_recipes(row, [])
     for (building, source), rows in sharing.items():
         for row in rows:
             alike = [
@@ -122,21 +127,22 @@ def tenancies(items: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
                 for other in rows
                 if other.share_by and (other.share_by.lower() == BY_AREA) == (row.share_by.lower() == BY_AREA)
             ]
-            yield from (replace(recipe, shared=source) for recipe in _sourced(row, alike))
+            yield from (replace(recipe, shared=source) for recipe in _source_recipes(row, alike))
         rest = replace(
             rows[0], subject=Subject("tenantdata", building, UNALLOCATED, source), name="Not allocated to a tenant"
         )
         rest = replace(rest, time_begin=NEVER, time_end=FOREVER, ratio=None, share_by="", floor_area=None)
         for piece, present in _stretches(rows, rest):
-            if (taken := _shared_out(present)) > 1 + 1e-9:
+            if (taken := _shared_out(present)) > 1 + _EXCESS_TOLERANCE:
                 raise present[-1].error(
                     f"The tenants' shares of {source} come to {taken:.1%}", "They may not be over 100%."
                 )
-            if taken < 1 - 1e-12:
+            if taken < 1 - _SHARE_TOLERANCE:
                 yield Recipe(replace(piece, ratio=1 - taken), "remainder", text=rest.formula, shared=source)
 
 
 def recipes(nodes: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
+    """Each node's formula, and an unmetered child for each parent that has both a source and children."""
     _check_parents(nodes)
     children, sharing = defaultdict(list), defaultdict(list)
     for row in (row for rows in nodes.values() for row in rows):
@@ -151,7 +157,7 @@ def recipes(nodes: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
     for row in (row for rows in nodes.values() for row in rows if has_figures(row)):
         area = _floor_area(row, nodes)
         if _has_source(row):
-            for recipe in _sourced(row, sharing[_share_group(row)] if row.share_by else []):
+            for recipe in _source_recipes(row, sharing[_share_group(row)] if row.share_by else []):
                 yield replace(recipe, row=replace(recipe.row, floor_area=area))
         for piece, present in _stretches(
             list(filter(has_figures, children.get(row.subject, ()))), replace(row, floor_area=area)
