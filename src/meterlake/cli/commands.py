@@ -128,7 +128,7 @@ def sql(arguments: Namespace) -> None:
 
 def status(arguments: Namespace) -> None:
     found = _project(arguments).status()
-    _json(found) if arguments.format == "json" else print(text.status(dict(found)))
+    _json(found) if arguments.format == "json" else print(text.status(found))
 
 
 def check(arguments: Namespace) -> int:
@@ -152,12 +152,12 @@ def explain(arguments: Namespace) -> None:
 
 def backtest(arguments: Namespace) -> None:
     found = _project(arguments).backtest(arguments.points, gaps=arguments.gaps, seed=arguments.seed)
-    _json(found) if arguments.format == "json" else print(text.backtest([dict(score) for score in found]))
+    _json(found) if arguments.format == "json" else print(text.backtest(found))
 
 
 def sources(arguments: Namespace) -> int:
     found = _project(arguments).sources()
-    _json(found) if arguments.format == "json" else print(text.sources([dict(source) for source in found]))
+    _json(found) if arguments.format == "json" else print(text.sources(found))
     return int(any(source["problems"] for source in found))
 
 

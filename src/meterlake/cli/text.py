@@ -3,11 +3,11 @@
 import datetime as dt
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from meterlake.core.answers import BacktestScore, SourceStatus, Status
 from meterlake.core.deliveries import Delivery, DeliveryStatus
-from meterlake.core.json import Json
 from meterlake.core.numbers import number
 from meterlake.core.results import Outcome, Result
 
@@ -168,7 +168,7 @@ def manifest(outcomes: list[Outcome]) -> str:
     )
 
 
-def status(found: Mapping[str, Json]) -> str:
+def status(found: Status) -> str:
     deliveries = ", ".join(f"{count:,} {name}" for name, count in found["deliveries"].items()) or "none"
     results = []
     for check in found["checks"]:
@@ -188,7 +188,7 @@ def status(found: Mapping[str, Json]) -> str:
     )
 
 
-def sources(found: Sequence[Mapping[str, Json]]) -> str:
+def sources(found: Sequence[SourceStatus]) -> str:
     lines = []
     for source in found:
         ready = f"{counted(len(source['ready']), 'file')} ready" + f": {_some(source['ready'])}" * bool(source["ready"])
@@ -203,7 +203,7 @@ def _percent(share: float | None) -> float | None:
     return None if share is None else 100 * share
 
 
-def backtest(found: Sequence[Mapping[str, Json]]) -> str:
+def backtest(found: Sequence[BacktestScore]) -> str:
     rows = (
         (row["point"], row["gaps"], _percent(row["wape"]), _percent(row["line_wape"]), row["ratio"]) for row in found
     )

@@ -12,7 +12,8 @@ from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.state import LakeState
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has the same records. Its release empties a table whose schema it does not know, so it must refuse ours."""
 CHECKPOINT_EVERY = 32
 
 
