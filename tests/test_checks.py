@@ -10,6 +10,8 @@ from meterlake.frames.selection import Selection
 from meterlake.models import builtin_models
 from meterlake.storage import tables
 
+pytestmark = pytest.mark.slow
+
 
 def failing(site):
     return site.rows("SELECT check_name, CASE WHEN daily THEN day END FROM checks WHERE NOT passed ORDER BY ALL")

@@ -10,6 +10,8 @@ from support import assert_same_figures, efile, free_port, series, wait_for
 
 from meterlake import Project
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster():

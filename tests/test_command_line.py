@@ -11,6 +11,8 @@ from support import Site, series
 
 from meterlake.cli import main
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

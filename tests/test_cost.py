@@ -9,6 +9,8 @@ from support import START, hours, series
 
 from meterlake import MeterlakeError
 
+pytestmark = pytest.mark.slow
+
 WEEK = 7 * 24
 
 

@@ -22,6 +22,8 @@ from meterlake.frames.calendar import Calendar
 from meterlake.ingest.archive import Archive
 from meterlake.storage.table_files import TableFiles
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "run": ["run"],
     "rebuild": ["rebuild"],

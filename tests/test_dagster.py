@@ -5,6 +5,8 @@ import pytest
 from meterlake_dagster import definitions_for
 from support import efile, hours, series
 
+pytestmark = pytest.mark.slow
+
 SERVICE = dg.AssetKey(["servicedata", "servicedata_15min"])
 DAYS = ["2024-03-04", "2024-03-05", "2024-03-06"]
 

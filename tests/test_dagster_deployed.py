@@ -7,8 +7,11 @@ from pathlib import Path
 
 import httpx
 import live
+import pytest
 from browser import running
 from support import efile, free_port, series, wait_for
+
+pytestmark = pytest.mark.slow
 
 ASSET = """query($path: [String!]!) { assetNodeOrError(assetKey: {path: $path}) {
     ... on AssetNode { assetMaterializations(limit: 1) { partition } freshnessStatusInfo { freshnessStatus } } } }"""

@@ -3,8 +3,11 @@
 import re
 
 import browser
+import pytest
 from playwright.sync_api import expect
 from support import efile, series, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def shows(page, url, text):

@@ -10,6 +10,8 @@ from support import csv_text, efile, hours, series
 from meterlake.formats import text
 from meterlake.ingest import buffer
 
+pytestmark = pytest.mark.slow
+
 DIAL = series([100, 101, 103, 106])
 
 

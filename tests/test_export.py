@@ -10,6 +10,8 @@ from support import csv_text, efile, series
 
 from meterlake.operations.exports import efiles, writing
 
+pytestmark = pytest.mark.slow
+
 READINGS = "SELECT building, meter, funcid, receivetime, data FROM original ORDER BY ALL"
 
 

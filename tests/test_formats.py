@@ -16,6 +16,8 @@ from support import csv_text, efile, series
 from meterlake.formats import limits
 from meterlake.formats.header import narrow, narrow_column
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("building", "meter", "funcid", "receivetime", "data")
 ROWS = [("楼", "007", "PAP", when, value) for _, _, when, value in series([1.125, 2, 1234.5])]
 RECORDS = [dict(zip(NAMES, (*row[:3], str(row[3]), row[4]), strict=True)) for row in ROWS]

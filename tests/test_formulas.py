@@ -7,6 +7,8 @@ from support import START, hours, series
 
 from meterlake.accounting import syntax
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def metered(new_site):

@@ -5,6 +5,8 @@ import pytest
 
 from meterlake.fjd import kernels
 
+pytestmark = pytest.mark.slow
+
 
 def wrong_totals(site, registers):
     site.write("registry/swaps.csv", generated.swaps_csv(registers))

@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import csv_text, series
+
+pytestmark = pytest.mark.slow
 
 METERLAKE = Path(sys.executable).with_name("meterlake")
 

@@ -10,6 +10,8 @@ from support import SEEDS, START, assert_same_figures, csv_text, hours, series
 from meterlake.frames import work_units
 from meterlake.operations.repairs import Repair
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = "multiplier,collect_cycle,max_rate,time_begin,time_end,stamp,pulse"
 FIRST_REGISTRY = "*,*,PAP,Acc,,,,,,,\nB,T,temp,Inst,,,,,,,"
 LAST_REGISTRY = """

@@ -5,6 +5,8 @@ import datetime as dt
 import pytest
 from support import START, hours
 
+pytestmark = pytest.mark.slow
+
 ROWS = [
     (START + dt.timedelta(hours=100 * index), value) for index, value in enumerate([1234.5, 1240.25, 1250.0, 12000.75])
 ]

@@ -17,6 +17,8 @@ from meterlake import MeterlakeError
 from meterlake.operations.repairs import Repair
 from meterlake.storage import bucket as buckets
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def remote(new_site, bucket):

@@ -12,6 +12,8 @@ from support import Site, series
 
 from meterlake.storage import delta, log
 
+pytestmark = pytest.mark.slow
+
 
 def stock_duckdb(catalog, query):
     script = (

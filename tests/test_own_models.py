@@ -5,6 +5,8 @@ import random
 import pytest
 from support import hours, series
 
+pytestmark = pytest.mark.slow
+
 HEADER = "-- Key: building, meter, funcid\n-- Time: data_time\n-- Grain: {}\n-- Scope: point\n"
 CHANGE = f"""{HEADER.format("1d")}-- Look-back: 1 day
 SELECT building, meter, funcid, data_time,

@@ -4,6 +4,8 @@ import duckdb
 import pytest
 from support import real
 
+pytestmark = pytest.mark.slow
+
 HOME = "DE_KN_residential4_"
 
 

@@ -7,6 +7,8 @@ from support import START, efile, hours, series
 
 from meterlake.operations.repairs import Repair
 
+pytestmark = pytest.mark.slow
+
 WHY = ("--author", "operator", "--reason", "site visit")
 
 

@@ -8,6 +8,8 @@ from support import Site, series
 
 from meterlake import Project
 
+pytestmark = pytest.mark.slow
+
 
 def opened(page, path):
     """Opens a report, and returns what went wrong or was fetched."""

@@ -12,6 +12,8 @@ from support import Site, wait_for
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+pytestmark = pytest.mark.slow
+
 MASTER = "/api/sys/masterdata/manage"
 
 

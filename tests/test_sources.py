@@ -9,6 +9,8 @@ from support import csv_text, efile, free_port, series
 
 from meterlake.ingest import sources
 
+pytestmark = pytest.mark.slow
+
 EVERY_REMOTE = pytest.mark.parametrize("served", ["ftp", "ftps", "sftp"], indirect=True)
 IN_A_FOLDER = pytest.mark.parametrize("served", ["folder"], indirect=True)
 

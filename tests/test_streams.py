@@ -11,6 +11,8 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from support import free_port, series, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def message(index):
     return json.dumps({"meter": "M1", "funcid": "PAP", "receivetime": 1709481600 + 900 * index, "data": 100 + index})

@@ -9,6 +9,8 @@ import pytest
 from meterlake import MeterlakeError
 from meterlake.registry.declarations import MASTER_TYPES
 
+pytestmark = pytest.mark.slow
+
 TESTS = {
     "table": "well_test",
     "code": "WTST",

@@ -15,6 +15,8 @@ from meterlake import MeterlakeError
 from meterlake.operations.maintenance import compaction, packing
 from meterlake.operations.repairs import Repair
 
+pytestmark = pytest.mark.slow
+
 
 def files(site, folder=""):
     return list(site.workspace.lake.store.sizes(folder))

@@ -5,6 +5,8 @@ import shlex
 import pytest
 from support import real
 
+pytestmark = pytest.mark.slow
+
 LINES = {
     "enel_96col.csv": ("--time Giorno --value 2.. --type Interval", [269.281]),
     "nem12_288col.csv.gz": ("", [302.865, 560.5125]),
