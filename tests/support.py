@@ -129,7 +129,7 @@ class Site:
     def load(self, readings, building="B"):
         self.files += 1
         result = self.project.run(self.write(f"files/{self.files}.csv", csv_text(readings, building)))
-        assert result.exit_code == 0, (result.rejected, result.failed, result.problems)
+        assert result.exit_code == 0, (result.rejected, result.failed[:3], result.problems)
         return result
 
     def run(self, *files, **options):

@@ -28,7 +28,14 @@ def test_the_graph_has_no_cycle_and_no_loose_end(base):
     found = empty_graph(base)
     order = TopologicalSorter({name: node.inputs for name, node in found.nodes.items()}).static_order()
     assert set(order) == found.nodes.keys() >= {check.table for check in found.checks}
-    assert set(found.nodes[f"fjd_{base}"].inputs) == {"original", "point_settings", "swaps", "repairs", "fjd_verdicts"}
+    assert set(found.nodes[f"fjd_{base}"].inputs) == {
+        "original",
+        "point_settings",
+        "swaps",
+        "repairs",
+        "fjd_screening",
+        "fjd_verdicts",
+    }
     assert "cost" in found.nodes["issued_statements"].inputs
 
 
@@ -77,7 +84,9 @@ def test_stages_open_only_the_tables_that_they_declare(site, monkeypatch):
     monkeypatch.setattr(Transaction, "files", recording)
     monkeypatch.setattr(stages, "running", watched)
     site.load(series([1, 2, 3]))
-    assert undeclared == {name: set() for name in ("registry", "compiling", "validation", "grid", "charges")}
+    assert undeclared == {
+        name: set() for name in ("registry", "compiling", "screening", "validation", "grid", "charges")
+    }
     declared = {(check.name, check.layer) for check in site.workspace.graph().checks}
     assert set(site.rows("SELECT DISTINCT check_name, layer FROM checks")) <= declared
 

@@ -1,7 +1,7 @@
 -- Grain: one row per thing that happened to a point's readings.
 -- Meaning: gaps, faults and conflicts, with what was done about each.
 -- Kind: view
--- Column kind: gap, glitch, rollover, reset, swap, jump, topup or conflict.
+-- Column kind: gap, glitch, rollover, reset, swap, jump, topup, clock, unit, type or conflict.
 -- Column time: When it begins.
 -- Column time_end: When it ends.
 -- Column amount: The movement booked across it, in dial units.
@@ -21,6 +21,7 @@ WITH event AS (
             WHEN 'contradicted_swap' THEN 'a swap record is not used, because the readings around it contradict it'
             WHEN 'rollover' THEN format('the dial wrapped from {} to {}', from_value, to_value)
             WHEN 'reset' THEN format('the dial restarted, from {} to {}', from_value, to_value)
+            WHEN 'restart' THEN format('the counter restarted, from {} to {}', from_value, to_value)
             WHEN 'unrecorded_swap' THEN format('the dial went from {} to {} with no swap record; that step is estimated', from_value, to_value)
             WHEN 'jump' THEN format('the dial leapt from {} to {}; that step is estimated', from_value, to_value)
             WHEN 'topup' THEN format('the balance rose from {} to {}; the usage in that step is estimated', from_value, to_value)
@@ -28,7 +29,12 @@ WITH event AS (
         END AS detail,
         day, local_time
     FROM fjd_verdicts AS verdict
+    ANTI JOIN (
+        SELECT building, meter, funcid, time_begin AS time FROM fjd_traits WHERE verdict_name(kind) = 'rescaled'
+    ) USING (building, meter, funcid, time)
     WHERE verdict_event(verdict.kind) IS NOT NULL
+    UNION ALL
+    SELECT building, meter, funcid, time, time_end, verdict_event(kind), NULL, false, detail, day, local_time FROM findings
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'gap', amount, false,

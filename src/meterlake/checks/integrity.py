@@ -8,11 +8,11 @@ import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
 from meterlake.core.clock import GRIDS, grids_from, show
-from meterlake.core.data_types import BALANCES, USAGE_REGISTERS
+from meterlake.core.data_types import USAGE_REGISTERS, DataType
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, run_starts
-from meterlake.frames.rows import Rows, among
+from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.storage import tables
 from meterlake.storage.table_files import TableFiles
@@ -84,7 +84,8 @@ def _audit_base(fjd: TableFiles, service: TableFiles, found: Rows, withheld: Sel
     step = GRIDS[fjd.table.grid or ""]
     rows = unique(fjd, fjd.read(selection.pad(step, step), names))
     types = rows.columns["data_type"]
-    sign = among(types, *USAGE_REGISTERS).astype(np.int8) - 2 * among(types, *BALANCES)
+    directions = [DataType(name).direction * (name in USAGE_REGISTERS) for name in types.dictionary.to_pylist()]
+    sign = np.array(directions, np.int8)[types.indices.to_numpy()]
     dial, value, whole = rows["data_value"], rows["slot_value"], rows["coverage"] == 1
     joined = (np.diff(rows.code) == 0) & (np.diff(rows.time) < 1.5 * step) & whole[1:] & whole[:-1] & (sign[:-1] != 0)
     moved = np.where(joined, sign[:-1] * np.diff(dial) + (rows["skipped"] + rows["adjustment"])[:-1], np.nan)

@@ -8,6 +8,10 @@ class Reading(Enum):
 
     DIAL = auto()
     """A register's running total."""
+    SIGNED_DIAL = auto()
+    """A running total that also runs backward, as a net meter's does while the site exports."""
+    COUNTER = auto()
+    """A running total that starts again from zero, such as each day or for each session."""
     AMOUNT = auto()
     """What was used in one interval."""
     LEVEL = auto()
@@ -38,6 +42,8 @@ class DataType(StrEnum):
     """Which way usage moves a register's dial; 0 for other types."""
 
     ACC = "Acc", Reading.DIAL, Figure.USAGE, 1
+    NET = "Net", Reading.SIGNED_DIAL, Figure.USAGE, 1
+    RESETTING = "Resetting", Reading.COUNTER, Figure.USAGE, 1
     PREPAID = "Prepaid", Reading.DIAL, Figure.USAGE, -1
     INTERVAL = "Interval", Reading.AMOUNT, Figure.USAGE
     INST = "Inst", Reading.LEVEL, Figure.MEAN
@@ -62,19 +68,23 @@ def _having(reading: Reading | None = None, figure: Figure | None = None) -> tup
 
 DATA_TYPES = tuple(map(str, DataType))
 NUMERIC = tuple(one for one in DataType if one.reading != Reading.TEXT)
-REGISTERS = _having(Reading.DIAL)
+REGISTERS = tuple(one for one in DataType if one.direction)
+SIGNED = _having(Reading.SIGNED_DIAL)
+COUNTERS = _having(Reading.COUNTER)
 INTERVALS = _having(Reading.AMOUNT)
 LEVELS = _having(Reading.LEVEL)
 STATES = _having(Reading.STATE)
 WITH_USAGE = _having(figure=Figure.USAGE)
 MEANS = _having(figure=Figure.MEAN)
 """Their figures are averaged over time. Those of all other types are additive."""
-USAGE_REGISTERS = _having(Reading.DIAL, Figure.USAGE)
-RATE_REGISTERS = _having(Reading.DIAL, Figure.MEAN)
+USAGE_REGISTERS = tuple(one for one in REGISTERS if one in WITH_USAGE)
+RATE_REGISTERS = tuple(one for one in REGISTERS if one in MEANS)
 """Registers whose figure is their movement per hour."""
 INTEGRATED = _having(Reading.LEVEL, Figure.USAGE)
 """Levels, such as power, whose figure is their integral over hours."""
 BALANCES = tuple(one for one in REGISTERS if one.direction < 0)
 """Registers that usage draws down."""
-THINNABLE = (*REGISTERS, *_having(Reading.LEVEL, Figure.MEAN))
+RISING = tuple(one for one in _having(Reading.DIAL) if one.direction > 0)
+"""Registers that are declared only ever to rise."""
+THINNABLE = (*(one for one in REGISTERS if one not in COUNTERS), *_having(Reading.LEVEL, Figure.MEAN))
 """Types whose figures hardly change when readings within one minute are left out."""

@@ -2,10 +2,14 @@
 
 from enum import IntEnum
 
+from meterlake.core.clock import DAY
+
 GAP_CYCLES = 1.5
 """A step between two readings that is longer than this many collect cycles is a gap."""
 STALE_CYCLES = 2
 """A reading says nothing about an instant more than this many collect cycles away."""
+LONGEST_GAP = 800 * DAY
+"""Nothing is spread over a longer step. A meter read once a year may miss a year; beyond that, a date is wrong."""
 FINER_RATIO = 1.2
 """A period is finer than a collect cycle that is this many times as long. The margin allows for a 23-hour day."""
 

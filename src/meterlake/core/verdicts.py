@@ -13,10 +13,12 @@ class Effect(Enum):
     """It books what the dial shows of it. Some usage may be hidden, so its slots are flagged as estimated."""
     ESTIMATED = auto()
     """It books an amount taken from the steps near by."""
+    LASTING = auto()
+    """It changes how the point's other readings are understood, however far away they are."""
 
 
 class Verdict(IntEnum):
-    """The column `kind` of `fjd_verdicts`. Stored, so a code never changes its meaning."""
+    """The column `kind` of `fjd_screening`, `fjd_traits` and `fjd_verdicts`. Stored codes keep their meaning."""
 
     effect: Effect
     event: str
@@ -35,6 +37,21 @@ class Verdict(IntEnum):
     JUMP = 13, Effect.ESTIMATED, "jump"
     TOPUP = 14, Effect.ESTIMATED, "topup"
     RECORDED_SWAP = 15, Effect.EXACT, "swap"
+    RESTART = 16, Effect.EXACT, "reset"
+    """A counter at rest went back to zero, so no usage is hidden."""
+    AFTER_RESET = 17, Effect.INFERRED, ""
+    """A counter's first rise after zeros that may have been false. The reset before it is the event."""
+
+    # Screening decides the rest.
+    SENTINEL = 20, Effect.SETS_ASIDE, "glitch"
+    IMPOSSIBLE = 21, Effect.SETS_ASIDE, "glitch"
+    OVER_MAX_RATE = 22, Effect.SETS_ASIDE, "glitch"
+    WRONG_CLOCK = 23, Effect.SETS_ASIDE, "clock"
+    LONG_GAP = 24, Effect.NONE, "gap"
+    UNIT_CHANGE = 30, Effect.LASTING, "unit"
+    RESCALED = 31, Effect.LASTING, "unit"
+    RUNS_BACKWARD = 32, Effect.LASTING, "type"
+    KEEPS_RESTARTING = 33, Effect.LASTING, "type"
 
     def __new__(cls, code: int, effect: Effect = Effect.NONE, event: str = "") -> "Verdict":
         member = int.__new__(cls, code)

@@ -10,9 +10,11 @@ from meterlake.core.verdicts import Verdict
 from meterlake.fjd import kernels
 from meterlake.fjd.points import Points
 from meterlake.fjd.register_rules import suspects
+from meterlake.fjd.register_rules.counters import classify_counter_steps
 from meterlake.fjd.register_rules.falls import classify_falls
 from meterlake.fjd.register_rules.readings import NO_VERDICT, SLIGHT_SHARE, Dials, Readings, new_traces
 from meterlake.fjd.register_rules.rises import STANDSTILL, Rises, classify_rises
+from meterlake.fjd.register_rules.signed import classify_signed_steps
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, last_of_runs, run_starts
 from meterlake.frames.rows import Rows, optional
@@ -41,10 +43,24 @@ class FaultDetection:
         self.new_initials = np.flatnonzero(series.mark == Mark.NEW_INITIAL)
         self.dial_starts = np.union1d(series.start, self.new_initials)
         """Where each meter's run of readings starts: at a lane's start, and at each recorded swap."""
+        rising = ~(points.signed | points.restarting)[series.code]
         falls = self._in_scope(suspects.find_falls(value, self.dial_starts))
+        falls = falls[rising[falls]]
         self._apply(classify_falls, falls, falls - 1, falls)
         set_aside_earlier = series.set_aside(earlier, (Verdict.GLITCH, Verdict.PENDING))
-        self._classify_rises((self.readings.reading_verdict == NO_VERDICT) & ~set_aside_earlier)
+        self._classify_rises(rising & (self.readings.reading_verdict == NO_VERDICT) & ~set_aside_earlier)
+        if not rising.all():
+            self._classify_steps(points.signed, suspects.find_signed_steps, classify_signed_steps)
+            self._classify_steps(points.restarting, suspects.find_counter_steps, classify_counter_steps)
+
+    def _classify_steps(self, of_points: Array, find: Callable[..., Array], rules: Callable[..., None]) -> None:
+        """Apply the rules for one kind of dial that does not simply rise."""
+        series = self.series
+        if len(own := np.flatnonzero(of_points[series.code])):
+            max_rate = self.points.setting("max_rate", series.code[own], series.time[own])
+            dial_starts = np.unique(np.searchsorted(own, self.dial_starts))
+            steps = self._in_scope(own[find(series.time[own], series.value[own], dial_starts, max_rate)])
+            self._apply(rules, steps, steps - 1, steps)
 
     def _in_scope(self, readings: Array) -> Array:
         return readings[self.scope.contains(self.series.code[readings], self.series.time[readings])]
@@ -60,6 +76,7 @@ class FaultDetection:
             prepaid=self.prepaid[code],
             modulus=self.points.setting("rollover", code, time),
             max_rate=self.points.setting("max_rate", code, time),
+            burst_ceiling=self.points.setting("burst_ceiling", code, time),
         )
         traces = new_traces(first, last)
         kernels.run(rules, len(traces), self.readings, dials, steps, traces)
@@ -97,7 +114,8 @@ class FaultDetection:
         settings = self.points.rules.take(self.points.rules.time > NEVER)
         at_new_settings = series.timeline.before(settings.code, settings.time) if len(settings) else np.zeros(0, int)
         max_rate = self.points.setting("max_rate", series.code, series.time)
-        after = search.find(max_rate, bool(self.prepaid.any()), np.r_[at_record, at_new_settings])
+        burst_ceiling = self.points.setting("burst_ceiling", series.code, series.time)
+        after = search.find(max_rate, burst_ceiling, bool(self.prepaid.any()), np.r_[at_record, at_new_settings])
         still_since = search.standstills.first_of(after - 1)
         after = after[self.scope.overlaps(series.code[after], series.time[still_since], series.time[after] + 1)]
         rises = search.describe(after, self.prepaid[series.code[after]], at_record, at_new_settings)
@@ -142,6 +160,8 @@ class FaultDetection:
         first_nonzero = start + np.flatnonzero(readings.value[start:end])[:1]
         first_in_use = start + np.flatnonzero(readings.reading_verdict[start:end] == NO_VERDICT)[:1]
         initial = readings.value[new_initial]
+        if self.points.signed[self.series.code[new_initial]]:
+            return bool(readings.step_verdict[first_in_use].any())
         with np.errstate(over="ignore"):  # a meter that starts at zero gives an infinite share, of the right sign
             fall_share = (initial - readings.value[first_nonzero]) / max(abs(initial), _TINY)
         pending = readings.reading_verdict[first_nonzero] == Verdict.PENDING

@@ -31,9 +31,10 @@ class Shaper:
         """How each gap that has been tried is filled."""
 
     def eligible(self, gaps: Array) -> Array:
-        return shapes.is_shaped(self.register.steps.length[gaps], GRIDS[self.inputs.grid]) & (
-            self.register.amount[gaps] > 0
-        )
+        """Similar days are read off a dial that rises, so a net meter's gaps are only interpolated."""
+        register = self.register
+        rises = (register.amount[gaps] > 0) & ~register.points.signed[register.series.code[gaps]]
+        return shapes.is_shaped(register.steps.length[gaps], GRIDS[self.inputs.grid]) & rises
 
     def shapes(self, gaps: Array) -> Iterator[tuple[int, Shape]]:
         register, calendar, points = self.register, self.inputs.original.calendar, self.register.points

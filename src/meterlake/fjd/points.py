@@ -1,12 +1,15 @@
 """What a unit of work knows about its points, as arrays by key code."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from meterlake.core import units
 from meterlake.core.clock import FOREVER, HOUR, NEVER, SECOND
-from meterlake.core.data_types import DATA_TYPES, NUMERIC, REGISTERS, DataType
+from meterlake.core.data_types import COUNTERS, DATA_TYPES, NUMERIC, REGISTERS, SIGNED, DataType
+from meterlake.fjd.traits import Traits
 from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, Timeline, expand, owners
 from meterlake.frames.keys import Keys
@@ -17,6 +20,21 @@ from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 
 UNTYPED = -1
+_SETTINGS = (
+    "time_begin",
+    "time_end",
+    "data_type",
+    "unit",
+    "data_unit",
+    "unit_factor",
+    "collect_cycle",
+    "multiplier",
+    "rollover",
+    "max_rate",
+    "pulse",
+    "stamp",
+    "estimate",
+)
 
 
 def per_key(rows: Rows, values: Array, default: float) -> Array:
@@ -26,7 +44,8 @@ def per_key(rows: Rows, values: Array, default: float) -> Array:
 
 
 def filled(rows: Rows, name: str, default: float) -> Array:
-    return rows.columns[name].fill_null(default).to_numpy(zero_copy_only=False)
+    column = rows.columns[name]
+    return (column.fill_null(default) if column.null_count else column).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -58,29 +77,44 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """The tables that validation and gridding read, and the facts that they go by."""
+class ScreeningInputs:
+    """The tables that screening reads, and the facts that it goes by."""
 
     original: TableFiles
     activity: TableFiles
     settings: TableFiles
     swaps: TableFiles
     repairs: TableFiles
-    verdicts: TableFiles
+    screening: TableFiles
+    traits: TableFiles
     grid: str
     clock: int
 
     @staticmethod
-    def of(transaction: Transaction) -> "Inputs":
-        read = (
-            tables.ORIGINAL,
-            tables.POINT_ACTIVITY,
-            tables.POINT_SETTINGS,
-            tables.SWAPS,
-            tables.REPAIRS,
-            tables.VERDICTS,
+    def of(transaction: Transaction) -> "ScreeningInputs":
+        files = transaction.files
+        return ScreeningInputs(
+            original=files(tables.ORIGINAL),
+            activity=files(tables.POINT_ACTIVITY),
+            settings=files(tables.POINT_SETTINGS),
+            swaps=files(tables.SWAPS),
+            repairs=files(tables.REPAIRS),
+            screening=files(tables.SCREENING),
+            traits=files(tables.TRAITS),
+            grid=transaction.state.grid,
+            clock=transaction.state.clock,
         )
-        return Inputs(*map(transaction.files, read), transaction.state.grid, transaction.state.clock)  # type: ignore[arg-type,call-arg]
+
+
+@dataclass(frozen=True)
+class Inputs(ScreeningInputs):
+    """What validation and gridding read."""
+
+    verdicts: TableFiles
+
+    @staticmethod
+    def of(transaction: Transaction) -> "Inputs":
+        return Inputs(**vars(ScreeningInputs.of(transaction)), verdicts=transaction.files(tables.VERDICTS))
 
 
 def in_force(repairs: Rows) -> Rows:
@@ -89,23 +123,28 @@ def in_force(repairs: Rows) -> Rows:
     return repairs.take(~revoking & ~among(repairs.columns["repair_id"], *repairs.take(revoking)["revokes"]))
 
 
+def _by_unit(column: pa.Array, fact: Callable[[str | None], float]) -> Array:
+    facts = np.array([*map(fact, column.dictionary.to_pylist()), fact(None)], float)
+    return facts[column.indices.fill_null(-1).to_numpy()]
+
+
+def _in_first_unit(settings: Rows) -> Rows:
+    """Restate the limits in the unit that readings are converted to, and add the settings that follow from the unit."""
+    return settings.assign(
+        rollover=filled(settings, "rollover", 0) * settings["unit_factor"],
+        max_rate=filled(settings, "max_rate", 0) * settings["unit_factor"],
+        burst_ceiling=_by_unit(settings.columns["data_unit"], units.burst_ceiling) / np.abs(settings["multiplier"]),
+        rule_begin=filled(settings, "time_begin", NEVER),
+        is_rate=_by_unit(settings.columns["unit"], units.is_rate),
+    )
+
+
 class Points:
-    def __init__(self, inputs: Inputs, selection: Selection) -> None:
+    def __init__(self, inputs: ScreeningInputs, selection: Selection) -> None:
         whole = selection.moved(NEVER, FOREVER)
         self.keys = selection.keys
         self.activity = Activity.load(inputs.activity, selection)
-        names = [
-            "time_begin",
-            "time_end",
-            "data_type",
-            "collect_cycle",
-            "multiplier",
-            "rollover",
-            "max_rate",
-            "pulse",
-            "stamp",
-        ]
-        rows = inputs.settings.read(whole, names)
+        rows = _in_first_unit(inputs.settings.read(whole, _SETTINGS))
         self.rules = Rows(rows.keys, rows.code, filled(rows, "time_begin", NEVER), rows.columns).sorted()
         """Each point's stretches of validity, with `time` as their begin."""
         self.rule_end = filled(self.rules, "time_end", FOREVER)
@@ -117,6 +156,10 @@ class Points:
         self.end_stamped = per_key(rows, among(rows.columns["stamp"], "end"), False)
         self.repairs = in_force(inputs.repairs.read(whole))
         self.swaps = self._swaps(inputs.swaps.read(whole))
+        self.traits = Traits(inputs.traits.read(whole), self.swaps)
+        self.signed = self.are(*SIGNED) | self.traits.runs_backward
+        """Whether the dial may run backward: its type says so, or its readings do."""
+        self.restarting = (self.are(*COUNTERS) | self.traits.keeps_restarting) & ~self.signed
         self.first, self.last = self.activity.first.copy(), self.activity.last.copy()
         for added in (self.swaps, self.repairs_of("reading")):
             np.minimum.at(self.first, added.code, added.time - 1)

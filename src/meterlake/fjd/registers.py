@@ -18,6 +18,14 @@ Shape = tuple[Array, Array]
 """Instants in a gap, and the share of its usage up to each."""
 
 
+END_SLOPE_LIMIT = 3
+"""A cubic whose end slope is more than this many times its mean rate would overshoot."""
+
+
+def _between_zero_and(values: Array) -> tuple[Array, Array]:
+    return np.minimum(values, 0), np.maximum(values, 0)
+
+
 def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
     """The slope at the reading between two steps (Fritsch and Butland, 1984), as SciPy's PCHIP has it."""
     near_weight, far_weight = 2 * far + near, far + 2 * near
@@ -25,7 +33,7 @@ def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
     return np.divide(
         (near_weight + far_weight) * product,
         near_weight * far_rate + far_weight * near_rate,
-        out=product,
+        out=np.zeros(len(product)),
         where=product > 0,
     )
 
@@ -47,11 +55,11 @@ def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
         end = np.flatnonzero(missing <= 1)
         span = other[end] * (other[end] > 1)
         bend = (own_rate[end] - other_rate[end]) * own[end] / (own[end] + span) * (span > 0)
-        slope[end] = np.maximum(own_rate[end] + bend, 0)
+        slope[end] = np.clip(own_rate[end] + bend, *_between_zero_and(END_SLOPE_LIMIT * own_rate[end]))
     share = into / own
     rest = 1 - share
     moved = share * (amount[step] * share * (3 - 2 * share) + own * rest * (start_slope * rest - end_slope * share))
-    return np.clip(moved, 0, amount[step])
+    return np.clip(moved, *_between_zero_and(amount[step]))
 
 
 class Register:
@@ -92,13 +100,15 @@ class Register:
         sign = self.sign[self.series.code[step]] if (self.sign < 0).any() else 1.0
         dial, skipped = self.series.value[step] + sign * moved, np.zeros(len(slots))
         if len(self.booked_steps):
-            wrapped = self.modulus[step] * (dial >= self.modulus[step])
+            modulus = self.modulus[step]  # negative where a dial wraps backward
+            wrapped = modulus * np.where(modulus > 0, dial >= modulus, dial < 0)
             dial -= wrapped
             passed = np.searchsorted(self.booked_steps, step)
             count = slots.across(passed)
             skipped = sum_by(owners(count), self.skipped[expand(passed[slots.left], count)], len(slots))
             skipped += slots.across(wrapped)
-        usage = np.maximum(slots.across(sign * dial) + skipped, 0)
+        usage = slots.across(sign * dial) + skipped
+        np.maximum(usage, 0, out=usage, where=~self.points.signed[slots.code])
         as_rate = self.points.are(*RATE_REGISTERS)[slots.code]
         with np.errstate(divide="ignore", invalid="ignore"):
             value = np.where(as_rate, usage * HOUR / slots.covered, usage) if as_rate.any() else usage

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from meterlake.checks import integrity
-from meterlake.core.clock import FOREVER, MINUTE, NEVER
-from meterlake.core.quality import Flag
+from meterlake.core.clock import DAY, FOREVER, MINUTE, NEVER
+from meterlake.core.quality import LONGEST_GAP, Flag
 from meterlake.core.verdicts import SET_ASIDE
-from meterlake.fjd.points import Inputs, Points
-from meterlake.frames.arrays import Array, Timeline, expand, owners
+from meterlake.fjd.points import Inputs, Points, ScreeningInputs
+from meterlake.frames.arrays import Array, Timeline, expand, owners, to_significant_digits
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 
@@ -88,6 +88,23 @@ class Series:
         columns = self.time[index], self.value[index], self.mark[index], self.more_before[lanes], self.more_after[lanes]
         return Series(self.lanes.take(lanes), np.r_[0, np.cumsum(count)], *columns)
 
+    def broken_at_long_gaps(self, unbroken: Array) -> "Series":
+        """With a lane for each side of a step that is too long to fill, except for the points flagged."""
+        after = np.flatnonzero(np.diff(self.time) > LONGEST_GAP) + 1
+        after = after[self.has_next[after - 1] & ~unbroken[self.code[after]]] if len(after) else after
+        if not len(after):
+            return self
+        lanes, at = self.lanes, self.lane[after]
+        middle = self.time[after - 1] + np.diff(self.time)[after - 1] // 2
+        begin, end = np.insert(lanes.begin, at + 1, middle + DAY), np.insert(lanes.end, at, middle - DAY)
+        return replace(
+            self,
+            lanes=Selection(lanes.keys, np.insert(lanes.code, at, lanes.code[at]), begin, end),
+            start=np.insert(self.start, at + 1, after),
+            more_before=np.insert(self.more_before, at + 1, True),
+            more_after=np.insert(self.more_after, at, True),
+        )
+
     def covered(self, code: Array, first: Array, last: Array) -> Array:
         """Whether each reading lies in one of these closed ranges."""
         mask = np.zeros(len(self), bool)
@@ -128,22 +145,47 @@ def reading_repairs(points: Points, override: bool) -> Rows:
     return _by_hand(rows, rows.time, rows["value"], Mark.REPAIRED)
 
 
-def load(inputs: Inputs, points: Points, lanes: Selection) -> Series:
-    """Readings as sent, less those that a person set aside, with overriding repairs and both sides of each swap."""
+def set_aside_by_screening(findings: Rows) -> Selection:
+    rows = findings.take(np.isin(findings["kind"], SET_ASIDE))
+    return Selection.of(rows.keys, rows.code, rows["time_begin"], rows["time_end"] + 1)
+
+
+def _converted(rows: Rows, points: Points) -> Rows:
+    """Readings in the unit of their point's first registry row."""
+    if np.all(points.rules["unit_factor"] == 1):
+        return rows
+    factor = points.setting("unit_factor", rows.code, rows.time - points.end_stamped[rows.code])
+    # In decimal, so that 125300 Wh is exactly the 125.3 kWh that the dial showed before, and no fall.
+    return rows.assign(data=np.where(factor == 1, rows["data"], to_significant_digits(rows["data"] * factor)))
+
+
+def _with_swaps(rows: Rows, swaps: Rows, lanes: Selection) -> Rows:
+    """With both sides of each swap, in place of any reading at that instant."""
+    if not len(swaps):
+        return rows
+    old_final = _by_hand(swaps, swaps.time - 1, swaps["old_final"], Mark.OLD_FINAL)
+    added = Rows.merge([old_final, _by_hand(swaps, swaps.time, swaps["new_initial"], Mark.NEW_INITIAL)])
+    return Rows.merge([rows.outside(added.instants()), added.within(lanes)])
+
+
+def load(inputs: ScreeningInputs, points: Points, lanes: Selection, screened: bool = True) -> Series:
+    """Readings as sent, in one unit, with overriding repairs and both sides of each swap.
+
+    Left out are those that a person set aside and, if `screened`, those that screening did.
+    """
     more_before, more_after = lanes.begin > points.first[lanes.code], lanes.end <= points.last[lanes.code]
     lanes = lanes.moved(np.where(more_before, lanes.begin, NEVER), np.where(more_after, lanes.end, FOREVER))
     rows = integrity.unique(inputs.original, inputs.original.read(lanes, ["data", "data_flag"]))
-    if len(points.repairs) or len(points.swaps):
-        swaps, aside = points.swaps, points.repairs_of("set_aside")
-        added = Rows.merge(
-            [
-                _by_hand(swaps, swaps.time - 1, swaps["old_final"], Mark.OLD_FINAL),
-                _by_hand(swaps, swaps.time, swaps["new_initial"], Mark.NEW_INITIAL),
-                reading_repairs(points, override=True).outside(swaps.instants()),
-            ]
-        )
-        hidden = Selection.of(aside.keys, aside.code, aside.time, aside["time_end"]) | added.instants()
-        rows = Rows.merge([rows.outside(hidden), added.within(lanes)])
+    if screened:
+        unused = set_aside_by_screening(inputs.screening.read_reaching(lanes)) | points.traits.held_back()
+        rows = rows.outside(unused) if len(unused) else rows
+    if len(points.repairs):
+        aside, overriding = points.repairs_of("set_aside"), reading_repairs(points, override=True)
+        hidden = Selection.of(aside.keys, aside.code, aside.time, aside["time_end"]) | overriding.instants()
+        rows = Rows.merge([rows.outside(hidden), overriding.within(lanes)])
+    rows = _converted(_with_swaps(rows, points.swaps, lanes), points)
+    if screened:
+        rows = _with_swaps(rows, points.traits.rescalings(), lanes)
     first_of_key = np.searchsorted(rows.code, lanes.code)
     if np.any(lanes.code[1:] == lanes.code[:-1]):
         first_of_key = Timeline(rows.code, rows.time).before(lanes.code, lanes.begin)
@@ -182,17 +224,14 @@ def usable(inputs: Inputs, points: Points, windows: Selection) -> Iterator[tuple
         _, before, after = series.around(windows, CONTEXT)
         short = margins.widen(windows.code[before], windows.code[after])
         if not short[windows.code].all():
-            yield (
-                _with_repairs(series.of_points(~short), points, verdicts),
-                verdicts,
-                windows.take(~short[windows.code]),
-            )
+            ready = _with_repairs(series.of_points(~short), points, verdicts).broken_at_long_gaps(points.pulse)
+            yield ready, verdicts, windows & ready.lanes
         windows = windows.take(short[windows.code])
 
 
 def _with_repairs(series: Series, points: Points, verdicts: Rows) -> Series:
     """Add the readings that people gave where there is no sound one, unless the sound ones around rule them out."""
-    repairs = reading_repairs(points, override=False).within(series.lanes)
+    repairs = _converted(reading_repairs(points, override=False).within(series.lanes), points)
     if not len(repairs):
         return series
     estimated = series.covered(repairs.code, repairs.time, repairs.time) & (series.mark == Mark.ESTIMATED)
@@ -201,7 +240,7 @@ def _with_repairs(series: Series, points: Points, verdicts: Rows) -> Series:
     at = sound.timeline.before(repairs.code, repairs.time)
     has_before, has_after = at > sound.start[lane], at < sound.start[lane + 1]
     time, value = np.r_[sound.time, 0], np.r_[sound.value, 0]
-    sign = points.direction[repairs.code]
+    sign = (points.direction * ~(points.signed | points.restarting))[repairs.code]
     booked = verdicts.take(~np.isnan(verdicts["amount"])).instants().contains(repairs.code, time[at])
     fits = ~has_before | (sign * (repairs["data"] - value[at - 1]) >= 0)
     fits &= ~has_after | ((sign * (value[at] - repairs["data"]) >= 0) & (time[at] != repairs.time) & ~booked)

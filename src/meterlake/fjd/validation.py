@@ -10,6 +10,7 @@ from meterlake.fjd import adjustments
 from meterlake.fjd import series as loading
 from meterlake.fjd.fault_detection import FaultDetection
 from meterlake.fjd.points import Inputs, Points
+from meterlake.fjd.register_rules import suspects
 from meterlake.fjd.series import CONTEXT, Margins, Series
 from meterlake.frames.arrays import Array
 from meterlake.frames.compare import differing
@@ -63,9 +64,9 @@ class _Validation:
         """Settle what one load of readings allows. Returns the scope to try again, now with wider margins."""
         series = loading.load(self.inputs, self.points, self.margins.lanes(scope))
         stored = self.inputs.verdicts.read_reaching(series.lanes)
-        # A changed reading changes the steps to its neighbours, so they join the scope.
+        # A changed reading can make suspects of its neighbours, so they join the scope.
         changed = self.changed.take(np.isin(self.changed.code, scope.code))
-        with_neighbours, lacks_before, lacks_after = series.around(changed, 1)
+        with_neighbours, lacks_before, lacks_after = series.around(changed, suspects.REACH)
         short = self.margins.widen(changed.code[lacks_before], changed.code[lacks_after])
         scope = scope | with_neighbours.take(~short[with_neighbours.code]).merged()
         retry = [scope.take(short[scope.code])]

@@ -55,6 +55,17 @@ def sum_by(group: Array, values: Array, groups: int) -> Array:
     return np.bincount(group, values, groups).astype(float, copy=False)
 
 
+def to_significant_digits(values: Array, digits: int = 15) -> Array:
+    """Round away the last bits, which a multiplication by a decimal factor leaves wrong.
+
+    >>> 1.1 * 3, to_significant_digits(np.array([1.1 * 3, 0.0])).tolist()
+    (3.3000000000000003, [3.3, 0.0])
+    """
+    places = digits - 1 - np.floor(np.log10(np.abs(values), where=values != 0, out=np.zeros(len(values))))
+    scale = 10.0 ** np.clip(places, 0, 22)  # the powers of ten that a double holds exactly
+    return np.round(values * scale) / scale
+
+
 def group_order(code: Array) -> Array:
     """The stable order of rows by a non-negative 32-bit code. Runs move as one, so merging is cheap."""
     starts = run_starts(code)

@@ -116,7 +116,7 @@ class Build:
     def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         transaction = self.transaction
         count = transaction.tables[tables.POINT_ACTIVITY.name].rows
-        if transaction.state.point_count == count and not transaction.differs("registry_digest"):
+        if transaction.state.point_count == count and not transaction.differs("registry_digest", "builtin_digest"):
             return changed.none()
         with stages.running(transaction, stages.REGISTRY):
             changes, swaps = registry.sync(transaction, self.settings, rules())
@@ -191,8 +191,9 @@ class Build:
         transaction = self.transaction
         transaction.state.all_waiting = True
         for table in tables.derived(self.settings.grid) if not transaction.differs("timezone", "grid") else ():
-            if table != tables.PENDING:
-                transaction.set_files(table, transaction.published(table).files)
+            if table != tables.PENDING and table.name in transaction.base.tables:
+                transaction.tables[table.name] = transaction.base.tables[table.name]
+                transaction.extend(table)
 
     def _layers(self, changes: Changes) -> None:
         transaction, journal, library = self.transaction, self.journal, self.library

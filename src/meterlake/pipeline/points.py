@@ -9,7 +9,8 @@ import numpy as np
 from meterlake.checks import integrity, reporting
 from meterlake.core.clock import FOREVER, GRIDS, NEVER, to_instant
 from meterlake.fjd import grid, validation
-from meterlake.fjd.points import Activity, Inputs, filled, per_key
+from meterlake.fjd.points import Activity, Inputs, ScreeningInputs, filled, per_key
+from meterlake.fjd.screening.screen import screen
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
@@ -24,6 +25,18 @@ from meterlake.storage.transaction import Transaction
 
 TAIL_CYCLES = 8
 """The next delivery is expected to rewrite the figures of about this many of the latest collect cycles."""
+
+
+def _screen(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+    """Returns where the readings that pass screening, or the way they are understood, have changed."""
+    moved = [changed]
+    for units in activity.plan(changed, transaction):
+        results = list(transaction.workers.map(partial(screen, ScreeningInputs.of(transaction)), units))
+        applied = transaction.apply(edit for result in results for edit in result.edits)
+        for table in (tables.SCREENING, tables.TRAITS):
+            journal.note(table.name, applied[table.name])
+        moved += [result.moved for result in results]
+    return Selection.union(moved).on(changed.keys)
 
 
 def _validate(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
@@ -52,6 +65,8 @@ def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) ->
     if not len(changed):
         return
     activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
+    with stages.running(transaction, stages.SCREENING), journal.timing(tables.SCREENING.name):
+        changed = _screen(transaction, changed, activity, journal)
     with stages.running(transaction, stages.VALIDATION), journal.timing(tables.VERDICTS.name):
         stale = _validate(transaction, changed, activity, journal)
     with stages.running(transaction, stages.grid(transaction.state.grid)):

@@ -20,7 +20,7 @@ from meterlake.storage import parquet
 from meterlake.storage.tables import POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
 from meterlake.storage.transaction import Transaction
 
-_DESCRIPTIVE = ("name", "unit", "min_completeness", "thin", "keep_raw", "listed", "extra")
+_DESCRIPTIVE = ("name", "min_completeness", "thin", "keep_raw", "listed", "extra")
 
 
 def _user_columns(rules: PointRules) -> dict[str, str]:

@@ -62,7 +62,11 @@ COMPILING = Stage(
     supporting=(tables.FORMULA_TERMS, tables.OBJECT_POINTS, tables.FACTORS, tables.PRICES),
 )
 _READINGS_AND_SETTINGS = (tables.ORIGINAL, tables.POINT_ACTIVITY, tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS)
-VALIDATION = Stage("validation", reads=(*_READINGS_AND_SETTINGS, tables.GAPS), outputs={"fjd": (tables.VERDICTS,)})
+SCREENING = Stage(
+    "screening", reads=_READINGS_AND_SETTINGS, outputs={"fjd": (tables.SCREENING,)}, supporting=(tables.TRAITS,)
+)
+_SCREENED_READINGS = (*_READINGS_AND_SETTINGS, tables.SCREENING, tables.TRAITS)
+VALIDATION = Stage("validation", reads=(*_SCREENED_READINGS, tables.GAPS), outputs={"fjd": (tables.VERDICTS,)})
 COST = Stage(
     "cost",
     reads=(tables.CHARGES, tables.ACCOUNTS, tables.FORMULAS, tables.PRICES),
@@ -80,7 +84,7 @@ CLOSING = Stage(
 def grid(base: str) -> Stage:
     return Stage(
         "grid",
-        reads=(*_READINGS_AND_SETTINGS, tables.VERDICTS),
+        reads=(*_SCREENED_READINGS, tables.VERDICTS),
         outputs={"fjd": (tables.fjd(base), tables.statinst(base)), "servicedata": (tables.states(base),)},
         supporting=(tables.GAPS, tables.POINT_ACTIVITY),
     )
@@ -97,7 +101,19 @@ def charges(base: str) -> Stage:
 
 def all_stages(base: str) -> list[Stage]:
     """In the order that data passes through them, for a lake with this base grid."""
-    return [INTAKE, LOADING, REGISTRY, REPAIRS, COMPILING, VALIDATION, grid(base), charges(base), COST, CLOSING]
+    return [
+        INTAKE,
+        LOADING,
+        REGISTRY,
+        REPAIRS,
+        COMPILING,
+        SCREENING,
+        VALIDATION,
+        grid(base),
+        charges(base),
+        COST,
+        CLOSING,
+    ]
 
 
 def daily_tables(base: str) -> dict[str, Table]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from meterlake.config import options
 from meterlake.config.mapping import cycle
 from meterlake.config.settings import Settings
+from meterlake.core import units
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.data_types import DATA_TYPES, THINNABLE, DataType
 from meterlake.core.errors import RegistryError
@@ -43,6 +44,7 @@ OPTIONAL = (
     "min_completeness",
     "thin",
     "keep_raw",
+    "estimate",
     "added_by",
 )
 ANY_BUILDING = "*"
@@ -69,9 +71,13 @@ class Rule:
     min_completeness: float | None
     thin: bool
     keep_raw: int | None
+    estimate: int | None
     listed: bool
     extra: str | None
     place: str
+    fjd_unit: str | None = None
+    data_unit: str | None = None
+    unit_factor: float = 1.0
 
 
 class PointRules:
@@ -143,7 +149,7 @@ class PointRules:
         """Rows of `point_settings` for these points."""
         groups: dict[tuple[Scope, ...], int] = {}
         group = np.array([groups.setdefault(self.matching(key), len(groups)) for key in keys.to_pylist()], np.int64)
-        timelines = [self.timeline(scopes) for scopes in groups]
+        timelines = [_in_one_unit(self.timeline(scopes)) for scopes in groups]
         sizes = np.array([len(rules) for rules in timelines], np.int64)
         index = expand((np.cumsum(sizes) - sizes)[group], sizes[group])
         rules = [rule for rules in timelines for rule in rules]
@@ -153,6 +159,23 @@ class PointRules:
         distinct = Rows.of(keys, np.zeros(len(rules)), np.zeros(len(rules)), **columns)
         rows = parquet.conform(POINT_SETTINGS, distinct).take(index)
         return replace(rows, code=owners(sizes[group]))
+
+
+def _in_one_unit(timeline: list[Rule]) -> list[Rule]:
+    """A point's figures keep the first unit that it had, so that a later row restates nothing."""
+    first = next((rule for rule in timeline if rule.unit), None)
+    if not first:
+        return timeline
+    data_unit = units.of_figures(first.unit, first.data_type)
+    converted = []
+    for rule in timeline:
+        factor = units.factor(units.of_figures(rule.unit, rule.data_type), data_unit)
+        if factor is None:
+            cause = f"One point would change its unit from {first.unit} ({first.place}) to {rule.unit}"
+            remedy = "These cannot be converted. Make them agree, or send the new kind under another funcid."
+            raise RegistryError(cause, rule.place, remedy)
+        converted.append(replace(rule, fjd_unit=first.unit, data_unit=data_unit, unit_factor=factor))
+    return converted
 
 
 def validity(page: Page) -> tuple[list[int], list[int]]:
@@ -214,6 +237,7 @@ def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
         thresholds,
         page.flags("thin"),
         page.parsed("keep_raw", cycle),
+        page.parsed("estimate", cycle),
         (bool(meter) and not added for meter, added in zip(meters, page.text("added_by"), strict=True)),
         extras(page),
         map(page.place, range(len(page))),

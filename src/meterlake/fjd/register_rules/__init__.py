@@ -4,6 +4,8 @@
 then `rises` classifies the rises among the readings that are left. Both compare a step with the `rates` near by, and
 write their verdicts into the types of `readings`. The rules see only dials that rise: a balance comes in negated.
 
+A net meter has the rules in `signed` instead, and a counter that keeps restarting those in `counters`.
+
 To add a rule:
 
 1. Give it a `Verdict`, and see that `suspects` finds its steps.

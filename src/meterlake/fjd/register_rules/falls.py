@@ -10,7 +10,9 @@ from meterlake.fjd.register_rules.rates import (
     is_outlier,
     is_unprecedented,
     ordinary_rise,
+    ordinary_rise_in,
     rates_near,
+    spans_long_gap,
     usual_outside,
 )
 from meterlake.fjd.register_rules.readings import (
@@ -43,6 +45,8 @@ BURST_NEAR_END_SHARE = 0.001
 """One further from its modulus needs a closer fit, since a swap could explain the fall as well."""
 RESET_SHARE = 0.5
 """A reset loses most of the reading. This tells it from a small fall on a young dial, whose readings are all low."""
+GAP_LEEWAY = 2
+"""Across a long gap, a rollover or reset must leave a step within this many times what the mean rate gives."""
 NO_ROLLOVER = -1.0
 
 
@@ -68,7 +72,7 @@ def _classify_fall(readings: Readings, dial: Dial, start: int, trace: Trace) -> 
     while True:
         low = next_nonzero(readings, dial, start, trace) if value[high] > 0 else start
         if low > dial.last:
-            return _hold_back(readings, dial, start, trace)
+            return hold_back(readings, dial, start, trace)
         extend_core(trace, low)
         if value[low] >= value[high]:
             set_aside(readings, start, low - 1, Verdict.GLITCH.value, trace)
@@ -85,7 +89,7 @@ def _classify_fall(readings: Readings, dial: Dial, start: int, trace: Trace) -> 
             set_aside(readings, before_spike + 1, low - 1, Verdict.GLITCH.value, trace)
             return low
         if fall.is_newest:
-            return _hold_back(readings, dial, start, trace)
+            return hold_back(readings, dial, start, trace)
 
         # The fall lasts, but the reading on either side of it may belong to neither the old track nor the new.
         rates = rates_near(readings, dial, high, low, trace)
@@ -100,10 +104,10 @@ def _classify_fall(readings: Readings, dial: Dial, start: int, trace: Trace) -> 
             set_aside(readings, start, following - 1, Verdict.GLITCH.value, trace)
             start = following
             continue
-        return _book_lasting_fall(readings, dial, rates, fall, start, trace)
+        return book_lasting_fall(readings, dial, rates, fall, start, trace)
 
 
-def _hold_back(readings: Readings, dial: Dial, start: int, trace: Trace) -> int:
+def hold_back(readings: Readings, dial: Dial, start: int, trace: Trace) -> int:
     """Book nothing from `start` on, until a later reading shows what the fall was.
 
     >>> from meterlake.fjd.register_rules.example import verdicts_on
@@ -164,7 +168,7 @@ def _is_stray_low(readings: Readings, dial: Dial, rates: Rates, fall: Fall, foll
     return leaps and is_unprecedented(readings, dial, low, following, (high, following), trace)
 
 
-def _book_lasting_fall(readings: Readings, dial: Dial, rates: Rates, fall: Fall, start: int, trace: Trace) -> int:
+def book_lasting_fall(readings: Readings, dial: Dial, rates: Rates, fall: Fall, start: int, trace: Trace) -> int:
     """Book a fall that is no glitch, and return the last reading dealt with. From `start` up to `fall.low` are zeros.
 
     >>> from meterlake.fjd.register_rules.example import verdicts_on
@@ -181,8 +185,11 @@ def _book_lasting_fall(readings: Readings, dial: Dial, rates: Rates, fall: Fall,
     top, bottom = readings.value[high], readings.value[low]
     ordinary = ordinary_rise(readings, rates, high, low)
     if _may_be_regained(readings, dial, rates, fall, ordinary):
-        return _hold_back(readings, dial, start, trace)
-    wrapped = NO_ROLLOVER if dial.prepaid else _wrapped_step(dial.modulus, top, bottom, ordinary)
+        return hold_back(readings, dial, start, trace)
+    wrapped = NO_ROLLOVER if dial.prepaid else wrapped_step(dial.modulus, top, bottom, ordinary)
+    was_reset = not dial.prepaid and 0 <= bottom <= ordinary and bottom < RESET_SHARE * top
+    if start == low and spans_long_gap(readings, rates, high, low):
+        wrapped, was_reset = _across_long_gap(readings, dial, rates, fall, wrapped, was_reset)
     rolled_over = wrapped >= 0
     if not rolled_over and start < low and _counts_up_from_zero(readings, rates, fall):
         zero = start_of_standstill(readings, low - 1, start)
@@ -196,12 +203,34 @@ def _book_lasting_fall(readings: Readings, dial: Dial, rates: Rates, fall: Fall,
     set_aside(readings, start, low - 1, Verdict.GLITCH.value, trace)
     if rolled_over:
         book(readings, low, Verdict.ROLLOVER.value, wrapped)
-    elif not dial.prepaid and 0 <= bottom <= ordinary and bottom < RESET_SHARE * top:
+    elif was_reset:
         book(readings, low, Verdict.RESET.value, bottom)
+    elif high == dial.first and not dial.prepaid and not readings.pinned[high]:
+        set_aside(readings, high, high, Verdict.GLITCH.value, trace)  # nothing bears out a first reading
     else:
         verdict = Verdict.TOPUP.value if dial.prepaid else Verdict.UNRECORDED_SWAP.value
         book(readings, low, verdict, estimate_rise(readings, rates, high, low))
     return low
+
+
+def _across_long_gap(
+    readings: Readings, dial: Dial, rates: Rates, fall: Fall, wrapped: float, was_reset: bool
+) -> tuple[float, bool]:
+    """Given time enough, any fall would pass as a rollover or a reset. Keep only one that the mean rate bears out.
+
+    >>> from meterlake.fjd.register_rules.example import verdicts_on
+    >>> hours = [0, 1, 2, 2000, 2001]
+    >>> verdicts_on([8500, 8501, 8502, 500, 501], hours=hours), verdicts_on([5000, 5001, 5002, 730, 731], hours=hours)
+    ([ROLLOVER at 3 books 1998], [UNRECORDED_SWAP at 3 books 1998])
+    """
+    top, bottom = readings.value[fall.high], readings.value[fall.low]
+    expected = estimate_rise(readings, rates, fall.high, fall.low)
+    one_step = ordinary_rise_in(usual_outside(rates, fall.high, fall.low), 0.0)
+    most = GAP_LEEWAY * expected + one_step
+    # Once the dial could have gone half way round, a wrap would fit a new meter's reading as well as not.
+    if dial.modulus == 0 and (wrapped > most or 2 * wrapped > wrapped + top - bottom):
+        wrapped = NO_ROLLOVER
+    return wrapped, was_reset and (bottom <= one_step or expected / GAP_LEEWAY <= bottom <= most)
 
 
 def _may_be_regained(readings: Readings, dial: Dial, rates: Rates, fall: Fall, ordinary: float) -> bool:
@@ -228,12 +257,12 @@ def _counts_up_from_zero(readings: Readings, rates: Rates, fall: Fall) -> bool:
     return readings.value[zero] == 0 and not is_outlier(readings, zero, fall.low, usual)
 
 
-def _wrapped_step(declared_modulus: float, top: float, bottom: float, ordinary: float) -> float:
+def wrapped_step(declared_modulus: float, top: float, bottom: float, ordinary: float) -> float:
     """The smallest likely step from `top` to `bottom` by way of a rollover, or NO_ROLLOVER.
 
-    >>> _wrapped_step(0.0, top=65530.0, bottom=4.0, ordinary=30.0)
+    >>> wrapped_step(0.0, top=65530.0, bottom=4.0, ordinary=30.0)
     10.0
-    >>> _wrapped_step(0.0, top=60000.0, bottom=4.0, ordinary=30.0) == NO_ROLLOVER
+    >>> wrapped_step(0.0, top=60000.0, bottom=4.0, ordinary=30.0) == NO_ROLLOVER
     True
     """
     decimal_modulus = SMALLEST_DECIMAL_MODULUS

@@ -33,6 +33,8 @@ OUTLIER_FACTOR = 100
 """A step at more than this many times the high rate is too steep for a change in the load to explain."""
 JUMP_FACTOR = 10.0
 """A dial that rises to more than this many times its reading has gained a digit, which usage seldom does at once."""
+GAP_STEPS = 10
+"""A step of a day or more that is this many times as long as the usual one is a long gap."""
 
 
 class Rates(NamedTuple):
@@ -55,7 +57,7 @@ class Usual(NamedTuple):
     largest_rise: float
 
 
-def _edge_of_near(readings: Readings, dial: Dial, origin: int, direction: int, scale: int, trace: Trace) -> int:
+def edge_of_near(readings: Readings, dial: Dial, origin: int, direction: int, scale: int, trace: Trace) -> int:
     """The farthest reading near by, or `scale` times as far, on one side. A run of zeros counts as one reading."""
     end = dial.last if direction > 0 else dial.first
     value = readings.value
@@ -90,8 +92,8 @@ def _sound_steps(dial: Dial, start: Array, end: Array, rise: Array, hours_since_
 
 def rates_near(readings: Readings, dial: Dial, before: int, after: int, trace: Trace, scale: int = 1) -> Rates:
     """The steps around two readings. They come from the readings as sent, so no verdict depends on a distant one."""
-    first = _edge_of_near(readings, dial, before, -1, scale, trace)
-    last = _edge_of_near(readings, dial, after, 1, scale, trace)
+    first = edge_of_near(readings, dial, before, -1, scale, trace)
+    last = edge_of_near(readings, dial, after, 1, scale, trace)
     time = readings.time[first : last + 1]
     start, end = readings.value[first:last], readings.value[first + 1 : last + 1]
     rise = end - start
@@ -143,6 +145,19 @@ def ordinary_rise(readings: Readings, rates: Rates, before: int, after: int) -> 
     """The most that the dial would ordinarily move between two readings, counting from when it last moved."""
     last_moved = start_of_standstill(readings, before, rates.first)
     return ordinary_rise_in(usual_outside(rates, before, after), hours_between(readings, last_moved, after))
+
+
+def is_long_gap(hours: float, usual_hours: float) -> bool:
+    """Bursts even out over such a gap, so it is the mean rate that says what is ordinary there.
+
+    >>> is_long_gap(48.0, 1.0), is_long_gap(12.0, 1.0), is_long_gap(48.0, 24.0)
+    (True, False, False)
+    """
+    return hours >= DAY / HOUR and hours >= GAP_STEPS * usual_hours
+
+
+def spans_long_gap(readings: Readings, rates: Rates, before: int, after: int) -> bool:
+    return is_long_gap(hours_between(readings, before, after), np.sort(rates.hours)[(len(rates.hours) - 1) // 2])
 
 
 def is_far_above(rate: float, usual: Usual) -> bool:

@@ -46,6 +46,8 @@ class Dial(NamedTuple):
     """The value at which it rolls over; 0 if none is declared."""
     max_rate: float
     """The most that it can move in an hour; 0 if none is declared."""
+    burst_ceiling: float
+    """The most that one appliance could move it in an hour; 0 if its unit is unknown."""
 
 
 class Dials(NamedTuple):
@@ -56,10 +58,18 @@ class Dials(NamedTuple):
     prepaid: Array
     modulus: Array
     max_rate: Array
+    burst_ceiling: Array
 
 
 def dial_at(dials: Dials, row: int) -> Dial:
-    return Dial(dials.first[row], dials.last[row], dials.prepaid[row], dials.modulus[row], dials.max_rate[row])
+    return Dial(
+        dials.first[row],
+        dials.last[row],
+        dials.prepaid[row],
+        dials.modulus[row],
+        dials.max_rate[row],
+        dials.burst_ceiling[row],
+    )
 
 
 Trace = np.void

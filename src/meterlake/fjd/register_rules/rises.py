@@ -7,6 +7,7 @@ from meterlake.core.verdicts import Verdict
 from meterlake.fjd.register_rules.rates import (
     BURST_FACTOR,
     JUMP_FACTOR,
+    OUTLIER_FACTOR,
     Rates,
     Usual,
     estimate_rise,
@@ -14,6 +15,7 @@ from meterlake.fjd.register_rules.rates import (
     is_unprecedented,
     ordinary_rise,
     rates_near,
+    spans_long_gap,
     usual_outside,
 )
 from meterlake.fjd.register_rules.readings import Dial, Dials, Readings, Trace, book, dial_at, hours_between, set_aside
@@ -23,6 +25,8 @@ STANDSTILL = DAY
 """A dial must stand still this long to count as frozen. A shorter rest is just a night with the load off."""
 JUMP_RATE_FACTOR = 1000
 """With no `max_rate` declared, a jump must be this many times the high rate: real usage must not be thrown away."""
+GAP_RATE_FACTOR = 20
+"""Across a long gap, a mean of this many times the high rate is another meter. No load keeps that up for days."""
 SWAP_RISE_PARTS = 100
 """A rise of less than a part in this many of the reading is the same meter. Another would hardly read so close."""
 
@@ -105,6 +109,8 @@ def _classify_rise(readings: Readings, dial: Dial, rise: Rise, trace: Trace) -> 
         set_aside(readings, after, rise.last_repeat, Verdict.PENDING.value, trace)
     elif after_leading_zeros and is_far_above(step_rate, later):
         set_aside(readings, still_since, before, Verdict.LEADING_ZEROS.value, trace)
+    elif jumped and rise.from_start and still_since == before and dial.max_rate == 0:
+        set_aside(readings, before, before, Verdict.GLITCH.value, trace)  # nothing bears out a first reading
     elif jumped or swapped:
         verdict = Verdict.JUMP.value if jumped else Verdict.UNRECORDED_SWAP.value
         book(readings, after, verdict, estimate_rise(readings, rates, before, after))
@@ -133,6 +139,13 @@ def _is_jump(readings: Readings, dial: Dial, rates: Rates, rise: Rise, step_rate
     []
     >>> verdicts_on([500, 510, 520, 900, 910], max_rate=50)
     [JUMP at 3 books 10]
+
+    It takes less where no appliance could draw so much, or where the rate would have had to last for days:
+
+    >>> verdicts_on([5000, 5001, 5002, 7300, 7301]), verdicts_on([5000, 5001, 5002, 7300, 7301], burst_ceiling=400)
+    ([], [JUMP at 3 books 1])
+    >>> verdicts_on([5000, 5001, 5002, 40000, 40001], hours=[0, 1, 2, 722, 723])
+    [JUMP at 3 books 720]
     """
     old, new = readings.value[rise.before], readings.value[rise.after]
     rate = (new - old) / hours_between(readings, rise.still_since, rise.after)
@@ -140,6 +153,11 @@ def _is_jump(readings: Readings, dial: Dial, rates: Rates, rise: Rise, step_rate
         return rate > dial.max_rate
     if dial.prepaid:
         return rise.is_newest and new == 0 and new - old > ordinary_rise(readings, rates, rise.before, rise.after)
+    if usual.high_rate > 0 and step_rate > BURST_FACTOR * usual.top_rate:
+        if 0 < dial.burst_ceiling < rate and rate > OUTLIER_FACTOR * usual.high_rate:
+            return True
+        if rate > GAP_RATE_FACTOR * usual.high_rate and spans_long_gap(readings, rates, rise.before, rise.after):
+            return True
     too_fast = rate > JUMP_RATE_FACTOR * usual.high_rate and step_rate > BURST_FACTOR * usual.top_rate
     return too_fast and new > JUMP_FACTOR * abs(old)
 

@@ -4,12 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meterlake.core.clock import HOUR
-from meterlake.fjd.register_rules.rates import JUMP_FACTOR
+from meterlake.core.clock import DAY, HOUR
+from meterlake.fjd.register_rules.rates import GAP_STEPS, JUMP_FACTOR
 from meterlake.fjd.register_rules.readings import NOT_FOUND
 from meterlake.fjd.register_rules.rises import STANDSTILL, Rises
 from meterlake.frames.arrays import Array, last_of_runs, run_starts
 
+REACH = 4
+"""Whether a step is a suspect depends on no more than this many readings on each side."""
+STEEP_FACTOR = 10
+"""A step of this many times its neighbours' size stands out."""
+STANDS_OUT_FACTOR = 4
+"""On a dial that moves both ways, so does one of this many times the median around it."""
 SWAP_FACTOR_AT_NEW_SETTINGS = 100
 """A point's settings often change with its meter, so there a rise at this many times the high rate is a swap."""
 SWAP_FACTOR_AT_RECORD = 1000
@@ -24,6 +30,47 @@ def find_falls(value: Array, dial_starts: Array) -> Array:
     """
     falls = np.flatnonzero(value[1:] < value[:-1]) + 1
     return falls[~np.isin(falls, dial_starts)]
+
+
+def _steps(time: Array, value: Array, dial_starts: Array, max_rate: Array) -> tuple[Array, Array]:
+    """The step up to each reading, 0 at the start of a dial; and whether it is over the declared limit."""
+    step = np.diff(value, prepend=value[:1])
+    step[dial_starts[:-1]] = 0
+    return step, (max_rate > 0) & (np.abs(step) * HOUR > max_rate * np.diff(time, prepend=time[:1]))
+
+
+def _around(column: Array, dial_starts: Array, index: Array, offsets: range) -> Array:
+    """A row of a column's values for each offset from these readings; 0 where that is on another dial."""
+    dial = np.searchsorted(dial_starts, index, "right")
+    near = index + np.array(offsets)[:, None]
+    return column.take(near, mode="clip") * ((near >= dial_starts[dial - 1]) & (near < dial_starts[dial]))
+
+
+def find_signed_steps(time: Array, value: Array, dial_starts: Array, max_rate: Array) -> Array:
+    """The readings that end a step which stands out on a dial that may move both ways.
+
+    >>> value = np.array([50.0, 47, 44, 45, 900, 46, 43, 40])
+    >>> find_signed_steps(np.arange(8), value, np.array([0, 8]), np.zeros(8)).tolist()
+    [4, 5]
+    """
+    step, over_limit = _steps(time, value, dial_starts, max_rate)
+    moving, size = np.flatnonzero(step), np.abs(step)
+    median = np.sort(_around(size, dial_starts, moving, range(1 - REACH, REACH)), axis=0)[REACH - 1]
+    at_zero = (value[moving] == 0) | (value[moving - 1] == 0)
+    return moving[(size[moving] > STANDS_OUT_FACTOR * median) | at_zero | over_limit[moving]]
+
+
+def find_counter_steps(time: Array, value: Array, dial_starts: Array, max_rate: Array) -> Array:
+    """The readings that end a fall of a counter, or a rise that stands alone.
+
+    >>> value = np.array([0.0, 1, 2, 900, 901, 0, 1])
+    >>> find_counter_steps(np.arange(7), value, np.array([0, 7]), np.zeros(7)).tolist()
+    [3, 5, 6]
+    """
+    step, over_limit = _steps(time, value, dial_starts, max_rate)
+    moving = np.flatnonzero(step)
+    beside = _around(step, dial_starts, moving, range(-1, 2, 2)).max(axis=0, initial=0)
+    return moving[(step[moving] < 0) | (step[moving] > STEEP_FACTOR * beside) | over_limit[moving]]
 
 
 class Standstills(NamedTuple):
@@ -61,8 +108,8 @@ class RiseSearch:
         runs = run_starts(repeats - np.arange(len(repeats)))
         self.standstills = Standstills(repeats[runs] - 1, repeats[last_of_runs(runs, len(repeats))])
 
-    def find(self, max_rate: Array, any_prepaid: bool, likely_swaps: Array) -> Array:
-        """The readings that end a rise which some rule might object to. `max_rate` is that at each reading."""
+    def find(self, max_rate: Array, burst_ceiling: Array, any_prepaid: bool, likely_swaps: Array) -> Array:
+        """The readings that end a rise which some rule might object to. The limits are those at each reading."""
         time, value, still = self.time, self.value, self.standstills
         padded = np.zeros(len(time) + 1, bool)  # a standstill or a swap may point one past the last reading
         suspect = padded[:-1]
@@ -73,7 +120,29 @@ class RiseSearch:
             suspect |= value == 0
         if max_rate.any():
             suspect[1:] |= (max_rate[1:] > 0) & (self.rise[1:] * HOUR > max_rate[1:] * np.diff(time))
+        suspect[self._steep(burst_ceiling)] = suspect[self._after_long_gaps()] = True
         return np.flatnonzero(suspect & (self.rise > 0))
+
+    def _beside(self, after: Array) -> tuple[Array, Array]:
+        """For the steps before and after these, their rises and their hours; NaN where the dial has no such step."""
+        index = np.array([after - 1, np.minimum(after + 1, len(self.time) - 1)])
+        rises = np.where(index != after, self.rise[index], np.nan)
+        return rises, np.where(np.isnan(rises), np.nan, (self.time[index] - self.time[index - 1]) / HOUR)
+
+    def _steep(self, burst_ceiling: Array) -> Array:
+        """Rises that are more than an appliance could draw, and far steeper than a step beside them."""
+        if not burst_ceiling.any():
+            return np.zeros(0, np.int64)
+        ceiling = burst_ceiling[1:]
+        after = np.flatnonzero((self.rise[1:] * HOUR > ceiling * np.diff(self.time)) & (ceiling > 0)) + 1
+        rises, hours = self._beside(after)
+        rate = self.rise[after] * HOUR / (self.time[after] - self.time[after - 1])
+        return after[rate > STEEP_FACTOR * np.fmin(*(rises / hours))]
+
+    def _after_long_gaps(self) -> Array:
+        after = np.flatnonzero(np.diff(self.time) >= DAY) + 1
+        hours = (self.time[after] - self.time[after - 1]) / HOUR
+        return after[hours >= GAP_STEPS * np.fmin(*self._beside(after)[1])]
 
     def describe(self, after: Array, prepaid: Array, at_record: Array, at_new_settings: Array) -> Rises:
         """The rises that end at the readings `after`.

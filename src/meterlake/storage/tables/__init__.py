@@ -32,7 +32,7 @@ from meterlake.storage.tables.columns import (
 )
 from meterlake.storage.tables.control import CHECKS, COMPUTE_LOG, EXPORTS, PENDING, RESTATEMENTS
 from meterlake.storage.tables.figure_layers import FIGURE, WITHHELD, figures, states
-from meterlake.storage.tables.fjd_layer import GAPS, RECEPTION, VERDICTS, fjd, statinst
+from meterlake.storage.tables.fjd_layer import GAPS, RECEPTION, SCREENING, TRAITS, VERDICTS, fjd, statinst
 from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
 from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, SUPERSEDED
 from meterlake.storage.tables.registry import (
@@ -97,6 +97,7 @@ __all__ = [
     "RECEPTION",
     "REPAIRS",
     "RESTATEMENTS",
+    "SCREENING",
     "SOURCE_FILES",
     "SUBMISSION_VERDICTS",
     "SUPERSEDED",
@@ -105,6 +106,7 @@ __all__ = [
     "TENANT",
     "TIME_BEGIN",
     "TIME_END",
+    "TRAITS",
     "UNIT",
     "VERDICTS",
     "VERSION",
@@ -124,7 +126,7 @@ def derived(base: str) -> list[Table]:
         for grid in grids_from(base)
         for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
     ]
-    return [VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, CHARGES, COST, PENDING]
+    return [SCREENING, TRAITS, VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, CHARGES, COST, PENDING]
 
 
 KEPT = [

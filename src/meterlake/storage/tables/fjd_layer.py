@@ -1,5 +1,6 @@
 """The fjd layer: validated readings on the base grid, with the verdicts and gaps behind them."""
 
+from dataclasses import replace
 from functools import cache
 
 from meterlake.storage.schema import Column, Table
@@ -15,6 +16,29 @@ from meterlake.storage.tables.columns import (
     on_grid,
 )
 
+SCREENING = Table(
+    "fjd_screening",
+    "What screening found at each suspect reading of any type. `events` shows these in words.",
+    POINT,
+    Column("time", "timestamp", "The suspect reading."),
+    (
+        Column("kind", "byte", "A code; verdict_name(kind) gives it in words."),
+        Column("time_begin", "timestamp", "The first reading that it concerns."),
+        Column("time_end", "timestamp", "The last reading that it concerns."),
+        Column("readings", "integer", "How many readings that is."),
+        Column("from_value", "double", "The value that it was compared with."),
+        Column("to_value", "double", "The suspect value."),
+        Column("amount", "double", "For a change of unit, the factor. For a long gap, how far a dial moved."),
+        *REACH,
+    ),
+    "year",
+)
+TRAITS = replace(
+    SCREENING,
+    name="fjd_traits",
+    comment="What screening found that bears on a whole point: a change of unit, or a dial that is not simply rising.",
+    partition=None,
+)
 VERDICTS = Table(
     "fjd_verdicts",
     "What was decided about each suspect register reading. `events` shows these in words.",

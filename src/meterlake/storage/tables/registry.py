@@ -37,6 +37,12 @@ POINT_SETTINGS = Table(
         Column("min_completeness", "double", "Its own completeness threshold, 0 to 1."),
         Column("thin", "boolean", "Whether readings that repeat another within the minute are left out."),
         Column("keep_raw", "long", "Seconds after which its readings are reduced to about one a minute."),
+        Column(
+            "estimate", "long", "The longest gap, in seconds, that is filled from similar days without being asked."
+        ),
+        Column("fjd_unit", "text", "The unit of its values in fjd: that of its first row."),
+        Column("data_unit", "text", "The unit of its figures in servicedata."),
+        Column("unit_factor", "double", "What turns this row's readings into the unit of the first row."),
         Column("listed", "boolean", "Whether the registry names this very meter, so that it is expected to send."),
         Column("extra", "text", "The registry's other columns, as JSON."),
     ),

@@ -1,0 +1,3 @@
+-- Check: no point changes its unit without a dated row in registry/points. Readings in the other unit give no figures.
+-- Layer: fjd
+SELECT building, meter, funcid, local_time, detail, remedy FROM findings WHERE verdict_name(kind) = 'unit_change';

@@ -1,0 +1,55 @@
+-- Grain: one row per thing that screening found; of a point's evidence that it has another type, only the first.
+-- Meaning: sentinels, impossible values, wrong clocks, changes of unit and better types, each with its remedy.
+-- Kind: view
+-- Column kind: A code; verdict_name(kind) gives it in words.
+-- Column time: When it begins.
+-- Column detail: What was found, in words.
+-- Column remedy: What settles it; NULL if nothing needs doing.
+WITH finding AS (
+    SELECT DISTINCT ON (building, meter, funcid, kind, time_begin)
+        building, meter, funcid, kind, time_begin, time_end, readings, from_value, to_value, amount
+    FROM (FROM fjd_screening UNION ALL FROM fjd_traits)
+    WHERE verdict_event(kind) IS NOT NULL
+    ORDER BY time_end DESC, time
+),
+first_of_type AS (
+    FROM finding
+    -- A long gap that only a misdated reading opens is not listed beside it.
+    ANTI JOIN (FROM finding WHERE verdict_name(kind) = 'wrong_clock') AS misdated
+        ON (misdated.building, misdated.meter, misdated.funcid) = (finding.building, finding.meter, finding.funcid)
+        AND verdict_name(finding.kind) = 'long_gap'
+        AND (misdated.time_end = finding.time_begin OR misdated.time_begin = finding.time_end)
+    QUALIFY verdict_event(kind) <> 'type' OR row_number() OVER (
+        PARTITION BY building, meter, funcid, verdict_event(kind) ORDER BY kind, time_begin
+    ) = 1
+)
+SELECT
+    building, meter, funcid, time_begin AS time, time_end, kind, readings,
+    CASE verdict_name(kind)
+        WHEN 'sentinel' THEN format('{} reading(s) set aside: {} is what a device sends when it has no value', readings, to_value)
+        WHEN 'impossible' THEN format('{} reading(s) set aside: {} is out of all proportion to the others', readings, to_value)
+        WHEN 'over_max_rate' THEN format('{} reading(s) set aside: {} is over max_rate', readings, to_value)
+        WHEN 'wrong_clock' THEN format('{} reading(s) from {} on set aside: they belong at another time', readings, to_value)
+        WHEN 'long_gap' THEN format(
+            'no reading for {:.0f} days, from {} to {}; nothing is booked across so long a gap',
+            seconds_between(time_begin, time_end) / 86400, from_value, to_value
+        )
+        WHEN 'unit_change' THEN format(
+            'the readings went from {} to {}, a factor of {}; those in the other unit are held back', from_value, to_value, amount
+        )
+        WHEN 'rescaled' THEN format('the dial changed its scale with its multiplier, from {} to {}', from_value, to_value)
+        WHEN 'runs_backward' THEN format('the dial fell steadily, from {} to {}, so it is read as Net', from_value, to_value)
+        WHEN 'keeps_restarting' THEN format('the dial keeps going back to zero, here from {}, so it is read as Resetting', from_value)
+    END AS detail,
+    CASE verdict_name(kind)
+        WHEN 'sentinel' THEN 'fill the gap with repair --estimate, or confirm the value with repair --reading --override'
+        WHEN 'impossible' THEN 'fill the gap with repair --estimate, or declare a max_rate that admits the value'
+        WHEN 'over_max_rate' THEN 'fill the gap with repair --estimate, or raise max_rate'
+        WHEN 'wrong_clock' THEN 'send it again with the right time, and repair --set-aside this one'
+        WHEN 'long_gap' THEN 'repair --set-aside the reading whose date is wrong, or give readings in between with repair --reading --override'
+        WHEN 'unit_change' THEN 'give the point dated rows in registry/points, each with its unit'
+        WHEN 'runs_backward' THEN 'give it the data_type Net'
+        WHEN 'keeps_restarting' THEN 'give it the data_type Resetting'
+    END AS remedy,
+    CAST(timezone(lake_zone(), time_begin) AS DATE) AS day, timezone(lake_zone(), time_begin) AS local_time
+FROM first_of_type;

@@ -1,0 +1,37 @@
+"""The values that devices and exports send in place of a reading."""
+
+import numpy as np
+
+from meterlake.frames.arrays import Array
+
+_BITS = (15, 16, 23, 24, 31, 32, 47, 48, 63, 64)
+_DECIMALS = range(5)
+"""A device's integer may have been scaled to this many decimal places, as 65535 is to 6553.5."""
+SMALLEST = 99
+"""Scaled values below this, such as 6.5535 and 9.99, are too likely to be real."""
+HUGE = 1e15
+"""From here on a double has no decimals left. Nothing that is metered gets so far; 3.4e38 and 1e20 mean "no value"."""
+
+
+def _known() -> Array:
+    ends = [2**bits + offset for bits in _BITS for offset in (-3, -2, -1, 0)]
+    nines = [10**digits - 1 for digits in range(2, 16)]
+    scaled = [number / 10**places for number in (*ends, *nines) for places in _DECIMALS]
+    sizes = np.array([size for size in scaled if SMALLEST <= size < HUGE])
+    sizes = np.r_[sizes, sizes.astype(np.float32)]  # some have passed through single precision
+    return np.unique(np.r_[sizes[sizes != SMALLEST], -sizes, -1, -127, -128])
+
+
+_KNOWN = _known()
+
+
+def is_sentinel(values: Array) -> Array:
+    """Whether each is the end of an integer's range, all nines, -1, or absurdly large.
+
+    >>> is_sentinel(np.array([65535, 214748364.7, -9999, 999.9, -1, 3.4e38, 65000, 99, 0])).astype(int).tolist()
+    [1, 1, 1, 1, 1, 1, 0, 0, 0]
+    """
+    found = _KNOWN.take(np.searchsorted(_KNOWN, values), mode="clip") == values
+    if len(values) and max(values.max(), -values.min()) >= HUGE:
+        found |= np.abs(values) >= HUGE
+    return found
