@@ -164,7 +164,7 @@ def _change_dial(point, rng, fault, at):
     value = point.value
     if fault == "rollover":
         modulus = 10.0 ** np.ceil(np.log10(max(value[-1], 1e4)))
-        point.value = ((value - value[at] + modulus - 0.0005) % modulus).round(4)
+        point.value = ((value - value[at] + modulus - 0.001) % modulus).round(3)
         return
     if fault == "swap_in_long_gap":
         point.value[at - 1 : at + DAY * 2 // point.step] = np.nan
@@ -175,14 +175,19 @@ def _change_dial(point, rng, fault, at):
 
 def _spoil_readings(point, rng, fault, at):
     count, length = len(point.value), int(rng.integers(1, 5))
-    while fault == "zeros" and point.sound[at - 1] == 0 and at < count - 9:
-        at += 1  # a false zero straight after a true one shows nothing
+    if fault == "zeros":
+        # False zeros that touch true ones look just like an earlier restart, or a later start.
+        nearest = sorted(range(2, count - 9), key=lambda place: abs(place - at))
+        at = rng.choice(
+            [place for place in nearest if 0 not in point.sound[place - 1 : place + length + 1]][:24] or [0]
+        )
+        length *= at > 0
     first, end = {"first_sentinel": (0, length), "newest_sentinel": (count - length, count)}.get(
         fault, (at, at + length)
     )
     end = first + 1 if fault in ("spike", "wrong_year", "wrong_month", "over_max_rate") else end
     scale = max(np.abs(point.sound).max() if not point.is_dial else np.abs(point.truth).max(), 1)
-    scale *= 1000 if point.rows[-1][0] in ("Wh", "W") and point.value[first] > 100 * point.sound[first] else 1
+    scale *= 1000 if any(name.startswith("unit") and since <= first for name, since in point.faults) else 1
     if "sentinel" in fault:
         # A value that the series could really have is no fault that anyone could find.
         low, high = np.nanmin(point.value), np.nanmax(point.value)
@@ -197,7 +202,8 @@ def _spoil_readings(point, rng, fault, at):
         point.value[first:end] = 0 if fault == "zeros" else np.nan
     else:
         point.seconds[first:end] -= {"wrong_year": rng.choice([366, 9132]), "wrong_month": 31}.get(fault, 400) * DAY
-    _spoil(point, first, end)
+    if end > first:
+        _spoil(point, first, end)
 
 
 def _send_again_longer(point, at):

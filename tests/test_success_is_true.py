@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from support import SEEDS, START, assert_same_figures
 
+from meterlake.fjd import kernels
+
 pytestmark = pytest.mark.slow
 COLUMNS = "unit,multiplier,max_rate,time_begin,time_end"
 TRAIT_CHECKS = "SELECT DISTINCT meter FROM findings WHERE remedy IS NOT NULL"
@@ -91,3 +93,15 @@ def test_late_data_gives_the_same_figures(new_site, seed):
         pieces.load(batch)
     provenance = ("original",)
     assert_same_figures(pieces.figures(provenance), whole.figures(provenance))
+
+
+def test_compiled_rules_for_net_meters_and_counters_give_what_interpreted_ones_do(new_site, monkeypatch):
+    loads = faulty_points.made_shapes()
+    points = [faulty_points.point(seed, loads, 2, ("net", "daily", "session")) for seed in range(90)]
+    verdicts = []
+    for threshold in (10**9, 0):
+        monkeypatch.setattr(kernels, "COMPILE_AFTER", threshold)
+        load(site := new_lake(new_site, points), points)
+        verdicts.append(site.rows("FROM fjd_verdicts ORDER BY ALL"))
+    assert verdicts[0] == verdicts[1]
+    assert len(verdicts[0]) > 1000

@@ -40,7 +40,7 @@ class Verdict(IntEnum):
     RESTART = 16, Effect.EXACT, "reset"
     """A counter at rest went back to zero, so no usage is hidden."""
     AFTER_RESET = 17, Effect.INFERRED, ""
-    """A counter's first rise after zeros that may have been false. The reset before it is the event."""
+    """A counter's steps through and out of zeros that may have been false. The reset is their event."""
 
     # Screening decides the rest.
     SENTINEL = 20, Effect.SETS_ASIDE, "glitch"

@@ -132,7 +132,8 @@ def _book_restart(readings: Readings, dial: Dial, low: int, may_have_returned: b
                 book(readings, resume, Verdict.RESET.value, value[resume])
                 return resume
             is_exact = False
-            book(readings, resume, Verdict.AFTER_RESET.value, value[resume] - value[resume - 1])
+            for at in range(low + 1 if resume - low <= NEAR_READINGS else resume, resume + 1):
+                book(readings, at, Verdict.AFTER_RESET.value, max(value[at] - value[at - 1], 0.0))
     book(readings, low, Verdict.RESTART.value if is_exact else Verdict.RESET.value, value[low])
     return low
 
@@ -179,9 +180,7 @@ def _return_after(readings: Readings, dial: Dial, low: int, trace: Trace) -> int
         if at > dial.last or value[at] < value[at - 1]:
             break
         if value[at] > halfway:
-            extend_reach(trace, at + 1)
-            is_spike = at < dial.last and value[at + 1] < top
-            return at if value[at] >= top and not is_spike else NOT_FOUND
+            return at if value[at] >= top else NOT_FOUND
         if value[low] == 0 and value[at] > 0:
             break  # it has begun to count up from zero
         seen += value[at] != 0
@@ -250,13 +249,16 @@ def _is_dropout(readings: Readings, dial: Dial, low: int, back: int, trace: Trac
         # The very same value again is no chance, unless it is only a few of the counter's smallest steps.
         least = (steps.end - steps.start)[steps.end > steps.start].min()
         return value[high] > (ALIKE_FACTOR if back - low <= BRIEF_READINGS else CHANCE_STEPS) * least
-    if back - low > BRIEF_READINGS and _rests_at_zero(steps):
+    if back - low > NEAR_READINGS and _rests_at_zero(steps) and value[back] <= JUMP_FACTOR * ordinary:
         return False
     through = _likelihood(steps, value[back] - value[high], usual_steps_between(readings, steps, high, back))
     anew = _likelihood(steps, value[back] - value[back - 1], usual_steps_between(readings, steps, back - 1, back))
     # After a restart the counter would have had to rest for as long as it stayed low.
     resting = max(np.mean(steps.end == steps.start), LEAST_RESTING_SHARE) ** min(back - low - 1, NEAR_READINGS)
-    return DROPOUTS_NEAR_BY * through > (len(restarts) + 1) * anew * resting
+    # A counter that has only ever restarted at rest is unlikely to do so while it moves, and the other way round.
+    at_rest = value[np.maximum(restarts - 2, dial.first)] == value[restarts - 1]
+    alike = (at_rest == (value[max(high - 1, dial.first)] == value[high])).sum()
+    return DROPOUTS_NEAR_BY * through > (alike + 1 / (len(restarts) + 1)) * anew * resting
 
 
 def _sets_spike_aside(readings: Readings, dial: Dial, low: int, trace: Trace) -> bool:

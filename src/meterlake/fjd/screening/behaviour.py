@@ -108,6 +108,10 @@ def _is_restart(probe: Probe, low: int) -> bool:
         resume += 1
     if resume > probe.last or value[resume] >= BACK_SHARE * top or probe.sentinel[low - 1]:
         return False
+    first = probe.within(low - 1, -1, 0, WIDE_SEARCH * NEAR_READINGS)
+    for before in first + np.flatnonzero(value[first:low] <= value[resume])[-1:]:
+        if value[before] > 0 and value[before + 1] - value[before] > MOST * top:
+            return False  # the end of a spike
     probe.see(resume + NEAR_READINGS)
     track = value[resume : resume + NEAR_READINGS + 1]
     steps = np.diff(track)

@@ -7,14 +7,12 @@ from meterlake.core.data_types import COUNTERS, NUMERIC, REGISTERS, RISING
 from meterlake.core.quality import GAP_CYCLES, LONGEST_GAP
 from meterlake.core.verdicts import Verdict
 from meterlake.fjd.register_rules.rates import NEAR_TIME
-from meterlake.fjd.screening.dial_steps import ORDINARY_FACTOR, is_usable, pace
-from meterlake.fjd.screening.probe import Finding, Probe, Readings, Rule
+from meterlake.fjd.screening.dial_steps import FAR_STEPS, ORDINARY_FACTOR, is_usable, pace
+from meterlake.fjd.screening.probe import NEIGHBOURS, Finding, Probe, Readings, Rule
 from meterlake.frames.arrays import Array
 
 APART_STEPS = 5
 """A gap sets a run of readings apart if it is this many times as long as a step beside it."""
-FAR_STEPS = 30
-"""A reading is alone if the nearest other is a week away, and this many times the series' own step."""
 MISTYPED_YEAR = 300 * DAY
 """A value that is no dial's could belong anywhere, so only a reading that is alone by about a year is set aside."""
 SEARCH = 400 * DAY
@@ -34,14 +32,24 @@ def _examine_long_gap(probe: Probe) -> Finding | None:
     return Finding(Verdict.LONG_GAP, before, after, probe.value[before], probe.value[after])
 
 
+def _find_far_gaps(readings: Readings) -> Array:
+    """The readings that end a gap of a week or more, in a series whose readings are otherwise close together."""
+    after = np.flatnonzero(readings.apart >= NEAR_TIME)
+    around = np.array([readings.beside(readings.apart, after, offset) for offset in range(2 - NEIGHBOURS, NEIGHBOURS)])
+    return after[readings.apart[after] >= FAR_STEPS * np.where(around > 0, around, np.inf).min(axis=0)]
+
+
 def _find_lone_readings(readings: Readings) -> Array:
-    """Readings that are far from all others, in a series whose other readings are close together."""
-    far = np.flatnonzero(readings.apart >= NEAR_TIME)
-    lone = np.union1d(far - 1, far)
-    earlier, before, after, later = (readings.beside(readings.apart, lone, offset) for offset in (-1, 0, 1, 2))
-    earlier, before = (np.where(apart > 0, apart, np.nan) for apart in (earlier, before))
-    distance, usual = np.fmin(before, after), np.fmax(earlier, later)
-    return lone[(distance >= NEAR_TIME) & (distance >= FAR_STEPS * usual)]
+    """Readings that have such a gap, or none at all, on both sides."""
+    far = _find_far_gaps(readings)
+    ends = np.union1d(far - 1, far)
+    before, after = readings.apart[ends], readings.beside(readings.apart, ends, 1)
+    return ends[((before == 0) | (before >= NEAR_TIME)) & ~(after < NEAR_TIME)]
+
+
+def _find_ends_of_far_gaps(readings: Readings) -> Array:
+    far = _find_far_gaps(readings)
+    return np.union1d(far - 1, far)
 
 
 def _misdated(probe: Probe, first: int, last: int) -> Finding:
@@ -59,8 +67,29 @@ def _examine_lone_value(probe: Probe) -> Finding | None:
     return _misdated(probe, at, at) if distance >= MISTYPED_YEAR and not probe.setting("pulse") else None
 
 
-def _examine_lone_dial(probe: Probe) -> Finding | None:
-    """A lone reading is misdated if the dial showed about that value where the series ends or lacks a reading.
+def _fills_a_hole(probe: Probe, first: int, last: int, direction: int) -> bool:
+    """Whether the dial showed about these values where the series on one side lacks as many readings, or ends."""
+    start = last + 1 if direction > 0 else first - 1
+    if not probe.see(start):
+        return False
+    begin, end = sorted((start, probe.within(start, direction, SEARCH)))
+    usual, value = pace(probe, (begin, end)), probe.value[begin : end + 1]
+    run, duration = probe.value[first : last + 1], probe.time[last] - probe.time[first]
+    if not usual.size or len(value) <= len(run):
+        return False
+    apart = np.diff(probe.time[begin : end + 1])
+    holes = np.flatnonzero((apart > duration + GAP_CYCLES * usual.length) & (apart < duration + NEAR_TIME))
+    leeway = ORDINARY_FACTOR * usual.size
+    lowest, highest = (pick(value[holes], value[holes + 1]) for pick in (np.minimum, np.maximum))
+    if np.any((lowest - leeway <= run.min()) & (run.max() <= highest + leeway)):
+        return True
+    # Real readings before a vacancy also end where the next begin, so only a lone one is moved to an end.
+    far = np.flatnonzero(apart >= NEAR_TIME)
+    return first == last and bool(np.any(np.abs(value[np.r_[0, far, far + 1, -1]] - run[0]) <= leeway))
+
+
+def _examine_far_run(probe: Probe) -> Finding | None:
+    """A short run of readings that is far from all others is misdated if its values belong among theirs.
 
     >>> from meterlake.fjd.screening.example import findings_on
     >>> findings_on([399, 400, 401, 402], hours=[-720, 0, 1, 2])
@@ -68,18 +97,10 @@ def _examine_lone_dial(probe: Probe) -> Finding | None:
     >>> findings_on([50, 400, 401, 402], hours=[-720, 0, 1, 2])
     []
     """
-    at = probe.at
-    for direction in (-1, 1):
-        if probe.see(other := at + direction) and not probe.setting("pulse"):
-            first, last = sorted((other, probe.within(other, direction, SEARCH)))
-            usual, value = pace(probe, (first, last)), probe.value[first : last + 1]
-            holes = np.flatnonzero(np.diff(probe.time[first : last + 1]) > GAP_CYCLES * usual.length)
-            ends = value[[0, -1]]
-            lowest, highest = (np.r_[pick(value[holes], value[holes + 1]), ends] for pick in (np.minimum, np.maximum))
-            leeway = ORDINARY_FACTOR * usual.size
-            if usual.size and np.any((lowest - leeway <= probe.value[at]) & (probe.value[at] <= highest + leeway)):
-                return _misdated(probe, at, at)
-    return None
+    first, last = (_end_of_run(probe, probe.at, direction, 2 * NEAR_TIME) for direction in (-1, 1))
+    if first is None or last is None or probe.setting("pulse"):
+        return None
+    return _misdated(probe, first, last) if any(_fills_a_hole(probe, first, last, side) for side in (1, -1)) else None
 
 
 def _examine_lone_counter(probe: Probe) -> Finding | None:
@@ -150,7 +171,7 @@ def _examine_fall(probe: Probe) -> Finding | None:
 RULES = (
     Rule(NUMERIC, _find_long_gaps, _examine_long_gap),
     Rule(tuple(one for one in NUMERIC if one not in REGISTERS), _find_lone_readings, _examine_lone_value),
-    Rule(tuple(one for one in REGISTERS if one not in COUNTERS), _find_lone_readings, _examine_lone_dial),
+    Rule(tuple(one for one in REGISTERS if one not in COUNTERS), _find_ends_of_far_gaps, _examine_far_run),
     Rule(COUNTERS, _find_lone_readings, _examine_lone_counter),
     Rule(RISING, _find_falls_at_edges, _examine_fall),
 )

@@ -8,6 +8,8 @@ from meterlake.fjd.screening.probe import Probe
 
 ORDINARY_FACTOR = 10
 """A step within this many times the median one is ordinary. The median is not spoiled by other faults near by."""
+FAR_STEPS = 30
+"""Two readings are far apart if there is room for this many of the series' steps between them."""
 
 
 class Pace(NamedTuple):
@@ -15,6 +17,8 @@ class Pace(NamedTuple):
 
     size: float
     length: float
+    least: float = 0.0
+    """The smallest step, which shows the dial's resolution."""
 
     def ordinary(self, duration: int) -> float:
         """The most that the dial would ordinarily move in so long.
@@ -40,8 +44,11 @@ def pace(probe: Probe, *spans: tuple[int, int]) -> Pace:
         lengths.append(np.diff(probe.time[span]))
     size, length = np.concatenate(sizes), np.concatenate(lengths)
     moved = np.sort(size[size > 0])
-    return Pace(
-        float(moved[(len(moved) - 1) // 2]) if len(moved) else 0.0, float(np.median(length)) if len(length) else 0.0
+    usual_length = float(np.median(length)) if len(length) else 0.0
+    return (
+        Pace(float(moved[(len(moved) - 1) // 2]), usual_length, float(moved[0]))
+        if len(moved)
+        else Pace(0, usual_length)
     )
 
 

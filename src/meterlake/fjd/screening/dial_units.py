@@ -7,7 +7,7 @@ import numpy as np
 from meterlake.core.clock import DAY
 from meterlake.core.data_types import COUNTERS, REGISTERS
 from meterlake.core.verdicts import Verdict
-from meterlake.fjd.register_rules.rates import NEAR_READINGS
+from meterlake.fjd.register_rules.rates import NEAR_READINGS, NEAR_TIME
 from meterlake.fjd.screening.dial_steps import Pace, is_usable, pace
 from meterlake.fjd.screening.probe import NEIGHBOURS, Finding, Probe, Readings, Rule
 from meterlake.frames.arrays import Array
@@ -22,7 +22,12 @@ BRIEF = 5 * DAY
 OLD_ENOUGH = 20
 """A dial must read this many of its steps before a multiple of its reading is more than a burst."""
 STRAY_READINGS = 2
-"""If no more than this many readings come before a change, it is they that are on the wrong scale."""
+"""If no more than this many readings come before a change, it is they that are on the wrong scale.
+
+So it is with a few days of readings that a long gap cuts off from the rest.
+"""
+ROUNDING = 1e-9
+"""A rescaled dial that has moved by less than this share of its reading has stood still."""
 CLEARLY_BETTER = 10
 """A dial was rescaled with its multiplier if that leaves a step this many times smaller."""
 
@@ -60,9 +65,12 @@ def _carries_on(probe: Probe, before: int, factor: float, earlier: Pace, later: 
     usual = earlier if earlier.size else Pace(later.size / factor, later.length)
     ordinary = usual.ordinary(probe.time[probe.at] - probe.time[before])
     is_tenfold = round(abs(math.log10(factor))) == 1
+    if misfit <= ROUNDING * old and not is_tenfold and old >= OLD_ENOUGH * usual.size:
+        return True  # the very same digits
     if earlier.size and later.size:
         # Nearer to the factor than to 1, on a logarithmic scale.
-        confirmed = abs(math.log(later.size / earlier.size / factor)) < abs(math.log(factor)) / 2
+        growths = (later.size / earlier.size, *([] if is_tenfold else [later.least / earlier.least]))
+        confirmed = any(abs(math.log(growth / factor)) < abs(math.log(factor)) / 2 for growth in growths)
         is_old = old >= OLD_ENOUGH * max(earlier.size, later.size / factor)
         return confirmed and is_old and misfit <= (min if is_tenfold else max)(ordinary, TIGHT_FIT * old)
     return not is_tenfold and misfit <= min(ordinary or math.inf, TIGHT_FIT * old)
@@ -88,7 +96,8 @@ def _examine_leap(probe: Probe) -> Finding | None:
         return None
     if not _carries_on(probe, before, factor, pace(probe, (first, before)), pace(probe, (after, last))):
         return None
-    if before < STRAY_READINGS < last - before and not probe.see(-1):
+    is_cut_off = first == 0 and probe.time[after] - probe.time[before] >= NEAR_TIME and before < last - after
+    if (before < STRAY_READINGS < last - before or is_cut_off) and not probe.see(-1):
         return Finding(Verdict.IMPOSSIBLE, 0, before, probe.value[after], probe.value[before])
     return Finding(Verdict.UNIT_CHANGE, after, after, probe.value[before], probe.value[after], factor)
 
@@ -122,8 +131,12 @@ def _examine_new_multiplier(probe: Probe) -> Finding | None:
     ordinary = pace(probe, (probe.near(before, -1), before)).ordinary(duration) or math.inf
     if not (is_usable(probe, before) and is_usable(probe, after)):
         return None
-    if CLEARLY_BETTER * abs(moved) > abs(new - old) * min(abs(ratio), 1) or abs(moved) > CLEARLY_BETTER * ordinary:
+    # A new meter may read about half of the old by chance, so a step that is not ordinary must fit far better.
+    margin = CLEARLY_BETTER if abs(moved) <= ordinary else CLEARLY_BETTER**2
+    if margin * abs(moved) > abs(new - old) * min(abs(ratio), 1):
         return None
+    if abs(moved) < ROUNDING * abs(old):
+        return Finding(Verdict.RESCALED, after, after, old, new, 1 / ratio, begin=boundary)
     old_final = old + moved * (boundary - probe.time[before]) / duration
     new_initial = new if boundary == probe.time[after] else old_final / ratio
     return Finding(Verdict.RESCALED, after, after, old_final, new_initial, 1 / ratio, begin=boundary)

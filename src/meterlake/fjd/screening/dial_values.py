@@ -4,7 +4,7 @@ import numpy as np
 
 from meterlake.core.data_types import REGISTERS
 from meterlake.core.verdicts import Verdict
-from meterlake.fjd.screening.dial_steps import pace_beside
+from meterlake.fjd.screening.dial_steps import FAR_STEPS, pace_beside
 from meterlake.fjd.screening.probe import Finding, Probe, Readings, Rule
 from meterlake.fjd.screening.sentinels import HUGE
 from meterlake.frames.arrays import Array
@@ -45,14 +45,17 @@ def _examine(probe: Probe) -> Finding | None:
         return finding
     if not links:
         return None  # with nothing else to go by, a dial that stands still books nothing either way
-    if len(others) == 2 and 0 not in others and min(others) <= value <= max(others):
-        return None
     if value < 0 <= min(others):
         return finding
+    distances = [abs(probe.time[other] - probe.time[end]) for other, end in links]
+    is_between = len(others) == 2 and 0 not in others and min(others) <= value <= max(others)
+    if is_between and max(distances) < FAR_STEPS * min(distances):
+        return None
     usual = pace_beside(probe, first, last)
-    for other, end in links:
-        allowed = usual.ordinary(abs(probe.time[other] - probe.time[end])) or CLOSE_SHARE * abs(value)
-        if abs(value - probe.value[other]) <= allowed:
+    for other, distance in zip(others, distances, strict=True):
+        # Given time enough a dial could reach any value, so a far reading bears out no more than a near one.
+        allowed = usual.ordinary(distance if distance < FAR_STEPS * usual.length else 0) or CLOSE_SHARE * abs(value)
+        if abs(value - other) <= allowed:
             return None
     return finding
 
