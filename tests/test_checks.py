@@ -3,7 +3,7 @@
 import datetime as dt
 
 import pytest
-from support import START, efile, hours, series
+from support import START, efile, hours, real, series
 
 from meterlake.fjd import registers
 from meterlake.frames.selection import Selection
@@ -28,10 +28,63 @@ def test_completeness_counts_silent_meters_and_follows_the_clock(new_site):
         ("M2", 24, 12, 0.5, True),
         ("mute", 24, 0, 0, False),
     ]
-    assert [(outcome.check, outcome.failing_rows) for outcome in result.failed] == [("completeness", 1)]
+    assert [(outcome.check, outcome.failing_rows) for outcome in result.failed] == [("silent_points", 1)]
     site.now = "2024-03-06 00:10"
-    assert [(outcome.day, outcome.failing_rows) for outcome in site.run().failed] == [(hours(24).date(), 3)]
+    assert [outcome.check for outcome in site.run().failed] == ["freshness", "silent_points"]
+    assert site.column("SELECT completeness FROM completeness WHERE day = ?", hours(24)) == [0, 0, 0]
     assert site.column("SELECT stale FROM original_present") == [True, True]
+
+
+def detail(site, check):
+    return site.one("SELECT max(detail) FROM checks WHERE check_name = ? AND NOT passed", check)
+
+
+@pytest.mark.parametrize("data_type", ["Acc", "Interval"])
+def test_a_silent_meter_is_reported_once_and_its_silence_becomes_holes_when_it_returns(new_site, data_type):
+    site = new_site(f"*,*,PAP,{data_type}")
+    dying = series(range(100, 230), "M2", start=hours(5))
+    site.load(series(range(100, 230), start=hours(5)) + dying[:30])
+    assert failing(site) == [("freshness", None), ("silent_points", None)]
+    assert "B/M2/PAP: silent since its last reading on 2024-03-05. Remedy: " in detail(site, "silent_points")
+    site.load(dying[100:])
+    holes = [*(("completeness", hours(24 * day).date()) for day in (1, 2, 3, 4)), ("freshness", None)]
+    assert failing(site) == holes
+    site.assert_equals_rebuild()
+    assert failing(site) == holes
+    site.load(dying[30:100])
+    assert failing(site) == [("freshness", None)]
+
+
+@pytest.mark.parametrize("value", [50100, 7])
+def test_a_reading_from_1999_makes_nobody_expected_since_then(new_site, value):
+    site = new_site("B,M1,PAP,Acc\nB,M2,PAP,Acc")
+    misdated = ("M1", "PAP", START.replace(year=1999), value)
+    site.load([misdated, *series(range(50000, 50720, 10)), *series(range(100, 172), "M2")])
+    assert failing(site) == [("freshness", None), ("plausible_times", None)]
+    assert site.one("SELECT count(*) FROM checks") < 100
+    assert site.one("SELECT count(*) FROM completeness WHERE day < ?", START) <= 1
+
+
+def test_strays_are_named_with_their_twins_and_sound_meters_are_not(site):
+    readings = []
+    for number, (meter, typo) in enumerate([("M10", "M1O"), ("M27", "M72"), ("M33", "boiler"), ("M11", "M11")], 1):
+        sent = series(range(5000 * number, 5000 * number + 241), meter)
+        readings += [(typo if at in (20, 220) else meter, *one[1:]) for at, one in enumerate(sent)]
+    new, seldom = series([3, 4], "M1", start=hours(239)), series([70, 90], "M12", start=hours(20), step=200 * 3600)
+    site.load(readings + new + seldom)
+    assert site.rows("SELECT meter, twin FROM strays ORDER BY 1") == [("M1O", "M10"), ("M72", "M27"), ("boiler", "M33")]
+    assert "B/M1O/PAP: its 2 reading(s) appear to belong to B/M10/PAP" in detail(site, "stray_points")
+    site.cli("repair", "B/M1O/PAP", "--time", hours(20), "--until", hours(221), "--set-aside", "--reason", "typo")
+    assert "M1O" not in detail(site, "stray_points")
+    site.points("*,*,PAP,Acc\nB,M72,PAP,Acc\nB,boiler,PAP,Acc")
+    site.run()
+    assert detail(site, "stray_points") is None
+
+
+def test_a_homes_appliances_are_no_outliers(site):
+    source = real("opsd-household/household_data_60min_singleindex.csv.gz")
+    site.run(source, time="utc_timestamp", value="DE_KN_*", type="Acc", meter_id="home", unit="kWh")
+    assert site.one("SELECT count(*) FROM checks WHERE check_name = 'outliers' AND NOT passed") <= 2
 
 
 def test_a_burst_of_readings_does_not_hide_a_silence(new_site):

@@ -1,6 +1,15 @@
--- Check: where the project sets fresh_within, its newest reading is no older than that.
+-- Check: the newest reading is no older than fresh_within. Where that is not set, the lake as a whole has not gone silent.
 -- Layer: original
 -- When: the clock moves
-SELECT timezone(lake_zone(), max(last_time)) AS newest_reading
-FROM point_activity
-HAVING lake_fresh_seconds() > 0 AND coalesce(seconds_between(max(last_time), lake_clock()) > lake_fresh_seconds(), true);
+-- Remedy: load the newer readings, or look at what sends them; old data needs nothing
+WITH lake AS (
+    SELECT max(last_time) AS newest, seconds_between(newest, lake_clock()) AS age FROM point_spans
+),
+stopped AS (
+    SELECT count(*) AS points, min(concat_ws('/', building, meter, funcid)) AS example FROM point_silence WHERE NOT others_go_on
+)
+SELECT
+    coalesce('Nothing has been heard since ' || strftime(timezone(lake_zone(), newest), '%Y-%m-%d %H:%M'), 'Nothing has been heard')
+    || CASE points WHEN 0 THEN '' WHEN 1 THEN ' from ' || example ELSE format(' from {} and {:,} more', example, points - 1) END AS detail
+FROM lake, stopped
+WHERE CASE WHEN lake_fresh_seconds() > 0 THEN coalesce(age > lake_fresh_seconds(), true) ELSE points > 0 AND age >= 86400 END;

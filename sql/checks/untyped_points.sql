@@ -1,6 +1,7 @@
 -- Check: every point that has readings has a row in registry/points. Until then they are kept, but give no figures.
 -- Layer: original
 -- When: the points change
-SELECT building, meter, funcid, readings
+-- Remedy: type them in registry/points.csv, or give --type; their readings are kept and will be built then
+SELECT building, meter, funcid, format('{:,} reading(s), but no type', readings) AS detail
 FROM point_activity
 ANTI JOIN point_settings USING (building, meter, funcid);

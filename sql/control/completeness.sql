@@ -6,43 +6,38 @@
 -- Column threshold: The point's min_completeness, or else the project's.
 -- Column complete: Whether completeness reaches the threshold.
 -- Column ended: Whether the day was over at the lake's clock.
-WITH building_start AS (
-    SELECT building, min(first_time) AS building_first FROM point_activity GROUP BY building
-),
-duty AS (
+-- Column has_holes: Whether it falls short even of the readings due between the point's first and its last.
+-- Column late_since: On the day of a listed point's first reading, the earlier day from which it was expected.
+WITH duty AS (
     SELECT
-        building, meter, funcid, last_time,
-        setting.collect_cycle AS declared_cycle,
-        activity.collect_cycle AS latest_cycle,
-        coalesce(min_completeness, lake_threshold()) AS threshold,
-        epoch_us(CASE
-            WHEN listed THEN coalesce(building_first, lake_first)
-            ELSE first_time
-        END) - CASE WHEN stamp = 'end' THEN coalesce(declared_cycle, latest_cycle, 0) * 1000000::BIGINT ELSE 0 END AS heard_us,
-        greatest(epoch_us(time_begin), heard_us) AS since_us,
-        least(epoch_us(time_end), greatest(epoch_us(lake_clock()), epoch_us(last_time) + (stamp IS DISTINCT FROM 'end')::INT)) AS until_us
-    FROM point_settings AS setting
-    LEFT JOIN point_activity AS activity USING (building, meter, funcid)
-    LEFT JOIN building_start USING (building)
-    CROSS JOIN (SELECT min(building_first) AS lake_first FROM building_start)
-    WHERE type_is_numeric(data_type) AND NOT pulse
+        *,
+        epoch_us(expected_from) AS since_us,
+        epoch_us(least(time_end, greatest(CASE WHEN is_latest THEN lake_clock() END, heard_until))) AS until_us
+    FROM point_duty
 ),
 due AS (
     SELECT
-        building, meter, funcid, day, day_begin, day_end, last_time, latest_cycle,
+        building, meter, funcid, day, day_begin, day_end, last_time,
         sum(least(until_us, epoch_us(day_end)) - greatest(since_us, epoch_us(day_begin))) / 1e6 AS seconds,
-        max(declared_cycle) AS declared_cycle,
+        coalesce(sum(greatest(
+            least(until_us, epoch_us(day_end), epoch_us(heard_until)) - greatest(since_us, epoch_us(day_begin), epoch_us(heard_from)), 0
+        )) FILTER (last_time IS NOT NULL), 0) / 1e6 AS span_seconds,
+        min(expected_from) FILTER (
+            heard_from >= day_begin AND heard_from < day_end AND threshold > 0
+            AND seconds_between(expected_from, heard_from) >= greatest(86400, gap_cycles() * cycle)
+        ) AS late_from,
+        max(cycle) AS usual_cycle,
         min(threshold) AS threshold
     FROM duty
     JOIN lake_days ON since_us < epoch_us(day_end) AND until_us > epoch_us(day_begin)
-    WHERE heard_us IS NOT NULL AND since_us < until_us
+    WHERE since_us < until_us
     GROUP BY ALL
 ),
 counted AS (
     SELECT
         due.*,
         coalesce(reception.received, 0) AS heard,
-        coalesce(reception.collect_cycle, declared_cycle, latest_cycle) AS cycle,
+        coalesce(reception.collect_cycle, usual_cycle) AS cycle,
         CASE WHEN cycle < 86400 THEN greatest(ceil(seconds / cycle - 1e-3), 1) WHEN cycle < 95000 THEN 1 END AS expected,
         CASE
             WHEN expected IS NOT NULL THEN least(heard / expected, 1)
@@ -56,5 +51,8 @@ counted AS (
 SELECT
     building, meter, funcid, day, day_begin AS data_time, CAST(day AS TIMESTAMP) AS local_time,
     CAST(expected AS BIGINT) AS expected, heard AS received, completeness, threshold,
-    completeness >= threshold AS complete, day_end <= lake_clock() AS ended
+    completeness >= threshold AS complete, day_end <= lake_clock() AS ended,
+    completeness < threshold AND span_seconds > 0
+        AND coalesce(heard < threshold * ceil(span_seconds / cycle - 1e-3), true) AS has_holes,
+    CAST(timezone(lake_zone(), late_from) AS DATE) AS late_since
 FROM counted;

@@ -33,13 +33,16 @@ class StoredResults(NamedTuple):
 
 
 def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
-    """Picks the files that may hold figures for any of these sorted days."""
+    """Picks the files that may hold figures for any of these sorted days.
+
+    Tables of days and months are small and are taken whole, so that a check can compare a day with others.
+    """
     begins = [midnight(day, zone) for day in days]
     ends = [midnight(day + dt.timedelta(days=1), zone) for day in days]
 
     def wanted(table: Table, file: DataFile) -> bool:
         at = bisect_left(ends, file.first_time + 1)
-        return not table.grid or table.grid == "1mo" or (at < len(days) and begins[at] <= file.last_time)
+        return not table.grid or table.grid in ("1d", "1mo") or (at < len(days) and begins[at] <= file.last_time)
 
     return wanted
 
@@ -67,19 +70,39 @@ def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool)
         found = {day: {"count": 0, "examples": []} for day in days} | {row["day"]: row for row in rows}
     else:
         return []
-    return [Outcome(check.name, check.layer, day, blocking, row["count"], _detail(row)) for day, row in found.items()]
+    remedy = check.header.get("remedy")
+    return [
+        Outcome(
+            check.name, check.layer, day, blocking, row["count"], describe(row["examples"] or [], row["count"], remedy)
+        )
+        for day, row in found.items()
+    ]
 
 
-def _detail(found: Row) -> str:
+def _in_words(row: Row) -> str:
     def shown(value: object) -> str:
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
-    examples = [
-        ", ".join(f"{name} {shown(value)}" for name, value in row.items() if name != "day" and value is not None)
-        for row in found["examples"] or ()
-    ]
-    more = found["count"] - len(examples)
-    return "; ".join(examples + [f"and {more:,} more"] * (more > 0))
+    facts = {name: shown(value) for name, value in row.items() if name not in ("day", "remedy") and value is not None}
+    if "detail" not in facts:
+        return ", ".join(f"{name} {value}" for name, value in facts.items())
+    detail = facts.pop("detail")
+    point = "/".join(facts.pop(name) for name in ("building", "meter", "funcid") if name in facts)
+    time = f"at {facts.pop('local_time')}" if "local_time" in facts else ""
+    subject = " ".join(filter(None, [point, time, *(f"{name} {value}" for name, value in facts.items())]))
+    return f"{subject}: {detail}" if subject else detail
+
+
+def describe(examples: Sequence[Row], count: int, remedy: str | None = None) -> str:
+    """The first of `count` offending rows in words, then each of their remedies once.
+
+    >>> describe([{"building": "B", "meter": "M", "detail": "it fell", "remedy": "type it Net"}], 3)
+    'B/M: it fell; and 2 more. Remedy: type it Net'
+    """
+    more = count - len(examples)
+    found = "; ".join([*map(_in_words, examples), *[f"and {more:,} more"] * (more > 0)])
+    remedies = "; ".join(dict.fromkeys(filter(None, (row.get("remedy") or remedy for row in examples))))
+    return f"{found}. Remedy: {remedies}" if remedies else found
 
 
 def failures(error: CheckFailedError, transaction: Transaction) -> list[Outcome]:

@@ -12,10 +12,21 @@ from meterlake.core.numbers import number
 from meterlake.core.results import Outcome, Result
 
 SHOWN = 8
-_ADVICE = {
-    "untyped_points": (
-        "Type them in registry/points.csv, or give --type; their readings are kept and will be built then."
-    ),
+_MOST_SERIOUS = (
+    "stray_points",
+    "lookalike_points",
+    "unit_changes",
+    "untyped_points",
+    "silent_points",
+    "mostly_readable",
+    "plausible_values",
+    "plausible_times",
+)
+"""Warnings that a figure may be wrong, then that figures are absent. Those in neither list come next."""
+_LEAST_SERIOUS = ("register_types", "outliers", "completeness", "freshness")
+_REMEDIES = {
+    "row_count": "send the file again, or replay or withdraw the delivery",
+    "submeters_within_main": "look at the meters' multipliers, and at their places in the tree",
 }
 
 
@@ -90,19 +101,28 @@ def _deliveries(deliveries: list[Delivery]) -> Iterable[str]:
         yield 'See the quarantined rows with: meterlake sql "FROM quarantine"'
 
 
+def _seriousness(check: str, blocking: bool) -> tuple[bool, int]:
+    """Sorts the most serious check first."""
+    order = (*_MOST_SERIOUS, None, *_LEAST_SERIOUS)
+    return not blocking, order.index(check if check in order else None)
+
+
+def _failure(check: str, blocking: bool, when: str, detail: str) -> str:
+    found, _, remedy = detail.partition(". Remedy: ")
+    remedy = remedy or _REMEDIES.get(check, "")
+    line = f"{'FAILED' if blocking else 'Warning'}: {check}{when}. {found.rstrip('.')}."
+    return f"{line}\n  Remedy: {remedy.rstrip('.')}." if remedy else line
+
+
 def _failures(outcomes: Iterable[Outcome]) -> Iterable[str]:
     groups = defaultdict(list)
-    for outcome in outcomes:
-        groups[outcome.check, outcome.layer].append(outcome)
-    for (name, _), found in groups.items():
-        days = sorted(outcome.day for outcome in found if outcome.day)
+    for outcome in sorted(outcomes, key=lambda outcome: _seriousness(outcome.check, outcome.blocking)):
+        groups[outcome.check].append(outcome)
+    for name, found in groups.items():
+        days = sorted({outcome.day for outcome in found if outcome.day})
         first = min(found, key=lambda outcome: outcome.day or dt.date.min)
-        when = f" on {_span(days)}" if days else ""
-        example = f"{first.day}: " if len(days) > 1 else ""
-        yield (
-            f"{'FAILED' if first.blocking else 'Warning'}: {name}{when}. {example}{first.detail}. "
-            f"{_ADVICE.get(name, '')}"
-        ).rstrip()
+        example = f"On {first.day}, " if len(days) > 1 and first.day else ""
+        yield _failure(name, first.blocking, f" on {_span(days)}" if days else "", example + first.detail)
 
 
 def summary(result: Result) -> str:
@@ -170,12 +190,13 @@ def manifest(outcomes: list[Outcome]) -> str:
 
 def status(found: Status) -> str:
     deliveries = ", ".join(f"{count:,} {name}" for name, count in found["deliveries"].items()) or "none"
-    results = []
-    for check in found["checks"]:
-        verdict = "passed" if not check["failures"] else "FAILED" if check["blocking"] else "warning"
-        days = f"{check['failures'] or check['runs']:,} of {counted(check['runs'], 'day')}" if check["daily"] else ""
-        latest = f"{check['last_failure']}: " if check["failures"] and check["daily"] else ""
-        results.append((check["check_name"], check["layer"], verdict, days, latest + (check["detail"] or "")[:160]))
+    failing = [check for check in found["checks"] if check["failures"]]
+    passed = sorted({check["check_name"] for check in found["checks"]} - {check["check_name"] for check in failing})
+    results = [f"Passed: {', '.join(passed)}."] if passed else []
+    for check in sorted(failing, key=lambda check: _seriousness(check["check_name"], check["blocking"])):
+        days = f" on {check['failures']:,} of {counted(check['runs'], 'day')}" if check["daily"] else ""
+        latest = f"On {check['last_failure']}, " if check["daily"] else ""
+        results.append(_failure(check["check_name"], check["blocking"], days, latest + (check["detail"] or "")))
     return "\n".join(
         [
             f"Version {found['version']}, published {found['published_at']} ({found['timezone']}), "
@@ -183,7 +204,7 @@ def status(found: Status) -> str:
             f"Points heard from: {found['points']:,}. Deliveries: {deliveries}.\n",
             table(("table", "rows", "from", "to"), ((name, *facts.values()) for name, facts in found["tables"].items()))
             + "\n",
-            table(("check", "layer", "result", "on", "latest failure"), results),
+            safe("\n".join(results)),
         ]
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from meterlake.core import data_types, quality, verdicts
+from meterlake.core.clock import SECOND
 from meterlake.core.quality import Flag
 from meterlake.core.verdicts import Effect, Verdict
 
@@ -33,6 +34,7 @@ def statements() -> dict[str, str]:
         "flag_finer": f"() AS {int(Flag.FINER_THAN_THE_COLLECT_CYCLE)}",
         "finer_ratio": f"() AS {quality.FINER_RATIO}",
         "gap_cycles": f"() AS {quality.GAP_CYCLES}",
+        "longest_gap": f"() AS {quality.LONGEST_GAP // SECOND}",
         "stale_cycles": f"() AS {quality.STALE_CYCLES}",
         "verdict_name": _lookup("kind", {verdict: f"'{verdict.name.lower()}'" for verdict in Verdict}),
         "verdict_event": _lookup("kind", {verdict: f"'{verdict.event}'" for verdict in Verdict if verdict.event}),

@@ -1,6 +1,8 @@
 """Decides which checks a build has to run, on which days, and records their results."""
 
 import datetime as dt
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -8,9 +10,10 @@ import numpy as np
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
 from meterlake.checks.reporting import StoredResults
-from meterlake.core.clock import DAY, FOREVER, NEVER
+from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.errors import ModelError
 from meterlake.core.results import Outcome
+from meterlake.frames.arrays import Array
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library, Model
@@ -18,12 +21,43 @@ from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
-from meterlake.storage.schema import Table
+from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.state import UserCheck
 from meterlake.storage.transaction import Transaction
 
-SILENT_DAYS_CHECKED = 7
-"""After the last reading of all, completeness is recorded for this many days, and for as many before the clock."""
+GROWTH = 1.05
+"""A check that compares the points with each other runs again when one load adds this much to the readings."""
+_SPANS = """
+    SELECT hash(building, meter, funcid, cycle) AS point, epoch_us(heard_from) AS begin,
+        epoch_us(last_time) + greatest(coalesce(cycle, 0) * 1000000::BIGINT, 1) AS end
+    FROM point_duty WHERE last_time IS NOT NULL ORDER BY ALL"""
+
+
+class CompletenessDays(NamedTuple):
+    days: list[dt.date]
+    """The ended days whose completeness may have changed."""
+    since: int
+    """The instant from which any day's may have."""
+
+
+def _timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
+    """Stretches of time, whichever points they belong to."""
+    return Selection.whole([""] * len(begin), np.array(begin, np.int64), np.array(end, np.int64))
+
+
+def _time_held(files: Sequence[DataFile]) -> Selection:
+    return _timeline([file.first_time for file in files], [file.last_time + 1 for file in files])
+
+
+def _periods(selection: Selection) -> Selection:
+    periods = selection.periods()
+    return _timeline([begin for begin, _ in periods], [end for _, end in periods])
+
+
+def _spans(session: Session) -> dict[str, Array]:
+    """The stretches of time in which each point was heard."""
+    session.bind(["point_duty"])
+    return {name: np.asarray(values) for name, values in session.connection.sql(_SPANS).fetchnumpy().items()}
 
 
 class Checker:
@@ -35,66 +69,111 @@ class Checker:
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
-        spans = np.array(
-            [
-                (file.first_time, file.last_time + 1)
-                for table in held
-                for file in self.transaction.tables[table.name].files
-            ]
-        ).reshape(-1, 2)
-        selection = Selection.whole([""] * len(spans), *spans.T)
+        selection = _time_held([file for table in held for file in self.transaction.tables[table.name].files])
         if within is not None:
-            selection &= Selection.whole([""] * len(within), within.begin, within.end)
+            selection &= _periods(within)
         return self.transaction.calendar.dates(selection.periods())
 
     def days_built(self, table: str) -> list[dt.date]:
-        return self.transaction.calendar.dates(self.journal.touched[table].periods())
+        """The days that this build touched, within the time in which the table has figures or had any."""
+        versions = (self.transaction.tables, self.transaction.base.tables)
+        held = _time_held([file for stored in versions if table in stored for file in stored[table].files])
+        return self.transaction.calendar.dates((_periods(self.journal.touched[table]) & held).periods())
 
-    def completeness_days(self) -> tuple[list[dt.date], int]:
-        """The ended days whose completeness may have changed, and the instant from which any day's may have."""
-        transaction, clock = self.transaction, self.transaction.state.clock
-        held = [file for table in (tables.ORIGINAL, tables.RECEPTION) for file in transaction.tables[table.name].files]
-        if not held:
-            return [], NEVER
-        first, last = min(file.first_time for file in held), max(file.last_time for file in held)
-        touched = self.journal.touched[tables.RECEPTION.name]
-        settings_changed = transaction.has_changed(tables.POINT_SETTINGS.name) or transaction.differs(
-            "completeness", "completeness_blocks"
-        )
-        since = min(transaction.base.state.clock, clock)
-        if self.everything or settings_changed or self._starts_moved(touched):
+    def completeness_days(self) -> CompletenessDays:
+        with Session(self.transaction.store, self.transaction.snapshot()) as session:
+            return self._completeness_days(session)
+
+    def _completeness_days(self, session: Session) -> CompletenessDays:
+        """Only days on which some point had begun to send, and had not yet stopped, can have holes."""
+        transaction, calendar = self.transaction, self.transaction.calendar
+        spans = _spans(session)
+        today = calendar.day_start(transaction.state.clock)
+        extended = self._spans_extended(session, spans)
+        if extended is None:
             since = NEVER
-        since = transaction.calendar.day_start(max(since, first))
-        today = transaction.calendar.day_start(clock)
-        silence = SILENT_DAYS_CHECKED * DAY
-        spans = [(since, last + silence), (max(since, today - silence), today), *touched.periods()]
-        ended = [(begin, min(end, today)) for begin, end in spans if begin < min(end, today)]
-        return transaction.calendar.dates(ended), since
+            changed = _periods(transaction.files(tables.WITHHELD).read().instants())
+        else:
+            since = calendar.day_start(min(transaction.base.state.clock, transaction.state.clock))
+            changed = extended
+        changed |= _timeline(spans["begin"], spans["end"]) & _timeline([since], [FOREVER])
+        changed |= _periods(self.journal.touched[tables.RECEPTION.name]) & _time_held(
+            [*transaction.tables[tables.RECEPTION.name].files, *transaction.tables[tables.WITHHELD.name].files]
+        )
+        return CompletenessDays(calendar.dates((changed & _timeline([NEVER], [today])).periods()), since)
 
-    def _starts_moved(self, touched: Selection) -> bool:
-        """Whether a point's first reading changed, and with it the days on which points are expected to send."""
-        points = touched.moved(NEVER, FOREVER)
-        old = self.transaction.published(tables.POINT_ACTIVITY).read(points, ["first_time"])
-        new = self.transaction.files(tables.POINT_ACTIVITY).read(points, ["first_time"])
-        return not np.array_equal(old["first_time"], new["first_time"])
+    def _spans_extended(self, session: Session, new: dict[str, Array]) -> Selection | None:
+        """The time from each point's earlier last reading to its new one; None if more has changed than that."""
+        transaction = self.transaction
+        if (
+            self.everything
+            or not transaction.base.version
+            or transaction.has_changed(tables.POINT_SETTINGS.name)
+            or transaction.differs("completeness", "completeness_blocks")
+        ):
+            return None
+        if not any(map(transaction.has_changed, session.stored_behind(["point_duty"]))):
+            return _timeline([], [])
+        with Session(transaction.store, transaction.base) as published:
+            old = _spans(published)
+        if not all(np.array_equal(old[name], new[name]) for name in ("point", "begin")) or np.any(
+            new["end"] < old["end"]
+        ):
+            return None
+        moved = new["end"] > old["end"]
+        return _timeline(old["end"][moved] - 1, new["end"][moved])
+
+    def _stored_failures(self, check: Model) -> list[dt.date]:
+        """The days of the check's failing rows in `checks`."""
+        rows = self.transaction.files(tables.CHECKS).read(
+            Selection.whole([check.name + SEPARATOR + check.layer]), ["passed"]
+        )
+        return self.transaction.calendar.dates([(time, time + 1) for time in rows.time[~rows["passed"]].tolist()])
+
+    def _have_points_grown(self, check: Model) -> bool:
+        """Small loads bring such a check about once a day, unless it is failing and they may clear it."""
+        transaction, calendar, original = self.transaction, self.transaction.calendar, tables.ORIGINAL.name
+        if transaction.has_changed(tables.REPAIRS.name):
+            return True
+        if calendar.day_start(transaction.base.state.clock) != calendar.day_start(transaction.state.clock):
+            return True
+        return transaction.has_changed(original) and (
+            transaction.tables[original].rows >= GROWTH * transaction.base.tables[original].rows
+            or bool(self._stored_failures(check))
+        )
+
+    def _with_days_around(self, check: Model, days: list[dt.date], timed: list[Table]) -> list[dt.date]:
+        """Add the days that a check compares with the changed ones, going by its `Days around` header.
+
+        Readings that only extend the lake can clear an earlier day's failure, but not cause one.
+        """
+        if not days or "days around" not in check.header or check.layer == LAYER:
+            return days
+        reach = dt.timedelta(days=int(check.header["days around"]))
+        held = self.days_held(*timed)
+        extends_lake = bool(held) and days[0] >= held[-1] - dt.timedelta(days=1)
+        others = self._stored_failures(check) if extends_lake else held
+        return sorted({*days, *(day for day in others if days[0] - reach <= day <= days[-1] + reach)})
 
     def _is_due(self, check: Model, read: set[str]) -> bool:
         """Whether a check's result may have changed, going by its `When` header and the stored tables it reads."""
         transaction = self.transaction
         when = check.header.get("when")
-        if when == "the points change":
-            return transaction.differs("point_count", "registry_digest") or transaction.has_changed(
-                tables.POINT_SETTINGS.name
+        if when in ("the points change", "the points change or grow"):
+            return (
+                transaction.differs("point_count", "registry_digest")
+                or transaction.has_changed(tables.POINT_SETTINGS.name)
+                or (when == "the points change or grow" and self._have_points_grown(check))
             )
         if any(map(transaction.has_changed, read)):
             return True
-        return when == "the clock moves" and transaction.differs("clock", "senders", "declared", "fresh_seconds")
+        return when == "the clock moves" and transaction.differs(
+            "clock", "senders", "declared", "fresh_seconds", "completeness"
+        )
 
     def _run(self, session: Session, check: Model, afresh: bool) -> list[Outcome]:
         """Run a check on the days that this build changed, or with `afresh` on every day."""
         transaction = self.transaction
-        if check.name == "completeness" and check.layer != LAYER:
-            return reporting.run(session, check, self.completeness_days()[0], transaction.state.completeness_blocks)
         read = session.stored_behind(check.inputs)
         stored = [transaction.tables[name].table for name in read]
         if not afresh and not self._is_due(check, read):
@@ -104,6 +183,7 @@ class Checker:
             days = self.days_held(*timed)
         else:
             days = sorted({day for table in timed for day in self.days_built(table.name)})
+            days = self._with_days_around(check, days, timed)
         return reporting.run(session, check, days, check.says("blocking"))
 
     def run_user_checks(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
@@ -132,11 +212,10 @@ class Checker:
     def _outdated(self, failures: list[CheckFailedError]) -> list[StoredResults]:
         """Stored results that no longer hold, and that no new one replaces."""
         transaction = self.transaction
-        outdated = [StoredResults(f"completeness{SEPARATOR}fjd", begin=self.completeness_days()[1])]
         if failures:
-            return outdated
+            return []
         deleted = transaction.base.state.user_checks.keys() - transaction.state.user_checks.keys()
-        outdated += [StoredResults(name + SEPARATOR + LAYER) for name in deleted]
+        outdated = [StoredResults(name + SEPARATOR + LAYER) for name in deleted]
         if self.everything or not transaction.base.state.settled:
             outdated += self._cleared_failures()
         return outdated
@@ -173,10 +252,12 @@ class Checker:
         outcomes = [*known, *passed_audits]
         outcomes += [outcome for error in failures for outcome in reporting.failures(error, transaction)]
         with Session(transaction.store, transaction.snapshot()) as session:
-            outcomes += [
-                outcome
-                for check in library.checks
-                for outcome in self._run(session, check, self.everything or not transaction.base.version)
-            ]
-        reporting.save(transaction, outcomes, now, self._outdated(failures))
+            completeness = self._completeness_days(session)
+            for check in library.checks:
+                if check.name == "completeness":
+                    outcomes += reporting.run(session, check, completeness.days, transaction.state.completeness_blocks)
+                else:
+                    outcomes += self._run(session, check, self.everything or not transaction.base.version)
+        outdated = [StoredResults(f"completeness{SEPARATOR}fjd", begin=completeness.since), *self._outdated(failures)]
+        reporting.save(transaction, outcomes, now, outdated)
         return outcomes

@@ -1,0 +1,11 @@
+-- Check: no point that only a wildcard row types holds a few of another meter's readings under a mistyped id.
+-- Layer: fjd
+-- When: the points change or grow
+SELECT
+    building, meter, funcid,
+    format('its {} reading(s) appear to belong to {}/{}/{}, {}', readings, building, twin, funcid, evidence) AS detail,
+    format(
+        'run repair {}/{}/{} --time "{}" --until "{}" --set-aside --reason "mistyped id", or if it is a meter of its own, list it in registry/points',
+        building, meter, funcid, timezone(lake_zone(), first_time), timezone(lake_zone(), last_time) + INTERVAL 1 SECOND
+    ) AS remedy
+FROM strays;
