@@ -9,6 +9,8 @@ _DECIMALS = range(5)
 """A device's integer may have been scaled to this many decimal places, as 65535 is to 6553.5."""
 SMALLEST = 99
 """Scaled values below this, such as 6.5535 and 9.99, are too likely to be real."""
+LARGEST_ROUND = 1e8
+"""From here on a power of ten is more likely a rounded row of nines than a reading."""
 HUGE = 1e15
 """From here on a double has no decimals left. Nothing that is metered gets so far; 3.4e38 and 1e20 mean "no value"."""
 
@@ -18,7 +20,9 @@ def _known() -> Array:
     nines = [10**digits - 1 for digits in range(2, 16)]
     scaled = [number / 10**places for number in (*ends, *nines) for places in _DECIMALS]
     sizes = np.array([size for size in scaled if SMALLEST <= size < HUGE])
-    sizes = np.r_[sizes, sizes.astype(np.float32)]  # some have passed through single precision
+    # Some have passed through single precision. It rounds rows of nines to 10,000 and the like, which may be real.
+    single = sizes.astype(np.float32).astype(float)
+    sizes = np.r_[sizes, single[(single >= LARGEST_ROUND) | (single % 1000 != 0)]]
     return np.unique(np.r_[sizes[sizes != SMALLEST], -sizes, -1, -127, -128])
 
 

@@ -1,0 +1,76 @@
+"""How large a value can be, as the screening rules for amounts, levels and counters measure it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from meterlake.core.clock import HOUR, SECOND
+from meterlake.fjd.screening.probe import Probe, Readings
+from meterlake.frames.arrays import Array
+
+GAP_STEPS = 1.5
+"""A step that is this many times as long as both steps beside it is a gap, and no interval."""
+LENGTH_READINGS = 2
+"""An interval's length depends on this many readings on each side."""
+HOUSEHOLD_SHARE = 1 / 8
+"""A household's largest load is under this share of the burst ceiling: 50 kW."""
+FIRST_LOOK = 16
+"""A search along a series looks at this many readings, and then at ever more."""
+
+
+def hours_covered(readings: Readings, index: Array, is_amount: bool) -> Array:
+    """What turns a limit per hour into a limit on these values: an amount's length, and 1 for a level or a rate.
+
+    The longer of the steps on either side counts, so it holds for stamps at the start and at the end alike.
+    """
+    if not is_amount:
+        return np.ones(len(index))
+    offsets = range(1 - LENGTH_READINGS, LENGTH_READINGS + 1)
+    steps = np.nan_to_num([readings.beside(readings.apart, index, offset) for offset in offsets])
+    beside = np.maximum(steps[:-2], steps[2:])
+    length = np.where((steps[1:-1] > GAP_STEPS * beside) & (beside > 0), beside, steps[1:-1]).max(axis=0)
+    length = np.maximum(length, readings.setting("collect_cycle", index) * SECOND)
+    # Pulses come when they come, and a reading on its own shows no length.
+    length = np.where((readings.setting("pulse", index) > 0) | (length == 0), np.maximum(length, HOUR), length)
+    return np.where(readings.setting("is_rate", index) > 0, 1, length / HOUR)
+
+
+def excerpt(probe: Probe, first: int, last: int) -> tuple[Readings, int]:
+    """Some of a probe's readings, for whole-array work, and the index of the first. The probe has then seen them."""
+    probe.see(first)
+    probe.see(last)
+    first, last = max(first, 0), min(last, probe.last)
+
+    def setting(name: str, index: Array) -> Array:
+        return probe._readings.setting(name, probe.offset + first + index)
+
+    span = slice(first, last + 1)
+    starts = np.array([0, last + 1 - first])
+    return Readings(probe.time[span], probe.value[span], starts, setting, probe._readings.one_row_each), first
+
+
+def moved(probe: Probe, index: int) -> Probe:
+    """A new probe at another of this one's readings."""
+    return Probe(probe._readings, probe.offset + index)
+
+
+def hours_at(probe: Probe, index: int, is_amount: bool) -> float:
+    """`hours_covered` for one of a probe's readings."""
+    if not is_amount:
+        return 1.0
+    readings, first = excerpt(probe, index - LENGTH_READINGS, index + LENGTH_READINGS)
+    return float(hours_covered(readings, np.array([index - first]), is_amount)[0])
+
+
+def end_of_run(probe: Probe, origin: int, direction: int, belongs: Callable[[Array], Array]) -> int:
+    """The farthest of the consecutive readings on one side of `origin` for whose indices `belongs` holds."""
+    edge, count = origin, FIRST_LOOK
+    while probe.see(edge + direction):
+        index = np.arange(edge + direction, min(max(edge + direction * count, -1), probe.last + 1), direction)
+        others = index[~belongs(index)]
+        if len(others):
+            probe.see(int(others[0]))
+            return int(others[0]) - direction
+        edge = int(index[-1])
+        count *= 4
+    return edge
