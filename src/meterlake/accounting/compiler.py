@@ -64,11 +64,12 @@ def _errors_at(row: Definition) -> Iterator[None]:
 def point_facts(session: Session) -> dict[Subject, PointFacts]:
     session.bind(["points"])
     rows = session.connection.execute(
-        """SELECT building, meter, funcid, data_type, unit, name, constant FROM points LEFT JOIN (
-            SELECT building, meter, funcid,
+        """SELECT building, meter, funcid, data_type, setting.fjd_unit, setting.data_unit, name, constant
+        FROM points LEFT JOIN (
+            SELECT building, meter, funcid, min(fjd_unit) AS fjd_unit, min(data_unit) AS data_unit,
                 CASE WHEN min(multiplier) = max(multiplier) THEN min(multiplier) END AS constant
             FROM point_settings GROUP BY ALL
-        ) USING (building, meter, funcid) ORDER BY ALL"""
+        ) AS setting USING (building, meter, funcid) ORDER BY ALL"""
     ).fetchall()
     return {Subject("servicedata", *row[:3]): PointFacts(*row[3:]) for row in rows}
 
@@ -148,7 +149,7 @@ class Compiler:
                 raise FormulaError(
                     f"The point {source} has no figures", "Give it a numeric data_type in registry/points."
                 )
-            unit = facts.unit if source.layer == "dial" else units.of_figures(facts.unit, facts.data_type or "")
+            unit = facts.fjd_unit if source.layer == "dial" else facts.data_unit
             self.figure_types[source] = FigureType(unit, source.layer != "dial" and facts.data_type not in MEANS, 0)
         return self.figure_types[source]
 

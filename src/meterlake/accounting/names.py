@@ -30,7 +30,8 @@ class Subject(NamedTuple):
 @dataclass(frozen=True)
 class PointFacts:
     data_type: str | None
-    unit: str | None
+    fjd_unit: str | None
+    data_unit: str | None
     name: str | None
     multiplier: float | None
     """None where it changes over time."""
