@@ -1,6 +1,7 @@
 """Each check passes on good data and fails on bad."""
 
 import datetime as dt
+from itertools import pairwise
 
 import pytest
 from support import START, efile, hours, real, series
@@ -85,6 +86,30 @@ def test_a_homes_appliances_are_no_outliers(site):
     source = real("opsd-household/household_data_60min_singleindex.csv.gz")
     site.run(source, time="utc_timestamp", value="DE_KN_*", type="Acc", meter_id="home", unit="kWh")
     assert site.one("SELECT count(*) FROM checks WHERE check_name = 'outliers' AND NOT passed") <= 2
+
+
+def test_a_live_lake_gives_the_same_results_hour_by_hour_as_when_checked_afresh(new_site):
+    site = new_site("*,*,PAP,Interval,end", columns="stamp")
+    sent = series([1] * 80) + series([2] * 11 + [None] * 45 + [2] * 24, "M2")
+    seen = []
+    for since, until in pairwise([0, 9, 30, 33, 36, 50, 60, 62, 80]):
+        site.now = str(hours(until))
+        site.load([one for one in sent if hours(since) <= one[2] < hours(until)])
+        seen.append(failing(site))
+        site.project.check()
+        assert failing(site) == seen[-1]
+    assert [("silent_points", None) in found for found in seen] == [False] * 3 + [True] * 2 + [False] * 3
+    assert seen[-1] == [("completeness", hours(24 * day).date()) for day in range(3)]
+
+
+def test_each_failing_check_is_printed_once_in_words_and_the_most_serious_first(new_site):
+    site = new_site("*,*,PAP,Acc")
+    site.load(series(range(100, 200)) + series([5, 6], "M2") + series([1], funcid="other"))
+    for command in ("check", "status"):
+        lines = site.cli(command)[1].splitlines()
+        warnings = [line.split()[1] for line in lines if line.startswith("Warning")]
+        assert warnings == ["untyped_points.", "silent_points.", "freshness."]
+        assert sum(line.startswith("  Remedy: ") for line in lines) == 3
 
 
 def test_a_burst_of_readings_does_not_hide_a_silence(new_site):

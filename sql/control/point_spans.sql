@@ -36,6 +36,7 @@ SELECT building, meter, funcid, first_time, last_time, collect_cycle
 FROM point_activity ANTI JOIN doubtful USING (building, meter, funcid)
 UNION ALL
 SELECT
-    building, meter, funcid, make_timestamptz(least(first_us, last_us)), make_timestamptz(last_us),
+    building, meter, funcid,
+    least(make_timestamptz(least(first_us, last_us)), last_time), least(make_timestamptz(last_us), last_time),
     collect_cycle
 FROM stretch JOIN point_activity USING (building, meter, funcid);

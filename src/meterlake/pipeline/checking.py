@@ -1,63 +1,31 @@
 """Decides which checks a build has to run, on which days, and records their results."""
 
 import datetime as dt
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import duckdb
-import numpy as np
 
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
 from meterlake.checks.reporting import StoredResults
-from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.clock import DAY, SECOND
 from meterlake.core.errors import ModelError
 from meterlake.core.results import Outcome
-from meterlake.frames.arrays import Array
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
+from meterlake.pipeline import spans
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
-from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.schema import Table
 from meterlake.storage.state import UserCheck
 from meterlake.storage.transaction import Transaction
 
 GROWTH = 1.05
 """A check that compares the points with each other runs again when one load adds this much to the readings."""
-_SPANS = """
-    SELECT hash(building, meter, funcid, cycle) AS point, epoch_us(heard_from) AS begin,
-        epoch_us(last_time) + greatest(coalesce(cycle, 0) * 1000000::BIGINT, 1) AS end
-    FROM point_duty WHERE last_time IS NOT NULL ORDER BY ALL"""
-
-
-class CompletenessDays(NamedTuple):
-    days: list[dt.date]
-    """The ended days whose completeness may have changed."""
-    since: int
-    """The instant from which any day's may have."""
-
-
-def _timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
-    """Stretches of time, whichever points they belong to."""
-    return Selection.whole([""] * len(begin), np.array(begin, np.int64), np.array(end, np.int64))
-
-
-def _time_held(files: Sequence[DataFile]) -> Selection:
-    return _timeline([file.first_time for file in files], [file.last_time + 1 for file in files])
-
-
-def _periods(selection: Selection) -> Selection:
-    periods = selection.periods()
-    return _timeline([begin for begin, _ in periods], [end for _, end in periods])
-
-
-def _spans(session: Session) -> dict[str, Array]:
-    """The stretches of time in which each point was heard."""
-    session.bind(["point_duty"])
-    return {name: np.asarray(values) for name, values in session.connection.sql(_SPANS).fetchnumpy().items()}
+SHORTEST_SILENCE = DAY
+"""As in the view point_silence: no point counts as silent sooner."""
 
 
 class Checker:
@@ -69,59 +37,19 @@ class Checker:
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
-        selection = _time_held([file for table in held for file in self.transaction.tables[table.name].files])
+        selection = spans.time_held([file for table in held for file in self.transaction.tables[table.name].files])
         if within is not None:
-            selection &= _periods(within)
+            selection &= spans.time_selected(within)
         return self.transaction.calendar.dates(selection.periods())
 
     def days_built(self, table: str) -> list[dt.date]:
         """The days that this build touched, within the time in which the table has figures or had any."""
         versions = (self.transaction.tables, self.transaction.base.tables)
-        held = _time_held([file for stored in versions if table in stored for file in stored[table].files])
-        return self.transaction.calendar.dates((_periods(self.journal.touched[table]) & held).periods())
+        held = spans.time_held([file for stored in versions if table in stored for file in stored[table].files])
+        return self.transaction.calendar.dates((spans.time_selected(self.journal.touched[table]) & held).periods())
 
-    def completeness_days(self) -> CompletenessDays:
-        with Session(self.transaction.store, self.transaction.snapshot()) as session:
-            return self._completeness_days(session)
-
-    def _completeness_days(self, session: Session) -> CompletenessDays:
-        """Only days on which some point had begun to send, and had not yet stopped, can have holes."""
-        transaction, calendar = self.transaction, self.transaction.calendar
-        spans = _spans(session)
-        today = calendar.day_start(transaction.state.clock)
-        extended = self._spans_extended(session, spans)
-        if extended is None:
-            since = NEVER
-            changed = _periods(transaction.files(tables.WITHHELD).read().instants())
-        else:
-            since = calendar.day_start(min(transaction.base.state.clock, transaction.state.clock))
-            changed = extended
-        changed |= _timeline(spans["begin"], spans["end"]) & _timeline([since], [FOREVER])
-        changed |= _periods(self.journal.touched[tables.RECEPTION.name]) & _time_held(
-            [*transaction.tables[tables.RECEPTION.name].files, *transaction.tables[tables.WITHHELD.name].files]
-        )
-        return CompletenessDays(calendar.dates((changed & _timeline([NEVER], [today])).periods()), since)
-
-    def _spans_extended(self, session: Session, new: dict[str, Array]) -> Selection | None:
-        """The time from each point's earlier last reading to its new one; None if more has changed than that."""
-        transaction = self.transaction
-        if (
-            self.everything
-            or not transaction.base.version
-            or transaction.has_changed(tables.POINT_SETTINGS.name)
-            or transaction.differs("completeness", "completeness_blocks")
-        ):
-            return None
-        if not any(map(transaction.has_changed, session.stored_behind(["point_duty"]))):
-            return _timeline([], [])
-        with Session(transaction.store, transaction.base) as published:
-            old = _spans(published)
-        if not all(np.array_equal(old[name], new[name]) for name in ("point", "begin")) or np.any(
-            new["end"] < old["end"]
-        ):
-            return None
-        moved = new["end"] > old["end"]
-        return _timeline(old["end"][moved] - 1, new["end"][moved])
+    def completeness_days(self) -> spans.CompletenessDays:
+        return spans.completeness_days(self.transaction, self.journal.touched[tables.RECEPTION.name], self.everything)
 
     def _stored_failures(self, check: Model) -> list[dt.date]:
         """The days of the check's failing rows in `checks`."""
@@ -130,12 +58,38 @@ class Checker:
         )
         return self.transaction.calendar.dates([(time, time + 1) for time in rows.time[~rows["passed"]].tolist()])
 
+    def _is_new_day(self) -> bool:
+        day_start = self.transaction.calendar.day_start
+        return day_start(self.transaction.base.state.clock) != day_start(self.transaction.state.clock)
+
+    def _have_points_changed(self) -> bool:
+        transaction = self.transaction
+        return transaction.differs("point_count", "registry_digest") or transaction.has_changed(
+            tables.POINT_SETTINGS.name
+        )
+
+    def _still_passes(self, check: Model) -> bool:
+        """Whether the points' last readings show that a check of silence passes as before, which saves its query."""
+        transaction = self.transaction
+        if check.name not in ("silent_points", "freshness") or check.layer == LAYER:
+            return False
+        if self._is_new_day() or self._have_points_changed() or transaction.differs("completeness", "fresh_seconds"):
+            return False
+        last = spans.as_sent(transaction.files(tables.POINT_ACTIVITY)).last
+        if not len(last) or self._stored_failures(check) or spans.may_discount_readings(transaction.files):
+            return False
+        if check.name == "silent_points":
+            return bool(last.max() - last.min() < SHORTEST_SILENCE)
+        return bool(
+            transaction.state.clock - last.max() < (transaction.state.fresh_seconds * SECOND or SHORTEST_SILENCE)
+        )
+
     def _have_points_grown(self, check: Model) -> bool:
         """Small loads bring such a check about once a day, unless it is failing and they may clear it."""
-        transaction, calendar, original = self.transaction, self.transaction.calendar, tables.ORIGINAL.name
+        transaction, original = self.transaction, tables.ORIGINAL.name
         if transaction.has_changed(tables.REPAIRS.name):
             return True
-        if calendar.day_start(transaction.base.state.clock) != calendar.day_start(transaction.state.clock):
+        if self._is_new_day():
             return True
         return transaction.has_changed(original) and (
             transaction.tables[original].rows >= GROWTH * transaction.base.tables[original].rows
@@ -159,12 +113,10 @@ class Checker:
         """Whether a check's result may have changed, going by its `When` header and the stored tables it reads."""
         transaction = self.transaction
         when = check.header.get("when")
-        if when in ("the points change", "the points change or grow"):
-            return (
-                transaction.differs("point_count", "registry_digest")
-                or transaction.has_changed(tables.POINT_SETTINGS.name)
-                or (when == "the points change or grow" and self._have_points_grown(check))
-            )
+        if when == "the points change":
+            return self._have_points_changed()
+        if when == "the points change or grow":
+            return self._have_points_changed() or self._have_points_grown(check)
         if any(map(transaction.has_changed, read)):
             return True
         return when == "the clock moves" and transaction.differs(
@@ -176,7 +128,7 @@ class Checker:
         transaction = self.transaction
         read = session.stored_behind(check.inputs)
         stored = [transaction.tables[name].table for name in read]
-        if not afresh and not self._is_due(check, read):
+        if not afresh and (not self._is_due(check, read) or self._still_passes(check)):
             return []
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
         if afresh:
@@ -252,7 +204,7 @@ class Checker:
         outcomes = [*known, *passed_audits]
         outcomes += [outcome for error in failures for outcome in reporting.failures(error, transaction)]
         with Session(transaction.store, transaction.snapshot()) as session:
-            completeness = self._completeness_days(session)
+            completeness = self.completeness_days()
             for check in library.checks:
                 if check.name == "completeness":
                     outcomes += reporting.run(session, check, completeness.days, transaction.state.completeness_blocks)

@@ -1,0 +1,120 @@
+"""When each point was heard, and from that the days whose completeness a build has to judge."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from meterlake.core.clock import FOREVER, NEVER, SECOND
+from meterlake.core.verdicts import Verdict
+from meterlake.fjd.points import filled
+from meterlake.frames.arrays import Array
+from meterlake.frames.selection import Selection
+from meterlake.models.session import Session
+from meterlake.storage import tables
+from meterlake.storage.log import Snapshot
+from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.transaction import Transaction
+
+_DUTY = """
+    SELECT hash(building, meter, funcid) AS point, coalesce(cycle, 0)::BIGINT AS cycle,
+        epoch_us(heard_from) AS first, epoch_us(last_time) AS last
+    FROM point_duty WHERE last_time IS NOT NULL ORDER BY ALL"""
+
+
+def timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
+    """Stretches of time, whichever points they belong to."""
+    return Selection.whole([""] * len(begin), np.array(begin, np.int64), np.array(end, np.int64))
+
+
+def time_held(files: Sequence[DataFile]) -> Selection:
+    return timeline([file.first_time for file in files], [file.last_time + 1 for file in files])
+
+
+def time_selected(selection: Selection) -> Selection:
+    periods = selection.periods()
+    return timeline([begin for begin, _ in periods], [end for _, end in periods])
+
+
+class Spans(NamedTuple):
+    """The stretches of time in which points were heard, one for each element."""
+
+    point: Array
+    cycle: Array
+    """In seconds; 0 if unknown."""
+    first: Array
+    last: Array
+
+    @property
+    def end(self) -> Array:
+        """The last reading may stand for the cycle that follows it."""
+        return self.last + np.maximum(self.cycle * SECOND, 1)
+
+    def time_added_to(self, old: "Spans") -> Selection | None:
+        """The time from each point's earlier last reading to its new one; None if more has changed than that."""
+        same = ((self.point, old.point), (self.cycle, old.cycle), (self.first, old.first))
+        if not all(np.array_equal(*pair) for pair in same) or np.any(self.last < old.last):
+            return None
+        moved = self.last > old.last
+        return timeline(old.last[moved], self.end[moved])
+
+
+def may_discount_readings(files: Callable[[Table], TableFiles]) -> bool:
+    """Whether the view point_spans may differ from point_activity, which is much quicker to read."""
+    kinds = files(tables.SCREENING).read(None, ["kind"])["kind"]
+    return bool(
+        np.isin(kinds, (Verdict.WRONG_CLOCK, Verdict.LONG_GAP)).any() or len(files(tables.REPAIRS).read(None, []))
+    )
+
+
+def as_sent(activity: TableFiles) -> Spans:
+    rows = activity.read(None, ["collect_cycle", "first_time", "last_time"])
+    cycle = filled(rows, "collect_cycle", 0).astype(np.int64)
+    return Spans(rows.code, cycle, rows["first_time"], rows["last_time"])
+
+
+def _as_trusted(transaction: Transaction, snapshot: Snapshot) -> Spans:
+    with Session(transaction.store, snapshot) as session:
+        session.bind(["point_duty"])
+        return Spans(*map(np.asarray, session.connection.sql(_DUTY).fetchnumpy().values()))
+
+
+def _spans_and_time_added(transaction: Transaction, everything: bool) -> tuple[Spans, Selection | None]:
+    if (
+        everything
+        or not transaction.base.version
+        or transaction.has_changed(tables.POINT_SETTINGS.name)
+        or transaction.differs("completeness", "completeness_blocks", "point_count")
+    ):
+        return _as_trusted(transaction, transaction.snapshot()), None
+    if may_discount_readings(transaction.files) or may_discount_readings(transaction.published):
+        new = _as_trusted(transaction, transaction.snapshot())
+        return new, new.time_added_to(_as_trusted(transaction, transaction.base))
+    new = as_sent(transaction.files(tables.POINT_ACTIVITY))
+    added = new.time_added_to(as_sent(transaction.published(tables.POINT_ACTIVITY)))
+    return (_as_trusted(transaction, transaction.snapshot()) if added is None else new), added
+
+
+class CompletenessDays(NamedTuple):
+    days: list[dt.date]
+    """The ended days whose completeness may have changed."""
+    since: int
+    """The instant from which any day's may have."""
+
+
+def completeness_days(transaction: Transaction, received: Selection, everything: bool) -> CompletenessDays:
+    """`received` is where reception_1d changed. Only a day within some point's span can have holes."""
+    calendar = transaction.calendar
+    spans, changed = _spans_and_time_added(transaction, everything)
+    if changed is None:
+        since = NEVER
+        changed = time_selected(transaction.files(tables.WITHHELD).read().instants())
+    else:
+        since = calendar.day_start(min(transaction.base.state.clock, transaction.state.clock))
+    changed |= timeline(spans.first, spans.end) & timeline([since], [FOREVER])
+    files = [file for table in (tables.RECEPTION, tables.WITHHELD) for file in transaction.tables[table.name].files]
+    changed |= time_selected(received) & time_held(files)
+    ended = timeline([NEVER], [calendar.day_start(transaction.state.clock)])
+    return CompletenessDays(calendar.dates((changed & ended).periods()), since)
