@@ -17,6 +17,8 @@ LOOSE_FIT = 0.25
 TIGHT_FIT = 0.02
 """It must be within this share where the steps after the change cannot confirm it."""
 LEAST_RATIO = 10 * (1 - LOOSE_FIT)
+MOST_DIGITS = 6
+"""From Wh to MWh is the largest change of unit."""
 BRIEF = 5 * DAY
 """A dial that is back on its scale sooner than this had a glitch, which the register rules bridge."""
 OLD_ENOUGH = 20
@@ -26,6 +28,8 @@ STRAY_READINGS = 2
 
 So it is with a few days of readings that a long gap cuts off from the rest.
 """
+ROUND_NUMBER = 1e-6
+"""A reading this close to three digits and zeros could match a reset or a rollover by chance, as 1000 does 1."""
 ROUNDING = 1e-9
 """A rescaled dial that has moved by less than this share of its reading has stood still."""
 CLEARLY_BETTER = 10
@@ -44,7 +48,7 @@ def _find_leaps(readings: Readings) -> Array:
     ratio = readings.value[leaps] / before
     leaps, ratio = leaps[ratio > 0], ratio[ratio > 0]
     exponent = np.round(np.log10(ratio))
-    leaps = leaps[(exponent != 0) & (np.abs(ratio / 10**exponent - 1) <= LOOSE_FIT)]
+    leaps = leaps[(exponent != 0) & (np.abs(exponent) <= MOST_DIGITS) & (np.abs(ratio / 10**exponent - 1) <= LOOSE_FIT)]
     # One reading with its digits cut off is no change of unit, and neither is the return from it.
     earlier, here, later = (np.abs(readings.beside(readings.value, leaps, offset)) for offset in (-2, 0, 1))
     previous = np.abs(readings.value[leaps - 1])
@@ -65,7 +69,8 @@ def _carries_on(probe: Probe, before: int, factor: float, earlier: Pace, later: 
     usual = earlier if earlier.size else Pace(later.size / factor, later.length)
     ordinary = usual.ordinary(probe.time[probe.at] - probe.time[before])
     is_tenfold = round(abs(math.log10(factor))) == 1
-    if misfit <= ROUNDING * old and not is_tenfold and old >= OLD_ENOUGH * usual.size:
+    has_many_digits = not math.isclose(float(f"{old:.3g}"), old, rel_tol=ROUND_NUMBER)
+    if misfit <= ROUNDING * old and has_many_digits and not is_tenfold and old >= OLD_ENOUGH * usual.size:
         return True  # the very same digits
     if earlier.size and later.size:
         # Nearer to the factor than to 1, on a logarithmic scale.
@@ -82,8 +87,8 @@ def _examine_leap(probe: Probe) -> Finding | None:
     >>> from meterlake.fjd.screening.example import findings_on
     >>> findings_on([120, 120.5, 121, 121500, 122000, 122500])
     ['UNIT_CHANGE at 3 by 1000']
-    >>> findings_on([120, 120.5, 121, 121500, 121500.5, 121501])
-    []
+    >>> findings_on([120, 120.5, 121, 121500, 121500.5, 121501]), findings_on([996, 998, 1000, 1, 3, 5])
+    ([], [])
     """
     after = probe.at
     before = next(index for index in range(after - 1, -1, -1) if probe.see(index) and is_usable(probe, index))
