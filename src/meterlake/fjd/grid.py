@@ -6,7 +6,7 @@ import numpy as np
 
 from meterlake.checks import integrity
 from meterlake.core.clock import FOREVER, GRIDS, NEVER, SECOND
-from meterlake.core.data_types import DATA_TYPES, INTERVALS, MEANS, REGISTERS, STATES
+from meterlake.core.data_types import DATA_TYPES, MEANS, REGISTERS, STATES
 from meterlake.core.quality import Flag
 from meterlake.fjd import adjustments, cycles, gaps
 from meterlake.fjd.levels import Levels
@@ -57,7 +57,7 @@ class _Unit:
         else:
             levels = Levels(series, points, cycle, self.calendar, inputs.clock)
             slots = Slots(levels.steps, points, windows, self.calendar, inputs.grid)
-            values, amounts = levels.values(slots), np.where(points.are(*INTERVALS)[series.code], series.value, np.nan)
+            values, amounts = levels.values(slots), levels.amounts()
             self.parts["gaps"].append(gaps.listed(levels.steps, levels.gaps, windows, None))
             self.parts["extremes"].append(levels.extremes(slots, keys))
             self.parts["states"].append(levels.states(slots, keys))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from meterlake.core.clock import DAY, HOUR, SECOND
-from meterlake.core.data_types import INTEGRATED, INTERVALS, LEVELS, STATES
+from meterlake.core.data_types import INTERVALS, LEVELS, STATES, WITH_USAGE
 from meterlake.core.quality import GAP_CYCLES, STALE_CYCLES
 from meterlake.fjd.cycles import MONTH
 from meterlake.fjd.points import Points
@@ -53,6 +53,14 @@ class Levels:
             length[open_ended] = _one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)
             begin = begin - length * backwards
         self.steps = Steps(series, begin, length, flag.astype(np.int8), cycle)
+        self.is_amount = points.are(*INTERVALS)[code] & ~points.gives_rate(code, series.time)
+        """Whether a value is its step's usage. An interval in kW is not: it gives the step's mean power."""
+
+    def amounts(self) -> Array:
+        """The usage in each step of an Interval point, and NaN for other points."""
+        series = self.series
+        usage = np.where(self.is_amount, series.value, series.value * (self.steps.length / HOUR))
+        return np.where(self.points.are(*INTERVALS)[series.code], usage, np.nan)
 
     def values(self, slots: Slots) -> dict[str, Array]:
         value, length, are = self.series.value, self.steps.length, self.points.are
@@ -60,7 +68,7 @@ class Levels:
         slope = np.where(self.held[step], 0, (np.roll(value, -1) - value)[step] / length[step])
         mean = value[step] + slope * ((since + until) / 2)
         code = slots.code[slot]
-        per = np.select([are(*INTERVALS)[code], are(*INTEGRATED)[code]], [length[step], HOUR], slots.covered[slot])
+        per = np.select([self.is_amount[step], are(*WITH_USAGE)[code]], [length[step], HOUR], slots.covered[slot])
         amount = sum_by(slot, mean * ((until - since) / per), len(slots))
         slot, reading = slots.readings()
         changes = sum_by(slot, self._changes()[reading], len(slots))

@@ -199,6 +199,12 @@ class Points:
         index = np.maximum(Timeline(self.rules.code, self.rules.time).through(code, time) - 1, first[code])
         return values[np.minimum(index, len(values) - 1)]
 
+    def gives_rate(self, code: Array, time: Array) -> Array:
+        """Whether each reading is in a unit per hour. One that is stamped at its end belongs to the time before."""
+        if not self.rules["is_rate"].any():
+            return np.zeros(len(code), bool)
+        return self.setting("is_rate", code, time - self.end_stamped[code]) > 0
+
     def rules_of(self, code: Array) -> tuple[Array, Array]:
         """Every pairing of these points with one of their rules: the position in `code`, and the rule."""
         first = np.searchsorted(self.rules.code, code)
