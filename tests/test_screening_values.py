@@ -59,6 +59,7 @@ def test_a_sentinel_is_real_where_it_fits(values, data_type, unit, found):
     [
         (having(HOME, at0=1e6, at239=54321.7), "kWh", [0, 239]),
         (having(HOME, at10=800.5, at50=5e4, at51=5e4, at52=5e4, at90=2500.1), "kWh", [10, "50..52", 90]),
+        ([*HOME[:24], *np.cumsum(HOME[24:48]) + 54000, *HOME[48:72]], "kWh", ["24..47"]),
         (having(HOME, at10=-500), "kWh", [10]),
         (having(HOME, at10=1e6), None, [10]),
         (having([0] * 50, at10=1e6), "kWh", [10]),
@@ -76,6 +77,10 @@ def test_impossible_values(values, unit, found):
 def test_bursts_stay(rest, after, burst, unit):
     rest = scaled(rest, 0) if unit == "Wh" else rest
     assert findings_on([*rest, *burst, *rest[:after]], "Interval", unit) == []
+
+
+def test_a_large_plant_that_seldom_runs_stays():
+    assert findings_on([*[0] * 160, *[20_000] * 8] * 4, "Interval") == []
 
 
 def test_max_rate_settles_it_both_ways():

@@ -36,7 +36,7 @@ LEAP = 10
 FAR, VERY_FAR = 100, 1000
 """How many times all others an impossible value is; and if it has many like it, or the unit is unknown."""
 FEW, MANY_SHARE = 6, 0.1
-"""More than a few large values may be a load that seldom runs. More than this share of the readings surely are one."""
+"""More than a few large values may be a load that seldom runs. More than this share are one, unless they are vast."""
 BURST_HOURS = 4
 """No appliance keeps up the burst ceiling for longer."""
 UNKNOWN_CEILING = burst_ceiling("L")
@@ -58,11 +58,13 @@ def _least_impossible(probe: Probe, values: Array, hours: float) -> float:
     declared = probe.setting("burst_ceiling")
     ceiling = float(_ceiling(declared, hours))
     sizes = np.sort(np.abs(values))[::-1]
-    most = min(max(FEW, int(MANY_SHARE * len(sizes))), len(sizes) // 2)
-    above, below = sizes[:most], sizes[1 : most + 1]
-    ratio = np.where((np.arange(most) < FEW) & (declared > 0), FAR, VERY_FAR)
+    rank = np.arange(len(sizes) // 2)
+    above, below = sizes[rank], sizes[rank + 1]
+    ratio = np.where((rank < FEW) & (declared > 0), FAR, VERY_FAR)
     # Zeros say nothing about the size of the load, so the ceiling stands in for them.
-    is_apart = (above > ceiling) & (above > np.where(below > 0, ratio * below, LEAP * ceiling))
+    least = np.where(below > 0, ratio * below, np.where(rank < FEW, LEAP, VERY_FAR) * ceiling)
+    is_few = rank < max(FEW, MANY_SHARE * len(sizes))
+    is_apart = (above > least) & (above > np.where(is_few, 1, LEAP) * ceiling)
     return float(above[is_apart].min(initial=np.inf))
 
 
