@@ -82,6 +82,22 @@ def test_strays_are_named_with_their_twins_and_sound_meters_are_not(site):
     assert detail(site, "stray_points") is None
 
 
+@pytest.mark.parametrize("stray_first", [True, False])
+def test_a_stray_register_is_not_summed_beside_its_twin(site, stray_first):
+    site.write("registry/objects.csv", "building,object_sign,funcid,members\nB,all,usage,funcid = 'PAP'")
+    twin = series(range(5000, 5241), "M10")
+    stray = [("M1O", *twin.pop(at)[1:]) for at in (220, 20)]
+    for readings in (stray, twin) if stray_first else (twin, stray):
+        site.load(readings)
+    assert site.totals(layer="objectdata") == pytest.approx([240] * 4)
+    assert "gives no figures" in detail(site, "stray_points")
+    assert site.cli("check")[0] == 0
+    site.assert_equals_rebuild()
+    site.points("*,*,PAP,Acc\nB,M1O,PAP,Acc")
+    site.run()
+    assert site.totals() == pytest.approx([440] * 4)
+
+
 def test_a_homes_appliances_are_no_outliers(site):
     source = real("opsd-household/household_data_60min_singleindex.csv.gz")
     site.run(source, time="utc_timestamp", value="DE_KN_*", type="Acc", meter_id="home", unit="kWh")

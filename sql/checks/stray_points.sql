@@ -3,7 +3,8 @@
 -- When: the points change or grow
 SELECT
     building, meter, funcid,
-    format('its {} reading(s) appear to belong to {}/{}/{}, {}', readings, building, twin, funcid, evidence) AS detail,
+    format('its {} reading(s) appear to belong to {}/{}/{}, {}', readings, building, twin, funcid, evidence)
+        || CASE WHEN is_register THEN ', so it gives no figures' ELSE '' END AS detail,
     format(
         'run repair {}/{}/{} --time "{}" --until "{}" --set-aside --reason "mistyped id", or if it is a meter of its own, list it in registry/points',
         building, meter, funcid, timezone(lake_zone(), first_time), timezone(lake_zone(), last_time) + INTERVAL 1 SECOND

@@ -3,6 +3,7 @@
 --   building and funcid. Their ids look alike, or its readings fill the twin's holes.
 -- Kind: view
 -- Column twin: The meter that the readings appear to belong to.
+-- Column is_register: Whether it is a register, and so has no servicedata.
 -- Column evidence: Why, in words.
 WITH point AS MATERIALIZED (
     SELECT
@@ -79,7 +80,7 @@ compared AS (
 ),
 judged AS (
     SELECT
-        building, meter, funcid, twin, readings, first_time, last_time, looks_alike, is_near,
+        building, meter, funcid, twin, readings, first_time, last_time, looks_alike, is_near, is_register,
         CASE
             WHEN is_register THEN count(*) FILTER (in_hole) = count(*) AND count(*) FILTER (fits_dial) > 0
                 AND count(*) FILTER (fits_dial) >= count(*) / 2
@@ -92,7 +93,7 @@ judged AS (
     HAVING fills_holes OR (looks_alike AND count(*) FILTER (differs) = 0)
 )
 SELECT DISTINCT ON (building, meter, funcid)
-    building, meter, funcid, twin, readings, first_time, last_time,
+    building, meter, funcid, twin, readings, first_time, last_time, is_register,
     CASE WHEN fills_holes THEN 'whose holes they fill' ELSE 'whose id looks the same' END AS evidence
 FROM judged
 ORDER BY building, meter, funcid, looks_alike DESC, is_near DESC, twin;

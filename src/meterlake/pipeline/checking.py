@@ -87,7 +87,7 @@ class Checker:
     def _have_points_grown(self, check: Model) -> bool:
         """Small loads bring such a check about once a day, unless it is failing and they may clear it."""
         transaction, original = self.transaction, tables.ORIGINAL.name
-        if transaction.has_changed(tables.REPAIRS.name):
+        if transaction.has_changed(tables.REPAIRS.name) or transaction.has_changed(tables.WITHHELD_STRAYS.name):
             return True
         if self._is_new_day():
             return True

@@ -17,7 +17,7 @@ from meterlake.frames.selection import Selection
 from meterlake.models import builtin_models
 from meterlake.models.library import Library
 from meterlake.models.session import Session
-from meterlake.pipeline import stages
+from meterlake.pipeline import stages, strays
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, tables
 from meterlake.storage.table_files import Edit
@@ -137,14 +137,15 @@ def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool
 
 
 def withheld(transaction: Transaction) -> Selection:
-    return transaction.calendar.align("1d", transaction.files(tables.WITHHELD).read().instants())
+    days = transaction.calendar.align("1d", transaction.files(tables.WITHHELD).read().instants())
+    return days | strays.withheld(transaction)
 
 
 def build_servicedata(
     transaction: Transaction, library: Library, journal: Journal, days: list[dt.date], blocks: bool
 ) -> None:
     """`days` are those whose completeness may have changed."""
-    released = _update_withheld(transaction, days, blocks)
+    released = _update_withheld(transaction, days, blocks) | strays.update(transaction)
     held = withheld(transaction)
     derive(transaction, library, journal, "servicedata", released, held)
     base = transaction.state.grid

@@ -31,7 +31,7 @@ from meterlake.storage.tables.columns import (
     VERSION,
 )
 from meterlake.storage.tables.control import CHECKS, COMPUTE_LOG, EXPORTS, PENDING, RESTATEMENTS
-from meterlake.storage.tables.figure_layers import FIGURE, WITHHELD, figures, states
+from meterlake.storage.tables.figure_layers import FIGURE, WITHHELD, WITHHELD_STRAYS, figures, states
 from meterlake.storage.tables.fjd_layer import GAPS, RECEPTION, SCREENING, TRAITS, VERDICTS, fjd, statinst
 from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
 from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, SUPERSEDED
@@ -111,6 +111,7 @@ __all__ = [
     "VERDICTS",
     "VERSION",
     "WITHHELD",
+    "WITHHELD_STRAYS",
     "derived",
     "figures",
     "fjd",
@@ -126,7 +127,20 @@ def derived(base: str) -> list[Table]:
         for grid in grids_from(base)
         for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
     ]
-    return [SCREENING, TRAITS, VERDICTS, GAPS, fjd(base), RECEPTION, WITHHELD, *gridded, CHARGES, COST, PENDING]
+    return [
+        SCREENING,
+        TRAITS,
+        VERDICTS,
+        GAPS,
+        fjd(base),
+        RECEPTION,
+        WITHHELD,
+        WITHHELD_STRAYS,
+        *gridded,
+        CHARGES,
+        COST,
+        PENDING,
+    ]
 
 
 KEPT = [

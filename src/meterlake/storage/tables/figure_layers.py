@@ -21,6 +21,9 @@ WITHHELD = Table(
     (),
     "year",
 )
+WITHHELD_STRAYS = Table(
+    "withheld_strays", "Registers that have no servicedata because their readings are another meter's.", POINT, None, ()
+)
 
 
 @cache

@@ -1,0 +1,33 @@
+"""Keeps stray registers out of servicedata: the twin's dial has booked their usage, so a sum would hold it twice."""
+
+from meterlake.frames.compare import differing
+from meterlake.frames.selection import Selection
+from meterlake.models.session import Session
+from meterlake.storage import parquet, tables
+from meterlake.storage.transaction import Transaction
+
+SPARSE_RATIO = 10
+"""As in the view strays: a twin has at least this many times a stray's readings."""
+
+
+def withheld(transaction: Transaction) -> Selection:
+    rows = transaction.files(tables.WITHHELD_STRAYS).read()
+    return Selection.of(rows.keys, rows.code)
+
+
+def update(transaction: Transaction) -> Selection:
+    """Returns the days of points that have just come to be withheld, or ceased to be."""
+    table = tables.WITHHELD_STRAYS
+    inputs = (tables.ORIGINAL, tables.POINT_SETTINGS, tables.REPAIRS, tables.GAPS, table)
+    if not any(transaction.has_changed(one.name) for one in inputs):
+        return Selection.whole([])
+    readings = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])["readings"]
+    found = transaction.files(table).empty()
+    if len(readings) and SPARSE_RATIO * readings.min() <= readings.max():
+        with Session(transaction.store, transaction.snapshot()) as session:
+            session.bind(["strays"])
+            query = session.connection.sql("SELECT building, meter, funcid FROM strays WHERE is_register")
+            found = parquet.from_arrow(table, query.to_arrow_table()).sorted()
+    moved = differing(*transaction.overwrite(table, found), [])
+    points = Selection.of(moved.keys, moved.code)
+    return transaction.calendar.align("1d", transaction.files(tables.RECEPTION).read(points, []).instants())
