@@ -59,11 +59,14 @@ def outcomes(site, points):
     return found
 
 
-@pytest.mark.parametrize("fault_count", [0, 1, 2])
 @pytest.mark.parametrize("shapes", [faulty_points.made_shapes, faulty_points.real_shapes])
-def test_every_kind_of_point_with_faults_alone_and_in_pairs(new_site, shapes, fault_count):
+def test_every_kind_of_point_with_faults_alone_and_in_pairs(new_site, shapes):
     loads = shapes()
-    points = [faulty_points.point(10_000 * fault_count + seed, loads, fault_count) for seed in range(600)]
+    points = [
+        faulty_points.point(10_000 * fault_count + seed, loads, fault_count)
+        for fault_count in (0, 1, 2)
+        for seed in range(600)
+    ]
     site = new_lake(new_site, points)
     load(site, points)
     found = outcomes(site, points)
@@ -71,7 +74,7 @@ def test_every_kind_of_point_with_faults_alone_and_in_pairs(new_site, shapes, fa
         (found[one.meter], one.meter, one.kind, one.shape, one.faults) for one in points if found[one.meter] != "right"
     ]
     counts = Counter(found.values())
-    print(counts)
+    print(Counter((len(one.faults), found[one.meter]) for one in points))
     assert not counts["wrong"], others
     assert counts["right"] >= 0.99 * len(points), others
 
