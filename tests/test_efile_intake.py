@@ -140,7 +140,7 @@ def test_conflicts_go_to_the_later_issue_whatever_arrives_first(new_site):
             site.run()
         assert site.totals() == [6 if 2 in order else 7] * 4
         assert site.events() == ["conflict"]
-        assert site.one("SELECT sum(rows_accepted) FROM deliveries") == 5
+        assert site.one("SELECT sum(rows_accepted + rows_superseded) FROM deliveries") == 5
 
 
 def test_priority_beats_time_and_a_later_line_an_earlier_one(site):
@@ -150,7 +150,8 @@ def test_priority_beats_time_and_a_later_line_an_earlier_one(site):
     site.now = "2024-06-02"
     site.load(series([100, 101, 103, 120]))
     assert site.totals() == [8] * 4
-    assert ledger(site) == [("loaded", None, 4, 1, 3, 0), ("loaded", None, 6, 5, 1, 0)]
+    assert ledger(site) == [("loaded", None, 4, 0, 3, 0), ("loaded", None, 6, 4, 1, 0)]
+    assert site.column("SELECT rows_superseded FROM deliveries") == [1, 1]
 
 
 def test_withdraw_brings_back_what_was_superseded(site):

@@ -1,4 +1,4 @@
--- Check: every delivery was loaded, with declared = read = accepted + duplicate + quarantined.
+-- Check: every delivery was loaded, with declared = read = accepted + duplicate + superseded + quarantined.
 --   A rejected one stops counting once a file of its name is loaded, or it is replayed or withdrawn.
 -- Layer: intake
 -- Blocking: yes
@@ -11,7 +11,7 @@ WHERE (
     )
 ) OR (
     status = 'loaded' AND (
-        rows_read <> rows_accepted + rows_duplicate + rows_quarantined
+        rows_read <> rows_accepted + rows_duplicate + coalesce(rows_superseded, 0) + rows_quarantined
         OR (rows_declared <> rows_read + rows_skipped AND NOT count_waived)
     )
 );

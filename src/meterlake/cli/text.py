@@ -69,9 +69,11 @@ def _rows(deliveries: Sequence[Delivery]) -> str:
     read = sum(delivery.rows_read for delivery in deliveries)
     accepted = sum(delivery.rows_accepted for delivery in deliveries)
     duplicate = sum(delivery.rows_duplicate for delivery in deliveries)
+    superseded = sum(delivery.rows_superseded for delivery in deliveries)
     quarantined = sum(delivery.rows_quarantined for delivery in deliveries)
     return (
-        f"{counted(read, 'row')} read = {accepted:,} accepted + {duplicate:,} duplicate + {quarantined:,} quarantined"
+        f"{counted(read, 'row')} read = {accepted:,} accepted + {duplicate:,} duplicate + "
+        f"{superseded:,} superseded + {quarantined:,} quarantined"
     )
 
 
@@ -99,6 +101,8 @@ def _deliveries(deliveries: list[Delivery]) -> Iterable[str]:
             yield f"And {len(found) - 100:,} more were rejected; see the table deliveries."
     if any(delivery.rows_quarantined for delivery in by_status[DeliveryStatus.LOADED]):
         yield 'See the quarantined rows with: meterlake sql "FROM quarantine"'
+    if any(delivery.rows_superseded for delivery in by_status[DeliveryStatus.LOADED]):
+        yield 'See the superseded rows with: meterlake sql "FROM original_superseded"'
 
 
 def _seriousness(check: str, blocking: bool) -> tuple[bool, int]:

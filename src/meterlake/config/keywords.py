@@ -30,10 +30,13 @@ class MappingOptions(TypedDict, total=False):
     stamp: str
     meter: Column
     meter_id: str
+    meter_suffix: Columns
     funcid: Column
     funcid_prefix: str
+    funcid_suffix: Columns
     wide: str
     building: str
+    building_column: Column
     timezone: str
     where: Texts
     quality: Column

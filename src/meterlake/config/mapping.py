@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import re
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,10 @@ FORMATS = (
     "file",
 )
 DEFAULT_BUILDING = "site"
+SHEET_NAME = "@sheet"
+"""Stands for the sheet's name where a suffix's column is asked for."""
+SUFFIX_MARK = "_"
+"""Joins an id and its suffix. Formulas and wildcards give it no meaning."""
 
 
 def unescape(value: Any) -> str:
@@ -105,10 +110,17 @@ class Mapping:
     stamp: str = option("", one_of("start", "end"), "start or end: which end of its interval a time names")
     meter: str = option("", text, "COL with the meter's id")
     meter_id: str = option("", _name, "the meter's id (default: the file's name)")
+    meter_suffix: tuple[str, ...] = option(
+        (), texts, f"COL, or {SHEET_NAME}, whose text is added to the meter; repeats"
+    )
     funcid: str = option("", text, "COL that says what each row measures")
     funcid_prefix: str = option("", _name, "text put before every funcid")
+    funcid_suffix: tuple[str, ...] = option(
+        (), texts, f"COL, or {SHEET_NAME}, whose text is added to the funcid; repeats"
+    )
     wide: str = option("", one_of("meters", "times"), "meters or times: each value column is one, not a funcid")
     building: str = option("", _name, f"the building (default: the E-file's province, else {DEFAULT_BUILDING})")
+    building_column: str = option("", text, "COL with the building")
     timezone: str = option("", options.zone, "the zone of times without an offset (default: the project's)")
     where: tuple[str, ...] = option((), pairs, "COL=TEXT or COL!=TEXT: read only such rows; repeats")
     quality: str = option("", text, "COL in which the supplier marks estimates; a range or pattern for one each")
@@ -142,12 +154,28 @@ class Mapping:
             raise UsageError("--time was given more than twice", "", "Give one column, or a date and a time column.")
         if sum(map(bool, (self.meter, self.meter_id, self.wide == "meters"))) > 1:
             raise UsageError("--meter, --meter-id and --wide each say where the meter comes from", "", "Give one.")
+        if self.building and self.building_column:
+            raise UsageError("--building and --building-column each say what the building is", "", "Give one.")
         return self
 
     def settings(self) -> dict[str, Json]:
         """The options that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {f.name: list(v) if isinstance(v, tuple) else v for f, v in values if v != f.default}
+
+    def to_flags(self) -> str:
+        """As it is typed in a command.
+
+        >>> Mapping(time=("Day", "Time of day"), value=("kWh",), collect_cycle=900).to_flags()
+        "--time Day --time 'Time of day' --value kWh --collect-cycle 900s"
+        """
+        words = []
+        for name, setting in self.settings().items():
+            flag = "--" + name.replace("_", "-")
+            for value in setting if isinstance(setting, list) else [setting]:
+                word = f"{value}s" if name == "collect_cycle" else str(value)
+                words += [f"{flag}={word}"] if word.startswith("-") else [flag, word]
+        return shlex.join(words)
 
     def to_json(self) -> str:
         return json.dumps(self.settings(), ensure_ascii=False, sort_keys=True)

@@ -34,6 +34,7 @@ class Delivery(Mapping[str, Json]):
     rows_read: int = 0
     rows_accepted: int = 0
     rows_duplicate: int = 0
+    rows_superseded: int = 0
     rows_quarantined: int = 0
     rows_skipped: int | None = None
     readings: int = 0
@@ -56,6 +57,7 @@ class Delivery(Mapping[str, Json]):
         """From the ledger, or from a record in the archive, which may leave out columns that have no value."""
         values = {name: row[name] for name in _COLUMNS if name in row}
         values["status"] = DeliveryStatus(row["status"])
+        values["rows_superseded"] = row.get("rows_superseded") or 0  # older ledgers did not count them
         return cls(**values)
 
     @property

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from meterlake.config import options
-from meterlake.config.mapping import DEFAULT_BUILDING, Mapping
+from meterlake.config.mapping import DEFAULT_BUILDING, SHEET_NAME, Mapping
 from meterlake.core.clock import DAY
 from meterlake.core.data_types import DATA_TYPES
 from meterlake.core.errors import DeliveryError
@@ -63,10 +63,19 @@ class Layout:
     epochs: bool = True
     midnight_may_end_day: bool = False
     units: dict[str, str] = field(default_factory=dict)
+    meter_suffix: tuple[Part, ...] = ()
+    funcid_suffix: tuple[Part, ...] = ()
+    names: tuple[str, ...] = ()
+    """The header's cells."""
+
+    @property
+    def id_parts(self) -> set[Part]:
+        """All that a row's point is named from."""
+        ids = {part for series in self.series for part in (series.meter, series.funcid)}
+        return ids | {self.building, *self.meter_suffix, *self.funcid_suffix}
 
     def blocks(self, sheet: Sheet) -> Iterator[Loader]:
-        ids = {self.building, self.area, self.description}
-        ids |= {part for series in self.series for part in (series.meter, series.funcid)}
+        ids = {*self.id_parts, self.area, self.description}
         varied = set(range(self.width)) - ids - ({0} if sheet.format == "efile" else set())
         return sheet.blocks(self.first_line, self.width, frozenset(varied - set(self.time)))
 
@@ -123,10 +132,12 @@ def _mapped(sheet: Sheet, mapping: Mapping, name: str) -> tuple[Header, tuple[in
     time = tuple(map(header.column, mapping.time))
     meter: Part = header.column(mapping.meter) if mapping.meter else mapping.meter_id or meter_from_name(name)
     funcid = header.column(mapping.funcid) if mapping.funcid else None
+    id_columns = [*mapping.meter_suffix, *mapping.funcid_suffix, mapping.building_column]
+    not_values = (*time, meter, funcid, *map(header.find, id_columns))
     series = []
     for spec in mapping.value:
         found = _value_columns(header, spec, mapping)
-        found = [item for item in found if len(found) == 1 or item[0] not in (*time, meter, funcid)]
+        found = [item for item in found if len(found) == 1 or item[0] not in not_values]
         offsets = _day_offsets([header.names[item[0]] for item in found], mapping)
         for index, (column, given, kind, unit) in enumerate(found):
             title = " ".join(header.names[column].split())
@@ -150,6 +161,10 @@ def _with_quality(series: list[Series], columns: Sequence[int | None]) -> list[S
     return [replace(item, quality=columns[index % len(columns)]) for index, item in enumerate(series)]
 
 
+def _suffix(references: Sequence[str], header: Header, sheet: Sheet) -> tuple[Part, ...]:
+    return tuple(sheet.name if reference == SHEET_NAME else header.column(reference) for reference in references)
+
+
 def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str, efile_name: efile.Name | None = None) -> Layout:
     """`name` is the file's, `efile_name` its fields if it is named like an E-file, and `zone` the project's."""
     if sheet.defaults and not mapping.time:
@@ -163,8 +178,10 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str, efile_name: efile
         meter, funcid, when, value = (found[column] or 0 for column in STANDARD[:_REQUIRED])
         time, series = (when,), [Series(value, meter, funcid, 0, mapping.type, mapping.unit)]
         building = building if mapping.building or found["building"] is None else found["building"]
+    if mapping.building_column:
+        building = header.column(mapping.building_column)
     series = _with_quality(series, header.columns(mapping.quality) if mapping.quality else [found.get("data_flag")])
-    if sheet.format == "efile" and not efile_name and not mapping.building:
+    if sheet.format == "efile" and not efile_name and not (mapping.building or mapping.building_column):
         remedy = "Name it like LN-20240304-20240305000100-PIAS-5000-01.txt, or give --building to load it unchecked."
         raise DeliveryError("Its name does not give an E-file's province and row count", "", remedy)
     if len(header.names) > limits.COLUMNS:
@@ -190,6 +207,9 @@ def plan(sheet: Sheet, mapping: Mapping, name: str, zone: str, efile_name: efile
         epochs=sheet.format != "efile",
         midnight_may_end_day=mapping.stamp == "end" and not any(item.offset for item in series),
         units=sheet.units,
+        meter_suffix=_suffix(mapping.meter_suffix, header, sheet),
+        funcid_suffix=_suffix(mapping.funcid_suffix, header, sheet),
+        names=tuple(header.names),
     )
     return layout if sheet.format == "efile" else _settle_spelling(layout, sheet)
 

@@ -1,6 +1,6 @@
 """The third stage: decides whether a file that has been read is loaded, and completes its row of the ledger."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import DeliveryError
@@ -14,7 +14,18 @@ FEW_ROWS = 3
 _SIGNS_OF_A_WRONG_MAPPING = (Reason.BAD_TIME, Reason.NOT_A_NUMBER, Reason.FIELD_COUNT, Reason.BAD_ID)
 
 
-def check(incoming: Incoming, result: ReadResult, waive_count: bool) -> None:
+@dataclass(frozen=True)
+class Waivers:
+    """The faults that a file is loaded in spite of."""
+
+    count: bool = False
+    collision: bool = False
+
+
+NO_WAIVERS = Waivers()
+
+
+def check(incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
     """Raises DeliveryError if the file is to be rejected. Either way, the ledger gets the counts that decided it."""
     delivery = incoming.delivery
     delivery.format = result.format
@@ -22,7 +33,10 @@ def check(incoming: Incoming, result: ReadResult, waive_count: bool) -> None:
     delivery.rows_skipped = result.rows_skipped
     if delivery.rows_declared is None:
         delivery.rows_declared = result.rows_declared
-    if _is_miscounted(delivery, result) and not waive_count:
+    # Before the count, so that no one who accepts a wrong count accepts a collision unawares.
+    if result.collision and not waivers.collision:
+        raise result.collision.refusal(incoming)
+    if _is_miscounted(delivery, result) and not waivers.count:
         cause = f"It declares {delivery.rows_declared} rows but has {result.rows_read + result.rows_skipped}"
         remedy = f"Ask for it again, or load it as it is with: meterlake replay {delivery.delivery_id} --accept"
         raise DeliveryError(cause, "", remedy)
@@ -61,6 +75,8 @@ def accept(incoming: Incoming, result: ReadResult) -> None:
 def _remark(result: ReadResult) -> str | None:
     if result.format == detection.NOT_A_TABLE:
         return "Not a table; kept in the archive."
+    if result.collision:
+        return f"{result.collision.cause}; the last row of each time is in force."
     if result.raw_rows:
         return f"Loaded as it is into {', '.join(dict.fromkeys(name for name, _ in result.raw_rows))}."
     if result.sheets_skipped:

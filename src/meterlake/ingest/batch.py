@@ -12,7 +12,8 @@ from meterlake.core.errors import DeliveryError, UsageError
 from meterlake.formats import detection
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import acceptance, archive, bundles, fatal_files, reading
+from meterlake.ingest import acceptance, archive, bundles, fatal_files, reading, split_points
+from meterlake.ingest.acceptance import NO_WAIVERS, Waivers
 from meterlake.ingest.arrival import COMMAND, Arrival, as_before
 from meterlake.ingest.batch_merge import Load, merge_batch
 from meterlake.ingest.buffer import Buffers
@@ -46,23 +47,25 @@ class Batch:
     def full(self) -> bool:
         return self._buffers.rows >= FULL_ROWS or self._files >= FULL_FILES
 
-    def take(self, arrival: Arrival, copy: Path, sha256: str, now: int) -> None:
+    def take(self, arrival: Arrival, copy: Path, sha256: str, now: int, waivers: Waivers = NO_WAIVERS) -> None:
         """Take in a file that has been fetched to a scratch path, and move it from there to the archive."""
         incoming = identify(self.ledger, arrival, copy, sha256, now)
-        self._enter(incoming, waive_count=False)
+        self._enter(incoming, waivers)
         self._archive(copy, sha256)
         self.arrivals.append((arrival, incoming.delivery))
 
-    def read_again(self, old: Delivery, arrival: Arrival, path: Path, waive_count: bool) -> Delivery:
+    def read_again(self, old: Delivery, arrival: Arrival, path: Path, waivers: Waivers) -> Delivery:
         """Read an archived file, under the id and time of arrival that it has."""
         incoming = identify(self.ledger, arrival, path, old.sha256, old.received_at, old.delivery_id)
-        self._enter(incoming, waive_count)
+        self._enter(incoming, waivers)
         return incoming.delivery
 
     def restore(self, old: Delivery, copy: Path) -> None:
         """Take in a delivery of another lake as it stood there. A zip file's members are restored on their own."""
         if old.is_loaded and old.format != detection.ZIP:
-            self.read_again(old, as_before(old), copy, old.count_waived)
+            self.read_again(old, as_before(old), copy, Waivers(old.count_waived, collision=True))
+            if self._loads and self._loads[-1].delivery.delivery_id == old.delivery_id:
+                self._loads[-1] = self._loads[-1]._replace(restored_from=old)
         else:
             self.ledger.record(old)
         self._archive(copy, old.sha256)
@@ -90,7 +93,7 @@ class Batch:
     def _archive(self, copy: Path, sha256: str) -> None:
         self.transaction.attached.add(archive.keep(self.transaction.store, copy, sha256))
 
-    def _enter(self, incoming: Incoming, waive_count: bool) -> None:
+    def _enter(self, incoming: Incoming, waivers: Waivers) -> None:
         """Enter a file in the ledger as a duplicate, as loaded or as rejected; and then a zip file's members."""
         delivery = incoming.delivery
         members: list[tuple[Arrival, Path]] = []
@@ -107,22 +110,24 @@ class Batch:
                         members = bundles.members(incoming.path, incoming.arrival, self.transaction.store.scratch)
                         acceptance.accept_bundle(delivery, len(members))
                     else:
-                        self._load(incoming, waive_count)
+                        self._load(incoming, waivers)
             except DeliveryError as error:
                 acceptance.reject(delivery, error)
         self.ledger.record(delivery)
         self._files += 1
         for member, copy in members:
-            self.take(member, copy, archive.checksum(copy), delivery.received_at)
+            self.take(member, copy, archive.checksum(copy), delivery.received_at, Waivers(collision=waivers.collision))
 
-    def _load(self, incoming: Incoming, waive_count: bool) -> None:
+    def _load(self, incoming: Incoming, waivers: Waivers) -> None:
         """Raises DeliveryError if the file is to be rejected."""
         delivery = incoming.delivery
         delivery.issued_at = issue_time(incoming)
         result = reading.read(incoming, self.transaction, self._buffers, self.rules, self._text_points)
-        acceptance.check(incoming, result, waive_count)
+        acceptance.check(incoming, result, waivers)
         if result.points is not None:
             for layout in result.layouts:
+                layout = split_points.with_suffixed_series(layout, result.points)
+                self.additions |= split_points.inherited_types(self.rules, layout, result.points)
                 self.additions |= additions.wanted(self.rules, layout, result.points, delivery.source == COMMAND)
         acceptance.accept(incoming, result)
         for old in self.ledger.corrected_by(delivery):

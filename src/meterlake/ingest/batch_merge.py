@@ -29,6 +29,8 @@ class Load(NamedTuple):
 
     delivery: Delivery
     result: ReadResult
+    restored_from: Delivery | None = None
+    """Its row in the ledger of the lake that is being restored."""
 
 
 class _Stored(NamedTuple):
@@ -37,13 +39,13 @@ class _Stored(NamedTuple):
 
 
 def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery]) -> Changes:
-    """Empties the buffers, counts each load's accepted and duplicate rows, and says which readings changed."""
+    """Empties the buffers, counts each load's rows by their fate, and says which readings changed."""
     before = _stored(transaction)
-    precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, _ in loads}
+    precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, *_ in loads}
     removals = _remove_readings(transaction, withdrawn, precedence)
     additions = _add_readings(transaction, buffers, precedence)
     _write_other_rows(transaction, loads, withdrawn)
-    _count_duplicates(loads, additions)
+    _count_rows(loads, additions)
     _check_balance(transaction, before, loads, withdrawn, sum(outcome.removed for outcome in removals))
     return changed.merge(outcome.changes for outcome in (*removals, *additions))
 
@@ -105,24 +107,33 @@ def _add_readings(
 def _write_other_rows(transaction: Transaction, loads: list[Load], withdrawn: list[Delivery]) -> None:
     """The quarantine and the raw tables lose the rows of withdrawn deliveries, and gain those of the loads."""
     gone = Selection.whole(delivery.delivery_id for delivery in withdrawn)
-    transaction.apply([Edit(QUARANTINE, gone), *(edit for _, result in loads for edit in result.quarantine)])
+    transaction.apply([Edit(QUARANTINE, gone), *(edit for load in loads for edit in load.result.quarantine)])
     if withdrawn:
         transaction.apply(Edit(table, gone) for table in raw_tables.tables(transaction))
-    raw_rows = (item for _, result in loads for item in result.raw_rows)
+    raw_rows = (item for load in loads for item in load.result.raw_rows)
     transaction.apply(transaction.files(transaction.tables[name].table).put(rows) for name, rows in raw_rows)
 
 
-def _count_duplicates(loads: list[Load], outcomes: list[merge.Merged]) -> None:
+def _count_rows(loads: list[Load], outcomes: list[merge.Merged]) -> None:
     repeated_lines: dict[str, list[Array]] = defaultdict(list)
+    lost_lines: dict[str, list[Array]] = defaultdict(list)
     for outcome in outcomes:
         for delivery_id, lines in outcome.duplicates.items():
             repeated_lines[delivery_id].append(lines)
-    for delivery, result in loads:
+        for delivery_id, lines in outcome.superseded.items():
+            lost_lines[delivery_id].append(lines)
+    for delivery, result, old in loads:
         if parts := repeated_lines.get(delivery.delivery_id):
             delivery.rows_duplicate = result.count_duplicate_rows(np.concatenate(parts))
         else:
             delivery.rows_duplicate = result.rows_unchanged
-        delivery.rows_accepted = result.rows_sound - delivery.rows_duplicate
+        if parts := lost_lines.get(delivery.delivery_id):
+            delivery.rows_superseded = len(np.setdiff1d(np.concatenate(parts), result.quarantined_lines))
+        if old and old.rows_read - old.rows_quarantined == result.rows_sound and not result.collision:
+            # A restore merges at once what arrived apart, so a row that was corrected later would seem to have lost.
+            delivery.rows_duplicate = old.rows_duplicate
+            delivery.rows_superseded = old.rows_superseded
+        delivery.rows_accepted = result.rows_sound - delivery.rows_duplicate - delivery.rows_superseded
 
 
 def _stored(transaction: Transaction) -> _Stored:
@@ -137,10 +148,10 @@ def _check_balance(
     faults = []
     readings = before.readings - readings_removed
     quarantined = before.quarantined - sum(delivery.rows_quarantined for delivery in withdrawn)
-    for delivery, _ in loads:
+    for delivery, *_ in loads:
         readings += delivery.readings
         quarantined += delivery.rows_quarantined
-        booked = delivery.rows_accepted + delivery.rows_duplicate + delivery.rows_quarantined
+        booked = delivery.rows_accepted + delivery.rows_duplicate + delivery.rows_superseded + delivery.rows_quarantined
         if booked != delivery.rows_read:
             faults.append(f"{delivery.name}: {delivery.rows_read} rows read, {booked} accounted for")
     if (readings, quarantined) != (after := _stored(transaction)):

@@ -50,6 +50,9 @@ class Share:
     def rows(self) -> Rows:
         return Rows.merge([self._cut(part) for part in self.parts])
 
+    def rows_of(self, keys: pa.Array) -> Rows:
+        return Rows.merge([self._cut(part).on(keys) for part in self.parts])
+
     def _cut(self, part: Rows | _Spilled) -> Rows:
         rows = part if isinstance(part, Rows) else part.load()
         low = int(keyset.position(rows.keys, [self.low])[0])
@@ -108,6 +111,11 @@ class RowBuffer:
             self._tidied = len(self._parts)
         return len(self._parts)
 
+    @property
+    def end(self) -> int:
+        """A mark that leaves the parts as they are."""
+        return len(self._parts)
+
     def back_to(self, mark: int) -> None:
         for part, (_, size) in zip(self._parts[mark:], self._samples[mark:], strict=True):
             self.rows -= size
@@ -116,15 +124,20 @@ class RowBuffer:
         del self._parts[mark:], self._samples[mark:]
         self._tidied = min(self._tidied, mark)
 
-    def shares(self, workers: int) -> Iterator[Share]:
-        if not self._parts:
+    def parts(self, since: int) -> Iterator[Rows]:
+        """Those added since a mark."""
+        return (part if isinstance(part, Rows) else part.load() for part in self._parts[since:])
+
+    def shares(self, workers: int, since: int = 0) -> Iterator[Share]:
+        parts, samples = self._parts[since:], self._samples[since:]
+        if not parts:
             return
-        keys, code = keyset.encode(pa.concat_arrays([sample for sample, _ in self._samples]))
-        weight = np.concatenate([np.full(len(sample), size / len(sample)) for sample, size in self._samples])
+        keys, code = keyset.encode(pa.concat_arrays([sample for sample, _ in samples]))
+        weight = np.concatenate([np.full(len(sample), size / len(sample)) for sample, size in samples])
         every = np.arange(len(keys))
         bounds = [keys[piece.start].as_py() for piece in share(every, np.bincount(code, weight), workers)[1:]]
         for low, high in pairwise(["", *bounds, None]):
-            yield Share(self._parts, low or "", high)
+            yield Share(parts, low or "", high)
 
 
 class Buffers:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.config.mapping import SUFFIX_MARK
 from meterlake.formats.header import narrow_column
 from meterlake.formats.layout import Layout, Part, Series
 from meterlake.formats.sheet import Block, distinct
@@ -36,9 +37,24 @@ def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array
     return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
 
 
+def _id(block: Block, part: Part, suffix: tuple[Part, ...] = ()) -> tuple[pa.Array, Array]:
+    """Like `_texts`, for an id followed by its suffixes. An empty suffix adds nothing."""
+    texts, index = _texts(block, part, ids=True)
+    for one in suffix:
+        endings, ending_index = _texts(block, one, ids=True)
+        pairs, index = np.unique(index.astype(np.int64) * len(endings) + ending_index, return_inverse=True)
+        stems, endings = texts.take(pairs // len(endings)), endings.take(pairs % len(endings))
+        texts = pc.coalesce(pc.binary_join_element_wise(stems, endings, SUFFIX_MARK), stems)
+    return texts, index
+
+
 def points(block: Block, layout: Layout, series: Series) -> tuple[pa.Array, Array]:
     """Joined keys, null where an id is unusable, and each row's position among them."""
-    parts = [_texts(block, part, ids=True) for part in (layout.building, series.meter, series.funcid)]
+    parts = [
+        _id(block, layout.building),
+        _id(block, series.meter, layout.meter_suffix),
+        _id(block, series.funcid, layout.funcid_suffix),
+    ]
     sizes = [len(texts) for texts, _ in parts]
     varying = [at for at, size in enumerate(sizes) if size > 1]
     if len(varying) > 1:

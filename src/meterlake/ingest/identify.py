@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +25,13 @@ class Incoming:
     path: Path
     efile_name: efile.Name | None
     """The fields of its name, if it is named like an E-file."""
+
+    @property
+    def command(self) -> str:
+        """The command that reads it again, to which options can be added."""
+        if self.arrival.shown:
+            return f"meterlake run {shlex.quote(self.arrival.shown)}"
+        return f"meterlake replay {self.delivery.delivery_id}"
 
 
 def identify(

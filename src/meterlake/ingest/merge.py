@@ -37,6 +37,8 @@ class Merged:
     changes: Changes
     duplicates: dict[str, Array] = field(default_factory=dict)
     """For each delivery, the line of each reading that the lake already had."""
+    superseded: dict[str, Array] = field(default_factory=dict)
+    """For each delivery, the line of each other new reading that lost to a different value."""
     removed: int = 0
 
 
@@ -57,7 +59,7 @@ def _rank(tables: MergeTables, rivals: Rows) -> Array:
     return np.array([place.get(name, -1) for name in names])[column.indices.to_numpy()]
 
 
-def _values(rows: Rows) -> Array:
+def comparable_values(rows: Rows) -> Array:
     """A number for each reading, text ones included, that is the same for equal values."""
     data = rows.columns["data"]
     return data.dictionary_decode().dictionary_encode().indices.to_numpy() if data.type == TEXT else rows["data"]
@@ -72,19 +74,25 @@ def _contest(tables: MergeTables, rivals: Rows) -> tuple[Array, Rows]:
     starts = run_starts(instant)
     winners = order[starts + run_lengths(starts, len(order)) - 1]
     losers = order[order != winners[instant]]
-    return winners, rivals.take(losers).assign(data_in_force=rivals.columns["data"].take(winners[instant[losers]]))
+    won = rivals.select(["data", "delivery_id", "area"]).take(winners[instant[losers]]).columns
+    return winners, rivals.take(losers).assign(
+        data_in_force=won["data"], delivery_in_force=won["delivery_id"], area_in_force=won["area"]
+    )
 
 
-def _repeat_lines(rivals: Rows) -> dict[str, Array]:
-    """For each delivery, the lines of its new readings that repeat an earlier one's instant, value and flag."""
-    instant, values, flags = np.cumsum(~rivals.repeats()), _values(rivals), rivals["data_flag"]
+def are_repeats(rivals: Rows) -> Array:
+    """Whether each reading repeats an earlier one's instant, value and flag."""
+    instant, values, flags = np.cumsum(~rivals.repeats()), comparable_values(rivals), rivals["data_flag"]
     order = np.lexsort((flags, values, instant))
     first = np.zeros(len(order), bool)
     first[order[run_starts(instant[order], values[order], flags[order])]] = True
-    repeats = rivals.take(~first & rivals["fresh"])
-    column = repeats.columns["delivery_id"]
+    return ~first
+
+
+def _lines_by_delivery(rows: Rows) -> dict[str, Array]:
+    column = rows.columns["delivery_id"]
     order = np.argsort(column.indices.to_numpy(), kind="stable")
-    index, lines = column.indices.to_numpy()[order], repeats["line"][order]
+    index, lines = column.indices.to_numpy()[order], rows["line"][order]
     starts = run_starts(index)
     return dict(zip(column.dictionary.take(index[starts]).to_pylist(), np.split(lines, starts[1:]), strict=False))
 
@@ -108,7 +116,7 @@ def add(tables: MergeTables, share: Share) -> Merged:
     winners, losers = _contest(tables, rivals)
     starts = run_starts(rivals.code, rivals.time)
     wins, was_held = rivals["fresh"][winners], ~rivals["fresh"][starts]
-    values, flags = _values(rivals), rivals["data_flag"]
+    values, flags = comparable_values(rivals), rivals["data_flag"]
     differs = ~was_held | (values[winners] != values[starts]) | (flags[winners] != flags[starts])
 
     def entering(mask: Array) -> Rows:
@@ -120,7 +128,14 @@ def add(tables: MergeTables, share: Share) -> Merged:
         tables.superseded.put(losers, contested),
         activity.after_adding(tables.activity, in_force, entering(~was_held)),
     ]
-    return Merged(edits, changed.from_readings(entering(differs)), _repeat_lines(rivals))
+    repeats = are_repeats(rivals)
+    lost = values != np.repeat(values[winners], run_lengths(starts, len(rivals)))
+    return Merged(
+        edits,
+        changed.from_readings(entering(differs)),
+        duplicates=_lines_by_delivery(rivals.take(rivals["fresh"] & repeats)),
+        superseded=_lines_by_delivery(rivals.take(rivals["fresh"] & ~repeats & lost)),
+    )
 
 
 def remove(tables: MergeTables, delivery_id: str, selection: Selection) -> Merged:

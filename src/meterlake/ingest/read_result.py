@@ -11,6 +11,7 @@ from meterlake.formats.layout import Layout
 from meterlake.formats.sheet import Broken
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows
+from meterlake.ingest.collision_advice import Collision
 from meterlake.storage.table_files import Edit
 
 
@@ -50,6 +51,8 @@ class ReadResult:
     sheets_skipped: int = 0
     """Sheets that the mapping does not fit."""
     wide_rows: list[WideRows] = field(default_factory=list)
+    collision: Collision | None = None
+    """Set if it holds several series under one point."""
 
     @property
     def rows_quarantined(self) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -19,8 +18,8 @@ from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import Broken, Sheet
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, repeated
-from meterlake.ingest import downsampling, raw_tables
-from meterlake.ingest.buffer import Buffers
+from meterlake.ingest import collision_advice, collisions, downsampling, raw_tables
+from meterlake.ingest.buffer import Buffers, RowBuffer
 from meterlake.ingest.convert import Converted, convert
 from meterlake.ingest.identify import Incoming
 from meterlake.ingest.read_result import ReadResult, WideRows
@@ -70,6 +69,7 @@ class _FileReader:
         self.rules = rules
         self.text_points = text_points
         self.result = ReadResult()
+        self._sheets: list[collision_advice.ReadSheet] = []
 
     def read_file(self) -> None:
         path, name, mapping = self.incoming.path, self.arrival.name, self.arrival.mapping
@@ -87,10 +87,21 @@ class _FileReader:
             if sheets is None:
                 self.result.format = detection.NOT_A_TABLE
             else:
+                marks = [(buffer, buffer.end) for buffer in (self.buffers.numbers, self.buffers.texts)]
                 self._read_sheets(_chosen_sheets(sheets, mapping.sheet))
+                self._look_for_collision(marks)
         finally:
             for file in scratch:
                 file.unlink(missing_ok=True)
+
+    def _look_for_collision(self, marks: list[tuple[RowBuffer, int]]) -> None:
+        result = self.result
+        if result.format == "messages":
+            return  # their senders have been told that they are stored; the check colliding_messages looks at them
+        for buffer, mark in marks:
+            repeats = collisions.find(buffer, mark, result.rows_sound, wide=bool(result.wide_rows))
+            if repeats and not result.collision:
+                result.collision = collision_advice.explain(repeats, self._sheets, self.arrival.mapping)
 
     def _read_sheets(self, sheets: list[Sheet]) -> None:
         """Read every sheet that the mapping fits. The file is refused only if it fits none."""
@@ -127,11 +138,7 @@ class _FileReader:
         if not has_columns and not self.arrival.name.lower().endswith(".csv"):
             self.result.format = detection.NOT_A_TABLE
             return
-        if self.arrival.shown:
-            command = f"meterlake run {shlex.quote(self.arrival.shown)}"
-        else:
-            command = f"meterlake replay {self.delivery.delivery_id}"
-        raise DeliveryError(misfit.cause, "", hints.describe(sheets, command))
+        raise DeliveryError(misfit.cause, "", hints.describe(sheets, self.incoming.command))
 
     def _read_raw_table(self, sheet: Sheet, name: str) -> None:
         for table, rows, broken in raw_tables.read(self.transaction, sheet, name, self.delivery.delivery_id):
@@ -171,6 +178,7 @@ class _FileReader:
         lines_run_on = sheet.format in ("elanguage", "nem12")
         line_offset = 0 if lines_run_on else len(result.layouts) * LINES_PER_SHEET
         result.layouts.append(layout)
+        self._sheets.append(collision_advice.ReadSheet(sheet, layout, line_offset))
         jobs = ((load, following is None) for load, following in pairwise(chain(layout.blocks(sheet), [None])))
         convert_block = partial(convert, self.delivery.received_at, self.text_points, layout)
         ambiguous, day_lines = [], []
@@ -213,7 +221,7 @@ class _FileReader:
         result.readings += len(rows)
         result.first_time = min(result.first_time, int(rows.time.min()))
         result.last_time = max(result.last_time, int(rows.time.max()))
-        if layout.mapping.time or layout.mapping.type:
+        if layout.mapping.time or layout.mapping.type or layout.meter_suffix or layout.funcid_suffix:
             earlier = [] if result.points is None else [result.points]
             result.points = pa.concat_arrays([*earlier, rows.compact().keys]).unique()
         self.buffers.add(rows.assign(delivery_id=repeated(self.delivery.delivery_id, len(rows))))

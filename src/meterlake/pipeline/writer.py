@@ -23,6 +23,7 @@ from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import Workers
 from meterlake.ingest import archive, retyping
+from meterlake.ingest.acceptance import Waivers
 from meterlake.ingest.arrival import Arrival, NotYetError, as_before
 from meterlake.ingest.batch import Batch
 from meterlake.ingest.fetching import Fetching
@@ -179,15 +180,19 @@ class Writer:
 
         def again(batch: Batch) -> None:
             for delivery in deliveries:
-                self._read_again(batch, delivery, None, delivery.count_waived)
+                self._read_again(batch, delivery, None, accept=False)
 
         if deliveries:
             self.in_batch(again)
 
     def _read_again(self, batch: Batch, old: Delivery, mapping: Mapping | None, accept: bool) -> None:
         path = self.lake.store.scratch()
+        arrival = as_before(old, mapping)
+        # What is loaded stays loaded when it is read the same way. The ledger's mapping has the zone filled in.
+        is_same_way = replace(arrival.mapping, timezone="") == replace(as_before(old).mapping, timezone="")
+        waivers = Waivers(count=accept or old.count_waived, collision=accept or (old.is_loaded and is_same_way))
         batch.withdraw(old, "")
-        delivery = batch.read_again(old, as_before(old, mapping), self._archive.copy_out(old.sha256, path), accept)
+        delivery = batch.read_again(old, arrival, self._archive.copy_out(old.sha256, path), waivers)
         path.unlink()
         if old.is_loaded and not delivery.is_loaded:
             raise UsageError(f"Read this way, {old.name} would not load: {delivery.reason}", "", "Nothing was changed.")
@@ -197,7 +202,7 @@ class Writer:
             old = batch.ledger.find(reference)
             source = self.settings.sources.get(old.source)
             current = source.mapping if source and source.mapping != Mapping() else None
-            self._read_again(batch, old, mapping or current, accept or old.count_waived)
+            self._read_again(batch, old, mapping or current, accept)
 
         self.in_batch(again)
         return self.result

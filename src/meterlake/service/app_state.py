@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import pyarrow as pa
@@ -21,6 +21,7 @@ from meterlake.formats.sheet import Block, Broken, held
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
+from meterlake.ingest import collisions
 from meterlake.ingest.convert import convert
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
@@ -36,6 +37,15 @@ from meterlake.storage.schema import Row
 from meterlake.storage.table_files import TableFiles
 
 log = logging.getLogger("meterlake")
+
+
+class Receipt(NamedTuple):
+    """What is known of messages once they are spooled."""
+
+    rows: int
+    superseded: int
+    """Rows that give way to a different value in the same messages."""
+    bad: list[Broken]
 
 
 class AppState(ExitStack):
@@ -129,8 +139,8 @@ class AppState(ExitStack):
 
     def receive(
         self, payloads: list[tuple[bytes, dict[str, Json]]], admit: Callable[[list[Block]], None] = lambda _: None
-    ) -> tuple[int, list[Broken]]:
-        """Spool messages durably, unless `admit` raises. Returns how many rows they have, and those that are bad."""
+    ) -> Receipt:
+        """Spool messages durably, unless `admit` raises."""
         started, now = time.perf_counter(), self.workspace.clock()
         shared = {"receiveTime": clock.current() // 1000, "receiveNode": socket.gethostname()}
         wrapped = [messages.wrap(payload, fields | shared) for payload, fields in payloads]
@@ -141,4 +151,8 @@ class AppState(ExitStack):
         segment = self.segments.append(b"".join(lines))
         for block in found:
             self.present.hear(block.readings, segment)
-        return sum(block.rows for block in found), [row for block in found for row in block.bad]
+        return Receipt(
+            rows=sum(block.rows for block in found),
+            superseded=sum(collisions.count_superseded(block.readings) for block in found),
+            bad=[row for block in found for row in block.bad],
+        )

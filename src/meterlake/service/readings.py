@@ -50,9 +50,15 @@ def take(who: Caller, body: bytes, decoder: str, building: str) -> Reply:
             raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.")
 
     fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": HTTP_CHANNEL}
-    count, bad = who.app_state.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
+    count, superseded, bad = who.app_state.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
     listed = [{"row": row.line, "reason": row.reason, "detail": row.detail} for row in bad[:1000]]
-    return {"rows": count, "accepted": count - len(bad), "quarantined": len(bad), "bad_rows": listed}
+    return {
+        "rows": count,
+        "accepted": count - superseded - len(bad),
+        "superseded": superseded,
+        "quarantined": len(bad),
+        "bad_rows": listed,
+    }
 
 
 @router.post("/readings", openapi_extra=RAW_BODY)

@@ -33,7 +33,12 @@ SUPERSEDED = {
         table,
         name=f"{table.name}_superseded",
         comment=f"Readings that gave way to another for the same point and instant in `{table.name}`.",
-        columns=(*table.columns, table.columns[0]._replace(name="data_in_force", comment="The value that won.")),
+        columns=(
+            *table.columns,
+            table.columns[0]._replace(name="data_in_force", comment="The value that won."),
+            Column("delivery_in_force", "text", "The delivery of the reading that won."),
+            Column("area_in_force", "text", "The area of the reading that won."),
+        ),
     )
     for table in (ORIGINAL, ORIGINAL_TEXT)
 }
