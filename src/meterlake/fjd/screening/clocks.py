@@ -75,11 +75,13 @@ def _fills_a_hole(probe: Probe, first: int, last: int, direction: int) -> bool:
     begin, end = sorted((start, probe.within(start, direction, SEARCH)))
     usual, value = pace(probe, (begin, end)), probe.value[begin : end + 1]
     run, duration = probe.value[first : last + 1], probe.time[last] - probe.time[first]
-    if not usual.size or len(value) <= len(run):
+    gap = abs(probe.time[start] - probe.time[start - direction])
+    if not usual.size or len(value) <= len(run) or gap < APART_STEPS * usual.length:
         return False
     apart = np.diff(probe.time[begin : end + 1])
     holes = np.flatnonzero((apart > duration + GAP_CYCLES * usual.length) & (apart < duration + NEAR_TIME))
-    leeway = ORDINARY_FACTOR * usual.size
+    # A meter that is read now and then may truly have moved this far, so the values must be much nearer than that.
+    leeway = usual.size * min(ORDINARY_FACTOR, gap / usual.length / ORDINARY_FACTOR)
     lowest, highest = (pick(value[holes], value[holes + 1]) for pick in (np.minimum, np.maximum))
     if np.any((lowest - leeway <= run.min()) & (run.max() <= highest + leeway)):
         return True
@@ -95,6 +97,8 @@ def _examine_far_run(probe: Probe) -> Finding | None:
     >>> findings_on([399, 400, 401, 402], hours=[-720, 0, 1, 2])
     ['WRONG_CLOCK at 0']
     >>> findings_on([50, 400, 401, 402], hours=[-720, 0, 1, 2])
+    []
+    >>> findings_on([381, 389, 390, 390, 516, 517, 519], hours=[0, 1277, 1328, 1355, 15672, 15840, 16008])
     []
     """
     first, last = (_end_of_run(probe, probe.at, direction, 2 * NEAR_TIME) for direction in (-1, 1))

@@ -101,6 +101,22 @@ class Probe:
         """The farthest reading near by, or `scale` times as far, on one side."""
         return self.within(origin, direction, NEAR_TIME * scale, NEAR_READINGS * scale)
 
+    def excerpt(self, first: int, last: int) -> tuple[Readings, int]:
+        """Some of the readings, for whole-array work, and the index of the first. They have then been seen."""
+        self.see(first)
+        self.see(last)
+        first, last = max(first, 0), min(last, self.last)
+
+        def setting(name: str, index: Array) -> Array:
+            return self._readings.setting(name, self.offset + first + index)
+
+        span, starts = slice(first, last + 1), np.array([0, last + 1 - first])
+        return Readings(self.time[span], self.value[span], starts, setting, self._readings.one_row_each), first
+
+    def moved(self, index: int) -> "Probe":
+        """A new probe at another reading of the same meter."""
+        return Probe(self._readings, self.offset + index)
+
     def run_of_equals(self, index: int) -> tuple[int, int]:
         """The first and last of the consecutive readings that have this one's value."""
         first = last = index

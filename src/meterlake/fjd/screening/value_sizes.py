@@ -35,30 +35,11 @@ def hours_covered(readings: Readings, index: Array, is_amount: bool) -> Array:
     return np.where(readings.setting("is_rate", index) > 0, 1, length / HOUR)
 
 
-def excerpt(probe: Probe, first: int, last: int) -> tuple[Readings, int]:
-    """Some of a probe's readings, for whole-array work, and the index of the first. The probe has then seen them."""
-    probe.see(first)
-    probe.see(last)
-    first, last = max(first, 0), min(last, probe.last)
-
-    def setting(name: str, index: Array) -> Array:
-        return probe._readings.setting(name, probe.offset + first + index)
-
-    span = slice(first, last + 1)
-    starts = np.array([0, last + 1 - first])
-    return Readings(probe.time[span], probe.value[span], starts, setting, probe._readings.one_row_each), first
-
-
-def moved(probe: Probe, index: int) -> Probe:
-    """A new probe at another of this one's readings."""
-    return Probe(probe._readings, probe.offset + index)
-
-
 def hours_at(probe: Probe, index: int, is_amount: bool) -> float:
     """`hours_covered` for one of a probe's readings."""
     if not is_amount:
         return 1.0
-    readings, first = excerpt(probe, index - LENGTH_READINGS, index + LENGTH_READINGS)
+    readings, first = probe.excerpt(index - LENGTH_READINGS, index + LENGTH_READINGS)
     return float(hours_covered(readings, np.array([index - first]), is_amount)[0])
 
 

@@ -17,7 +17,7 @@ from meterlake.core.units import burst_ceiling
 from meterlake.core.verdicts import Verdict
 from meterlake.fjd.register_rules.rates import WIDE_SEARCH
 from meterlake.fjd.screening.probe import NEIGHBOURS, Finding, Probe, Readings, Rule
-from meterlake.fjd.screening.value_sizes import HOUSEHOLD_SHARE, end_of_run, excerpt, hours_at, moved
+from meterlake.fjd.screening.value_sizes import HOUSEHOLD_SHARE, end_of_run, hours_at
 from meterlake.frames.arrays import Array
 
 FACTOR = 1000.0
@@ -304,7 +304,7 @@ def _find_lasts(readings: Readings) -> Array:
 
 
 def _examine_elsewhere(probe: Probe, index: int, is_amount: bool) -> Finding | None:
-    other = moved(probe, index)
+    other = probe.moved(index)
     found = _change_at(other, is_amount)
     probe.see(other.reach_first)
     probe.see(other.reach_last)
@@ -316,13 +316,13 @@ def _change_after(probe: Probe, is_amount: bool) -> Finding | None:
     resume = end_of_run(probe, probe.at, 1, partial(_is_blank, probe)) + 1
     if resume > probe.last or not (found := _examine_elsewhere(probe, resume, is_amount)):
         return None
-    readings, start = excerpt(probe, resume - NEIGHBOURS, resume + NEIGHBOURS)
+    readings, start = probe.excerpt(resume - NEIGHBOURS, resume + NEIGHBOURS)
     return None if resume - start in _find_firsts(readings) else found
 
 
 def in_same_unit(probe: Probe, first: int, last: int, is_amount: bool) -> tuple[int, int]:
     """The part of a range of readings around the suspect that no change of unit divides from it."""
-    readings, start = excerpt(probe, first - NEIGHBOURS, last + NEIGHBOURS)
+    readings, start = probe.excerpt(first - NEIGHBOURS, last + NEIGHBOURS)
     firsts, lasts = _suspects(readings)
     resumes = [end_of_run(probe, start + at, 1, partial(_is_blank, probe)) + 1 for at in lasts.tolist()]
     for suspect in sorted({*(start + firsts).tolist(), *resumes}):

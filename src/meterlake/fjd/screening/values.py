@@ -15,10 +15,8 @@ from meterlake.fjd.screening.value_sizes import (
     HOUSEHOLD_SHARE,
     LENGTH_READINGS,
     end_of_run,
-    excerpt,
     hours_at,
     hours_covered,
-    moved,
 )
 from meterlake.fjd.screening.value_units import in_same_unit
 from meterlake.frames.arrays import Array
@@ -163,7 +161,7 @@ def _examine_over_max_rate(probe: Probe, data_type: DataType) -> Finding:
 
     def is_over(index: Array) -> Array:
         # A probe of its own, because only the readings up to the end of the run count as seen.
-        ahead = moved(probe, probe.at)
+        ahead = probe.moved(probe.at)
         readings, start = excerpt(ahead, index[0] - LENGTH_READINGS, index[-1] + LENGTH_READINGS)
         return _is_over_max_rate(readings, data_type)[index - start]
 
