@@ -162,7 +162,7 @@ def _examine_over_max_rate(probe: Probe, data_type: DataType) -> Finding:
     def is_over(index: Array) -> Array:
         # A probe of its own, because only the readings up to the end of the run count as seen.
         ahead = probe.moved(probe.at)
-        readings, start = excerpt(ahead, index[0] - LENGTH_READINGS, index[-1] + LENGTH_READINGS)
+        readings, start = ahead.excerpt(index[0] - LENGTH_READINGS, index[-1] + LENGTH_READINGS)
         return _is_over_max_rate(readings, data_type)[index - start]
 
     last = end_of_run(probe, probe.at, 1, is_over)
