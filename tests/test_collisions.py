@@ -10,6 +10,8 @@ import xlsxwriter
 from support import Site, hours
 
 from meterlake.formats import sheet
+from meterlake.frames.rows import Rows
+from meterlake.ingest import collisions
 
 pytestmark = pytest.mark.slow
 STANDARD = "meter,funcid,receivetime,data"
@@ -152,3 +154,8 @@ def test_messages_are_stored_and_a_check_names_the_point(site):
     result = site.run(site.write("a.messages", json.dumps({"payload": {"points": points}})), format="messages")
     assert site.rows(COUNTS) == [(18, 9, 0, 9)]
     assert "colliding_messages" in {one.check for one in result.failed}
+
+
+def test_the_count_in_the_answer_to_a_message_leaves_out_copies():
+    rows = Rows.of(pa.array(["a", "b"]), [0, 0, 0, 1, 1], [5, 5, 5, 5, 5], data=[1.0, 1.0, 2.0, 3.0, 3.0])
+    assert collisions.count_superseded(rows) == 1

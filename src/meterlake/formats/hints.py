@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from meterlake.formats.sheet import Sheet
 
 _ID = re.compile(r"(?i)meter|^id$|_id$|serial|ean|表号|电表|设备|编号")
 _LEVEL = re.compile(r"(?i)temp|°|温度|湿度|humid|co2|volt|电压|电流|功率|power|\bkw\b")
+_MOST_KEYS_PER_ROW = 0.75
+"""Two series have a key for every second row, and one series with some corrections nearly one for each."""
 
 
 def _type_of(name: str, values: np.ndarray) -> str:
@@ -33,7 +36,7 @@ def describe(sheets: list[Sheet], command: str) -> str:
         columns = [
             [row[at].strip() for row in rows if at < len(row) and row[at].strip()] for at in range(len(header.names))
         ]
-        if options := _options(header, columns):
+        if options := _options(header, columns, rows):
             shown = ", ".join(
                 f"{at + 1} {name.strip()}".strip()
                 for at, name in enumerate(header.names[:12])
@@ -53,7 +56,23 @@ def describe(sheets: list[Sheet], command: str) -> str:
     )
 
 
-def _options(header: headers.Header, columns: list[list[str]]) -> list[str]:
+def _series_label(rows: list[Sequence[str]], key: list[int], labels: list[int]) -> int | None:
+    """Where most rows share their key with another, the column with the fewest texts that tells them apart.
+
+    >>> _series_label([["0:00", "ok", "m3"], ["0:00", "ok", "kWh"], ["1:00", "ok", "m3"]], [0], [1, 2])
+    2
+    """
+
+    def distinct(columns: list[int]) -> int:
+        return len({tuple(row[at] for at in columns if at < len(row)) for row in rows})
+
+    if distinct(key) > _MOST_KEYS_PER_ROW * len(rows):
+        return None
+    telling = [at for at in labels if distinct([*key, at]) == len(rows)]
+    return min(telling, key=lambda at: distinct([at]), default=None)
+
+
+def _options(header: headers.Header, columns: list[list[str]], rows: list[Sequence[str]]) -> list[str]:
     def mostly(at: int, test: object) -> bool:
         sample = columns[at][:20]
         return bool(sample) and sum(map(test, sample)) * 2 > len(sample)  # type: ignore[call-overload]
@@ -94,6 +113,9 @@ def _options(header: headers.Header, columns: list[list[str]]) -> list[str]:
     values = [at for at in every if at not in (*time, *ids) and mostly(at, headers.is_number)]
     options = [part for at in time for part in ("--time", reference(at))]
     options += ["--meter", reference(ids[-1])] if ids else []
+    labels = [at for at in every if at not in (*time, *values) and not mostly(at, headers.is_time)]
+    if (label := _series_label(rows, [*time, *ids[-1:]], labels)) is not None:
+        options += ["--funcid-suffix", reference(label)]
     cells = pa.array([cell for at in values for cell in columns[at]], pa.string())
     votes, doubtful = numbers.decimal_evidence(cells, "")
     mark = votes.most_common(1)[0][0] if votes else next(iter(doubtful), ".")
