@@ -143,6 +143,9 @@ def _spoil(point, first, end):
 
 
 def _change_settings(point, rng, fault, at):
+    if fault == "unit_undeclared":
+        # A series that showed only zeros so far has had no unit to change from.
+        at = max(at, np.flatnonzero(point.value)[2] + 1)
     (unit, _, max_rate, _, _), when = point.rows[0], _time(point.seconds[at])
     if fault.startswith("unit"):
         point.value[at:] = (point.value[at:] * 1000).round()

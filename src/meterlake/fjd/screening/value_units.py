@@ -240,7 +240,14 @@ def _is_other_unit(probe: Probe, split: _Split, is_amount: bool) -> bool:
         return False
     if distinct >= DISTINCT_VALUES and (len(large.at) >= BRIEF_READINGS or large.peak > household):
         return True
-    return distinct >= FEWEST_READINGS and (large.peak > any_load or (in_fractions and not split.ends[1]))
+    lost_all_decimals = large.resolution - small.resolution > SHIFTED_PLACES and len(small.at) >= BRIEF_READINGS
+    most = household if lost_all_decimals and large.peak > HALF_WAY * small.peak else any_load
+    return distinct >= FEWEST_READINGS and (large.peak > most or (in_fractions and not split.ends[1]))
+
+
+def _is_standby(split: _Split) -> bool:
+    """Whether the small side is a few ticks of the large side's last digit, as a load shows when it is off."""
+    return split.small.resolution == split.large.resolution and len(np.unique(split.small.size)) < DISTINCT_VALUES
 
 
 def _first_in_new_unit(probe: Probe, split: _Split, rises: bool) -> int:
@@ -279,6 +286,8 @@ def _change_at(probe: Probe, is_amount: bool) -> Finding | None:
     assert split
     of_small, of_large = (abs(probe.setting("multiplier", int(side.at[0]))) for side in (split.small, split.large))
     if of_small > HALF_WAY * of_large or not _is_other_unit(probe, split, is_amount):
+        return None
+    if not rises and _is_standby(split):
         return None
     earlier, later = (split.small, split.large)[::order]
     earlier_ends, later_ends = split.ends[::order]
