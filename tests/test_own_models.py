@@ -1,9 +1,13 @@
 """The models and checks in a project's sql folder."""
 
 import random
+from decimal import Decimal
 
 import pytest
 from support import hours, series
+
+from meterlake.models import sql_reads
+from meterlake.operations import model_samples
 
 pytestmark = pytest.mark.slow
 
@@ -127,3 +131,135 @@ def test_a_check_reports_by_day_and_a_blocking_one_holds_the_figures_back(site):
     assert (site.run().exit_code, site.totals(grids=["1d"])) == (1, before)
     (site.folder / "sql/checks/modest.sql").unlink()
     assert (site.run().exit_code, site.totals(grids=["1d"])) == (0, pytest.approx([before[0] + 900]))
+
+
+POINT_DAY = "SELECT building, meter, funcid, data_time"
+OVER_DAYS = "OVER (PARTITION BY building, meter, funcid ORDER BY data_time"
+DAILY = HEADER.format("1d")
+RIGHT = {
+    "original_x": "SELECT 'M1' AS meter, 2.0 AS rate UNION ALL SELECT 'M2', 3.0",
+    "servicedata_x": f"{DAILY}{POINT_DAY}, data_value * rate AS v FROM servicedata_1d JOIN original_x USING (meter)",
+    "my_1d": "SELECT meter, sum(v) AS total FROM servicedata_x GROUP BY meter",
+    "rates_2024": f"{DAILY}{POINT_DAY}, v / total AS share FROM servicedata_x JOIN my_1d USING (meter)",
+    "periods_x": f"{DAILY}-- Look-back: 9 days\n{POINT_DAY}, sum(share) {OVER_DAYS}) AS so_far FROM rates_2024",
+    "fjd_mine_1h": "WITH points AS (FROM points) SELECT meter, last_time FROM points",
+    "by_pattern": "SELECT meter, COLUMNS('^last_t') FROM points",
+    "heard": f"{DAILY}{POINT_DAY}, readings FROM servicedata_1d JOIN points USING (building, meter, funcid)",
+    "peaks": f"{DAILY}{POINT_DAY}, demand FROM servicedata_max_1d",
+    "complete": f"{DAILY}{POINT_DAY}, received, ended FROM completeness",
+    "gaps": f"""{DAILY}{POINT_DAY}, (SELECT count(*) FROM events WHERE events.meter = usage.meter) AS events
+        FROM servicedata_1d AS usage""",
+    "billed": "SELECT count(*) AS lines FROM statements",
+    "stale": "SELECT meter, stale FROM original_present",
+    "clock": "SELECT LAKE_CLOCK() AS clock",
+    "calendar": "SELECT count(*) AS days FROM lake_days",
+    "raw": f"""{DAILY}SELECT building, meter, funcid, local_midnight(day) AS data_time, round(avg(data), 2) AS mean
+        FROM original GROUP BY ALL""",
+}
+
+
+def load_in_pieces(site):
+    """Two points, two days at a time and out of order, as the clock moves on into another month."""
+    first, second = rising("M1"), rising("M2", scale=3)
+    pieces = [first[:49] + second[:49], first[96:] + second[96:], first[49:96], second[49:96]]
+    for piece, now in zip(pieces, ["03-06 00:00", "03-10 00:00", "03-10 00:00", "04-02 00:00"], strict=True):
+        site.now = f"2024-{now}"
+        site.load(piece)
+        yield
+
+
+def test_models_follow_their_inputs_whatever_they_are_called(site):
+    for name, text in RIGHT.items():
+        site.write(f"sql/{name}.sql", text)
+    for _ in load_in_pieces(site):
+        with site.project.connect() as connection:
+            for name, text in RIGHT.items():
+                query = connection.sql(text)
+                stored = connection.sql(f"SELECT {', '.join(query.columns)} FROM {name} ORDER BY ALL").fetchall()
+                expected = [
+                    tuple(pytest.approx(float(v)) if isinstance(v, float | Decimal) else v for v in row)
+                    for row in query.order("ALL").fetchall()
+                ]
+                assert stored == expected, name
+    samples = [outcome for outcome in site.project.check() if outcome.check.startswith("sample_of_")]
+    assert [outcome.detail for outcome in samples] == [""] * sum(DAILY in text for text in RIGHT.values())
+
+
+def test_a_model_is_left_alone_while_the_columns_that_it_uses_stay(site):
+    join = "FROM servicedata_1d JOIN points USING (building, meter, funcid)"
+    site.write("sql/typed.sql", f"{DAILY}{POINT_DAY}, data_type -- not last_time or lake_clock()\n{join}")
+    site.write("sql/peaks.sql", RIGHT["peaks"])
+    site.write("sql/wall.sql", "SELECT now() AS built_at")
+    site.load([*rising("M1"), *rising("M2")])
+    site.now = "2024-06-02 12:00"
+    late = built(site.load([("M1", "PAP", hours(60.5), 197)]))
+    assert (late["typed"] <= 2, late["peaks"] <= 2, late["wall"]) == (True, True, 1)
+
+
+def test_a_model_follows_the_columns_of_the_model_that_it_reads(site):
+    site.write("sql/first.sql", f"{DAILY}{POINT_DAY}, data_value FROM servicedata_1d")
+    site.write("sql/second.sql", f"{DAILY}FROM first")
+    site.load(rising("M1"))
+    site.write("sql/first.sql", f"{DAILY}{POINT_DAY}, 7 AS seven FROM servicedata_1d WHERE day = '2024-03-05'")
+    assert (site.run().exit_code, site.column("SELECT seven FROM second")) == (0, [7])
+
+
+@pytest.mark.parametrize(
+    ("query", "uses_last_time"),
+    [
+        ("SELECT meter FROM points", False),
+        ("SELECT count(*), 'last_time' FROM points", False),
+        ("SELECT c.*, p.name FROM cost c JOIN points p USING (building)", False),
+        ("WITH named AS (SELECT name FROM points) SELECT * FROM named", False),
+        ('SELECT p."Last_Time" AS t FROM Points p', True),
+        ("SELECT p.* FROM points p", True),
+        ("SELECT * EXCLUDE (name) FROM points", True),
+        ("SELECT max(COLUMNS('time')) FROM points", True),
+        ("SELECT to_json(p) FROM points p", True),
+        ("SELECT #19 FROM points", True),
+        ("SELECT c FROM points AS p (a, b, c)", True),
+        ("SELECT 1 FROM points NATURAL JOIN point_activity", True),
+        ("FROM query_table('points')", True),
+        ("SELECT (WITH points AS (SELECT 1) FROM points), last_time FROM points", True),
+        ("WITH a AS (FROM points), points AS (SELECT 1) FROM a, points", True),
+    ],
+)
+def test_the_columns_that_a_query_uses(query, uses_last_time):
+    used = sql_reads.parse(query).tables["points"]
+    assert (used is None or "last_time" in used) == uses_last_time
+
+
+def test_a_cte_is_not_the_table_of_its_name():
+    query = "WITH RECURSIVE points AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM points WHERE n < 3) FROM points"
+    assert sql_reads.parse(query).tables == {}
+
+
+TOO_NARROW = {
+    "back": (f"lag(data_value) {OVER_DAYS})", f"{DAILY}-- Look-back: 9 days\n"),
+    "ahead": (f"lead(data_value) {OVER_DAYS})", f"{DAILY}-- Look-ahead: 9 days\n"),
+    "across": ("data_value / sum(data_value) OVER (PARTITION BY data_time)", DAILY.replace("point", "building")),
+}
+
+
+@pytest.mark.parametrize("sample_rows", [model_samples.SAMPLE_ROWS, 11], ids=["small lake", "large lake"])
+def test_a_sample_shows_a_header_that_promises_too_much(site, monkeypatch, sample_rows):
+    monkeypatch.setattr(model_samples, "SAMPLE_ROWS", sample_rows)
+    for name, (value, _) in TOO_NARROW.items():
+        site.write(f"sql/{name}.sql", f"{DAILY}{POINT_DAY}, {value} AS v FROM servicedata_1d")
+    with_models(site)
+    first, second = rising("M1"), rising("M2", scale=3)
+    for at in range(0, 144, 48):
+        site.load(first[at : at + 49] + second[at : at + 25])
+        site.load(second[at + 25 : at + 49])
+    site.load([("M1", "PAP", hours(60.5), 197)])
+    failing = "SELECT check_name FROM checks WHERE blocking AND NOT passed ORDER BY 1"
+    for command in ("check", "maintain"):
+        code, text = site.cli(command)
+        assert (code, site.column(failing)) == (1, ["sample_of_across", "sample_of_ahead", "sample_of_back"]), text
+        assert all(words in text for words in ("sql/back.sql", "the row B/M", "but should have", "raise Look-back"))
+
+    for name, (value, header) in TOO_NARROW.items():
+        site.write(f"sql/{name}.sql", f"{header}{POINT_DAY}, {value} AS v FROM servicedata_1d")
+    assert (site.run().exit_code, site.column(failing)) == (0, [])
+    site.load([("M1", "PAP", hours(48), 171.5)])
+    assert site.cli("check")[0] == 0

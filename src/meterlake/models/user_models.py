@@ -2,16 +2,18 @@
 
 import ast
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from meterlake.config.mapping import table_name
 from meterlake.core.clock import DAY, GRIDS, HOUR, to_duration
 from meterlake.core.errors import ModelError, suggest
-from meterlake.models import files
+from meterlake.models import files, sql_reads
 from meterlake.models.files import ModelFile
-from meterlake.models.library import Model, tables_read
+from meterlake.models.library import Model
+from meterlake.models.sql_reads import ReadsCache
+from meterlake.storage.state import Reads
 from meterlake.storage.tables import LAYER_KEYS
 
 LAYER = "models"
@@ -21,6 +23,7 @@ _GRAINS = {"minute": "1min", "hour": "1h", "day": "1d", "month": "1mo"} | {grid:
 
 @dataclass(frozen=True)
 class UserModel(Model):
+    reads: Reads = field(default_factory=lambda: Reads({}, [], []))
     place: str = ""
     digest: str = ""
     is_check: bool = False
@@ -38,24 +41,37 @@ class UserModel(Model):
         return ModelError(cause, self.place, remedy)
 
 
-def _inputs(file: ModelFile, python: bool) -> list[str]:
+def _decimals(tree: ast.AST) -> list[int]:
+    """The numbers of decimal places in a Polars model's calls of `round`."""
+    found = set()
+    for call in ast.walk(tree):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr == "round":
+            given = [*call.args, *(keyword.value for keyword in call.keywords), ast.Constant(0)][0]
+            if isinstance(given, ast.Constant) and isinstance(given.value, int):
+                found.add(given.value)
+    return sorted(found)
+
+
+def _reads(file: ModelFile, python: bool) -> Reads:
     import duckdb
     import sqlglot
 
     try:
         if python:
-            functions = {
-                node.name.lower(): node for node in ast.parse(file.text).body if isinstance(node, ast.FunctionDef)
-            }
+            tree = ast.parse(file.text)
+            functions = {node.name.lower(): node for node in tree.body if isinstance(node, ast.FunctionDef)}
             if not (function := functions.get(file.name) or functions.get("model")):
                 raise ModelError(
                     f"There is no function {file.name}", file.place, "Its arguments name the tables that it reads."
                 )
-            return [argument.arg for argument in function.args.args]
+            return Reads({argument.arg: None for argument in function.args.args}, [], _decimals(tree))
         statements = duckdb.extract_statements(file.text)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise ModelError("A model or check is one SELECT", file.place, "Use WITH for its steps.")
-        return tables_read(file.query)
+        reads = sql_reads.parse(file.query)
+        if "query" in reads.functions:
+            raise ModelError("query() hides which tables are read", file.place, "Write its text as a subquery.")
+        return reads
     except (SyntaxError, duckdb.Error, sqlglot.errors.SqlglotError) as error:
         raise ModelError(f"It does not parse: {error}", file.place, "Correct it.") from error
 
@@ -108,8 +124,7 @@ def _with_header(model: UserModel) -> UserModel:
     )
 
 
-def read(path: Path, project: Path, known: dict[str, list[str]]) -> UserModel:
-    """`known` has the inputs of files that were parsed before, by digest."""
+def read(path: Path, project: Path, cache: ReadsCache) -> UserModel:
     place, python = str(path.relative_to(project)), path.suffix.lower() == ".py"
     try:
         file = ModelFile(table_name(path.stem), path.parent.name, path.read_text("utf-8-sig"), place)
@@ -118,13 +133,16 @@ def read(path: Path, project: Path, known: dict[str, list[str]]) -> UserModel:
     is_check = "checks" in path.relative_to(project).parts
     if is_check and python:
         raise ModelError("A check is a query", place, "Make it a model, and check that with SQL.")
-    inputs = known[file.digest] if file.digest in known else _inputs(file, python)
+    # A Python file's name picks its function, so the text alone does not say what it reads.
+    named_text = f"{path.name}\n{file.text}"
+    reads = cache.get(named_text) or cache.keep(named_text, _reads(file, python))
     model = UserModel(
         file.name,
         LAYER,
         file.text if python else file.query,
-        tuple(inputs),
+        tuple(reads.tables),
         file.header,
+        reads=reads,
         place=place,
         digest=file.digest,
         is_check=is_check,
@@ -138,17 +156,15 @@ class Loaded(NamedTuple):
     """The models and checks that can be run, each after those that it reads."""
     errors: list[ModelError]
     """What is wrong with the other files."""
-    file_inputs: dict[str, list[str]]
-    """What each file reads, by its digest, to pass as `known` next time."""
 
 
-def load(project: Path, known: dict[str, list[str]]) -> Loaded:
-    """Read the project's sql folder. Files whose digest is in `known` need not be parsed again."""
+def load(project: Path, cache: ReadsCache) -> Loaded:
+    """Read the project's sql folder."""
     found: dict[tuple[bool, str], UserModel] = {}
     errors = []
     for path in files.user_model_paths(project):
         try:
-            model = read(path, project, known)
+            model = read(path, project, cache)
             if (twin := found.setdefault((model.is_check, model.name), model)) is not model:
                 raise model.error(f"{twin.place} has the same name", "Rename one.")
         except ModelError as error:
@@ -165,4 +181,4 @@ def load(project: Path, known: dict[str, list[str]]) -> Loaded:
     errors += [
         model.error(f"These read each other in a circle, or one that does: {names}") for model in waiting.values()
     ]
-    return Loaded(ordered, errors, {model.digest: list(model.inputs) for model in found.values()})
+    return Loaded(ordered, errors)

@@ -13,6 +13,7 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
+from meterlake.models import time_series
 from meterlake.models.session import Session
 from meterlake.models.user_models import UserModel
 from meterlake.storage import parquet
@@ -20,7 +21,6 @@ from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table, column_names
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
-_TIME_COLUMNS = ("data_time", "receivetime", "time")
 
 
 def _stored_type(kind: str) -> str:
@@ -35,47 +35,34 @@ def _stored_type(kind: str) -> str:
     )
 
 
-def time_column(session: Session, name: str) -> str | None:
-    """The column by which a model's input is cut to its range. Other inputs are bound whole."""
-    if name in session.snapshot.tables:
-        table = session.snapshot.tables[name].table
-        return table.time.name if table.time and (table.grid or table.time.name == "receivetime") else None
-    is_figure = name.rsplit("_", 1)[-1][:1].isdigit() and not name.startswith("periods_")
-    return "data_time" if is_figure else None
-
-
 def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calendar) -> None:
     """Put views of the same names in front of the model's inputs, holding only the widened range."""
     connection, wide = session.connection, wanted.pad(model.look_back, model.look_ahead)
     begin, end = int(wide.begin.min()), int(wide.end.max())
     whole_months = calendar.align("1mo", Selection.whole([""], begin, end))
-    cut_only = all(time_column(session, name) for name in model.inputs if name in session.views)
+    uncut = time_series.read_whole(session, model.inputs)
 
     def needed(table: Table, file: DataFile) -> bool:
-        timed = table.grid or table.name.startswith("original")
-        return not (timed and cut_only) or (
+        return table.name in uncut or (
             file.first_time < whole_months.end[0] and file.last_time >= whole_months.begin[0]
         )
 
-    connection.execute("SET search_path = 'main'; CREATE SCHEMA IF NOT EXISTS bound")
+    # Cut views that an earlier model left would stand in for those that this model's views read whole.
+    connection.execute("SET search_path = 'main'; DROP SCHEMA IF EXISTS bound CASCADE; CREATE SCHEMA bound")
     session.bind(model.inputs, needed)
     if scoped := model.scope and wanted.keys[0].as_py():
         connection.register(
             "_scope", pa.table(dict(zip(model.scope, keyset.split(wanted.keys, len(model.scope)), strict=True)))
         )
     for name in model.inputs:
-        query, time = f"SELECT * FROM memory.main.{identifier(name)}", time_column(session, name)
+        query, series = f"SELECT * FROM memory.main.{identifier(name)}", time_series.of(session, name)
         if scoped and set(model.scope) <= set(connection.sql(query).columns):
             query += f" SEMI JOIN _scope USING ({', '.join(model.scope)})"
-        if time and model.time and (begin, end) != (NEVER, FOREVER):
-            grid = (
-                session.snapshot.tables[name].table.grid if name in session.snapshot.tables else name.rsplit("_", 1)[-1]
-            )
-            since = calendar.start(grid, begin) if grid else begin
-            query += (
-                f" WHERE {identifier(time)} >= make_timestamptz({max(since, 0)}) "
-                f"AND {identifier(time)} < make_timestamptz({min(end, 2**53)})"
-            )
+        if series and model.time and (begin, end) != (NEVER, FOREVER):
+            since = calendar.start(series.grid, begin) if series.grid else begin
+            time = identifier(series.time)
+            query += f" WHERE {time} >= make_timestamptz({max(since, -(2**53))})"
+            query += f" AND {time} < make_timestamptz({min(end, 2**53)})"
         connection.execute(f"CREATE OR REPLACE VIEW bound.{identifier(name)} AS {query}")
     connection.execute("SET search_path = 'bound,main'")
 

@@ -13,6 +13,7 @@ from meterlake.fjd.points import Activity
 from meterlake.formats import efile
 from meterlake.frames.selection import Selection
 from meterlake.ingest import ledger
+from meterlake.operations import model_samples
 from meterlake.pipeline import points
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
@@ -77,6 +78,7 @@ def audit(writer: Writer) -> None:
         build = Build(transaction, writer.settings, writer.now, recheck=True)
         writer.build(transaction, build=build)
         writer.publish(transaction)
+    model_samples.check(writer)
 
 
 def against_manifest(writer: Writer, manifest: Path) -> list[Outcome]:

@@ -227,6 +227,6 @@ class Build:
         models = UserTables(transaction, self.settings.folder, journal, changed.selection(changes), afresh)
         errors = models.build()
         self.result.checks += self._checker().run_user_checks(models.checks, errors)
-        if errors or models.models or models.checks or transaction.base.state.user_inputs:
+        if errors or models.models or models.checks or transaction.base.state.sql_reads:
             self._note_problems(stages.USER_MODELS_CHECK, errors)
         self.result.restated = restated

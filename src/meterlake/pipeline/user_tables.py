@@ -1,12 +1,13 @@
 """Builds the tables of the user's models, each only where its inputs changed."""
 
-import re
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from meterlake.checks import reporting
 from meterlake.core import crash_guard
 from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.core.errors import ModelError, suggest
@@ -15,11 +16,12 @@ from meterlake.frames import work_units
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.models import files, user_models, user_runner
+from meterlake.models import files, time_series, user_models, user_runner
 from meterlake.models.session import Session
+from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
-from meterlake.pipeline.formulas import points_digest
 from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.model_inputs import EVERY_KEY, InputChanges, everywhere, has_every_key, is_volatile
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
@@ -27,37 +29,17 @@ from meterlake.storage.schema import Table
 from meterlake.storage.state import UserTable
 from meterlake.storage.transaction import Applied, Transaction
 
-_READS_ACTIVITY = re.compile(
-    r"\b(last_time|first_time|last_value|last_text|readings|collect_cycle"
-    r"|original_present|completeness|point_activity)\b|\bpoints\.\*",
-    re.IGNORECASE,
-)
-"""Matches a model that may read those columns of `points` that change with every delivery."""
-_READS_CLOCK = re.compile(r"completeness|lake_clock|original_present")
 _LOGS = {tables.CHECKS.name, tables.COMPUTE_LOG.name}
 """These are written after the models, so only checks may read them."""
-_EVERY_KEY = ""
-"""In a selection over a model's scope, this key stands for all keys."""
 _ROW_WEIGHT = 4
 """A piece holds a quarter as many input rows as a unit of work for the built-in models."""
 _LEAST_SPACING = 1e-3
 """In microseconds. Keeps the time between rows above zero."""
 
 
-def _for_every_key(selection: Selection) -> Selection:
-    return Selection.whole([_EVERY_KEY] * len(selection), selection.begin, selection.end)
-
-
-def _has_every_key(selection: Selection) -> bool:
-    return bool(selection.keys[0].as_py() == _EVERY_KEY)
-
-
-def _on_scope(touched: Selection, key: tuple[str, ...], scope: tuple[str, ...]) -> Selection | None:
-    """A change to an input, with its keys cut to the model's scope; None if it may affect every key."""
-    if not scope or key[: len(scope)] != scope:
-        return None
-    keys, code = keyset.encode(keyset.join(*keyset.split(touched.keys, len(key))[: len(scope)]))
-    return Selection.of(keys, code[touched.code], touched.begin, touched.end)
+def sample_check(model: str) -> str:
+    """The name of the check that compares a sample of a model's table with its query run whole."""
+    return f"sample_of_{model}"
 
 
 def _try_running(
@@ -75,8 +57,8 @@ class UserTables:
         self.journal = journal
         self.readings = readings
         self.everything = everything
-        loaded = user_models.load(project, transaction.state.user_inputs)
-        transaction.state.user_inputs = loaded.file_inputs
+        self.cache = ReadsCache(transaction.state.sql_reads)
+        loaded = user_models.load(project, self.cache)
         self.models = [model for model in loaded.models if not model.is_check]
         self.checks = [model for model in loaded.models if model.is_check]
         self.errors = loaded.errors
@@ -97,55 +79,22 @@ class UserTables:
     def _is_edited(self, model: UserModel) -> bool:
         return model.name not in self.built or self.built[model.name].digest != model.digest
 
-    def _input_change(self, session: Session, model: UserModel, name: str, source: str) -> Selection | None:
-        """Where the model's input `name` changed because the stored table `source` did; None if it may be anywhere."""
-        transaction = self.transaction
-        table = transaction.tables[source].table
-        if source == tables.POINT_ACTIVITY.name and name == "points" and not _READS_ACTIVITY.search(model.sql):
-            same_points = points_digest(transaction.published(table)) == points_digest(transaction.files(table))
-            return Selection.whole([]) if same_points else None
-        touched = self.readings if source.startswith("original") else self.journal.touched[source]
-        is_timed = model.time and user_runner.time_column(session, name) and user_runner.time_column(session, source)
-        if not is_timed or not len(touched):
-            return None
-        if grid := table.grid if name == source else name.rsplit("_", 1)[-1]:
-            touched = transaction.calendar.align(grid, touched)
-        return _on_scope(touched, tuple(column.name for column in table.key), model.scope) or _for_every_key(touched)
-
-    def _stale(self, session: Session, model: UserModel) -> Selection:
+    def _stale(self, inputs: InputChanges, model: UserModel) -> Selection:
         """The keys of the model's scope, and the times, that must be computed again."""
-        transaction = self.transaction
-        whole = Selection.whole([_EVERY_KEY])
         if self.everything or self._is_edited(model):
             self.journal.reason = "rebuild" if self.everything else f"model {model.place}"
-            return whole
-        if _READS_CLOCK.search(model.sql) and transaction.differs("clock"):
-            return whole
-        changes = []
-        for name in model.inputs:
-            for source in filter(transaction.has_changed, session.stored_behind([name])):
-                change = self._input_change(session, model, name, source)
-                if change is None:
-                    return whole
-                if len(change):
-                    changes.append(change)
-        stale = Selection.union(changes).compact()
-        if not len(stale):
-            return stale
-        if _has_every_key(stale):
-            stale = _for_every_key(stale)
+            return everywhere()
+        changed = inputs.of_model(model)
+        if not len(changed) or not model.time:
+            return changed
         # A model that looks back is affected after a change, and one that looks ahead before it.
-        return transaction.calendar.align(model.grain, stale.pad(model.look_ahead, model.look_back))
+        return self.transaction.calendar.align(model.grain, changed.pad(model.look_ahead, model.look_back))
 
     def _pieces(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
         """Stretches of time small enough to hold in memory."""
-        read = [
-            self.transaction.tables[name]
-            for name in session.stored_behind(model.inputs)
-            if user_runner.time_column(session, name)
-        ]
-        held = [file for stored in read for file in stored.files]
-        if not model.time or not held:
+        held = [file for stored in time_series.behind(session, model.inputs) for file in stored.files]
+        # No sample can vouch for the header of a volatile model, so nothing relies on it.
+        if not model.time or not held or is_volatile(session, model):
             yield stale
             return
         first, last = min(file.first_time for file in held), max(file.last_time for file in held)
@@ -153,7 +102,7 @@ class UserTables:
         spacing = max(time_per_row * _ROW_WEIGHT, _LEAST_SPACING)
         for begin, end in stale.periods():
             runs = work_units.plan(
-                Selection.whole([_EVERY_KEY], begin, end),
+                Selection.whole([EVERY_KEY], begin, end),
                 self.transaction.calendar,
                 1,
                 spacing,
@@ -190,12 +139,12 @@ class UserTables:
         code = np.repeat(np.arange(len(keys)), len(piece))
         return Selection.of(keys, code, np.tile(piece.begin, len(keys)), np.tile(piece.end, len(keys)))
 
-    def _build(self, session: Session, model: UserModel) -> None:
+    def _build(self, session: Session, inputs: InputChanges, model: UserModel) -> None:
         transaction = self.transaction
-        stale = self._stale(session, model)
+        stale = self._stale(inputs, model)
         if not len(stale):
             return
-        afresh = _has_every_key(stale) and (stale.begin[0], stale.end[0]) == (NEVER, FOREVER)
+        afresh = has_every_key(stale) and (stale.begin[0], stale.end[0]) == (NEVER, FOREVER)
         for index, piece in enumerate(self._pieces(session, model, stale)):
             table, rows = self._run(session, model, piece)
             if afresh and index == 0:
@@ -204,7 +153,7 @@ class UserTables:
                 raise model.error(
                     "Its columns differ from one run to the next", "Give each column a fixed name and type."
                 )
-            replaced = self._with_real_keys(table, rows, piece) if _has_every_key(piece) else piece
+            replaced = self._with_real_keys(table, rows, piece) if has_every_key(piece) else piece
             self.journal.note(model.name, transaction.put(table, rows.within(replaced), replaced).inside(replaced))
         if self._is_edited(model):
             sql = "" if model.is_python else model.sql
@@ -226,22 +175,37 @@ class UserTables:
         if model.name not in self.built and self.transaction.is_taken(model.name):
             raise model.error(f"The lake has a table {model.name} of its own", "Rename the file.")
 
+    def _forget_samples(self) -> None:
+        """A sample's result no longer holds once its model is deleted, or has been built from an edited file."""
+        transaction = self.transaction
+        digests = {name: built.digest for name, built in self.built.items()}
+        gone = [name for name, old in transaction.state.user_tables.items() if digests.get(name) != old.digest]
+        results = [reporting.StoredResults(sample_check(name) + keyset.SEPARATOR + user_models.LAYER) for name in gone]
+        reporting.save(transaction, [], transaction.state.clock, results)
+
     def build(self) -> list[ModelError]:
         """A model that fails keeps its last table, holds up only those that read it, and is tried again by each run."""
         transaction = self.transaction
         reason = self.journal.reason
         if self.models:
-            with Session(transaction.store, transaction.snapshot()) as session:
+            with (
+                Session(transaction.store, transaction.snapshot()) as session,
+                closing(InputChanges(transaction, session, self.journal, self.readings, self.cache)) as inputs,
+            ):
                 for model in self.models:
                     session.snapshot = transaction.snapshot()
                     self.journal.reason = reason
                     try:
                         self._refuse_unbuildable(session, model)
                         with transaction.attempt(), self.journal.timing(model.name):
-                            self._build(session, model)
+                            self._build(session, inputs, model)
                     except ModelError as error:
                         self.errors.append(error)
                         self.failed.add(model.name)
+        self._forget_samples()
+        # What this build had no need to look up stays known, until an edit may have made it useless.
+        is_edited = self.everything or transaction.differs("user_models_digest")
+        transaction.state.sql_reads = self.cache.used if is_edited else transaction.state.sql_reads | self.cache.used
         transaction.state.user_tables = {
             name: facts._replace(digest="") if name in self.failed else facts for name, facts in self.built.items()
         }

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from meterlake.core.clock import grids_from
+from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore, sync_path
 from meterlake.storage.schema import SQL_TYPES, DataFile, Table
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     import duckdb
 
 FILE = "catalog.duckdb"
-_FIGURES = ("original", "servicedata", "reception")
 _LOCAL_TIME = "The time on the project's wall clock."
 
 
@@ -42,10 +43,18 @@ def scan(store: ObjectStore, table: Table, files: Iterable[DataFile]) -> str:
     return f"SELECT *{local} FROM {source}"
 
 
+def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
+    """The files of the points' readings and figures, which set the lake's first and last time."""
+    held = [tables.ORIGINAL, tables.ORIGINAL_TEXT, *tables.SUPERSEDED.values(), tables.RECEPTION]
+    for grid in grids_from(snapshot.state.grid) if snapshot.state.grid else ():
+        held += [tables.figures("servicedata", grid), tables.states(grid)]
+    return [file for table in held if table.name in snapshot.tables for file in snapshot.tables[table.name].files]
+
+
 def macros(snapshot: Snapshot) -> dict[str, str]:
     """The statement that creates each macro: the lake's own constants, then those that the models share."""
     state = snapshot.state
-    timed = [file for name, stored in snapshot.tables.items() if name.startswith(_FIGURES) for file in stored.files]
+    timed = _files_of_points(snapshot)
     constants = {
         "lake_zone": literal(state.timezone),
         "lake_grid": literal(state.grid),

@@ -16,6 +16,16 @@ class View(NamedTuple):
     """A comment for each column that no stored table describes."""
 
 
+class Reads(NamedTuple):
+    """What a model, view or macro reads."""
+
+    tables: dict[str, list[str] | None]
+    """Each table or view, with names among which are the columns that it uses; None if it may use any."""
+    functions: list[str]
+    decimals: list[int]
+    """The numbers of decimal places that it rounds to."""
+
+
 class UserTable(NamedTuple):
     """How one of the project's own models was last built."""
 
@@ -93,7 +103,10 @@ class LakeState(ProjectFacts):
 
     builtin_inputs: dict[str, list[str]] = field(default_factory=dict)
     """What each model file reads, by the file's digest. Kept because loading sqlglot would slow every run."""
-    user_inputs: dict[str, list[str]] = field(default_factory=dict)
+    sql_reads: dict[str, Reads] = field(default_factory=dict)
+    """The same for the user's models and checks, and for the views and macros that they read."""
+    sample_faults: dict[str, int] = field(default_factory=dict)
+    """For each user model whose sample differed, the time of that row, where the next check looks again."""
     user_tables: dict[str, UserTable] = field(default_factory=dict)
     user_checks: dict[str, UserCheck] = field(default_factory=dict)
 
@@ -119,7 +132,7 @@ class LakeState(ProjectFacts):
         values = {_FIELD_NAMES[name]: value for name, value in changes.items() if name in _FIELD_NAMES}
         if "views" in values:
             values["views"] = [View(**view) for view in values["views"]]
-        for name, kind in (("user_tables", UserTable), ("user_checks", UserCheck)):
+        for name, kind in (("user_tables", UserTable), ("user_checks", UserCheck), ("sql_reads", Reads)):
             if name in values:
                 values[name] = {key: kind(**facts) for key, facts in values[name].items()}
         return replace(self, **values)
@@ -135,7 +148,6 @@ _STORED_NAMES = {
     "text_points_digest": "text_points",
     "formulas_digest": "formulas",
     "builtin_inputs": "reads",
-    "user_inputs": "own_reads",
     "user_tables": "own_tables",
     "user_checks": "own_checks",
 }
@@ -144,7 +156,7 @@ _FIELD_NAMES = {_STORED_NAMES.get(one.name, one.name): one.name for one in field
 
 
 def _to_json(value: object) -> Json:
-    if isinstance(value, View | UserTable | UserCheck):
+    if isinstance(value, View | UserTable | UserCheck | Reads):
         return value._asdict()
     if isinstance(value, list):
         return list(map(_to_json, value))

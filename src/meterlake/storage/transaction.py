@@ -1,25 +1,27 @@
 """A set of changes to the lake that no reader sees until it is published."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from meterlake.core.clock import FOREVER
+from meterlake.core.clock import FOREVER, GRIDS
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS, Workers
 from meterlake.storage import archive_records, parquet
+from meterlake.storage import tables as built_in
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.table_files import Edit, TableFiles
 
 ALWAYS_MERGE_ROWS = 20_000
+GRIDDED_VIEWS = ("fjd", "energydata_per_area", *(f"{layer}_max" for layer in built_in.LAYER_KEYS))
+"""The views of figures that exist once for each grid, as `<name>_<grid>`."""
 
 
 @dataclass
@@ -66,11 +68,11 @@ class Transaction:
     def is_taken(self, name: str) -> bool:
         """Whether a table or view has this name, or could have it under another grid."""
         views = {view.name for view in self.state.views}
-        gridded = re.fullmatch(
-            r"(fjd|periods|servicedata|objectdata|energydata|tenantdata)(_\w+)?_(\d+min|1h|1d|1mo)", name
-        )
+        gridded = {table.name for table in built_in.derived(min(GRIDS, key=GRIDS.__getitem__))}
+        stems = ("periods", *GRIDDED_VIEWS)
+        gridded |= {f"{stem}_{grid}" for stem in stems for grid in GRIDS}
         live = name in self.tables and name not in self.state.retired
-        return live or name in views or name in ("archive", "attachments") or bool(gridded)
+        return live or name in views or name in ("archive", "attachments") or name in gridded
 
     def extend(self, table: Table) -> None:
         """Create a table, or give it these further columns, which are NULL in the rows that it has."""

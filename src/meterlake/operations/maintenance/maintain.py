@@ -4,6 +4,7 @@ import numpy as np
 
 from meterlake.checks import reporting
 from meterlake.core.results import Outcome
+from meterlake.operations import model_samples
 from meterlake.operations.maintenance import checksums, compaction, expiry, packing, retention
 from meterlake.pipeline.writer import Writer
 from meterlake.storage.tables import DELIVERIES
@@ -30,6 +31,7 @@ def maintain(writer: Writer) -> None:
     with writer.transaction() as transaction:
         writer.build(transaction)
         writer.publish(transaction)
+    model_samples.check(writer)
     with writer.transaction() as transaction:
         if len(changes := retention.reduce(transaction, writer.now)):
             writer.build(transaction, changes)

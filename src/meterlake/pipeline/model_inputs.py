@@ -1,0 +1,145 @@
+"""Finds where a build has changed the inputs of the user's models."""
+
+from collections.abc import Iterable
+
+from meterlake.frames import keys as keyset
+from meterlake.frames.selection import Selection
+from meterlake.models import sql_reads, time_series
+from meterlake.models.session import Session
+from meterlake.models.sql_reads import ReadsCache
+from meterlake.models.user_models import UserModel
+from meterlake.pipeline.journal import Journal
+from meterlake.storage import catalog, tables
+from meterlake.storage.catalog import identifier
+from meterlake.storage.transaction import Transaction
+
+EVERY_KEY = ""
+"""In a selection over a model's scope, this key stands for all keys."""
+_WRITTEN_LATER = {table.name for table in (tables.CHECKS, tables.COMPUTE_LOG, tables.PENDING, tables.EXPORTS)}
+"""These change after the models are built, so no build sees them change."""
+Scope = tuple[str, ...]
+
+
+def everywhere() -> Selection:
+    return Selection.whole([EVERY_KEY])
+
+
+def nowhere() -> Selection:
+    return Selection.whole([])
+
+
+def for_every_key(selection: Selection) -> Selection:
+    return Selection.whole([EVERY_KEY] * len(selection), selection.begin, selection.end)
+
+
+def has_every_key(selection: Selection) -> bool:
+    return bool(selection.keys[0].as_py() == EVERY_KEY)
+
+
+def is_volatile(session: Session, model: UserModel) -> bool:
+    """Whether a model's result may change although no build changed its inputs, as with now()."""
+    reads_late = _WRITTEN_LATER & session.stored_behind(model.inputs)
+    return bool(reads_late or sql_reads.VOLATILE.intersection(model.reads.functions))
+
+
+def _on_scope(touched: Selection, key: tuple[str, ...], scope: Scope) -> Selection:
+    """A change to an input, with its keys cut to the model's scope."""
+    if not scope or key[: len(scope)] != scope:
+        return for_every_key(touched)
+    keys, code = keyset.encode(keyset.join(*keyset.split(touched.keys, len(key))[: len(scope)]))
+    return Selection.of(keys, code[touched.code], touched.begin, touched.end)
+
+
+def _fingerprints(session: Session, name: str, used: list[str] | None, scope: Scope) -> set[tuple[str, int]]:
+    """For each key of the scope, a hash of the used columns of an input's rows."""
+    session.bind([name])
+    columns = [column.lower() for column in session.connection.sql(f"FROM {identifier(name)}").columns]
+    hashed = ", ".join(["1", *(identifier(column) for column in columns if used is None or column in used)])
+    parts = ", ".join(map(identifier, scope)) if scope and set(scope) <= set(columns) else "''"
+    query = (
+        f"SELECT concat_ws(?, {parts}), sum(hash(CAST(row({hashed}) AS VARCHAR))) FROM {identifier(name)} GROUP BY 1"
+    )
+    return set(session.connection.execute(query, [keyset.SEPARATOR]).fetchall())
+
+
+class InputChanges:
+    """Compares the lake in `session`, which follows the transaction, with the published one."""
+
+    def __init__(
+        self, transaction: Transaction, session: Session, journal: Journal, readings: Selection, cache: ReadsCache
+    ) -> None:
+        """`readings` is where `original` changed."""
+        self.transaction = transaction
+        self.session = session
+        self.journal = journal
+        self.readings = readings
+        self.cache = cache
+        self._macros = catalog.macros(session.snapshot)
+        before = catalog.macros(transaction.base)
+        self._changed_macros = {name for name, statement in self._macros.items() if before.get(name) != statement}
+        self._published: Session | None = None
+
+    def close(self) -> None:
+        if self._published:
+            self._published.connection.close()
+
+    def of_model(self, model: UserModel) -> Selection:
+        """The keys of the model's scope, and the times, at which anything that it reads has changed."""
+        if is_volatile(self.session, model) or self._calls_changed_macro(model.reads.functions):
+            return everywhere()
+        changes = (self._of_input(name, used, model.scope) for name, used in model.reads.tables.items())
+        changed = Selection.union(changes).compact()
+        if len(changed) and not model.time:
+            return everywhere()
+        return for_every_key(changed) if len(changed) and has_every_key(changed) else changed
+
+    def _calls_changed_macro(self, functions: Iterable[str]) -> bool:
+        """Such as lake_clock() when the clock has moved, directly or through other macros."""
+        called = set(functions) & self._macros.keys()
+        if called & self._changed_macros:
+            return True
+        shared = called & self.transaction.state.macros.keys()
+        return any(self._calls_changed_macro(set(self.cache.calls(self._macros[name])) - {name}) for name in shared)
+
+    def _of_input(self, name: str, used: list[str] | None, scope: Scope) -> Selection:
+        """`used` has the names of the columns that matter; None if all do."""
+        if name in self.session.views:
+            return self._of_view(name, used, scope)
+        transaction = self.transaction
+        if not transaction.has_changed(name):
+            return nowhere()
+        table, published = transaction.tables[name].table, transaction.base.tables.get(name)
+        if not published or published.table.layout != table.layout or name in transaction.base.state.retired:
+            return everywhere()
+        if not time_series.of(self.session, name):
+            return everywhere() if table.time else self._compared(name, used, scope)
+        touched = self.readings if name in time_series.READINGS else self.journal.touched[name]
+        if not len(touched):
+            return everywhere()
+        if table.grid:
+            touched = transaction.calendar.align(table.grid, touched)
+        return _on_scope(touched, tuple(column.name for column in table.key), scope)
+
+    def _of_view(self, name: str, used: list[str] | None, scope: Scope) -> Selection:
+        session, view = self.session, self.session.views[name]
+        if view not in self.transaction.base.state.views:
+            return everywhere()
+        reads = self.cache.of_built_in(view.sql)
+        if series := time_series.of(session, name):
+            assert series.grid
+            # An input with no stored table behind it is a calendar, whose periods never move.
+            inputs = (read for read in view.inputs if session.stored_behind([read]))
+            changed = Selection.union(self._of_input(read, reads.tables.get(read), scope) for read in inputs)
+            return self.transaction.calendar.align(series.grid, changed)
+        stored = [session.snapshot.tables[read].table for read in session.stored_behind([name])]
+        if not self._calls_changed_macro(reads.functions) and not any(
+            len(self._of_input(read, reads.tables.get(read), ())) for read in view.inputs
+        ):
+            return nowhere()
+        return everywhere() if any(table.time for table in stored) else self._compared(name, used, scope)
+
+    def _compared(self, name: str, used: list[str] | None, scope: Scope) -> Selection:
+        """The keys whose rows differ. For inputs without time, such as `points`, which are small enough to compare."""
+        self._published = self._published or Session(self.transaction.store, self.transaction.base)
+        before, after = (_fingerprints(session, name, used, scope) for session in (self._published, self.session))
+        return Selection.whole(sorted({key for key, _ in before ^ after}))
