@@ -81,7 +81,9 @@ def parser() -> Parser:
     _mapping(sub)
     sub = command("replay", "read an archived file again")
     sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")
-    sub.add_argument("--accept", action="store_true", help="load it even against its declared count")
+    sub.add_argument(
+        "--accept", action="store_true", help="load it even against its declared count, or with colliding rows"
+    )
     _mapping(sub)
     sub = command("withdraw", "undo a load")
     sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")

@@ -86,11 +86,13 @@ class AppState(ExitStack):
         return key.count(SEPARATOR) == 2 and bool(self._text_points.are_text(pa.array([key]))[0])
 
     def _connect(self) -> reader.Connection:
-        shown, self.snapshot = self._lake.shown_version(), self.workspace.snapshot()
-        self._version = min(shown, self.snapshot.version)
-        connection = reader.connect(self._lake, self.snapshot.state.timezone)
+        shown, snapshot = self._lake.shown_version(), self.workspace.snapshot()
+        self._version = min(shown, snapshot.version)
+        connection = reader.connect(self._lake, snapshot.state.timezone)
         connection.execute("SET threads = 1; SET parquet_metadata_cache = true; SET memory_limit = '1GB'")
+        # Tables are read through the snapshot and views through the connection, so the two change together.
         self._connection = connection
+        self.snapshot = snapshot
         return self.cursor()
 
     def cursor(self) -> reader.Connection:
