@@ -19,12 +19,21 @@ CREATE OR REPLACE MACRO period_flag(flag, cycle, seconds) AS
 -- How long a point's newest reading stands for its present value; NULL if it does so until the next.
 CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN stale_cycles() * CAST(cycle AS BIGINT) END;
 
+-- The unit of a usage's rate: kW for kWh, and m3/h for m3.
+CREATE OR REPLACE MACRO unit_per_hour(unit) AS
+    CASE WHEN regexp_matches(lower(unit), '(wh|varh|瓦时)$') THEN left(unit, -1) ELSE unit || '/h' END;
+
+-- Coverages that differ by less than this are equal; the rest is floating-point error.
+CREATE OR REPLACE MACRO coverage_tolerance() AS 1e-9;
+
 -- One row for each formula and period in which it has a value. `operands` has source, building, sign, part and a
--- figure's columns. A missing operand is left out of the sum and lowers coverage; a required one leaves no row.
+-- figure's columns. A missing operand is left out of the sum and lowers coverage; a required one leaves no row,
+-- and so does a required one that is itself partial.
 CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions, periods) AS TABLE
     WITH term AS (
         SELECT
-            term.building, term.sign, term.part, term.position, term.required, term.time_begin, term.time_end,
+            term.building, term.sign, term.part, term.position, term.additive, term.time_begin, term.time_end,
+            term.expected_begin, term.expected_end,
             CASE WHEN term.next_period THEN period.previous_time ELSE period.data_time END AS data_time,
             term.weight * operand.data_value AS data_value,
             operand.data_flag, operand.coverage, operand.measured_share, operand.collect_cycle, period.seconds
@@ -34,28 +43,32 @@ CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions
             AND operand.sign = term.source_sign AND operand.part = term.source_part
         JOIN query_table(periods) AS period ON period.slot_time = operand.data_time
         WHERE term.layer = wanted_layer AND operand.data_value IS NOT NULL
+            AND (NOT term.required OR operand.coverage > 1 - coverage_tolerance())
     ),
     total AS (
         SELECT
             building, sign, part, data_time,
             fsum(data_value) AS data_value,
             period_flag(data_flag, collect_cycle, seconds) AS data_flag,
-            sum(coverage) AS coverage, min(coverage) AS least_coverage,
+            sum(coverage) AS coverage, min(coverage) AS least_coverage, max(coverage) AS most_coverage,
             sum(measured_share) AS measured_share, min(measured_share) AS least_measured,
             max(collect_cycle) AS collect_cycle,
-            count(*) AS present, count_if(required) AS required,
-            list(data_value ORDER BY position) AS operand_values
+            count(*) AS present,
+            count(*) FILTER (data_time < expected_begin OR data_time >= expected_end) AS unexpected,
+            list(data_value ORDER BY position) AS operand_values,
+            list(additive ORDER BY position) AS operand_sums
         FROM term
         WHERE coalesce(data_time >= time_begin, true) AND coalesce(data_time < time_end, true)
         GROUP BY ALL
     )
     SELECT
         total.building, total.sign, total.part, data_time, data_value, data_flag,
-        CASE WHEN shape IS NULL THEN coverage / greatest(formula.operand_count, present) ELSE least_coverage END AS coverage,
-        CASE WHEN shape IS NULL THEN measured_share / greatest(formula.operand_count, present) ELSE least_measured END AS measured_share,
-        collect_cycle, additive, shape, constants, operand_values
+        CASE WHEN shape IS NULL THEN coverage / greatest(formula.operand_count + unexpected, present) ELSE least_coverage END AS coverage,
+        CASE WHEN shape IS NULL THEN measured_share / greatest(formula.operand_count + unexpected, present) ELSE least_measured END AS measured_share,
+        collect_cycle, additive, shape, constants, operand_values, operand_sums, formula.time_begin
     FROM total
     JOIN query_table(definitions) AS formula
         ON formula.building = total.building AND formula.sign = total.sign AND formula.part = total.part
-    WHERE formula.layer = wanted_layer AND total.required >= formula.required_count
+    WHERE formula.layer = wanted_layer AND present - unexpected >= formula.required_count
+        AND (formula.required_count = 0 OR most_coverage - least_coverage < coverage_tolerance())
         AND coalesce(data_time >= formula.time_begin, true) AND coalesce(data_time < formula.time_end, true);

@@ -64,6 +64,7 @@ def tree(site, rows, columns="formula,ratio"):
         ("A * (T.t > 21)", [0, 4], 4),
         ("T.t * 1.8 + 32", [68, 77], 72.5),
         ("A / (MAIN - 10)", [0.4], 0.3),
+        ("(meterdata_1001_10101' - meterdata_1001_10101) / (meterdata_A_PAP' - meterdata_A_PAP)", [1, 0.75], 5 / 6),
         ("A' - A", [2], 2),
         ("meterdata_A_PAP + meterdata_MAIN_PAP", [150, 162, 186], 150),
     ],
@@ -103,8 +104,10 @@ def test_objects_over_objects_validity_and_what_an_edit_rebuilds(metered):
 def test_members_follow_the_points(metered):
     objects(metered, "floor1,floor = 1 AND funcid = 'PAP',kWh\nall,funcid = 'PAP',kWh", "members,unit")
     assert metered.values("objectdata_1d", "object_sign = 'floor1'") == [15]
+    objects(metered, "floor1,floor = 1,kWh\nevery,floor = 1 AND building LIKE '%',kWh", "members,unit")
     metered.load(series([1, 3], "A"), building="C")
-    assert metered.values("objectdata_1d", "object_sign = 'floor1'") == [17]
+    assert metered.values("objectdata_1d", "object_sign = 'floor1'") == [15]
+    assert metered.values("objectdata_1d", "object_sign = 'every'") == [17]
     metered.assert_equals_rebuild()
 
 
@@ -125,6 +128,16 @@ def test_members_follow_the_points(metered):
         ("x,A / 0,", "divides by zero"),
         ("x," + "(" * 50 + "A" + ")" * 50 + ",", "nests"),
         ("x,,meter IN (SELECT 1)", "not allowed"),
+        ("x,,meter = 'elsewhere'", "building LIKE '%'"),
+        ("x,meterdata_A_PAP' / meterdata_A_PAP,", "differ between grids"),
+        ("x,meterdata_A_PAP' - meterdata_MAIN_PAP,", "differ between grids"),
+        ("x,d' - d,\nd,meterdata_A_PAP - meterdata_MAIN_PAP,", "differ between grids"),
+        ("x,(meterdata_A_PAP' - meterdata_A_PAP) * MAIN,", "differ between grids"),
+        (
+            "x,CASE WHEN meterdata_A_PAP' < meterdata_A_PAP THEN meterdata_A_PAP' "
+            "ELSE meterdata_A_PAP' - meterdata_A_PAP END,",
+            "differ between grids",
+        ),
         ("x,,flor = 1", 'Did you mean "floor"'),
     ],
 )
@@ -193,3 +206,74 @@ def test_the_object_model_is_imported_and_looked_up_both_ways(site):
         ("runStatus", "2004", "907", False),
     ]
     assert site.rows("SELECT object_sign, data_value FROM objectdata_1h ORDER BY 1") == [("Eq1", 4), ("bar", 40)]
+
+
+def missing_operands(site):
+    return site.column("SELECT detail FROM checks WHERE check_name = 'formula_operands' AND NOT passed ORDER BY day")
+
+
+def test_a_dead_meter_is_booked_to_nobody_else(new_site):
+    """MAIN uses 10 an hour, A 2 and B 3. B stops in the middle of the 31st hour of 48."""
+    site = new_site("*,*,PAP,Acc,kWh", columns="unit", grid="1h")
+    dead = series(range(100, 191, 3), "B") + series([191.5], "B", start=hours(30.5))
+    site.load(series(range(100, 581, 10), "MAIN") + series(range(100, 197, 2), "A") + dead)
+    site.write(
+        "registry/tenants.csv",
+        "building,tenant_sign,formula,ratio,share_by\nB,t,MAIN - subs,50%,\nB,u,MAIN,,A\nB,v,MAIN,,B",
+    )
+    rows = "subs,A + B\ninline,MAIN - (A + B)\nnested,MAIN - subs\nweighted,A + 0.5 * B\nratio,B / MAIN\n"
+    objects(site, rows + "minus,-B\ndisguised,MAIN + minus")
+    nodes = tree(site, "top,,MAIN,\na,top,A,\nb,top,B,")
+    assert nodes == {"top": 480, "a": 96, "b": 91.5, "top.unmetered": 150}
+    assert dict(site.rows("SELECT object_sign, data_value FROM objectdata_1mo")) == pytest.approx(
+        {
+            "subs": 187.5,
+            "inline": 150,
+            "nested": 150,
+            "weighted": 141.75,
+            "ratio": 0.3,
+            "minus": -91.5,
+            "disguised": 210,
+        }
+    )
+    assert dict(site.rows("SELECT tenant_sign, data_value FROM tenantdata_1mo")) == pytest.approx(
+        {"t": 75, "(unallocated)": 75, "u": 120, "v": 180}
+    )
+    (detail,) = missing_operands(site)
+    assert "B/energy/top.unmetered (remainder) has no value where B/energy/b (B) lacks figures" in detail
+    assert "Remedy: load the missing readings" in detail
+    site.load(series(range(193, 245, 3), "B", start=hours(31)))
+    assert site.values("objectdata_1d", "object_sign = 'nested'") == [120, 120]
+    assert not missing_operands(site)
+    site.assert_equals_rebuild()
+
+
+def test_a_member_is_missed_only_while_it_is_expected(new_site):
+    rows = f"B,MAIN,PAP,Acc,,\nB,OLD,S,Acc,,{hours(24)}\nB,ALWAYS,S,Acc,,\n*,*,S,Acc,,"
+    site = new_site(rows, columns="time_begin,time_end", grid="1h")
+    subs = series(range(100, 149), "ALWAYS", "S") + series(range(100, 149, 2), "OLD", "S")
+    site.load(series(range(100, 581, 10), "MAIN") + subs + series(range(100, 173, 3), "NEW", "S", start=hours(24)))
+    objects(site, "subs,,funcid = 'S'\nrest,MAIN - subs,", "formula,members")
+    query = "SELECT DISTINCT data_value FROM objectdata_1h WHERE object_sign = 'rest' ORDER BY 1"
+    assert site.column(query) == [6, 7]
+
+
+def test_figures_show_their_unit_and_follow_the_registry(new_site):
+    rows = f"B,M,PAP,Acc,kWh,,{hours(2)}\nB,M,PAP,Acc,Wh,{hours(2)},\nB,P,PAP,InAc,kW,,\nB,N,PAP,Net,kWh,,\n"
+    rows += "B,R,PAP,Resetting,kWh,,\nB,I,PAP,Interval,kW,,"
+    site = new_site(rows, columns="unit,time_begin,time_end", grid="1h")
+    dials = {"M": [120, 121, 122000, 123000], "P": [2] * 4, "N": [50, 52, 49, 48], "R": [3, 5, 1, 4], "I": [4] * 3}
+    site.load([reading for meter, values in dials.items() for reading in series(values, meter)])
+    steps = "".join(f"\nstep{meter},meterdata_{meter}_PAP' - meterdata_{meter}_PAP," for meter in "MNRI")
+    assert not objects(site, "all,M + P + N + R + I," + steps, "formula,unit").problems
+    totals = {"all": 25, "stepM": 3, "stepN": -2, "stepR": 6, "stepI": 12}
+    assert dict(site.rows("SELECT object_sign, data_value FROM objectdata_1d")) == pytest.approx(totals)
+    for table in ("points", "servicedata_1h", "servicedata_1mo", "objectdata_1h", "objectdata_1mo"):
+        assert site.column(f"SELECT DISTINCT data_unit FROM {table}") == ["kWh"]
+    for table in ("fjd_1h", "fjd_1d", "fjd_statinst_1h", "fjd_statinst_1mo"):
+        assert site.column(f"SELECT DISTINCT data_unit FROM {table} WHERE meter = 'P'") == ["kW"]
+    assert site.rows("SELECT DISTINCT data_unit, demand_unit FROM objectdata_max_1d") == [("kWh", "kW")]
+    site.points(rows.replace("Net,kWh", "Net,MWh"), "unit,time_begin,time_end")
+    site.run()
+    assert site.rows("SELECT data_value, data_unit FROM objectdata_1mo WHERE object_sign = 'stepN'") == [(-2, "MWh")]
+    site.assert_equals_rebuild()

@@ -5,7 +5,7 @@
 -- Column per_square_metre: data_value / floor_area.
 SELECT
     figure.building, model_sign, node_sign, data_time, data_value, floor_area,
-    data_value / floor_area AS per_square_metre, unit, data_flag, coverage, measured_share, day, local_time
+    data_value / floor_area AS per_square_metre, unit, data_unit, data_flag, coverage, measured_share, day, local_time
 FROM energydata_1d AS figure
 JOIN energy_nodes USING (building, model_sign, node_sign)
 WHERE floor_area > 0;

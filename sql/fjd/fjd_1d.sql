@@ -18,7 +18,7 @@ SELECT
         WHEN arg_min(data_flag, slot.data_time) = flag_finer() THEN period_flag(0, collect_cycle, period.seconds)
         ELSE arg_min(data_flag, slot.data_time)
     END AS data_flag,
-    data_type, sum(skipped) AS skipped, sum(adjustment) AS adjustment,
+    data_type, sum(skipped) AS skipped, sum(adjustment) AS adjustment, any_value(data_unit) AS data_unit,
     period.day, timezone(lake_zone(), period.data_time) AS local_time
 FROM fjd_15min AS slot
 JOIN periods_1d AS period ON period.slot_time = slot.data_time

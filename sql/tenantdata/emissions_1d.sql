@@ -4,14 +4,14 @@
 -- Column carbon_kg: Kilograms of CO2.
 -- Column standard_coal_kg: Kilograms of standard coal.
 WITH figure AS (
-    SELECT 'objectdata' AS layer, building, object_sign AS sign, funcid AS part, data_time, day, data_value, measured_share FROM objectdata_1d
+    SELECT 'objectdata' AS layer, building, object_sign AS sign, funcid AS part, data_time, day, data_value, data_unit, measured_share FROM objectdata_1d
     UNION ALL
-    SELECT 'energydata', building, model_sign, node_sign, data_time, day, data_value, measured_share FROM energydata_1d
+    SELECT 'energydata', building, model_sign, node_sign, data_time, day, data_value, data_unit, measured_share FROM energydata_1d
     UNION ALL
-    SELECT 'tenantdata', building, tenant_sign, item, data_time, day, data_value, measured_share FROM tenantdata_1d
+    SELECT 'tenantdata', building, tenant_sign, item, data_time, day, data_value, data_unit, measured_share FROM tenantdata_1d
 )
 SELECT
-    layer, building, sign, part, data_time, accounts.carrier, data_value,
+    layer, building, sign, part, data_time, accounts.carrier, data_value, data_unit,
     data_value * to_factor_unit * carbon AS carbon_kg,
     data_value * to_factor_unit * standard_coal AS standard_coal_kg,
     measured_share, day, CAST(day AS TIMESTAMP) AS local_time

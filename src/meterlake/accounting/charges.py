@@ -38,7 +38,7 @@ class Pricing:
             wanted = of_layer(windows, layer)
             rows = table_files.read(
                 Selection(wanted.keys, wanted.code, wanted.time, wanted["end"]),
-                ["data_value", "coverage", "measured_share"],
+                ["data_value", "measured_share"],
             )
             parts.append(Rows(keyset.join(layer, rows.keys), rows.code, rows.time, rows.columns).on(accounts.keys))
         return Rows.merge(parts)
@@ -103,7 +103,7 @@ class _DailyCharges:
         self.day = calendar.floor("1d", self.slot_begins)[self.slot]
         self.day_starts = run_starts(rows.code, self.day)
         self.account_day = np.repeat(np.arange(len(self.day_starts)), run_lengths(self.day_starts, len(rows)))
-        self.measured = self._per_day(rows["measured_share"]) / self._per_day(rows["coverage"])
+        self.measured = self._per_day(rows["measured_share"]) / self._per_day(np.ones(len(rows)))
 
     def _per_day(self, values: Array) -> Array:
         """The sum for each account and day."""

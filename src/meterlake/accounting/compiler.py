@@ -19,7 +19,7 @@ from meterlake.accounting.tree import Recipe
 from meterlake.config.settings import Settings
 from meterlake.core import units
 from meterlake.core.clock import DAY, FOREVER, NEVER
-from meterlake.core.data_types import BALANCES, MEANS, NUMERIC, USAGE_REGISTERS
+from meterlake.core.data_types import BALANCES, INTERVALS, MEANS, NUMERIC, REGISTERS, SIGNED, USAGE_REGISTERS
 from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
 
@@ -38,6 +38,10 @@ class FigureType(NamedTuple):
     """Whether they sum over time, as usage does and a mean or ratio does not."""
     level: int
     """How many formulas of its layer must be computed, one after another, before it."""
+    negative: bool = False
+    """Whether they are usage with its sign turned, so that adding them makes a difference."""
+    from_dial: bool = False
+    """Whether they are a register's readings, or made of them, and so jump at a rollover."""
 
 
 @dataclass
@@ -93,6 +97,7 @@ class Compiler:
         for recipe in (*object_recipes, *tree.recipes(nodes), *tree.tenancies(tenants), *self._imported(rows)):
             self.recipes[recipe.row.subject].append(recipe)
         self.names = Names(self.points, self.recipes)
+        self.members = members.Members(session, (row for dated in rows.values() for row in dated))
         self.has_members = any(row.members for dated in rows.values() for row in dated)
 
     def _imported(self, rows: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
@@ -127,6 +132,9 @@ class Compiler:
             for recipe, parsed, sources in resolved[subject]:
                 with _errors_at(recipe.row):
                     self._add(recipe, parsed, sources, level)
+        for record in self.formulas:  # A row without a unit has that of its subject's other rows.
+            subject = Subject(record["layer"], record["building"], record["sign"], record["part"])
+            record["unit"] = self.figure_types[subject].unit
 
     def _resolve(self, recipe: Recipe) -> tuple[Parsed | None, list[Subject]]:
         if not recipe.text:
@@ -149,8 +157,12 @@ class Compiler:
                 raise FormulaError(
                     f"The point {source} has no figures", "Give it a numeric data_type in registry/points."
                 )
-            unit = facts.fjd_unit if source.layer == "dial" else facts.data_unit
-            self.figure_types[source] = FigureType(unit, source.layer != "dial" and facts.data_type not in MEANS, 0)
+            if source.layer == "dial":
+                figure_type = FigureType(facts.fjd_unit, False, 0, from_dial=facts.data_type in REGISTERS)
+            else:
+                negative = (facts.multiplier or 1) < 0 and facts.data_type not in SIGNED
+                figure_type = FigureType(facts.data_unit, facts.data_type not in MEANS, 0, negative)
+            self.figure_types[source] = figure_type
         return self.figure_types[source]
 
     def _term(self, use: Use, sources: list[Subject], weight: float = 1.0) -> Term:
@@ -166,8 +178,40 @@ class Compiler:
             )
         return Term(point, weight / multiplier * (-1 if self.points[point].data_type in BALANCES else 1))
 
+    def _data_type(self, source: Subject) -> str | None:
+        return self.points[source._replace(layer="servicedata")].data_type
+
     def _is_dial(self, source: Subject) -> bool:
-        return source.layer == "dial" and self.points[source._replace(layer="servicedata")].data_type in USAGE_REGISTERS
+        """Whether the source's step is a point's usage."""
+        return source.layer == "dial" and self._data_type(source) in (*USAGE_REGISTERS, *INTERVALS)
+
+    def _check_dials(self, row: Definition, terms: list[Term], additive: bool) -> None:
+        """Refuse the readings of dials where they would give figures that differ from one grid to the next."""
+        for source in (term.source for term in terms if term.source.layer == "dial"):
+            usage = f"For its usage write {written(source.sign, source.part)}"
+            if self._data_type(source) in INTERVALS:
+                raise FormulaError(f"{source} sends intervals, and has no dial", f"{usage}.")
+            if row.subject.layer != "objectdata":
+                raise FormulaError(f"Only an object can read the dial of {source}", f"{usage}, or name an object.")
+        later = [term.source for term in terms if term.next_period and self.figure_type(term.source).from_dial]
+        if later and not additive and not all(term.next_period for term in terms):
+            raise FormulaError(
+                f"The formula sets the next reading of {later[0]} against a present one, which would go wrong at a "
+                "rollover and differ between grids",
+                "Write each dial's step as (meterdata_X' - meterdata_X). Rollovers and swaps are allowed for in it.",
+            )
+
+    def _signs(self, terms: list[Term]) -> set[bool]:
+        """For each way that the terms count, whether it is negative. A sum has one, and a difference two."""
+        return {(term.weight < 0) != self.figure_type(term.source).negative for term in terms if term.weight}
+
+    def _is_pooled(self, terms: list[Term]) -> bool:
+        """Whether a period's operands can be made from their slots, and need to be for them to cover the same time."""
+        is_one_point = len(terms) == 1 and terms[0].source.layer == "servicedata"
+        return not is_one_point and all(
+            not term.next_period and (term.source.layer == "servicedata" or self.figure_type(term.source).additive)
+            for term in terms
+        )
 
     def _linear(self, parsed: Parsed, sources: list[Subject]) -> list[Term] | None:
         """The terms of a formula that is a weighted sum with no constant; None for any other."""
@@ -182,7 +226,7 @@ class Compiler:
 
     def _members(self, row: Definition) -> list[Term]:
         terms = []
-        for point in members.choose(self.session, row.members):
+        for point in self.members.of(row):
             # A point that the registry does not list is expected only from the day of its first reading.
             since = NEVER
             if not point.listed and point.first_time is not None:
@@ -190,8 +234,6 @@ class Compiler:
             counted = max(point.time_begin, since), point.time_end or FOREVER
             source = Subject("servicedata", point.building, point.meter, point.funcid)
             terms.append(Term(source, 1.0, since=max(since - LONGEST_INTERVAL, NEVER), counted=counted))
-        if not terms:
-            raise FormulaError("No typed point passes the members filter", "Try it: SELECT * FROM points WHERE ...")
         return terms
 
     def _convert(self, terms: list[Term], unit: str | None, is_sum: bool) -> str | None:
@@ -233,7 +275,16 @@ class Compiler:
             return float(figure_type.additive), figure_type.unit and units.measure(figure_type.unit)[0]
 
         found = syntax.quantity(parsed.tree, of_use, parsed.constants)
-        return [self._term(use, sources) for use in uses], shape, bool(found and found[0] == 1)
+        terms = [self._term(use, sources) for use in uses]
+        power = found[0] if found else None
+        has_usage = any(self.figure_type(term.source).additive for term in terms)
+        if steps and has_usage and power not in (0, 1):
+            raise FormulaError(
+                "This formula over dials is neither usage nor a ratio, so it would differ between grids",
+                "Write each dial's step as (meterdata_X' - meterdata_X), which allows for rollovers and swaps, "
+                "and make every result a multiple of one step, or a ratio of two.",
+            )
+        return terms, shape, power == 1
 
     def _add(self, recipe: Recipe, parsed: Parsed | None, sources: list[Subject], level: int) -> None:
         """Compile one row into its records in `formulas` and `terms`."""
@@ -249,10 +300,12 @@ class Compiler:
             assert parsed
             terms, shape, additive = self._shaped(parsed, sources)
             constants = parsed.constants
+        self._check_dials(row, terms, additive)
         known = self.figure_types.get(row.subject)
         unit = self._convert(terms, row.unit or (known and known.unit), shape is None)
         if shape and not row.unit:
-            unit = self.figure_type(terms[0].source).unit if additive else None
+            usage_units = (found.unit for term in terms if (found := self.figure_type(term.source)).additive)
+            unit = (known.unit if known else None) or (next(usage_units, None) if additive else None)
         if row.ratio is not None and constants is not None:
             shape, constants = f"{shape} * c[{len(constants) + 1}]", [*constants, row.ratio]
         elif row.ratio is not None:
@@ -262,11 +315,15 @@ class Compiler:
             raise FormulaError(
                 "This row gives another kind of figure, or unit, than the one before", "Use another sign."
             )
-        self.figure_types[row.subject] = FigureType(unit, additive, level)
-        need_all = row.need_all or bool(shape) or (not additive and not row.members)
-        need_all |= any(term.next_period for term in terms)
+        signs = self._signs(terms)
+        from_dial = not additive and any(self.figure_type(term.source).from_dial for term in terms)
+        self.figure_types[row.subject] = FigureType(unit, additive, level, not shape and signs == {True}, from_dial)
+        is_plain_sum = not shape and len(signs) < 2 and (additive or bool(row.members) or len(terms) == 1)
+        need_all = row.need_all or not is_plain_sum or any(term.next_period for term in terms)
+        pooled = need_all and not additive and self._is_pooled(terms)
         key = subject_key(row.subject)
         for position, term in enumerate(terms):
+            expected = time_range(*term.counted)
             self.terms.append(
                 {
                     **key,
@@ -275,10 +332,13 @@ class Compiler:
                     "source_building": term.source.building,
                     "source_sign": term.source.sign,
                     "source_part": term.source.part,
-                    "position": position if shape else 0,
+                    "position": position if shape or pooled else 0,
                     "weight": term.weight,
                     "next_period": term.next_period,
-                    "required": need_all or term.source == recipe.required,
+                    "required": need_all,
+                    "additive": self.figure_type(term.source).additive,
+                    "expected_begin": expected["time_begin"],
+                    "expected_end": expected["time_end"],
                 }
             )
         constants_json = json.dumps(constants or [])
@@ -296,9 +356,10 @@ class Compiler:
                     "shape": shape,
                     "constants": constants_json,
                     "operand_count": count,
-                    "required_count": count if need_all else int(bool(recipe.required)),
+                    "required_count": count if need_all else 0,
                     "additive": additive,
                     "level": level,
+                    "pooled": pooled,
                 }
             )
 

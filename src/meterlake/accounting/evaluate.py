@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.accounting.pooling import SLOTS_TO_PERIODS
 from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.fjd.points import filled, per_key
 from meterlake.frames import keys as keyset
@@ -22,6 +22,7 @@ from meterlake.models import builtin_models
 from meterlake.models.library import Model
 from meterlake.storage import tables
 from meterlake.storage.table_files import Edit, TableFiles
+from meterlake.storage.tables.columns import DATA_UNIT
 from meterlake.storage.transaction import Applied, Transaction
 
 SOURCES = ("servicedata", "dial", "objectdata", "energydata")
@@ -99,40 +100,67 @@ def _bind(rows: Rows, table: tables.Table, layer: str) -> pa.Table:
     return bound.set_column(0, "layer", pa.repeat(layer, len(rows)))
 
 
-def _run_unit(model: Model, base: str, table_sets: dict[str, TableFiles], job: tuple[Selection, Rows, Rows]) -> Edit:
-    selection, formulas, terms = job
-    output = table_sets[model.layer]
-    calendar, grid = output.calendar, output.table.grid or base
-    parts = [output.empty().on(selection.keys)]
-    shapes = formulas.columns["shape"].dictionary_decode().fill_null("")
-    for shape in shapes.unique().to_pylist():
-        same_shape = formulas.take(pc.equal(shapes, shape).to_numpy(zero_copy_only=False))
-        constants = pa.array(map(json.loads, same_shape["constants"]), pa.list_(pa.float64()))
+@dataclass(frozen=True)
+class _Evaluation:
+    """A worker's job of computing some of a layer's formulas on one grid."""
+
+    model: Model
+    base: str
+    grid: str
+    figures: dict[tuple[str, str], TableFiles]
+    """By source and grid."""
+
+    def __call__(self, job: tuple[Selection, Rows, Rows]) -> Edit:
+        selection, formulas, terms = job
+        output = self.figures[self.model.layer, self.grid]
+        shapes = formulas.columns["shape"].dictionary_decode().fill_null("").to_numpy(zero_copy_only=False)
+        pooled = filled(formulas, "pooled", False) & (self.grid != self.base)
+        parts = []
+        for shape, is_pooled in sorted(set(zip(shapes.tolist(), pooled.tolist(), strict=True))):
+            alike = formulas.take((shapes == shape) & (pooled == is_pooled))
+            inputs = self._inputs(selection, alike, terms.take(np.isin(terms.code, alike.code)), is_pooled)
+            rows = builtin_models.query(self._sql(shape, is_pooled), inputs, output.table, selection.keys)
+            parts.append(rows.within(selection))
+        return output.put(Rows.merge(parts or [output.empty()]), selection)
+
+    def _inputs(
+        self, selection: Selection, formulas: Rows, terms: Rows, is_pooled: bool
+    ) -> dict[str, pa.Table | builtin_models.Stream]:
+        layer, base = self.model.layer, self.base
+        grid = base if is_pooled else self.grid
+        calendar = self.figures[layer, grid].calendar
+        if grid != base:  # A day or month that is not over still has a value, if its operands cover as much of it.
+            terms = terms.assign(required=np.zeros(len(terms), bool))
+        constants = pa.array(map(json.loads, formulas["constants"]), pa.list_(pa.float64()))
         inputs: dict[str, pa.Table | builtin_models.Stream] = {
-            "formulas": _bind(same_shape.assign(constants=constants), tables.FORMULAS, model.layer)
+            "formulas": _bind(formulas.assign(constants=constants), tables.FORMULAS, layer)
         }
         bound = []
         for source in SOURCES:
-            links = Links.of(terms.take(np.isin(terms.code, same_shape.code)), source)
+            links = Links.of(terms, source)
             name = f"{'fjd' if source == 'dial' else source}_{base}"
-            if name in model.inputs:
-                inputs[name] = _stream(table_sets[source], links.operands(selection, calendar, grid), grid)
+            if name in self.model.inputs:
+                inputs[name] = _stream(self.figures[source, grid], links.operands(selection, calendar, grid), grid)
             codes = dict.fromkeys(("source_building", "source_sign", "source_part"), links.operand)
-            bound.append(_bind(links.terms.assign(**codes), tables.FORMULA_TERMS, model.layer))
+            bound.append(_bind(links.terms.assign(**codes), tables.FORMULA_TERMS, layer))
         inputs["formula_terms"] = pa.concat_tables(bound)
         span = int(selection.begin.min()), int(selection.end.max())
         inputs[f"periods_{base}"] = builtin_models.periods(calendar, grid, grid, *span)
+        if is_pooled:
+            inputs["pooled_periods"] = builtin_models.periods(calendar, self.grid, base, *span)
+        return inputs
+
+    def _sql(self, shape: str, is_pooled: bool) -> str:
+        operands = f"\n{self.model.sql}\n"
+        key = ", ".join(column.name for column in tables.LAYER_KEYS[self.model.layer])
+        if is_pooled:
+            operands = SLOTS_TO_PERIODS.format(slots=operands, key=key, base_periods=f"periods_{self.base}")
         # `shape` is our own compiler's output, made only of checked arithmetic.
         value = f"TRY(CAST({shape} AS DOUBLE))" if shape else "data_value"
-        named = f"SELECT *, operand_values AS x, constants AS c FROM (\n{model.sql}\n)"
-        computed = (
-            f"SELECT * EXCLUDE (x, c, operand_values, constants, shape) REPLACE ({value} AS data_value) FROM ({named})"
-        )
-        rows = builtin_models.query(
-            f"SELECT * FROM ({computed}) WHERE isfinite(data_value)", inputs, output.table, selection.keys
-        )
-        parts.append(rows.within(selection))
-    return output.put(Rows.merge(parts), selection)
+        named = f"SELECT *, operand_values AS x, constants AS c FROM ({operands})"
+        computed = f"SELECT * REPLACE ({value} AS data_value) FROM ({named})"
+        stored = ", ".join(column.name for column in tables.FIGURE if column != DATA_UNIT)
+        return f"SELECT {key}, data_time, {stored} FROM ({computed}) WHERE isfinite(data_value)"
 
 
 class Layer:
@@ -149,13 +177,16 @@ class Layer:
     def compute(self, selection: Selection, grid: str) -> Applied:
         """Compute the selected formulas. They must be of one level, so that none depends on another."""
         transaction, base = self.transaction, self.transaction.state.grid
-        table_sets = {name: transaction.files(tables.figures(name, grid)) for name in tables.LAYER_KEYS}
-        table_sets["dial"] = transaction.files(tables.fjd(base))
+        figures = {
+            (source, read): transaction.files(tables.fjd(base) if source == "dial" else tables.figures(source, read))
+            for source in ("dial", *tables.LAYER_KEYS)
+            for read in (base, grid)
+        }
         spacing = GRIDS[grid] / np.clip(np.bincount(self.terms.code, minlength=len(selection.keys)), 1, 4)
         selection = transaction.calendar.align(grid, selection)
         runs = work_units.plan(
             selection, transaction.calendar, transaction.workers.count, spacing, grid="1mo" if grid == "1mo" else "1d"
         )
         jobs = ((part, self.formulas.on(part.keys), self.terms.on(part.keys)) for run in runs for part in run)
-        edits = transaction.workers.map(partial(_run_unit, self.model, base, table_sets), jobs)
-        return transaction.apply(edits)[table_sets[self.name].table.name].inside(selection)
+        edits = transaction.workers.map(_Evaluation(self.model, base, grid, figures), jobs)
+        return transaction.apply(edits)[tables.figures(self.name, grid).name].inside(selection)

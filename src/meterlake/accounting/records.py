@@ -47,6 +47,7 @@ class FormulaRecord(SubjectKey, TimeRange):
     required_count: int
     additive: bool
     level: int
+    pooled: bool
 
 
 class TermRecord(SubjectKey, TimeRange):
@@ -60,6 +61,9 @@ class TermRecord(SubjectKey, TimeRange):
     weight: float
     next_period: bool
     required: bool
+    additive: bool
+    expected_begin: int | None
+    expected_end: int | None
 
 
 class ObjectPointRecord(TypedDict):

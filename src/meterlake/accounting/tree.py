@@ -26,7 +26,6 @@ class Recipe:
     row: Definition
     role: str = "formula"
     fixed: dict[str, Subject] = field(default_factory=dict)
-    required: Subject | None = None
     text: str = ""
     shared: str = ""
     """For a tenant's share, the source as written."""
@@ -170,6 +169,4 @@ def recipes(nodes: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
                     row.subject._replace(part=row.subject.part + REMAINDER), row.place, piece.time_begin, piece.time_end
                 )
                 rest = replace(rest, name="Unmetered", parent=row.subject.part, floor_area=area)
-                yield Recipe(
-                    rest, "remainder", fixed | {"_parent": row.subject}, row.subject, " - ".join(["_parent", *fixed])
-                )
+                yield Recipe(rest, "remainder", fixed | {"_parent": row.subject}, " - ".join(["_parent", *fixed]))

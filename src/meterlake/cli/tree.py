@@ -17,7 +17,6 @@ from meterlake.core.explanation import (
 )
 from meterlake.core.numbers import number
 from meterlake.core.quality import Flag
-from meterlake.core.units import of_figures
 
 
 class Branch(NamedTuple):
@@ -35,13 +34,10 @@ def _value(node: Explanation) -> str:
     if "states" in node:
         return "; ".join(map(_values, node["states"]))
     if "min_value" in node:
-        return _values(node)
+        return f"{_values(node)} {node.get('data_unit') or ''}".strip()
     if node["data_value"] is None:
         return "no value"
-    unit = node.get("unit")
-    if not node["table"].startswith("fjd"):
-        unit = of_figures(unit, node.get("data_type") or "")
-    return f"{number(node['data_value'])} {unit or ''}".strip()
+    return f"{number(node['data_value'])} {node.get('data_unit') or ''}".strip()
 
 
 def _figure(node: Explanation) -> str:

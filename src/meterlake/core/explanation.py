@@ -129,6 +129,7 @@ class FigureColumns(TypedDict, total=False):
     measured_share: float
     collect_cycle: int | None
     additive: bool
+    data_unit: str | None
 
     # fjd
     skipped: float | None
@@ -146,6 +147,7 @@ class FigureColumns(TypedDict, total=False):
     max_local_time: dt.datetime
     mean_value: float
     demand: float | None
+    demand_unit: str | None
 
     # energydata_per_area
     floor_area: float | None

@@ -1,7 +1,8 @@
 """Runs a built-in model, as written, on one unit of work.
 
 Key columns are bound as integer codes, which group and join several times faster than text. Each unit has one thread
-and reads its rows in key order, so that sums come out the same however the files are laid out.
+and reads its rows in key order, so that sums come out the same however the files are laid out. A model leaves out
+`data_unit`, which storage adds for each key.
 """
 
 import os
@@ -25,6 +26,7 @@ from meterlake.models.library import Model
 from meterlake.storage.parquet import INSTANT
 from meterlake.storage.schema import Table
 from meterlake.storage.table_files import Edit, TableFiles
+from meterlake.storage.tables.columns import DATA_UNIT
 from meterlake.storage.transaction import Applied, Transaction
 
 _local, _opening = threading.local(), threading.Lock()
@@ -92,13 +94,13 @@ def query(sql: str, inputs: dict[str, pa.Table | Stream], output: Table, keys: K
     finally:
         for name in inputs:
             connection.unregister(name)
-    columns = {column.name: flat(result[column.name]) for column in output.columns}
+    columns = {column.name: flat(result[column.name]) for column in output.columns if column != DATA_UNIT}
     time = flat(result["data_time"]).cast(pa.int64()).to_numpy()
     return Rows.of(keys, flat(result[output.key[0].name]).to_numpy(), time, **columns).sorted()
 
 
 def _run_unit(model: Model, source: TableFiles, output: TableFiles, without: Selection, selection: Selection) -> Edit:
-    used = [column.name for column in source.table.columns if column.name in model.sql]
+    used = [column.name for column in source.table.columns if column.name in model.sql and column != DATA_UNIT]
     rows = source.read(selection, used)
     if not len(rows):
         return output.put(output.empty(), selection)

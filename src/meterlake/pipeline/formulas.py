@@ -27,7 +27,17 @@ from meterlake.storage.transaction import Transaction
 
 LAYERS = tuple(tables.LAYER_KEYS)[1:]
 _FILES = {"objectdata": "objects", "energydata": "energy_model", "tenantdata": "tenants"}
-_COMPUTED = ["time_begin", "time_end", "shape", "constants", "additive", "operand_count", "required_count"]
+_COMPUTED = [
+    "time_begin",
+    "time_end",
+    "shape",
+    "constants",
+    "additive",
+    "operand_count",
+    "required_count",
+    "unit",
+    "pooled",
+]
 
 
 def points_digest(activity: TableFiles) -> str:
@@ -45,7 +55,7 @@ def _basis(transaction: Transaction) -> str:
     files = [file.path for file in transaction.tables[tables.POINT_SETTINGS.name].files]
     members = transaction.state.has_members and points_digest(transaction.files(tables.POINT_ACTIVITY))
     facts = [transaction.state.registry_digest, transaction.state.point_count, transaction.state.grid]
-    return hashlib.sha256(repr((facts, files, members)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((facts, files, members, transaction.state.builtin_digest)).encode()).hexdigest()[:16]
 
 
 def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, Selection]:

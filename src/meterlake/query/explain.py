@@ -139,7 +139,7 @@ class Explainer:
         else:
             columns = cast(FigureColumns, found[0]) if found else {"data_value": None}
         if layer == "servicedata":
-            derivation = self._point(key, begin, end)
+            derivation = self._point(table, key, begin, end)
         else:
             derivation = self._formula(layer, key, table.rsplit("_", 1)[1], begin, end)
         return {
@@ -193,8 +193,11 @@ class Explainer:
             "operands": {"count": len(terms), "items": operands},
         }
 
-    def _point(self, key: Key, begin: int, end: int) -> Derivation:
-        (point,) = rows(self.connection, f"SELECT data_type, name, unit FROM points WHERE {_POINT}", key)
+    def _point(self, table: str, key: Key, begin: int, end: int) -> Derivation:
+        unit = "data_unit"
+        if table.startswith("fjd"):
+            unit = "if(type_is_interval(data_type), data_unit, fjd_unit)"
+        (point,) = rows(self.connection, f"SELECT data_type, name, {unit} AS unit FROM points WHERE {_POINT}", key)
         overlap = f"epoch_us(time) < {end} AND epoch_us(coalesce(time_end, time)) >= {begin}"
         slots = f"""SELECT CAST(local_time AS VARCHAR) AS time, data_value AS at_start,
                 slot_value * multiplier AS value, multiplier,

@@ -3,7 +3,6 @@
 import datetime as dt
 from typing import Any
 
-from meterlake.core.units import of_figures
 from meterlake.query.reader import Connection, rows
 from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import Row
@@ -82,14 +81,14 @@ class Facts:
             )
             for node in tops
         ]
-        largest = f"""SELECT building, meter, funcid, name, unit, data_type FROM points JOIN (
+        largest = f"""SELECT building, meter, funcid, name, data_unit FROM points JOIN (
             SELECT building, meter, funcid, bool_and(additive) AS additive, sum(data_value) AS usage FROM servicedata_1d
             WHERE {self.during} GROUP BY ALL
             ) USING (building, meter, funcid) ORDER BY additive DESC, usage DESC, building, meter, funcid
             LIMIT {CURVES}"""
         for point in self._rows(largest):
             names = point["building"], point["meter"], point["funcid"]
-            label, unit = point["name"] or "/".join(names), of_figures(point["unit"], point["data_type"])
+            label, unit = point["name"] or "/".join(names), point["data_unit"]
             wanted.append(("servicedata", "meter", "funcid", *names, label, unit))
         curves = []
         for layer, sign, part, *key, label, unit in wanted:
@@ -105,7 +104,8 @@ class Facts:
                 key,
             ).fetchall()
             times, estimated, additive, values = zip(*found, strict=True)
-            unit = (of_figures(unit, "AcIn") or "per hour") if any(additive) else unit
+            if any(additive):
+                unit = self._rows("SELECT unit_per_hour(CAST(? AS VARCHAR)) AS unit", unit)[0]["unit"] or "per hour"
             curves.append(
                 {"label": label, "unit": unit or "", "times": times, "values": values, "estimated": estimated}
             )

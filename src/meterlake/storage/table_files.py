@@ -15,7 +15,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.storage import file_cache, parquet
+from meterlake.storage import figure_units, file_cache, parquet
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
@@ -47,6 +47,8 @@ class TableFiles:
     tail: int = FOREVER
     from_disk: bool = False
     """For audits, which must see what was really written."""
+    unit_files: Sequence[DataFile] = ()
+    """For a table of figures, the files of the registry's table that has their units."""
 
     def empty(self) -> Rows:
         return parquet.conform(self.table, Rows.of(pa.array([], pa.string()), np.zeros(0), np.zeros(0)))
@@ -111,13 +113,19 @@ class TableFiles:
     def put(self, rows: Rows, replacing: Selection | None = None) -> Edit:
         """Stage sorted rows, in place of whatever a selection holds."""
         edit = Edit(self.table, replacing, added=rows.extent(), rows=len(rows))
-        for part in self._partitions(parquet.conform(self.table, rows)):
+        for part in self._partitions(parquet.conform(self.table, self._with_unit(rows))):
             for piece in self.split_tail(part):
                 if len(piece) >= OWN_FILE_ROWS:
                     edit.files += self.write(piece)
                 else:
                     edit.loose.append(piece.compact())
         return edit
+
+    def _with_unit(self, rows: Rows) -> Rows:
+        if not len(rows) or not (source := figure_units.source_of(self.table)):
+            return rows
+        registry = TableFiles(self.store, source.table, self.calendar, self.unit_files)
+        return source.attach(rows, registry.read(Selection.whole(source.keys_of(rows)), source.columns))
 
     def _partitions(self, rows: Rows) -> Iterator[Rows]:
         if not len(rows):

@@ -12,7 +12,7 @@ from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS, Workers
-from meterlake.storage import archive_records, parquet
+from meterlake.storage import archive_records, figure_units, parquet
 from meterlake.storage import tables as built_in
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
@@ -91,7 +91,10 @@ class Transaction:
             self.tables[table.name] = replace(stored, files=files)
 
     def files(self, table: Table) -> TableFiles:
-        return TableFiles(self.store, table, self.calendar, self.tables[table.name].files, self.tail)
+        source = figure_units.source_of(table)
+        unit_files = self.tables[source.table.name].files if source else ()
+        files = self.tables[table.name].files
+        return TableFiles(self.store, table, self.calendar, files, self.tail, unit_files=unit_files)
 
     def published(self, table: Table) -> TableFiles:
         """The table as it was before this transaction."""

@@ -31,6 +31,7 @@ DESCRIPTION = Column("description", "text", "The description, as sent.")
 TIME_BEGIN = Column("time_begin", "timestamp", "When this row starts to apply; NULL if it always has.")
 TIME_END = Column("time_end", "timestamp", "When this row stops applying; NULL if it still does.")
 UNIT = Column("unit", "text", "The unit of its figures.")
+DATA_UNIT = Column("data_unit", "text", "The unit of this row's values; NULL if the registry gives none.")
 NAME = Column("name", "text", "Its name for people.")
 AUTHOR = Column("author", "text", "Who made it.")
 REACH = (

@@ -3,7 +3,17 @@
 from functools import cache
 
 from meterlake.storage.schema import Column, Table
-from meterlake.storage.tables.columns import COVERAGE, CYCLE, DATA_TIME, FLAG, LAYER_KEYS, MEASURED, POINT, on_grid
+from meterlake.storage.tables.columns import (
+    COVERAGE,
+    CYCLE,
+    DATA_TIME,
+    DATA_UNIT,
+    FLAG,
+    LAYER_KEYS,
+    MEASURED,
+    POINT,
+    on_grid,
+)
 
 FIGURE = (
     Column("data_value", "double", "Usage in the period, or the mean value where `additive` is false."),
@@ -12,6 +22,7 @@ FIGURE = (
     MEASURED,
     CYCLE,
     Column("additive", "boolean", "Whether values may be summed over time."),
+    DATA_UNIT,
 )
 WITHHELD = Table(
     "withheld",

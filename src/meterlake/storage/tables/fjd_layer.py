@@ -9,6 +9,7 @@ from meterlake.storage.tables.columns import (
     CYCLE,
     DATA_TIME,
     DATA_TYPE,
+    DATA_UNIT,
     FLAG,
     MEASURED,
     POINT,
@@ -98,6 +99,7 @@ def fjd(grid: str) -> Table:
         Column("multiplier", "double", "The multiplier in force."),
         CYCLE,
         RECEPTION.columns[0],
+        DATA_UNIT,
     )
     return on_grid("fjd", "Each point's values on the base grid.", POINT, grid, columns)
 
@@ -111,5 +113,6 @@ def statinst(grid: str) -> Table:
         Column("max_time", "timestamp", "When it first occurred."),
         Column("mean_value", "double", "The plain mean of the readings, times the multiplier."),
         Column("readings", "long", "How many readings."),
+        DATA_UNIT,
     )
     return on_grid("fjd_statinst", "Extremes of Inst and InAc points in each period.", POINT, grid, columns)

@@ -100,6 +100,7 @@ FORMULAS = Table(
         Column("operand_count", "integer", "How many operands it has."),
         Column("required_count", "integer", "How many of them it has no value without."),
         Column("level", "integer", "How many other formulas lie between it and the points."),
+        Column("pooled", "boolean", "Whether a longer period's value comes from the slots that all operands cover."),
     ),
 )
 FORMULA_TERMS = Table(
@@ -117,7 +118,10 @@ FORMULA_TERMS = Table(
         Column("source_part", "text", "Its funcid or node_sign."),
         Column("weight", "double", "What it is multiplied by, unit conversion included."),
         Column("next_period", "boolean", "Whether the next period's value is meant."),
-        Column("required", "boolean", "Whether the formula has no value without it."),
+        Column("required", "boolean", "Whether the formula has no value where it is missing or partial."),
+        Column("additive", "boolean", "Whether its values may be summed over time."),
+        Column("expected_begin", "timestamp", "From when a member is missed if it has no figures; NULL for always."),
+        Column("expected_end", "timestamp", "Until when it is missed; NULL for always."),
     ),
 )
 ACCOUNTS = Table(
