@@ -50,7 +50,7 @@ written AS (
 SELECT DISTINCT
     operand.day,
     format(
-        '{} {}/{}/{} ({}) {} where {}/{}/{}{} lacks figures: that covers {:.1f}% of the day',
+        '{} {}/{}/{} ({}) {} where {}/{}/{}{} lacks figures (it has {:.1f}% of the day)',
         operand.layer, operand.building, operand.sign, operand.part, written.text,
         CASE WHEN required THEN 'has no value' ELSE 'is partial' END,
         source_building, source_sign, source_part, coalesce(' (' || source_written.text || ')', ''), 100 * covered

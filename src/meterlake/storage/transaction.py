@@ -97,9 +97,9 @@ class Transaction:
         return TableFiles(self.store, table, self.calendar, files, self.tail, unit_files=unit_files)
 
     def published(self, table: Table) -> TableFiles:
-        """The table as it was before this transaction."""
+        """The table as it was before this transaction, with the columns that it had then."""
         stored = self.base.tables.get(table.name)
-        return TableFiles(self.store, table, self.calendar, stored.files if stored else ())
+        return TableFiles(self.store, stored.table if stored else table, self.calendar, stored.files if stored else ())
 
     def snapshot(self, published_at: int = 0) -> Snapshot:
         tables = {
