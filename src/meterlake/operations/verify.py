@@ -14,7 +14,7 @@ from meterlake.formats import efile
 from meterlake.frames.selection import Selection
 from meterlake.ingest import ledger
 from meterlake.operations import model_samples
-from meterlake.pipeline import points
+from meterlake.pipeline import points, state
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
 from meterlake.storage import tables
@@ -58,6 +58,8 @@ def _original(transaction: Transaction) -> None:
 
 
 def audit(writer: Writer) -> None:
+    if state.has_other_rules(writer.snapshot):
+        writer.rebuild()  # The audits hold figures to this release's rules and tables.
     with writer.transaction() as transaction:
         outcomes = []
         for layer in ("original", *tables.LAYER_KEYS):

@@ -103,6 +103,10 @@ class Workspace:
             writer.result.published = publish
             try:
                 yield writer
+                if writer.snapshot.state.pinned != snapshot.state.pinned and writer.snapshot.state.models_lag:
+                    with writer.transaction() as transaction:
+                        writer.build(transaction)
+                        writer.publish(transaction)
             finally:
                 file_cache.forget()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
 from meterlake.config.settings import Settings
-from meterlake.core.errors import MeterlakeError, RegistryError, SettingsError
+from meterlake.core.errors import LakeError, MeterlakeError, RegistryError, SettingsError
 from meterlake.core.results import Outcome, Result
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
@@ -16,7 +16,7 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.models import files
 from meterlake.models.library import Library
-from meterlake.pipeline import cost, formulas, points, registry, restatements, stages, state
+from meterlake.pipeline import cost, formulas, points, registry, restatements, rules_version, stages, state
 from meterlake.pipeline.checking import Checker
 from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.user_tables import UserTables
@@ -28,18 +28,29 @@ from meterlake.storage.transaction import Transaction
 ATTEMPTS = 3
 """After this many failed audits in one build, all figures are held back, not only those of the points at fault."""
 
+NEW_RULES = "new rules after an upgrade"
+"""The cause of the restatements that an upgrade brings."""
+
 log = logging.getLogger("meterlake")
 
 
 def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
     """Give a new transaction the project's settings and every table."""
     before, is_new = transaction.base.state, not transaction.base.version
+    if before.rules_version > rules_version.VERSION:
+        cause = f"The lake was built with version {before.rules_version} of the rules, newer than this meterlake's"
+        raise LakeError(cause, transaction.store.url(""), "Upgrade meterlake. Nothing was changed.")
     transaction.state = transaction.state.with_facts(state.wanted(settings, now))
     if before.pinned and transaction.differs("billing_day", "timezone"):
         cause = "billing_day and timezone cannot change once a billing period has been closed"
         raise SettingsError(cause, "meterlake.toml", f"Set them back to {before.billing_day} and {before.timezone}.")
     transaction.state.lake_id = before.lake_id or str(uuid.uuid4())
     derived = tables.derived(settings.grid)
+    # A later release may bring a table of a user model's name. The model then has to be renamed.
+    taken = before.user_tables.keys() & {table.name for table in (*tables.KEPT, *derived)}
+    for name in taken:
+        transaction.clear(transaction.tables[name].table)
+    transaction.state.user_tables = {name: built for name, built in before.user_tables.items() if name not in taken}
     for table in tables.KEPT:
         transaction.extend(table)
     for table in derived:
@@ -75,14 +86,17 @@ class Build:
         self.library = install_models(transaction)
         self.journal = Journal()
         self._everything = False
+        self._is_upgrade = state.has_other_rules(transaction.base)
         self._swaps: list[SwapRecord] = []
         self._edited: dict[str, Selection] = {}
 
     def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
         """`rules` reads the registry. With `everything`, no figure is taken over."""
         transaction, result, base_version = self.transaction, self.result, self.transaction.base.version
-        self._everything = everything or (
-            bool(base_version) and transaction.differs("timezone", "grid", "builtin_digest")
+        if self._is_upgrade:
+            self._announce_upgrade()
+        self._everything = (
+            everything or self._is_upgrade or (bool(base_version) and transaction.differs("timezone", "grid"))
         )
         changes = changed.merge([changes, self._registry_changes(rules), self._waiting()])
         if self._everything:
@@ -106,6 +120,15 @@ class Build:
             transaction.insert(tables.COMPUTE_LOG, result.computed)
         return result
 
+    def _announce_upgrade(self) -> None:
+        if not self.transaction.base.tables[tables.POINT_ACTIVITY.name].rows:
+            return
+        log.warning("Rebuilding every figure, because this version of meterlake computes them by new rules")
+        self.result.notes.append(
+            f'Under the new rules, totals that change are listed in `restatements`, with the cause "{NEW_RULES}". '
+            "Closed periods keep their statements; the differences go to the next period as adjustments."
+        )
+
     def expect_swaps(self, records: list[SwapRecord]) -> None:
         """Refuse the build if the readings contradict any of these new swap records."""
         self._swaps += records
@@ -116,14 +139,15 @@ class Build:
     def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         transaction = self.transaction
         count = transaction.tables[tables.POINT_ACTIVITY.name].rows
-        if transaction.state.point_count == count and not transaction.differs("registry_digest", "builtin_digest"):
+        if transaction.state.point_count == count and not transaction.differs("registry_digest", "rules"):
             return changed.none()
         with stages.running(transaction, stages.REGISTRY):
             changes, swaps = registry.sync(transaction, self.settings, rules())
         self.expect_swaps(swaps)
         transaction.state.point_count = count
         self.library = install_models(transaction)
-        return changes
+        # New rules may read the same registry differently. That is no edit, and every point is rebuilt anyway.
+        return changed.none() if self._is_upgrade and not transaction.differs("registry_digest") else changes
 
     def _waiting(self) -> Changes:
         """Take the changes that a failed check held back out of `pending`, to try them again."""
@@ -140,7 +164,7 @@ class Build:
             self.transaction.files(table).read(None, []).keys
             for table in (tables.POINT_ACTIVITY, tables.POINT_SETTINGS)
         )
-        return changed.of(Selection.union(map(Selection.whole, known)), "rebuild")
+        return changed.of(Selection.union(map(Selection.whole, known)), NEW_RULES if self._is_upgrade else "rebuild")
 
     def _note_problems(self, check: stages.StageCheck, errors: Sequence[MeterlakeError]) -> None:
         self.result.problems += errors
@@ -151,6 +175,8 @@ class Build:
     def _compile(self) -> None:
         """A wrong formula must not stop the readings: the last good formulas stay in use until it is corrected."""
         errors = []
+        if self._is_upgrade:
+            self.transaction.state.formulas_digest = None
         try:
             with self.transaction.attempt(), stages.running(self.transaction, stages.COMPILING):
                 self._edited = formulas.compile_registry(self.transaction, self.settings)
@@ -211,6 +237,11 @@ class Build:
         causes = {"servicedata": changes}
         for layer in formulas.LAYERS:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
+        if self._is_upgrade and not transaction.differs("registry_digest"):
+            # Every formula was computed as if it had been edited, but none was.
+            for layer in causes.keys() & set(formulas.LAYERS):
+                every = Selection.whole(causes[layer].keys)
+                causes[layer] = changed.of(every, changed.summary(changes))
         afresh = self._everything or transaction.base.state.all_waiting
         journal.reason = reason = changed.summary(changed.merge(causes.values()))
         with stages.running(transaction, stages.charges(self.settings.grid), stages.COST):

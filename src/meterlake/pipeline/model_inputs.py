@@ -17,6 +17,7 @@ EVERY_KEY = ""
 """In a selection over a model's scope, this key stands for all keys."""
 _WRITTEN_LATER = {table.name for table in (tables.CHECKS, tables.COMPUTE_LOG, tables.PENDING, tables.EXPORTS)}
 """These change after the models are built, so no build sees them change."""
+_WRITTEN_ON_CLOSING = {tables.ISSUED.name, tables.CLOSED_PERIODS.name}
 Scope = tuple[str, ...]
 
 
@@ -106,6 +107,8 @@ class InputChanges:
         if name in self.session.views:
             return self._of_view(name, used, scope)
         transaction = self.transaction
+        if name in _WRITTEN_ON_CLOSING and transaction.base.state.models_lag:
+            return everywhere()
         if not transaction.has_changed(name):
             return nowhere()
         table, published = transaction.tables[name].table, transaction.base.tables.get(name)

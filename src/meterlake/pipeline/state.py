@@ -6,9 +6,10 @@ from dataclasses import replace
 from meterlake.config.settings import Settings
 from meterlake.core.clock import GRIDS, MINUTE, SECOND
 from meterlake.models import files
+from meterlake.pipeline import rules_version
 from meterlake.registry import folder
 from meterlake.storage.log import Snapshot
-from meterlake.storage.state import ProjectFacts
+from meterlake.storage.state import ProjectFacts, rules_name
 
 
 def wanted(settings: Settings, now: int) -> ProjectFacts:
@@ -29,13 +30,24 @@ def wanted(settings: Settings, now: int) -> ProjectFacts:
             repr((settings.exports, settings.settle_after, settings.fresh_within, settings.maintain_at)).encode()
         ).hexdigest()[:16],
         builtin_digest=files.built_in_digest(),
+        rules_version=rules_version.VERSION,
         user_models_digest=folder.digest(files.user_model_paths(settings.folder)),
     )
 
 
+def current_rules() -> str:
+    return rules_name(rules_version.VERSION, files.built_in_digest())
+
+
+def has_other_rules(snapshot: Snapshot) -> bool:
+    """Whether another release computed these figures, by rules or SQL that are not this one's."""
+    return bool(snapshot.version) and snapshot.state.rules != current_rules()
+
+
 def is_settled(snapshot: Snapshot, settings: Settings, now: int) -> bool:
     """Whether a build without new files would change nothing."""
-    return snapshot.state.settled and snapshot.state == snapshot.state.with_facts(wanted(settings, now))
+    state = snapshot.state
+    return state.settled and not state.models_lag and state == state.with_facts(wanted(settings, now))
 
 
 def is_edited(snapshot: Snapshot, settings: Settings) -> bool:

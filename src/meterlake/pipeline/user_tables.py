@@ -71,6 +71,8 @@ class UserTables:
         transaction = self.transaction
         paths = files.user_model_paths(project)
         present = {path.stem.lower() for path in paths if "checks" not in path.relative_to(project).parts}
+        # A later release may bring a view of a model's name. The model then has to be renamed.
+        present -= {view.name for view in transaction.state.views}
         for name in self.built.keys() - present:
             transaction.clear(transaction.tables[name].table)
             transaction.state.retired = sorted({*transaction.state.retired, name})
@@ -164,7 +166,7 @@ class UserTables:
     def _refuse_unbuildable(self, session: Session, model: UserModel) -> None:
         """Raise if an input failed or does not exist, or if the model's name is taken."""
         retired = self.transaction.state.retired
-        known = [name for name in (*session.snapshot.tables, *session.views) if name not in retired]
+        known = [*(name for name in session.snapshot.tables if name not in retired), *session.views]
         if broken := self.failed.intersection(model.inputs):
             raise model.error(f"It reads {min(broken)}, which failed", "Correct that one first.")
         if missing := [name for name in model.inputs if name not in known or name in _LOGS]:
@@ -203,6 +205,7 @@ class UserTables:
                         self.errors.append(error)
                         self.failed.add(model.name)
         self._forget_samples()
+        transaction.state.models_saw_pinned = transaction.state.pinned
         # What this build had no need to look up stays known, until an edit may have made it useless.
         is_edited = self.everything or transaction.differs("user_models_digest")
         transaction.state.sql_reads = self.cache.used if is_edited else transaction.state.sql_reads | self.cache.used

@@ -9,6 +9,8 @@ import duckdb
 from meterlake.core.clock import show
 from meterlake.core.errors import UsageError
 from meterlake.models.session import configure
+from meterlake.pipeline import state
+from meterlake.query import earlier_release
 from meterlake.storage import catalog, log
 from meterlake.storage.lake import Lake
 from meterlake.storage.schema import Row
@@ -31,6 +33,13 @@ def as_of(lake: Lake, zone: str, moment: int | None = None, version: int = 0) ->
     return snapshot
 
 
+def _has_current_rules(connection: Connection) -> bool:
+    try:
+        return connection.execute("SELECT lake_rules()").fetchall() == [(state.current_rules(),)]
+    except duckdb.CatalogException:  # The first release did not record them.
+        return False
+
+
 def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Connection:
     """To the catalog, unless given an earlier snapshot."""
     connection = duckdb.connect()
@@ -40,6 +49,13 @@ def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Conn
         connection.execute(
             f"ATTACH {catalog.literal(str(lake.store.local / catalog.FILE))} AS lake (READ_ONLY); USE lake"
         )
+        if _has_current_rules(connection):
+            return connection
+        connection.execute("USE memory; DETACH lake")
+        snapshot = lake.snapshot()
+    connection.execute("ATTACH ':memory:' AS lake; USE lake")
+    if state.has_other_rules(snapshot):
+        earlier_release.create_views(connection, lake.store, snapshot)
         return connection
     connection.execute(";".join(catalog.macros(snapshot).values()))
     for name, query in catalog.queries(lake.store, snapshot).items():

@@ -57,6 +57,7 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
     timed = _files_of_points(snapshot)
     constants = {
         "lake_zone": literal(state.timezone),
+        "lake_rules": literal(state.rules),
         "lake_grid": literal(state.grid),
         "lake_billing_day": str(int(state.billing_day)),
         "lake_fresh_seconds": str(int(state.fresh_seconds)),

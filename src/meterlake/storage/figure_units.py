@@ -42,7 +42,9 @@ class UnitSource(NamedTuple):
 
 def source_of(table: Table) -> UnitSource | None:
     """None for a table that has no unit, and for users' tables, whose columns are their own."""
-    family = table.name.removesuffix(f"_{table.grid}") if table.grid else ""
+    family, _, grid = table.name.rpartition("_")
+    if grid != table.grid:  # Such names are refused to users' models.
+        return None
     if family in ("fjd", "fjd_statinst"):
         return UnitSource(tables.POINT_SETTINGS, "fjd_unit")
     if family == "servicedata":

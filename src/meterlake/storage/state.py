@@ -46,6 +46,10 @@ class UserCheck(NamedTuple):
     header: dict[str, str]
 
 
+def rules_name(version: int, builtin_digest: str) -> str:
+    return f"{version}-{builtin_digest}"
+
+
 @dataclass
 class ProjectFacts:
     """The settings, files and clock that figures depend on. While they stay the same, only new data needs a build."""
@@ -63,6 +67,8 @@ class ProjectFacts:
     registry_digest: str = ""
     schedules_digest: str = ""
     builtin_digest: str = ""
+    rules_version: int = 1
+    """Of the Python that computes the figures. A lake that does not say was built by the first."""
     user_models_digest: str = ""
 
 
@@ -79,6 +85,8 @@ class LakeState(ProjectFacts):
     """The last version that computed everything afresh."""
     pinned: list[int] = field(default_factory=list)
     """The versions that closed a billing period. They never expire."""
+    models_saw_pinned: list[int] = field(default_factory=list)
+    """`pinned` when the user's models were last built. Statements are issued after the build that closes a period."""
 
     views: list[View] = field(default_factory=list)
     macros: dict[str, str] = field(default_factory=dict)
@@ -109,6 +117,16 @@ class LakeState(ProjectFacts):
     """For each user model whose sample differed, the time of that row, where the next check looks again."""
     user_tables: dict[str, UserTable] = field(default_factory=dict)
     user_checks: dict[str, UserCheck] = field(default_factory=dict)
+
+    @property
+    def rules(self) -> str:
+        """Names the Python and the SQL that the figures were computed with."""
+        return rules_name(self.rules_version, self.builtin_digest)
+
+    @property
+    def models_lag(self) -> bool:
+        """Whether a period has been closed since the user's models were built."""
+        return bool(self.user_tables) and self.models_saw_pinned != self.pinned
 
     def with_facts(self, facts: ProjectFacts) -> "LakeState":
         return replace(self, **vars(facts))

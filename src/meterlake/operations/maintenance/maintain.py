@@ -19,7 +19,7 @@ def maintain(writer: Writer) -> None:
     store, result = writer.lake.store, writer.result
     before = store.sizes("")
     with writer.transaction(bring_up_to_date=False) as transaction:
-        ledger = transaction.files(DELIVERIES).read(None, ["sha256"])
+        ledger = transaction.published(DELIVERIES).read(None, ["sha256"])
         delivered = ledger["sha256"][np.argsort(ledger.time, kind="stable")].tolist()
         damaged = checksums.damaged(store, transaction.base, delivered)
         detail = f"Missing or damaged: {', '.join(damaged[:5])}. {_REMEDY}" if damaged else ""
