@@ -277,3 +277,11 @@ def test_figures_show_their_unit_and_follow_the_registry(new_site):
     site.run()
     assert site.rows("SELECT data_value, data_unit FROM objectdata_1mo WHERE object_sign = 'stepN'") == [(-2, "MWh")]
     site.assert_equals_rebuild()
+
+
+def test_editing_a_formula_checks_the_days_on_which_it_has_no_value(site):
+    site.load(series(range(100, 581, 10), "MAIN") + series(range(100, 149, 2), "A"))
+    objects(site, "rest,MAIN - A,", "formula,time_end")
+    assert len(missing_operands(site)) == 1
+    objects(site, f"rest,MAIN - A,{hours(24)}", "formula,time_end")
+    assert not missing_operands(site)

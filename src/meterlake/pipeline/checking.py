@@ -131,7 +131,9 @@ class Checker:
         if not afresh and (not self._is_due(check, read) or self._still_passes(check)):
             return []
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
-        if afresh:
+        # An edited formula also bears on days on which it has no figures, and so on days that nothing was built for.
+        terms = tables.FORMULA_TERMS.name
+        if afresh or (terms in read and transaction.has_changed(terms)):
             days = self.days_held(*timed)
         else:
             days = sorted({day for table in timed for day in self.days_built(table.name)})
