@@ -97,7 +97,8 @@ def test_the_service_answers_from_the_old_lake(old):
         for path in ("figures/servicedata/1d", "figures/servicedata_max/1d", "history"):
             answer = client.get(f"/{path}", params=point)
             assert (answer.status_code, "2024-0" in answer.text) == (200, True), (path, answer.text)
-        assert [found["meter"] for found in client.get("/present", params=point).json()["points"]] == ["MAIN"]
+        present = client.get("/present", params={"building": "B"}).json()["points"]
+        assert [found["meter"] for found in present] == ["MAIN", "NET", "SHOP"]
 
 
 @pytest.mark.slow
@@ -145,6 +146,18 @@ def test_the_first_run_rebuilds_and_restates_and_closed_periods_stay(old):
 def test_check_and_maintain_upgrade_too(old, command):
     code, text = old.cli(command)
     assert (code, "new rules" in text, old.rows(TOTALS)) == (0, True, NEW_TOTALS), text
+
+
+@pytest.mark.slow
+def test_formulas_compiled_by_the_old_rules_are_never_used_with_new_figures(old):
+    header = "building,object_sign,funcid,formula\n"
+    old.write("registry/objects-more.csv", f"{header}B,more,usage,MAIN.E +* 2")
+    code, text = old.cli("run")
+    assert (code, "objects-more.csv" in text, old.rows(TOTALS)[2]) == (2, True, ("SHOP", OLD_SHOP)), text
+    old.write("registry/objects-more.csv", f"{header}B,more,usage,MAIN.E * 2")
+    assert old.run().exit_code == 0
+    assert old.totals("object_sign = 'office'", "objectdata", ["1d"]) == [pytest.approx(119 * (10 - 2))]
+    assert old.one("SELECT bool_and(contains(cause, ?)) FROM restatements WHERE abs(change) > 100", NEW_RULES)
 
 
 @pytest.mark.slow

@@ -129,6 +129,15 @@ class Build:
             "Closed periods keep their statements; the differences go to the next period as adjustments."
         )
 
+    def _cause_of_upgrade(self) -> str:
+        """With whatever else changed in the same build, since their effects cannot be told apart."""
+        deliveries = tables.DELIVERIES.name
+        others = {
+            "the registry": self.transaction.differs("registry_digest"),
+            "new deliveries": self.transaction.tables[deliveries].rows != self.transaction.base.tables[deliveries].rows,
+        }
+        return "; ".join([NEW_RULES, *(cause for cause, has_changed in others.items() if has_changed)])
+
     def expect_swaps(self, records: list[SwapRecord]) -> None:
         """Refuse the build if the readings contradict any of these new swap records."""
         self._swaps += records
@@ -181,6 +190,9 @@ class Build:
             with self.transaction.attempt(), stages.running(self.transaction, stages.COMPILING):
                 self._edited = formulas.compile_registry(self.transaction, self.settings)
         except RegistryError as error:
+            if self._is_upgrade:  # The last good formulas were compiled by the old rules, and would give old figures.
+                remedy = f"{error.remedy} The lake is rebuilt under the new rules once that is done."
+                raise RegistryError(error.cause, error.place, remedy) from error
             errors.append(error)
             self.transaction.state.formulas_digest = None
         if errors or self.transaction.differs("formulas_digest"):
@@ -237,11 +249,10 @@ class Build:
         causes = {"servicedata": changes}
         for layer in formulas.LAYERS:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
-        if self._is_upgrade and not transaction.differs("registry_digest"):
-            # Every formula was computed as if it had been edited, but none was.
+        if self._is_upgrade:
+            # Every formula was computed as if it had been edited, so the causes that came with that say nothing.
             for layer in causes.keys() & set(formulas.LAYERS):
-                every = Selection.whole(causes[layer].keys)
-                causes[layer] = changed.of(every, changed.summary(changes))
+                causes[layer] = changed.of(Selection.whole(causes[layer].keys), self._cause_of_upgrade())
         afresh = self._everything or transaction.base.state.all_waiting
         journal.reason = reason = changed.summary(changed.merge(causes.values()))
         with stages.running(transaction, stages.charges(self.settings.grid), stages.COST):
