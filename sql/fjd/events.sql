@@ -1,10 +1,10 @@
 -- Grain: one row per thing that happened to a point's readings.
 -- Meaning: gaps, faults and conflicts, with what was done about each.
 -- Kind: view
--- Column kind: gap, glitch, rollover, reset, swap, jump, topup, clock, unit, type or conflict.
+-- Column kind: gap, glitch, rollover, reset, swap, jump, topup, clock, unit, type, overlap, estimate or conflict.
 -- Column time: When it begins.
 -- Column time_end: When it ends.
--- Column amount: The movement booked across it, in dial units.
+-- Column amount: The movement booked across it, in dial units; for an estimate, the usage.
 -- Column estimated: Whether that movement is an estimate.
 -- Column detail: What happened, in words.
 WITH event AS (
@@ -41,6 +41,20 @@ WITH event AS (
         format('no usable reading for {:.2f} hours', seconds_between(time, time_end) / 3600) || coalesce('; ' || method, ''),
         day, local_time
     FROM fjd_gaps
+    UNION ALL
+    SELECT
+        building, meter, funcid, min(time_begin), max(time_end), 'overlap', NULL, bool_or(kind = 'part'),
+        format('intervals of delivery {} gave way to those of delivery {} that overlap them', delivery_id, replaced_by)
+            || CASE WHEN bool_or(kind = 'part') THEN '; what is left of them counts pro rata' ELSE '' END,
+        CAST(timezone(lake_zone(), min(time_begin)) AS DATE), timezone(lake_zone(), min(time_begin))
+    FROM fjd_overlaps WHERE replaced_by IS NOT NULL
+    GROUP BY building, meter, funcid, delivery_id, replaced_by, day
+    UNION ALL
+    SELECT
+        building, meter, funcid, time, time_end, 'estimate', amount, amount IS NOT NULL,
+        coalesce('missing usage was estimated from ' || models, 'nothing could be estimated: no day near by has this time of day measured'),
+        day, local_time
+    FROM fjd_estimates
     UNION ALL
     SELECT
         building, meter, funcid, receivetime, receivetime, 'conflict', NULL, false,

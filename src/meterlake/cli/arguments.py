@@ -45,6 +45,9 @@ def _repair(parser: Parser) -> None:
     kind.add_argument("--reading", type=float, metavar="VALUE", help="set the reading at --time")
     kind.add_argument("--usage", type=float, metavar="VALUE", help="set the period's usage")
     kind.add_argument("--set-aside", action="store_true", help="leave the reading, or the period's readings, out")
+    kind.add_argument(
+        "--estimate", action="store_true", help="fill missing intervals or power from similar days; without POINT, all"
+    )
     kind.add_argument("--swap", type=float, nargs=2, metavar=("OLD_FINAL", "NEW_INITIAL"), help="record a meter swap")
     kind.add_argument("--file", metavar="SHEET", help="make the repairs in a CSV or Excel file")
     kind.add_argument("--revoke", nargs="+", metavar="REPAIR_ID", help="take repairs back")

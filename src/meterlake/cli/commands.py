@@ -94,12 +94,13 @@ def repair(arguments: Namespace) -> int:
         if arguments.override:
             raise UsageError("--override does not apply to a sheet", "", "Set it for each row, in a column override.")
         return _report(project.repair(arguments.file, **about))
-    if not arguments.point or not arguments.time:
+    if not (arguments.point or arguments.estimate) or not arguments.time:
         raise UsageError(
             "A repair needs a point and --time", "", "For example: repair LN/M1/PAP --time 2024-03-04 --usage 12."
         )
     values = {"reading": arguments.reading, "usage": arguments.usage, "swap": arguments.swap and arguments.swap[0]}
-    kind = next((kind for kind, value in values.items() if value is not None), "set_aside")
+    without_value = "estimate" if arguments.estimate else "set_aside"
+    kind = next((kind for kind, value in values.items() if value is not None), without_value)
     new_initial = arguments.swap and arguments.swap[1]
     one = Repair(
         tuple(arguments.point), kind, arguments.time, values.get(kind), arguments.until, new_initial, arguments.override

@@ -82,6 +82,8 @@ RATE_REGISTERS = tuple(one for one in REGISTERS if one in MEANS)
 """Registers whose figure is their movement per hour."""
 INTEGRATED = _having(Reading.LEVEL, Figure.USAGE)
 """Levels, such as power, whose figure is their integral over hours."""
+ESTIMABLE = (*INTERVALS, *INTEGRATED)
+"""Types whose missing usage no later reading makes up for, so that it can only be estimated."""
 BALANCES = tuple(one for one in REGISTERS if one.direction < 0)
 """Registers that usage draws down."""
 RISING = tuple(one for one in _having(Reading.DIAL) if one.direction > 0)

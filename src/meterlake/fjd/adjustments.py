@@ -15,6 +15,20 @@ def periods(points: Points) -> Selection:
     return Selection.of(usage.keys, usage.code, usage.time, usage["time_end"])
 
 
+def with_blank_slots(rows: Rows, slots: Rows, inputs: Inputs, points: Points) -> Rows:
+    """With a row that has no value for each of these slots that lacks one."""
+    calendar, blank = inputs.original.calendar, slots.outside(rows.instants())
+    columns = {name: np.zeros(len(blank), rows[name].dtype) for name in rows.columns}
+    multiplier = points.setting("multiplier", blank.code, blank.time)
+    columns |= {
+        "data_value": np.full(len(blank), np.nan),
+        "slot_value": np.full(len(blank), np.nan),
+        "multiplier": multiplier,
+    }
+    columns["collect_cycle"] += (calendar.ceil(inputs.grid, blank.time + 1) - blank.time) // SECOND
+    return Rows.merge([rows, blank.assign(**columns)])
+
+
 def apply(rows: Rows, inputs: Inputs, points: Points, windows: Selection) -> Rows:
     """Slots with the repairs in these windows applied: first the ordinary ones, then the overriding, oldest first."""
     repairs = points.repairs_of("usage").within(windows)
@@ -30,16 +44,7 @@ def apply(rows: Rows, inputs: Inputs, points: Points, windows: Selection) -> Row
         for found, begin, end in zip(edges, repairs.time, repairs["time_end"], strict=True)
     ]
     blank = Rows.of(rows.keys, np.repeat(repairs.code, list(map(len, starts))), np.concatenate(starts)).sorted()
-    blank = blank.take(~blank.repeats()).outside(rows.instants())
-    columns = {name: np.zeros(len(blank), rows[name].dtype) for name in rows.columns}
-    multiplier = points.setting("multiplier", blank.code, blank.time)
-    columns |= {
-        "data_value": np.full(len(blank), np.nan),
-        "slot_value": np.full(len(blank), np.nan),
-        "multiplier": multiplier,
-    }
-    columns["collect_cycle"] += (calendar.ceil(inputs.grid, blank.time + 1) - blank.time) // SECOND
-    rows = Rows.merge([rows, blank.assign(**columns)])
+    rows = with_blank_slots(rows, blank.take(~blank.repeats()), inputs, points)
     changed = {
         name: rows[name].copy() for name in ("slot_value", "slot_flag", "coverage", "measured_share", "adjustment")
     }

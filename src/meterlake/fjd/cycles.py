@@ -6,6 +6,7 @@ from meterlake.core.clock import DAY, FOREVER, SECOND
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array, run_lengths, run_starts
+from meterlake.frames.calendar import Calendar
 
 MONTH = 31 * DAY
 _SIDE = 4
@@ -15,10 +16,24 @@ _USUAL = np.r_[1, 2, 5, 10, 15, 20, 30, _MINUTES * 60] * SECOND
 _BETWEEN = np.sqrt(_USUAL[1:] * _USUAL[:-1].astype(float))
 
 
-def _snap(steps: Array) -> Array:
+def snap(steps: Array) -> Array:
     """Take a step within a tenth of a usual cycle as that cycle, and any other as whole seconds."""
     usual = _USUAL[np.searchsorted(_BETWEEN, steps)]
     return np.where(np.abs(steps - usual) * 10 <= usual, usual, np.maximum(steps // SECOND, 1) * SECOND)
+
+
+def one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
+    """The length of one cycle from, or up to, each instant.
+
+    From a local midnight, days and months are the calendar's.
+    """
+    length = cycle.copy()
+    for grid, nominal in (("1d", cycle == DAY), ("1mo", (cycle >= 28 * DAY) & (cycle <= MONTH))):
+        rows = np.flatnonzero(nominal)
+        rows = rows[calendar.floor(grid, time[rows]) == time[rows]]
+        other = np.where(backwards[rows], calendar.floor(grid, time[rows] - 1), calendar.ceil(grid, time[rows] + 1))
+        length[rows] = np.abs(other - time[rows])
+    return length
 
 
 def learned(series: Series, alone: int) -> Array:
@@ -28,7 +43,7 @@ def learned(series: Series, alone: int) -> Array:
     lone = np.isin(lasts, series.start)
     steps[lasts] = np.where(lone, alone, steps[lasts - 1])
     starts = run_starts(steps)
-    snapped = _snap(steps[starts])
+    snapped = snap(steps[starts])
     cycles = np.repeat(snapped, run_lengths(starts, len(steps)))
     changes = starts[1:][snapped[1:] != snapped[:-1]]
     changes = changes[series.has_next[changes - 1]]

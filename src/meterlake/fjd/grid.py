@@ -8,7 +8,7 @@ from meterlake.checks import integrity
 from meterlake.core.clock import FOREVER, GRIDS, NEVER, SECOND
 from meterlake.core.data_types import DATA_TYPES, MEANS, REGISTERS, STATES
 from meterlake.core.quality import Flag
-from meterlake.fjd import adjustments, cycles, gaps
+from meterlake.fjd import adjustments, cycles, estimates, gaps
 from meterlake.fjd.levels import Levels
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.registers import Register
@@ -27,6 +27,7 @@ class Outputs:
     gaps: TableFiles
     extremes: TableFiles
     states: TableFiles
+    estimates: TableFiles
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Unit:
         self.calendar = inputs.original.calendar
         self.parts: dict[str, list[Rows]] = {name: [] for name in vars(outputs)}
         self.newest_cycle = np.zeros(len(selection.keys))
+        self.to_estimate = estimates.requested(self.points)
 
     def add(self, series: Series, verdicts: Rows, windows: Selection, registers: bool) -> None:
         inputs, points, keys = self.inputs, self.points, windows.keys
@@ -55,10 +57,11 @@ class _Unit:
             values, amounts = register.values(slots, shaper.shapes), register.amount
             self.parts["gaps"].append(gaps.listed(register.steps, register.gaps, windows, shaper))
         else:
-            levels = Levels(series, points, cycle, self.calendar, inputs.clock)
+            levels = Levels(series, points, cycle, inputs)
             slots = Slots(levels.steps, points, windows, self.calendar, inputs.grid)
             values, amounts = levels.values(slots), levels.amounts()
             self.parts["gaps"].append(gaps.listed(levels.steps, levels.gaps, windows, None))
+            self.to_estimate |= estimates.short_gaps(levels, points) & windows
             self.parts["extremes"].append(levels.extremes(slots, keys))
             self.parts["states"].append(levels.states(slots, keys))
         self._audit(slots, amounts, values.pop("usage"))
@@ -120,13 +123,16 @@ def compute(inputs: Inputs, outputs: Outputs, selection: Selection) -> Gridded:
     points, periods = unit.points, adjustments.periods(unit.points)
     wide = selection.touching(periods)
     wide = wide.take(points.gridded[wide.code])
+    days = estimates.with_whole_days(wide, points, unit.calendar)
     is_register = points.are(*REGISTERS)
-    for series, verdicts, windows in usable(inputs, points, wide):
+    for series, verdicts, windows in usable(inputs, points, days):
         for family, registers in ((is_register, True), (~is_register, False)):
             if len(own := series.of_points(family)):
                 unit.add(own, verdicts, windows.take(family[windows.code]), registers)
     rows = _join_split_slots(Rows.merge([_no_slots(outputs, selection), *unit.parts.pop("fjd")]), points)
-    if len(periods):
+    if len(unit.to_estimate):
+        rows, unit.parts["estimates"] = estimates.apply(rows, inputs, points, unit.to_estimate & days)
+    if len(periods) or days is not wide:
         rows = adjustments.apply(rows, inputs, points, wide).within(selection)
     rows = rows.assign(data_type=labels(DATA_TYPES, points.kind[rows.code]))
     rows = rows.assign(**{name: optional(rows[name]) for name in ("data_value", "slot_value")})

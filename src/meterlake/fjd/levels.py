@@ -2,36 +2,25 @@
 
 import numpy as np
 
-from meterlake.core.clock import DAY, HOUR, SECOND
+from meterlake.core.clock import HOUR, SECOND
 from meterlake.core.data_types import INTERVALS, LEVELS, STATES, WITH_USAGE
 from meterlake.core.quality import GAP_CYCLES, STALE_CYCLES
-from meterlake.fjd.cycles import MONTH
-from meterlake.fjd.points import Points
-from meterlake.fjd.series import Mark, Series
+from meterlake.fjd.cycles import one_cycle, snap
+from meterlake.fjd.points import Inputs, Points
+from meterlake.fjd.series import Mark, Series, counted
 from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
 from meterlake.frames.arrays import Array, run_lengths, run_starts, sum_by
-from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
 
-
-def _one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
-    """The length of one cycle from, or up to, each instant.
-
-    From a local midnight, days and months are the calendar's.
-    """
-    length = cycle.copy()
-    for grid, nominal in (("1d", cycle == DAY), ("1mo", (cycle >= 28 * DAY) & (cycle <= MONTH))):
-        rows = np.flatnonzero(nominal)
-        rows = rows[calendar.floor(grid, time[rows]) == time[rows]]
-        other = np.where(backwards[rows], calendar.floor(grid, time[rows] - 1), calendar.ceil(grid, time[rows] + 1))
-        length[rows] = np.abs(other - time[rows])
-    return length
+_SLACK = 0.1
+"""Less than this share of a cycle between two intervals is not a gap."""
 
 
 class Levels:
-    def __init__(self, series: Series, points: Points, cycle: Array, calendar: Calendar, clock: int) -> None:
+    def __init__(self, series: Series, points: Points, cycle: Array, inputs: Inputs) -> None:
         self.series, self.points = series, points
+        calendar, clock = inputs.original.calendar, inputs.clock
         code, apart = series.code, to_next(series)
         pulse, state = points.pulse[code], points.are(*STATES)[code]
         per_interval = (points.are(*INTERVALS) | (points.stamped & ~points.are(*STATES)))[code]
@@ -50,11 +39,26 @@ class Levels:
             length = np.where(backwards, np.roll(length * series.has_next, 1), length)
             cycle = np.where(backwards & np.roll(series.has_next, 1), np.roll(cycle, 1), cycle)
             open_ended = np.flatnonzero(per_interval & (length == 0))
-            length[open_ended] = _one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)
+            length[open_ended] = one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)
+            if len(stated := counted(inputs.overlaps.read(series.lanes))):
+                self._take_stated_lengths(stated, length, cycle := cycle.copy(), backwards)
             begin = begin - length * backwards
         self.steps = Steps(series, begin, length, flag.astype(np.int8), cycle)
         self.is_amount = points.are(*INTERVALS)[code] & ~points.gives_rate(code, series.time)
         """Whether a value is its step's usage. An interval in kW is not: it gives the step's mean power."""
+
+    def _take_stated_lengths(self, stated: Rows, length: Array, cycle: Array, backwards: Array) -> None:
+        """Where deliveries overlap, `fjd_overlaps` gives the lengths and not the spacing. Changes the arrays."""
+        series, apart = self.series, to_next(self.series)
+        at = series.timeline.before(stated.code, stated.time)
+        in_use = at < series.timeline.through(stated.code, stated.time)
+        stated, at = stated.take(in_use), at[in_use]
+        step = at - backwards[at]
+        own = stated["time_end"] - stated["time_begin"]
+        length[at] = np.where(apart[step] > 0, np.minimum(own, apart[step]), own)
+        cycle[at] = snap((stated["interval_seconds"] * SECOND).astype(np.int64))
+        is_gap = apart[step] - length[at] > _SLACK * cycle[at]
+        self.gaps = np.union1d(np.setdiff1d(self.gaps, step), step[is_gap])
 
     def amounts(self) -> Array:
         """The usage in each step of an Interval point, and NaN for other points."""

@@ -87,6 +87,7 @@ class ScreeningInputs:
     repairs: TableFiles
     screening: TableFiles
     traits: TableFiles
+    overlaps: TableFiles
     grid: str
     clock: int
 
@@ -101,6 +102,7 @@ class ScreeningInputs:
             repairs=files(tables.REPAIRS),
             screening=files(tables.SCREENING),
             traits=files(tables.TRAITS),
+            overlaps=files(tables.OVERLAPS),
             grid=transaction.state.grid,
             clock=transaction.state.clock,
         )

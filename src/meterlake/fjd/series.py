@@ -13,8 +13,9 @@ from meterlake.core.quality import LONGEST_GAP, Flag
 from meterlake.core.verdicts import SET_ASIDE
 from meterlake.fjd.points import Inputs, Points, ScreeningInputs
 from meterlake.frames.arrays import Array, Timeline, expand, owners, to_significant_digits
-from meterlake.frames.rows import Rows
+from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
+from meterlake.storage.table_files import TableFiles
 
 CONTEXT = 7
 """How many usable readings on either side can bear on a slot, through the learned cycle and the interpolation."""
@@ -168,14 +169,42 @@ def _with_swaps(rows: Rows, swaps: Rows, lanes: Selection) -> Rows:
     return Rows.merge([rows.outside(added.instants()), added.within(lanes)])
 
 
+def counted(overlaps: Rows) -> Rows:
+    """The rows of `fjd_overlaps` that are in use: whole intervals, and what is left of others."""
+    return overlaps.take(among(overlaps.columns["kind"], "whole", "part"))
+
+
+def _without_overlaps(rows: Rows, overlaps: Rows) -> Rows:
+    if not len(overlaps):
+        return rows
+    listed = overlaps.take(~among(overlaps.columns["kind"], "note")).instants()
+    return Rows.merge([rows.outside(listed), counted(overlaps).select(rows.columns)])
+
+
+def open_ended(lanes: Selection, points: Points) -> Selection:
+    """Lanes without an end on each side where their point has no more readings."""
+    more_before, more_after = lanes.begin > points.first[lanes.code], lanes.end <= points.last[lanes.code]
+    return lanes.moved(np.where(more_before, lanes.begin, NEVER), np.where(more_after, lanes.end, FOREVER))
+
+
+def series_of(rows: Rows, lanes: Selection) -> Series:
+    first_of_key = np.searchsorted(rows.code, lanes.code)
+    if np.any(lanes.code[1:] == lanes.code[:-1]):
+        first_of_key = Timeline(rows.code, rows.time).before(lanes.code, lanes.begin)
+    columns = rows.time, rows["data"], rows["data_flag"], lanes.begin > NEVER, lanes.end < FOREVER
+    return Series(lanes, np.r_[first_of_key, len(rows)], *columns)
+
+
 def load(inputs: ScreeningInputs, points: Points, lanes: Selection, screened: bool = True) -> Series:
     """Readings as sent, in one unit, with overriding repairs and both sides of each swap.
 
-    Left out are those that a person set aside and, if `screened`, those that screening did.
+    Left out are intervals that others replaced, readings that a person set aside and,
+    if `screened`, those that screening did.
     """
-    more_before, more_after = lanes.begin > points.first[lanes.code], lanes.end <= points.last[lanes.code]
-    lanes = lanes.moved(np.where(more_before, lanes.begin, NEVER), np.where(more_after, lanes.end, FOREVER))
+    lanes = open_ended(lanes, points)
     rows = integrity.unique(inputs.original, inputs.original.read(lanes, ["data", "data_flag"]))
+    if inputs.overlaps.files:
+        rows = _without_overlaps(rows, inputs.overlaps.read(lanes))
     if screened:
         unused = set_aside_by_screening(inputs.screening.read_reaching(lanes)) | points.traits.held_back()
         rows = rows.outside(unused) if len(unused) else rows
@@ -186,11 +215,7 @@ def load(inputs: ScreeningInputs, points: Points, lanes: Selection, screened: bo
     rows = _converted(_with_swaps(rows, points.swaps, lanes), points)
     if screened:
         rows = _with_swaps(rows, points.traits.rescalings(), lanes)
-    first_of_key = np.searchsorted(rows.code, lanes.code)
-    if np.any(lanes.code[1:] == lanes.code[:-1]):
-        first_of_key = Timeline(rows.code, rows.time).before(lanes.code, lanes.begin)
-    columns = rows.time, rows["data"], rows["data_flag"], lanes.begin > NEVER, lanes.end < FOREVER
-    return Series(lanes, np.r_[first_of_key, len(rows)], *columns)
+    return series_of(rows, lanes)
 
 
 class Margins:
@@ -224,16 +249,19 @@ def usable(inputs: Inputs, points: Points, windows: Selection) -> Iterator[tuple
         _, before, after = series.around(windows, CONTEXT)
         short = margins.widen(windows.code[before], windows.code[after])
         if not short[windows.code].all():
-            ready = _with_repairs(series.of_points(~short), points, verdicts).broken_at_long_gaps(points.pulse)
+            ready = _with_repairs(series.of_points(~short), points, verdicts, inputs.overlaps)
+            ready = ready.broken_at_long_gaps(points.pulse)
             yield ready, verdicts, windows & ready.lanes
         windows = windows.take(short[windows.code])
 
 
-def _with_repairs(series: Series, points: Points, verdicts: Rows) -> Series:
+def _with_repairs(series: Series, points: Points, verdicts: Rows, overlaps: TableFiles) -> Series:
     """Add the readings that people gave where there is no sound one, unless the sound ones around rule them out."""
     repairs = _converted(reading_repairs(points, override=False).within(series.lanes), points)
     if not len(repairs):
         return series
+    longer = counted(overlaps.read(series.lanes))
+    repairs = repairs.outside(Selection.of(longer.keys, longer.code, longer["time_begin"] + 1, longer["time_end"]))
     estimated = series.covered(repairs.code, repairs.time, repairs.time) & (series.mark == Mark.ESTIMATED)
     sound = series.keep(~estimated)
     lane = sound.lanes.overlapping(repairs.code, repairs.time, repairs.time + 1)[0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from meterlake.core.data_types import REGISTERS
 from meterlake.core.verdicts import Verdict
-from meterlake.fjd import adjustments
+from meterlake.fjd import adjustments, estimates
 from meterlake.fjd import series as loading
 from meterlake.fjd.fault_detection import FaultDetection
 from meterlake.fjd.points import Inputs, Points
@@ -31,7 +31,7 @@ def _cores(verdicts: Rows) -> Selection:
     return Selection.of(verdicts.keys, verdicts.code, verdicts.time, verdicts["time_end"] + 1)
 
 
-def validate(inputs: Inputs, gaps: TableFiles, changed: Selection) -> Validated:
+def validate(inputs: Inputs, gaps: TableFiles, estimated: TableFiles, changed: Selection) -> Validated:
     points = Points(inputs, changed)
     run = _Validation(inputs, points, changed)
     scope = changed | _cores(inputs.verdicts.read_reaching(changed))
@@ -44,7 +44,12 @@ def validate(inputs: Inputs, gaps: TableFiles, changed: Selection) -> Validated:
         scope = run.load_and_settle(scope)
     shaped = gaps.read_reaching(changed)
     stale = Selection.union([*run.stale, Selection.of(shaped.keys, shaped.code, shaped.time, shaped["time_end"])])
-    slots = inputs.original.calendar.align(inputs.grid, stale).touching(adjustments.periods(points))
+    calendar = inputs.original.calendar
+    slots = calendar.align(inputs.grid, stale)
+    # An estimate rests on the slots of its model days.
+    if len(modelled := estimated.read_reaching(slots)):
+        slots |= Selection.of(modelled.keys, modelled.code, modelled.time, modelled["time_end"])
+    slots = estimates.with_whole_days(slots, points, calendar).touching(adjustments.periods(points))
     return Validated(inputs.verdicts.put(Rows.merge(run.verdicts), Selection.union(run.scopes)), slots)
 
 

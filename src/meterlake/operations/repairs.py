@@ -4,7 +4,7 @@ import getpass
 import hashlib
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -12,12 +12,13 @@ import numpy as np
 
 from meterlake.config import options
 from meterlake.config.settings import Settings
-from meterlake.core.clock import DAY, Moment, show, to_datetime, to_instant
-from meterlake.core.data_types import NUMERIC, REGISTERS, WITH_USAGE
+from meterlake.core.clock import DAY, FOREVER, NEVER, Moment, show, to_datetime, to_instant
+from meterlake.core.data_types import ESTIMABLE, NUMERIC, REGISTERS, WITH_USAGE
 from meterlake.core.errors import UsageError
 from meterlake.core.quality import Flag
 from meterlake.core.results import RepairRecord
-from meterlake.fjd.points import in_force
+from meterlake.fjd.points import Activity, filled, in_force
+from meterlake.fjd.similar_days import FURTHEST_DAYS
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
@@ -34,15 +35,18 @@ from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
-KINDS = ("reading", "usage", "set_aside", "swap")
+KINDS = ("reading", "usage", "set_aside", "swap", "estimate")
 _COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
 
 
 @dataclass(frozen=True)
 class Repair:
-    """One correction. `point` is building/meter/funcid; the building may be left out if that leaves one point."""
+    """One correction. `point` is building/meter/funcid; the building may be left out if that leaves one point.
 
-    point: str | tuple[str, ...]
+    An estimate with no point is made for every point that has intervals or power missing in the period.
+    """
+
+    point: str | tuple[str, ...] | None
     kind: str
     time: Moment
     value: float | None = None
@@ -64,9 +68,7 @@ def from_sheet(path: Path, settings: Settings) -> list[Repair]:
         page.text("kind", required=True)
         kinds = page.parsed("kind", lambda text: options.one_of(*KINDS)(re.sub("[ -]", "_", text)))
         times, ends, values = page.instants("time", required=True), page.instants("time_end"), page.numbers("value")
-        names = zip(
-            page.ids("building"), page.ids("meter", required=True), page.ids("funcid", required=True), strict=True
-        )
+        names = zip(page.ids("building"), page.ids("meter"), page.ids("funcid"), strict=True)
         rest = (
             page.numbers("old_final"),
             page.numbers("new_initial"),
@@ -75,6 +77,9 @@ def from_sheet(path: Path, settings: Settings) -> list[Repair]:
             page.text("reason"),
         )
         for row, (name, old, new, override, author, reason) in enumerate(zip(names, *rest, strict=True)):
+            for column, part in zip(("meter", "funcid"), name[1:], strict=True):
+                if not part and (any(name) or kinds[row] != "estimate"):
+                    raise page.error(row, column, f"{column} is empty")
             time = to_datetime(times[row], settings.timezone)
             start = time.date() if ":" not in page.text("time")[row] and not (time.hour or time.minute) else time
             until = ends[row] and to_datetime(ends[row])
@@ -108,10 +113,9 @@ def _period(repair: Repair, transaction: Transaction) -> tuple[int, int | None]:
         return begin, None
     if not end and (whole := re.fullmatch(r"\d{4}[-/]\d\d?([-/]\d\d?)?", str(repair.time).strip())):
         end = transaction.calendar.finish("1d" if whole[1] else "1mo", begin)
-    if not end and repair.kind == "usage":
-        raise UsageError(
-            "A repair of usage needs the end of its period", repair.place, "Give --until, or a date alone."
-        )
+    if not end and repair.kind in ("usage", "estimate"):
+        what = "A repair of usage" if repair.kind == "usage" else "An estimate"
+        raise UsageError(f"{what} needs the end of its period", repair.place, "Give --until, or a date alone.")
     if end and end <= begin:
         raise UsageError("The period ends before it begins", repair.place, "Its end is the first instant after it.")
     return begin, end or begin + 1
@@ -126,9 +130,22 @@ def _record(repair: Repair, key: str, data_type: str | None, transaction: Transa
         raise refuse(f'"{repair.kind}" is not a kind of repair', f"The kinds are {', '.join(KINDS)}.")
     if not repair.reason.strip():
         raise refuse("A repair needs a reason", "Give --reason.")
-    if data_type not in {"usage": WITH_USAGE, "swap": REGISTERS}.get(repair.kind, NUMERIC):
+    if repair.kind == "estimate":
+        if data_type in REGISTERS:
+            raise refuse(
+                f"{label} is a register, whose next reading fills a gap", "To set a period's usage, give --usage."
+            )
+        if repair.override:
+            raise refuse("An estimate never overrides a measurement", "Set the readings aside first, with --set-aside.")
+        # What is still to come is not missing.
+        end = min(end or begin, transaction.calendar.start(grid, now))
+        if end <= begin:
+            raise refuse("The period to estimate has not passed yet", "Check its time.")
+    if data_type not in {"estimate": ESTIMABLE, "usage": WITH_USAGE, "swap": REGISTERS}.get(repair.kind, NUMERIC):
         raise refuse(f"{label} is {data_type or 'untyped'}, which takes no {repair.kind} repair", "Check the point.")
-    needed = {"set_aside": [], "swap": [repair.value, repair.new_initial]}.get(repair.kind, [repair.value])
+    needed = {"set_aside": [], "estimate": [], "swap": [repair.value, repair.new_initial]}.get(
+        repair.kind, [repair.value]
+    )
     if any(value is None or not math.isfinite(value) for value in needed):
         raise refuse(
             f"A {repair.kind} repair lacks a value", "A swap needs old_final and new_initial; the others a value."
@@ -182,6 +199,23 @@ def _windows(records: list[RepairRecord]) -> Selection:
     return Selection.whole(keys, begins, np.array([record["time_end"] or record["time"] + 1 for record in records]))
 
 
+def _not_estimated(record: RepairRecord, transaction: Transaction) -> str | None:
+    """A note if an estimate has filled nothing, or not all that is missing."""
+    period = _windows([record])
+    rows = transaction.files(tables.ESTIMATES).read(transaction.calendar.align("1d", period), ["time_end", "amount"])
+    rows = rows.take(period.overlaps(rows.code, rows.time, rows["time_end"]))
+    point = f"{record['meter']}/{record['funcid']}"
+    if not len(rows):
+        return f"The estimate for {point} has no effect now: nothing is missing in that period."
+    if len(failed := rows.time[np.isnan(rows["amount"])]):
+        when = show(int(failed[0]), transaction.calendar.zone)
+        return (
+            f"Nothing could be estimated for {point} at {when}: no day within {FURTHEST_DAYS} days has that time "
+            "of day measured. Load more readings, or give the usage with --usage."
+        )
+    return None
+
+
 def _has_effect(record: RepairRecord, transaction: Transaction) -> bool:
     window, grid = _windows([record]), transaction.state.grid
     if record["kind"] == "set_aside":
@@ -222,7 +256,9 @@ def _commit(
             transaction, layer, build.journal.touched[tables.figures(layer, "1d").name]
         )
     for record in records:
-        if record["kind"] != "revoke" and not _has_effect(record, transaction):
+        if record["kind"] == "estimate":
+            writer.result.notes += filter(None, [_not_estimated(record, transaction)])
+        elif record["kind"] != "revoke" and not _has_effect(record, transaction):
             why = (
                 "there is no reading at that time"
                 if record["kind"] == "set_aside"
@@ -234,15 +270,48 @@ def _commit(
     writer.publish(transaction)
 
 
+def _for_each_point(repair: Repair, transaction: Transaction, now: int) -> list[tuple[str, Repair]]:
+    """An estimate for each point with intervals or power missing in the period, but not before its first reading."""
+    if repair.kind != "estimate":
+        raise UsageError(
+            f"A {repair.kind} repair needs a point", repair.place, "Only an estimate can be for all points."
+        )
+    calendar, grid = transaction.calendar, transaction.state.grid
+    begin, end = _period(repair, transaction)
+    end = min(end or begin, calendar.start(grid, now))
+    settings = transaction.files(tables.POINT_SETTINGS).read(None, ["data_type", "time_begin", "time_end"])
+    settings = settings.take(among(settings.columns["data_type"], *ESTIMABLE))
+    valid = Selection.of(
+        settings.keys, settings.code, filled(settings, "time_begin", NEVER), filled(settings, "time_end", FOREVER)
+    )
+    since = np.maximum(Activity.load(transaction.files(tables.POINT_ACTIVITY), valid).first, begin)
+    due = valid.clip(since[valid.code], end)
+    slots = transaction.files(tables.fjd(grid)).read(calendar.align(grid, due), ["coverage"])
+    missing = due - calendar.align(grid, slots.take(slots["coverage"] == 1).instants())
+    return [
+        (due.keys[code].as_py(), replace(repair, time=to_datetime(int(since[code])), until=to_datetime(end)))
+        for code in np.unique(missing.code).tolist()
+    ]
+
+
 def apply(writer: Writer, repairs: list[Repair]) -> None:
     """All of the repairs, or none of them."""
     with writer.transaction() as transaction:
         rules = writer.rules(transaction)
         known = all_keys(rules, transaction.files(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist()
         keys: dict[str | tuple[str, ...], str] = {}
-        records = []
+        named: list[tuple[str, Repair]] = []
         for repair in repairs:
-            key = keys[repair.point] = keys.get(repair.point) or find_point(repair.point, known, repair.place)
+            if repair.point:
+                keys[repair.point] = keys.get(repair.point) or find_point(repair.point, known, repair.place)
+                named.append((keys[repair.point], repair))
+            else:
+                named += _for_each_point(repair, transaction, writer.now)
+        if repairs and not named:
+            writer.result.notes.append("No point has intervals or power missing in that period. Nothing was changed.")
+            return
+        records = []
+        for key, repair in named:
             timeline = rules.timeline(rules.matching(key))
             records.append(_record(repair, key, timeline[0].data_type if timeline else None, transaction, writer.now))
         if not records:

@@ -2,18 +2,22 @@
 
 import datetime as dt
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from meterlake.checks import integrity, reporting
-from meterlake.core.clock import FOREVER, GRIDS, NEVER, to_instant
+from meterlake.core.clock import DAY, FOREVER, GRIDS, NEVER, to_instant
+from meterlake.core.data_types import INTERVALS
 from meterlake.fjd import grid, validation
+from meterlake.fjd.overlaps import update as overlaps
 from meterlake.fjd.points import Activity, Inputs, ScreeningInputs, filled, per_key
 from meterlake.fjd.screening.screen import screen
 from meterlake.frames.compare import differing
-from meterlake.frames.rows import Rows
+from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
+from meterlake.ingest.merge import precedence
 from meterlake.models import builtin_models
 from meterlake.models.library import Library
 from meterlake.models.session import Session
@@ -25,6 +29,41 @@ from meterlake.storage.transaction import Transaction
 
 TAIL_CYCLES = 8
 """The next delivery is expected to rewrite the figures of about this many of the latest collect cycles."""
+
+
+def _interval_points(transaction: Transaction, selection: Selection) -> Selection:
+    settings = transaction.files(tables.POINT_SETTINGS).read(selection.moved(NEVER, FOREVER), ["data_type"])
+    return selection.take(np.isin(selection.code, settings.code[among(settings.columns["data_type"], *INTERVALS)]))
+
+
+def _sent_again(transaction: Transaction) -> Selection:
+    """Where Interval points gained or lost a superseded reading. Its length matters even if no value has changed."""
+    table = tables.SUPERSEDED[tables.ORIGINAL.name]
+    if not transaction.base.version or not transaction.has_changed(table.name):
+        return Selection.whole([])
+    old, new = transaction.published(table), transaction.files(table)
+    old, new = (replace(one, files=list(set(one.files) - set(other.files))) for one, other in ((old, new), (new, old)))
+    spans = _interval_points(transaction, old.read(None, []).extent() | new.read(None, []).extent())
+    found = differing(old.read(spans, ["delivery_id"]), new.read(spans, ["delivery_id"]), ["delivery_id"])
+    return found.extent(DAY)
+
+
+def _resolve_overlaps(transaction: Transaction, changed: Selection, journal: Journal) -> Selection:
+    """Returns where intervals have come to be replaced, have come back, or have another length."""
+    files = transaction.files
+    # A point that is no longer of the type Interval has to lose its rows.
+    scope = changed if files(tables.OVERLAPS).files else _interval_points(transaction, changed)
+    scope = (scope | _sent_again(transaction)).compact()
+    moved = [Selection.whole([])]
+    if len(scope):
+        ledger = overlaps.Ledger(files(tables.SUPERSEDED[tables.ORIGINAL.name]), files(tables.DELIVERIES), precedence)
+        for units in Activity.load(files(tables.POINT_ACTIVITY), scope).plan(scope, transaction):
+            work = partial(overlaps.update, ScreeningInputs.of(transaction), ledger)
+            results = list(transaction.workers.map(work, units))
+            applied = transaction.apply(result.edit for result in results)
+            journal.note(tables.OVERLAPS.name, applied[tables.OVERLAPS.name])
+            moved += [result.moved for result in results]
+    return Selection.union(moved)
 
 
 def _screen(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
@@ -43,7 +82,8 @@ def _validate(transaction: Transaction, changed: Selection, activity: Activity, 
     """Runs of days go in order, because a verdict builds on those before it."""
     stale = Selection.whole([])
     for units in activity.plan(changed, transaction):
-        work = partial(validation.validate, Inputs.of(transaction), transaction.files(tables.GAPS))
+        gaps, estimates = transaction.files(tables.GAPS), transaction.files(tables.ESTIMATES)
+        work = partial(validation.validate, Inputs.of(transaction), gaps, estimates)
         results = list(transaction.workers.map(work, units))
         journal.note(tables.VERDICTS.name, transaction.apply(result.edit for result in results)[tables.VERDICTS.name])
         stale = Selection.union([stale, *(result.stale for result in results)])
@@ -62,6 +102,9 @@ def _save_cycles(transaction: Transaction, cycles: list[Rows]) -> None:
 
 
 def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) -> None:
+    with stages.running(transaction, stages.SCREENING), journal.timing(tables.OVERLAPS.name):
+        if len(moved := _resolve_overlaps(transaction, changed, journal)):
+            changed = (changed | moved).compact()
     if not len(changed):
         return
     activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
@@ -79,7 +122,7 @@ def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity,
     if has_readings.any():
         cycle = np.where(activity.cycle > 0, activity.cycle, activity.spacing)[has_readings]
         transaction.tail = int(np.median(activity.last[has_readings]) - TAIL_CYCLES * np.median(cycle))
-    written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base)
+    written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base), tables.ESTIMATES
     work = partial(grid.compute, Inputs.of(transaction), grid.Outputs(*map(transaction.files, written)))
     cycles = []
 

@@ -63,10 +63,15 @@ COMPILING = Stage(
 )
 _READINGS_AND_SETTINGS = (tables.ORIGINAL, tables.POINT_ACTIVITY, tables.POINT_SETTINGS, tables.SWAPS, tables.REPAIRS)
 SCREENING = Stage(
-    "screening", reads=_READINGS_AND_SETTINGS, outputs={"fjd": (tables.SCREENING,)}, supporting=(tables.TRAITS,)
+    "screening",
+    reads=(*_READINGS_AND_SETTINGS, tables.SUPERSEDED[tables.ORIGINAL.name], tables.DELIVERIES),
+    outputs={"fjd": (tables.SCREENING,)},
+    supporting=(tables.TRAITS, tables.OVERLAPS),
 )
-_SCREENED_READINGS = (*_READINGS_AND_SETTINGS, tables.SCREENING, tables.TRAITS)
-VALIDATION = Stage("validation", reads=(*_SCREENED_READINGS, tables.GAPS), outputs={"fjd": (tables.VERDICTS,)})
+_SCREENED_READINGS = (*_READINGS_AND_SETTINGS, tables.OVERLAPS, tables.SCREENING, tables.TRAITS)
+VALIDATION = Stage(
+    "validation", reads=(*_SCREENED_READINGS, tables.GAPS, tables.ESTIMATES), outputs={"fjd": (tables.VERDICTS,)}
+)
 COST = Stage(
     "cost",
     reads=(tables.CHARGES, tables.ACCOUNTS, tables.FORMULAS, tables.PRICES),
@@ -86,7 +91,7 @@ def grid(base: str) -> Stage:
         "grid",
         reads=(*_SCREENED_READINGS, tables.VERDICTS),
         outputs={"fjd": (tables.fjd(base), tables.statinst(base)), "servicedata": (tables.states(base),)},
-        supporting=(tables.GAPS, tables.POINT_ACTIVITY),
+        supporting=(tables.GAPS, tables.ESTIMATES, tables.POINT_ACTIVITY),
     )
 
 

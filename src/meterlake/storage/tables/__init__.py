@@ -32,7 +32,17 @@ from meterlake.storage.tables.columns import (
 )
 from meterlake.storage.tables.control import CHECKS, COMPUTE_LOG, EXPORTS, PENDING, RESTATEMENTS
 from meterlake.storage.tables.figure_layers import FIGURE, WITHHELD, WITHHELD_STRAYS, figures, states
-from meterlake.storage.tables.fjd_layer import GAPS, RECEPTION, SCREENING, TRAITS, VERDICTS, fjd, statinst
+from meterlake.storage.tables.fjd_layer import (
+    ESTIMATES,
+    GAPS,
+    OVERLAPS,
+    RECEPTION,
+    SCREENING,
+    TRAITS,
+    VERDICTS,
+    fjd,
+    statinst,
+)
 from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
 from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, SUPERSEDED
 from meterlake.storage.tables.registry import (
@@ -66,6 +76,7 @@ __all__ = [
     "DELIVERIES",
     "DELIVERY_ID",
     "DESCRIPTION",
+    "ESTIMATES",
     "EXPORTS",
     "FACTORS",
     "FIGURE",
@@ -86,6 +97,7 @@ __all__ = [
     "OBJECT_POINTS",
     "ORIGINAL",
     "ORIGINAL_TEXT",
+    "OVERLAPS",
     "PENDING",
     "PERIOD",
     "POINT",
@@ -128,10 +140,12 @@ def derived(base: str) -> list[Table]:
         for table in (statinst(grid), states(grid), *(figures(layer, grid) for layer in LAYER_KEYS))
     ]
     return [
+        OVERLAPS,
         SCREENING,
         TRAITS,
         VERDICTS,
         GAPS,
+        ESTIMATES,
         fjd(base),
         RECEPTION,
         WITHHELD,

@@ -64,7 +64,7 @@ REPAIRS = Table(
     Column("time", "timestamp", "The instant, or the start of the period, that it corrects."),
     (
         Column("repair_id", "text", "Its id."),
-        Column("kind", "text", "reading, usage, set_aside, swap or revoke."),
+        Column("kind", "text", "reading, usage, set_aside, swap, estimate or revoke."),
         Column("time_end", "timestamp", "The end of the period that it corrects, not included."),
         Column("value", "double", "The reading, the usage, or a swap's old final reading."),
         Column("new_initial", "double", "A swap's new initial reading."),

@@ -1,0 +1,180 @@
+"""Fills missing intervals and power on the base grid, where a repair or the registry asks for it.
+
+Each local day is estimated by itself and only from measured slots, so no estimate depends on another.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from meterlake.core.clock import DAY, GRIDS, HOUR, SECOND, to_datetime
+from meterlake.core.data_types import ESTIMABLE, INTERVALS
+from meterlake.core.quality import Flag
+from meterlake.fjd import cycles, similar_days
+from meterlake.fjd.adjustments import with_blank_slots
+from meterlake.fjd.levels import Levels
+from meterlake.fjd.points import Inputs, Points, filled
+from meterlake.fjd.series import usable
+from meterlake.fjd.similar_days import FURTHEST_DAYS, RECENT_DAYS
+from meterlake.fjd.slots import Slots
+from meterlake.frames import work_units
+from meterlake.frames.arrays import Array, expand, owners, run_lengths, run_starts, sum_by
+from meterlake.frames.calendar import Calendar, to_date
+from meterlake.frames.rows import Rows, optional
+from meterlake.frames.selection import Selection
+
+_ROUNDING = 1e-9
+"""Less than this share of a slot is not missing."""
+
+
+def requested(points: Points) -> Selection:
+    """The periods of the repairs that ask for an estimate."""
+    repairs = points.repairs_of("estimate")
+    repairs = repairs.take(points.are(*ESTIMABLE)[repairs.code])
+    return Selection.of(repairs.keys, repairs.code, repairs.time, repairs["time_end"])
+
+
+def with_whole_days(selection: Selection, points: Points, calendar: Calendar) -> Selection:
+    """Widened to whole days wherever there may be estimates."""
+    code = points.rules.code[filled(points.rules, "estimate", 0) > 0]
+    possible = Selection.of(points.keys, code[points.are(*ESTIMABLE)[code]]) | requested(points)
+    if not len(possible):
+        return selection
+    return selection | calendar.align("1d", selection & calendar.align("1d", possible))
+
+
+def short_gaps(levels: Levels, points: Points) -> Selection:
+    """The time missing in the gaps that are no longer than their point's `estimate`."""
+    steps, code = levels.steps, levels.series.code[levels.gaps]
+    covered = steps.length[levels.gaps]
+    begin, end = steps.begin[levels.gaps] + covered, steps.begin[levels.gaps + 1]
+    # Power has no interval, but the first cycle after its reading was not due to bring one either.
+    missing = end - begin - steps.cycle[levels.gaps] * (covered == 0)
+    longest = points.setting("estimate", code, begin).astype(np.int64) * SECOND
+    is_short = (longest > 0) & (missing <= longest) & points.are(*ESTIMABLE)[code]
+    return Selection.of(points.keys, code[is_short], begin[is_short], end[is_short])
+
+
+def _missing_slots(rows: Rows, wanted: Selection, inputs: Inputs) -> Rows:
+    """The slots that lack some of the wanted time, with their `length` and the `share` to be estimated."""
+    edges, index = inputs.original.calendar.locate(inputs.grid, np.r_[wanted.begin, wanted.end - 1])
+    low, high = np.split(index, 2)
+    window, slot = owners(high - low + 1), expand(low, high - low + 1)
+    asked = np.minimum(edges[slot + 1], wanted.end[window]) - np.maximum(edges[slot], wanted.begin[window])
+    starts = run_starts(wanted.code[window], slot)
+    length = np.diff(edges)[slot[starts]]
+    slots = Rows.of(wanted.keys, wanted.code[window[starts]], edges[slot[starts]], length=length)
+    present = rows.within(slots.instants())
+    coverage = np.zeros(len(slots))
+    coverage[slots.inside(present.instants())] = present["coverage"]
+    share = np.minimum(np.add.reduceat(asked, starts) / length, 1 - coverage)
+    return slots.assign(share=share).take(share > _ROUNDING)
+
+
+def _measured(inputs: Inputs, points: Points, windows: Selection) -> Rows:
+    """The slots that were measured throughout, with their usage per hour after the multiplier."""
+    calendar, nothing = inputs.original.calendar, np.zeros(0)
+    parts = [Rows.of(points.keys, nothing, nothing, rate=nothing, collect_cycle=np.zeros(0, np.int32))]
+    for series, _, ready in usable(inputs, points, windows):
+        if len(series):
+            levels = Levels(series, points, cycles.of(series, points, GRIDS[inputs.grid]), inputs)
+            slots = Slots(levels.steps, points, ready, calendar, inputs.grid)
+            quality = slots.quality()
+            rate = levels.values(slots)["usage"] * slots.multiplier * (HOUR / slots.length)
+            found = Rows.of(points.keys, slots.code, slots.start, rate=rate, collect_cycle=quality["collect_cycle"])
+            parts.append(found.take(quality["measured_share"] == 1))
+    return Rows.merge(parts)
+
+
+def _place(time: Array, inputs: Inputs) -> tuple[Array, Array]:
+    """Each slot's local day number, and its place in the day by the wall clock."""
+    calendar = inputs.original.calendar
+    edges, day = calendar.locate("1d", time)
+    since_midnight = time - edges[day]
+    for at in np.flatnonzero(np.diff(edges)[day] != DAY).tolist():
+        wall = to_datetime(time[at], calendar.zone)
+        since_midnight[at] = (wall.hour * 3600 + wall.minute * 60) * SECOND
+    return calendar.days(time), since_midnight // GRIDS[inputs.grid]
+
+
+class _Day(NamedTuple):
+    slots: slice
+    rate: Array
+    """NaN where nothing could be estimated."""
+    cycle: int
+    models: list[int]
+    reach: tuple[int, int]
+
+
+def _days(inputs: Inputs, missing: Rows, measured: Rows) -> Iterator[_Day]:
+    """The estimates for one point."""
+    calendar = inputs.original.calendar
+    (day, column), (known_day, known_column) = _place(missing.time, inputs), _place(measured.time, inputs)
+    days = np.union1d(day, known_day)
+    rates = np.full((len(days), DAY // GRIDS[inputs.grid]), np.nan)
+    rates[np.searchsorted(days, known_day), known_column] = measured["rate"]
+    for first, end in pairwise([*run_starts(day).tolist(), len(day)]):
+        today, columns = int(day[first]), column[first:end]
+        found = similar_days.estimate(rates, days, int(np.searchsorted(days, today)), columns)
+        before, after = (RECENT_DAYS, 0) if found.only_recent else (FURTHEST_DAYS, FURTHEST_DAYS)
+        since, until = calendar.midnights(np.array([today - before, today + after + 1])).tolist()
+        models = days[found.models].tolist()
+        cycle = measured["collect_cycle"][np.searchsorted(known_day, models[-1])] if models else 0
+        yield _Day(slice(first, end), found.rates[columns], cycle, models, (since, until - 1))
+
+
+def _estimated(inputs: Inputs, points: Points, missing: Rows) -> Rows:
+    """The missing slots with their `rate`, and with the method and the reach of their day."""
+    calendar = inputs.original.calendar
+    margin = (FURTHEST_DAYS + 1) * DAY
+    history = calendar.align("1d", missing.extent(margin).pad(margin, margin))
+    rate, cycle = np.zeros(len(missing)), np.zeros(len(missing), np.int32)
+    method, reach = np.zeros(len(missing), object), np.zeros((2, len(missing)), np.int64)
+    for piece in work_units.share(history.code, (history.end - history.begin) / GRIDS[inputs.grid], 1):
+        measured = _measured(inputs, points, history.take(piece))
+        for code in np.unique(history.code[piece]).tolist():
+            own, known = (slice(*np.searchsorted(rows.code, [code, code + 1])) for rows in (missing, measured))
+            for day in _days(inputs, missing.take(own), measured.take(known)):
+                at = slice(own.start + day.slots.start, own.start + day.slots.stop)
+                rate[at], cycle[at] = day.rate, day.cycle
+                method[at] = ", ".join(str(to_date(model)) for model in day.models)
+                reach[0, at], reach[1, at] = day.reach
+    method[np.isnan(rate)] = None
+    return missing.assign(rate=rate, collect_cycle=cycle, models=method, reach_begin=reach[0], reach_end=reach[1])
+
+
+def _listed(slots: Rows, usage: Array, calendar: Calendar) -> Rows:
+    """Rows of `fjd_estimates`: one for each run of slots within a day."""
+    end = slots.time + slots["length"]
+    run = np.cumsum(slots.time != np.roll(end, 1))
+    starts = run_starts(slots.code, calendar.days(slots.time), run, np.isnan(usage))
+    count = run_lengths(starts, len(slots))
+    amount = sum_by(owners(count), usage, len(starts))
+    return slots.take(starts).assign(time_end=end[starts + count - 1], amount=optional(amount))
+
+
+def apply(rows: Rows, inputs: Inputs, points: Points, wanted: Selection) -> tuple[Rows, list[Rows]]:
+    """The slots with what is missing in the `wanted` time filled in, and the rows of `fjd_estimates` for that."""
+    wanted &= Selection.of(points.keys, points.rules.code, points.rules.time, points.rule_end)
+    if not len(wanted) or not len(missing := _missing_slots(rows, wanted, inputs)):
+        return rows, []
+    slots = _estimated(inputs, points, missing)
+    usage = slots["rate"] * slots["share"] * (slots["length"] / HOUR)
+    listed = _listed(slots, usage, inputs.original.calendar)
+    slots, usage = slots.take(~np.isnan(usage)), usage[~np.isnan(usage)]
+    rows = with_blank_slots(rows, slots.select([]), inputs, points)
+    at = rows.inside(slots.instants())
+    names = ("slot_value", "slot_flag", "data_value", "data_flag", "coverage", "collect_cycle")
+    new = {name: rows[name].copy() for name in names}
+    multiplier, is_interval = rows["multiplier"][at], points.are(*INTERVALS)[slots.code]
+    new["slot_value"][at] = np.nan_to_num(new["slot_value"][at]) + usage / multiplier
+    new["slot_flag"][at[new["slot_flag"][at] != Flag.REPAIRED]] = Flag.ESTIMATED
+    new["collect_cycle"][at] = np.where(new["coverage"][at] > 0, new["collect_cycle"][at], slots["collect_cycle"])
+    new["coverage"][at] = np.minimum((new["coverage"][at] + slots["share"]).round(12), 1)
+    # Power that was read at the slot's start stays as it was read.
+    restated = is_interval | (rows["received"][at] == 0) | np.isnan(new["data_value"][at])
+    new["data_value"][at[restated]] = np.where(is_interval, new["slot_value"][at], slots["rate"] / multiplier)[restated]
+    new["data_flag"][at[restated]] = Flag.ESTIMATED
+    return rows.assign(**new), [listed]
