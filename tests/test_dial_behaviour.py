@@ -163,3 +163,34 @@ def test_a_real_home_as_a_net_meter_and_its_solar_yield_as_a_daily_counter(new_s
     net, solar = dials[-1][2] - dials[0][2], sum(peaks.values())
     totals = dict(site.rows("SELECT meter, sum(data_value) FROM servicedata_1mo GROUP BY 1"))
     assert totals == pytest.approx({"net": net, "net_as_acc": net, "daily": solar, "daily_as_acc": solar}, rel=1e-9)
+
+
+def test_a_dial_typed_as_intervals_is_named(new_site):
+    site = new_site("B,M1,PAP,Interval")
+    site.load(series(range(5000, 5100, 2)))
+    assert site.column("SELECT remedy FROM findings") == ["give it the data_type Acc"]
+
+
+@pytest.mark.parametrize("data_type", ["Acc", "Interval"])
+def test_rows_with_one_unit_confirm_that_it_did_not_change(new_site, data_type):
+    values = [round(1.001 + 0.137 * (hour % 7), 3) for hour in range(400)]
+    values = np.cumsum([500, *values]).round(3).tolist() if data_type == "Acc" else values
+    readings = series([*values[:200], *(round(1000 * value) for value in values[200:])])
+    site = new_site(f"B,M1,PAP,{data_type},kWh,,", columns="unit,time_begin,time_end")
+    site.load(readings)
+    assert site.column("SELECT verdict_name(kind) FROM findings") == ["unit_change"]
+    change = readings[200][2]
+    site.points(f"B,M1,PAP,{data_type},kWh,,{change}\nB,M1,PAP,{data_type},kWh,{change},", "unit,time_begin,time_end")
+    site.run()
+    assert site.column("SELECT verdict_name(kind) FROM findings") == []
+    assert site.totals()[-1] > 200_000
+
+
+def test_explain_shows_a_sentinel_as_set_aside_and_an_estimate_settles_its_check(new_site):
+    site = new_site("B,M1,PAP,Interval", grid="1h")
+    site.load(series([*[2, 3, 4] * 80, 65535, *[3, 4, 2] * 8]))
+    assert "set aside" in site.cli("explain", "servicedata_1d", "B/M1/PAP", "2024-03-14")[1]
+    failures = "SELECT count(*) FROM checks WHERE check_name = 'plausible_values' AND NOT passed"
+    assert site.column(failures) == [1]
+    site.cli("repair", "--time", "2024-03-14", "--until", "2024-03-15", "--estimate", "--reason", "no value")
+    assert site.column(failures) == [0]

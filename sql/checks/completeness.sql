@@ -11,7 +11,7 @@ SELECT
     END || CASE WHEN is_withheld THEN ', so the day is withheld' ELSE '' END AS detail,
     CASE
         WHEN late_since IS NOT NULL THEN 'load its earlier readings, or give it a time_begin in registry/points'
-        ELSE 'load the missing readings, fill the holes with repair, or lower min_completeness'
+        ELSE 'see events for readings that were set aside; load the missing ones, fill the holes with repair, or lower min_completeness'
     END AS remedy
 FROM completeness
 LEFT JOIN (SELECT building, meter, funcid, data_time, true AS is_withheld FROM withheld) USING (building, meter, funcid, data_time)

@@ -3,14 +3,23 @@
 -- Layer: fjd
 WITH finding AS (
     FROM findings
-    SEMI JOIN (FROM point_settings WHERE NOT type_is_register(data_type) AND estimate IS NULL) USING (building, meter, funcid)
+    SEMI JOIN (FROM point_settings WHERE NOT type_is_register(data_type)) USING (building, meter, funcid)
     WHERE verdict_name(kind) IN ('sentinel', 'impossible', 'over_max_rate')
 ),
-repair AS (
-    FROM repairs WHERE kind <> 'revoke' AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke')
+filled AS (
+    SELECT building, meter, funcid, time, coalesce(time_end, time) AS time_end FROM repairs
+    WHERE kind NOT IN ('revoke', 'estimate') AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke')
+    UNION ALL
+    SELECT building, meter, funcid, time, time_end FROM fjd_estimates WHERE amount IS NOT NULL
 )
 SELECT building, meter, funcid, local_time, detail, remedy
 FROM finding
-ANTI JOIN repair
-    ON (repair.building, repair.meter, repair.funcid) = (finding.building, finding.meter, finding.funcid)
-    AND repair.time <= finding.time AND coalesce(repair.time_end, repair.time) >= finding.time_end;
+WHERE NOT EXISTS (
+    FROM filled
+    WHERE (filled.building, filled.meter, filled.funcid) = (finding.building, finding.meter, finding.funcid)
+        AND finding.time BETWEEN filled.time AND filled.time_end
+) OR NOT EXISTS (
+    FROM filled
+    WHERE (filled.building, filled.meter, filled.funcid) = (finding.building, finding.meter, finding.funcid)
+        AND finding.time_end BETWEEN filled.time AND filled.time_end
+);

@@ -40,6 +40,7 @@ SELECT
         WHEN 'rescaled' THEN format('the dial changed its scale with its multiplier, from {} to {}', from_value, to_value)
         WHEN 'runs_backward' THEN format('the dial fell steadily, from {} to {}, so it is read as Net', from_value, to_value)
         WHEN 'keeps_restarting' THEN format('the dial keeps going back to zero, here from {}, so it is read as Resetting', from_value)
+        WHEN 'rises_like_a_dial' THEN format('the values crept up from {} to {} like a dial, yet each is booked as usage', from_value, to_value)
     END AS detail,
     CASE verdict_name(kind)
         WHEN 'sentinel' THEN 'fill the gap with repair --estimate, or confirm the value with repair --reading --override'
@@ -47,9 +48,10 @@ SELECT
         WHEN 'over_max_rate' THEN 'fill the gap with repair --estimate, or raise max_rate'
         WHEN 'wrong_clock' THEN 'send it again with the right time, and repair --set-aside this one'
         WHEN 'long_gap' THEN 'repair --set-aside the reading whose date is wrong, or give readings in between with repair --reading --override'
-        WHEN 'unit_change' THEN 'give the point dated rows in registry/points, each with its unit'
+        WHEN 'unit_change' THEN 'give the point dated rows in registry/points, each with its unit; the same in both confirms that it did not change'
         WHEN 'runs_backward' THEN 'give it the data_type Net'
         WHEN 'keeps_restarting' THEN 'give it the data_type Resetting'
+        WHEN 'rises_like_a_dial' THEN 'give it the data_type Acc'
     END AS remedy,
     CAST(timezone(lake_zone(), time_begin) AS DATE) AS day, timezone(lake_zone(), time_begin) AS local_time
 FROM first_of_type;

@@ -96,7 +96,9 @@ def repair(arguments: Namespace) -> int:
         return _report(project.repair(arguments.file, **about))
     if not (arguments.point or arguments.estimate) or not arguments.time:
         raise UsageError(
-            "A repair needs a point and --time", "", "For example: repair LN/M1/PAP --time 2024-03-04 --usage 12."
+            f"A repair needs {'' if arguments.estimate else 'a point and '}--time",
+            "",
+            "For example: repair LN/M1/PAP --time 2024-03-04 --usage 12.",
         )
     values = {"reading": arguments.reading, "usage": arguments.usage, "swap": arguments.swap and arguments.swap[0]}
     without_value = "estimate" if arguments.estimate else "set_aside"

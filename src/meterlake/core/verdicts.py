@@ -52,6 +52,7 @@ class Verdict(IntEnum):
     RESCALED = 31, Effect.LASTING, "unit"
     RUNS_BACKWARD = 32, Effect.LASTING, "type"
     KEEPS_RESTARTING = 33, Effect.LASTING, "type"
+    RISES_LIKE_A_DIAL = 34, Effect.LASTING, "type"
 
     def __new__(cls, code: int, effect: Effect = Effect.NONE, event: str = "") -> "Verdict":
         member = int.__new__(cls, code)

@@ -1,8 +1,11 @@
 """For a file with no mapping: what its first rows look like, and the options that would read it."""
 
+import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +18,26 @@ _ID = re.compile(r"(?i)meter|^id$|_id$|serial|ean|表号|电表|设备|编号")
 _LEVEL = re.compile(r"(?i)temp|°|温度|湿度|humid|co2|volt|电压|电流|功率|power|\bkw\b")
 _MOST_KEYS_PER_ROW = 0.75
 """Two series have a key for every second row, and one series with some corrections nearly one for each."""
+_MOST_FAULTY_STEPS = 0.1
+"""A register moves one way, but for this share of its steps. Usage goes up about as often as down."""
 
 
-def _type_of(name: str, values: np.ndarray) -> str:
-    steps = np.diff(values[~np.isnan(values)])
+def _type_of(name: str, values: np.ndarray, series: Sequence[Hashable]) -> str:
+    """`series` says which meter each value is of.
+
+    >>> _type_of("kWh", np.array([100, 7, 101, 8, 102, 9]), "ABABAB"), _type_of("kWh", np.array([3, 1, 4, 2]), "AAAA")
+    ('Acc', 'Interval')
+    """
     if _LEVEL.search(name):
         return "Inst"
-    return "Acc" if len(steps) and steps.any() and min(np.mean(steps < 0), np.mean(steps > 0)) < 0.02 else "Interval"
+    by_series: dict[Hashable, list[float]] = defaultdict(list)
+    for key, value in zip(series, values.tolist(), strict=True):
+        by_series[key] += [] if math.isnan(value) else [value]
+    steps = np.array([later - earlier for one in by_series.values() for earlier, later in pairwise(one)])
+    if not steps.any():
+        return "Interval"
+    against = min(np.count_nonzero(steps < 0), np.count_nonzero(steps > 0))
+    return "Acc" if against <= _MOST_FAULTY_STEPS * np.count_nonzero(steps) else "Interval"
 
 
 def describe(sheets: list[Sheet], command: str) -> str:
@@ -122,7 +138,10 @@ def _options(header: headers.Header, columns: list[list[str]], rows: list[Sequen
     options += ["--decimal", mark] if doubtful and not votes else []
     if len(values) > 3 and all(re.match(r"\d\d?:\d\d", header.names[at].strip()) for at in values):
         return [*options, "--value", f"{values[0] + 1}..{values[-1] + 1}", "--type", "Interval"]
+    keys = [*ids[-1:], *([] if label is None else [label])]
     for at in values:
-        kind = _type_of(header.names[at], numbers.read(pa.array(columns[at]), numbers.Style(mark))[0])
+        filled = [row for row in rows if at < len(row) and row[at].strip()]
+        series = [tuple(row[key] for key in keys if key < len(row)) for row in filled]
+        kind = _type_of(header.names[at], numbers.read(pa.array(columns[at]), numbers.Style(mark))[0], series)
         options += ["--value", f"{reference(at)}=:{kind}"]
     return options if values else []

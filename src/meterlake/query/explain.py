@@ -243,6 +243,12 @@ class Explainer:
                     SELECT time, time_end, 'set aside' AS status FROM fjd_verdicts
                     WHERE {_POINT} AND verdict_sets_aside(kind) AND verdict_event(kind) <> 'swap'
                     UNION ALL
+                    SELECT time_begin, time_end, 'set aside' FROM fjd_screening
+                    WHERE {_POINT} AND verdict_sets_aside(kind)
+                    UNION ALL
+                    SELECT time, time, 'set aside for delivery ' || replaced_by FROM fjd_overlaps
+                    WHERE {_POINT} AND kind = 'replaced'
+                    UNION ALL
                     SELECT time, coalesce(time_end - INTERVAL 1 MICROSECOND, time),
                         'replaced or set aside by repair ' || repair_id
                     FROM repairs WHERE {_POINT} AND (kind = 'set_aside' OR (kind = 'reading' AND override))

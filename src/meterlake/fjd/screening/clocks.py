@@ -1,8 +1,10 @@
 """Readings whose time must be wrong, and gaps that are too long to fill."""
 
+import datetime as dt
+
 import numpy as np
 
-from meterlake.core.clock import DAY
+from meterlake.core.clock import DAY, HOUR
 from meterlake.core.data_types import COUNTERS, NUMERIC, REGISTERS, RISING
 from meterlake.core.quality import GAP_CYCLES, LONGEST_GAP
 from meterlake.core.verdicts import Verdict
@@ -65,6 +67,50 @@ def _examine_lone_value(probe: Probe) -> Finding | None:
     at = probe.at
     distance = min(abs(probe.time[other] - probe.time[at]) for other in (at - 1, at + 1) if probe.see(other))
     return _misdated(probe, at, at) if distance >= MISTYPED_YEAR and not probe.setting("pulse") else None
+
+
+def _is_missed_in_another_year(probe: Probe, first: int, last: int, direction: int) -> bool:
+    """Whether the readings on one side of a run are a year away, and have a hole or an end at just its dates."""
+    start = last + 1 if direction > 0 else first - 1
+    if not probe.see(start) or abs(probe.time[start] - probe.time[start - direction]) < MISTYPED_YEAR:
+        return False
+    begin, end = sorted((start, probe.within(start, direction, SEARCH)))
+    others = probe.time[begin : end + 1]
+    if len(others) <= last - first + 1:
+        return False
+    step, duration = GAP_CYCLES * np.median(np.diff(others)), probe.time[last] - probe.time[first]
+    years = range(_date(others[0]).year, _date(others[-1]).year + 1)
+    # The clocks change on other dates in other years, which may move the run by an hour.
+    for since in (_in_year(probe.time[first], year) + shift for year in years for shift in (0, -HOUR, HOUR)):
+        distance = np.maximum(since - others, others - since - duration).min()
+        if 0 < distance <= step:
+            return True
+    return False
+
+
+def _date(instant: int) -> dt.date:
+    return dt.date(1970, 1, 1) + dt.timedelta(days=int(instant // DAY))
+
+
+def _in_year(instant: int, year: int) -> int:
+    month = _date(instant).replace(day=1)
+    return int(instant) + (month.replace(year=year) - month).days * DAY
+
+
+def _examine_far_values(probe: Probe) -> Finding | None:
+    """A few days of values are misdated if they are a year from the others, among which those days are missing.
+
+    >>> from meterlake.fjd.screening.example import findings_on
+    >>> findings_on([2, 1] * 6, "Interval", hours=[-8757, -8756, -8755, -8754, 0, 1, 2, 7, 8, 9, 10, 11])
+    ['WRONG_CLOCK at 0..3']
+    >>> findings_on([2, 1] * 6, "Interval", hours=[-8757, -8756, -8755, -8754, 0, 1, 2, 3, 4, 5, 6, 7])
+    []
+    """
+    first, last = (_end_of_run(probe, probe.at, direction, 2 * NEAR_TIME) for direction in (-1, 1))
+    if first is None or last is None or first == last or probe.setting("pulse"):
+        return None
+    is_missed = any(_is_missed_in_another_year(probe, first, last, side) for side in (1, -1))
+    return _misdated(probe, first, last) if is_missed else None
 
 
 def _fills_a_hole(probe: Probe, first: int, last: int, direction: int) -> bool:
@@ -172,9 +218,11 @@ def _examine_fall(probe: Probe) -> Finding | None:
     return None
 
 
+_VALUES = tuple(one for one in NUMERIC if one not in REGISTERS)
 RULES = (
     Rule(NUMERIC, _find_long_gaps, _examine_long_gap),
-    Rule(tuple(one for one in NUMERIC if one not in REGISTERS), _find_lone_readings, _examine_lone_value),
+    Rule(_VALUES, _find_lone_readings, _examine_lone_value),
+    Rule((*_VALUES, *COUNTERS), _find_ends_of_far_gaps, _examine_far_values),
     Rule(tuple(one for one in REGISTERS if one not in COUNTERS), _find_ends_of_far_gaps, _examine_far_run),
     Rule(COUNTERS, _find_lone_readings, _examine_lone_counter),
     Rule(RISING, _find_falls_at_edges, _examine_fall),

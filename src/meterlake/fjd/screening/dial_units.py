@@ -95,6 +95,8 @@ def _examine_leap(probe: Probe) -> Finding | None:
     factor = 10.0 ** round(math.log10(probe.value[after] / probe.value[before]))
     if math.isclose(probe.setting("multiplier", before), probe.setting("multiplier") * factor):
         return None  # declared by the multiplier
+    if probe.is_unit_confirmed(before, after):
+        return None
     first = _stays_on_scale(probe, before, -1, probe.value[after])
     last = _stays_on_scale(probe, after, 1, probe.value[before])
     if first is None or last is None:

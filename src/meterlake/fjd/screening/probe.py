@@ -15,6 +15,7 @@ from meterlake.frames.arrays import Array, to_significant_digits
 
 NEIGHBOURS = 5
 """Whether a reading is a suspect may depend on this many readings on each side, and on no others."""
+_ROW_SETTINGS = ("rule_begin", "unit_factor", "multiplier")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Probe:
     def setting(self, name: str, index: int | None = None) -> float:
         """One of `Readings.setting`, at the suspect unless told."""
         return float(self._readings.setting(name, np.array([self.offset + (self.at if index is None else index)]))[0])
+
+    def is_unit_confirmed(self, before: int, after: int) -> bool:
+        """Whether a registry row begins between two readings, only to state the same unit and multiplier again."""
+        changed = [name for name in _ROW_SETTINGS if self.setting(name, before) != self.setting(name, after)]
+        return changed == ["rule_begin"]
 
     def see(self, index: int) -> bool:
         """Record that the rule depends on a reading, or on there being none. Returns whether there is one."""

@@ -246,8 +246,11 @@ def _is_other_unit(probe: Probe, split: _Split, is_amount: bool) -> bool:
 
 
 def _is_standby(split: _Split) -> bool:
-    """Whether the small side is a few ticks of the large side's last digit, as a load shows when it is off."""
-    return split.small.resolution == split.large.resolution and len(np.unique(split.small.size)) < DISTINCT_VALUES
+    """Whether the small side is what a load shows when it is off: a few ticks of the last digit, or a steady value."""
+    few, many = (len(np.unique(side.size)) for side in (split.small, split.large))
+    if split.small.resolution == split.large.resolution:
+        return few < DISTINCT_VALUES
+    return few < FEWEST_READINGS and many >= DISTINCT_VALUES
 
 
 def _first_in_new_unit(probe: Probe, split: _Split, rises: bool) -> int:
@@ -301,6 +304,8 @@ def _change_at(probe: Probe, is_amount: bool) -> Finding | None:
         if starts_series and earlier.peak > _most(probe, earlier, is_amount, HOUSEHOLD_SHARE):
             return Finding(Verdict.IMPOSSIBLE, int(earlier.at[-1]), previous, *values[::-1])
     first = _first_in_new_unit(probe, split, rises)
+    if probe.is_unit_confirmed(min(previous, first - 1), max(probe.at, first)):
+        return None
     return Finding(Verdict.UNIT_CHANGE, first, first, *values, FACTOR**order)
 
 
