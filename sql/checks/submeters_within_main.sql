@@ -1,5 +1,6 @@
 -- Check: on no fully covered day do a node's children use over 1 % more than its own meter shows.
 -- Layer: energydata
+-- Looks among: energydata_1d
 -- Daily: yes
 -- Remedy: check the meters' multipliers and units, and that each child is fed through its parent's meter
 SELECT rest.day, rest.building, rest.model_sign, node.parent, main.data_value AS main_meter, main.data_value - rest.data_value AS sub_meters

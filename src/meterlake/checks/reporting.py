@@ -21,6 +21,7 @@ from meterlake.storage.transaction import Transaction
 
 EXAMPLES = 3
 """How many offending rows a check's result shows."""
+_PASSED: Row = {"count": 0, "examples": []}
 
 
 class StoredResults(NamedTuple):
@@ -57,17 +58,25 @@ def on_days(days: Sequence[dt.date]) -> str:
     return f"{span} AND day IN ({listed})"
 
 
+def _has_nothing_to_check(session: Session, check: Model) -> bool:
+    """Whether the table in its `Looks among` header is empty. Planning the query would cost more than the load."""
+    stored = session.snapshot.tables.get(check.header.get("looks among", ""))
+    return stored is not None and not stored.rows
+
+
 def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
     """A daily check is run for these sorted days."""
     summary = f"count(*) AS count, min(offending, {EXAMPLES}) AS examples FROM (\n{check.sql}\n) AS offending"
     found: dict[dt.date | None, Row]
-    if not check.says("daily"):
+    if _has_nothing_to_check(session, check):
+        found = dict.fromkeys(days if check.says("daily") else [None], _PASSED)
+    elif not check.says("daily"):
         session.bind(check.inputs)
         found = {None: session.rows(f"SELECT {summary}")[0]}
     elif days:
         session.bind(check.inputs, holding_days(days, session.snapshot.state.timezone))
         rows = session.rows(f"SELECT day, {summary} WHERE {on_days(days)} GROUP BY day")
-        found = {day: {"count": 0, "examples": []} for day in days} | {row["day"]: row for row in rows}
+        found = dict.fromkeys(days, _PASSED) | {row["day"]: row for row in rows}
     else:
         return []
     remedy = check.header.get("remedy")

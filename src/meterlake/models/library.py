@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from graphlib import TopologicalSorter
 
 from meterlake.core.clock import grids_from
@@ -38,7 +38,8 @@ class Model:
         return View(self.name, self.sql, list(self.inputs), self.comment, columns)
 
 
-def tables_read(sql: str, tolerant: bool = False) -> list[str]:
+@cache
+def tables_read(sql: str, tolerant: bool = False) -> tuple[str, ...]:
     """The tables that a query reads, including those that it hands to a table macro."""
     import sqlglot
     from sqlglot import exp
@@ -47,14 +48,14 @@ def tables_read(sql: str, tolerant: bool = False) -> list[str]:
         tree = sqlglot.parse_one(sql, dialect="duckdb")
     except sqlglot.errors.SqlglotError:
         if tolerant:
-            return []
+            return ()
         raise
     ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = {table.name for table in tree.find_all(exp.Table)}
     for call in tree.find_all(exp.Anonymous):
         if call.name == "weighted_sums":
             names |= {argument.name for argument in call.expressions if isinstance(argument, exp.Column)}
-    return sorted({name.lower() for name in names} - ctes - {""})
+    return tuple(sorted({name.lower() for name in names} - ctes - {""}))
 
 
 def _renamed(grids: dict[str, str], layer: str, text: str) -> str:
@@ -105,7 +106,7 @@ class Library:
     def __init__(self, state: LakeState) -> None:
         known = state.builtin_inputs
         self.file_inputs = {
-            file.digest: known[file.digest] if file.digest in known else tables_read(file.query)
+            file.digest: known[file.digest] if file.digest in known else list(tables_read(file.query))
             for file in files.built_in()
         }
         """What each file reads, by its digest. A build saves this in the state, since loading sqlglot is slow."""

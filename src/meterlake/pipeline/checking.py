@@ -15,7 +15,7 @@ from meterlake.frames.selection import Selection
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
-from meterlake.pipeline import spans
+from meterlake.pipeline import spans, strays
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
@@ -130,6 +130,8 @@ class Checker:
         stored = [transaction.tables[name].table for name in read]
         if not afresh and (not self._is_due(check, read) or self._still_passes(check)):
             return []
+        if check.name == "stray_points" and check.layer != LAYER and not strays.are_possible(transaction):
+            return [Outcome(check.name, check.layer, None, blocking=False)]
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
         # An edited formula also bears on days on which it has no figures, and so on days that nothing was built for.
         terms = tables.FORMULA_TERMS.name

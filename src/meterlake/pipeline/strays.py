@@ -10,6 +10,12 @@ SPARSE_RATIO = 10
 """As in the view strays: a twin has at least this many times a stray's readings."""
 
 
+def are_possible(transaction: Transaction) -> bool:
+    """Whether any point is sparse enough to be a stray, which is far quicker to see than the view."""
+    readings = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])["readings"]
+    return bool(len(readings) and SPARSE_RATIO * readings.min() <= readings.max())
+
+
 def withheld(transaction: Transaction) -> Selection:
     rows = transaction.files(tables.WITHHELD_STRAYS).read()
     return Selection.of(rows.keys, rows.code)
@@ -21,9 +27,8 @@ def update(transaction: Transaction) -> Selection:
     inputs = (tables.ORIGINAL, tables.POINT_SETTINGS, tables.REPAIRS, tables.GAPS, table)
     if not any(transaction.has_changed(one.name) for one in inputs):
         return Selection.whole([])
-    readings = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])["readings"]
     found = transaction.files(table).empty()
-    if len(readings) and SPARSE_RATIO * readings.min() <= readings.max():
+    if are_possible(transaction):
         with Session(transaction.store, transaction.snapshot()) as session:
             session.bind(["strays"])
             query = session.connection.sql("SELECT building, meter, funcid FROM strays WHERE is_register")
