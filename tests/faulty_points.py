@@ -144,6 +144,9 @@ def _spoil(point, first, end):
 
 def _change_settings(point, rng, fault, at):
     if fault == "unit_undeclared":
+        # A standby that becomes 1,000 times as large, and nothing else, is just what a heater shows.
+        while at and len(np.unique(point.value[at:])) <= 3:
+            at -= 1
         # A series that showed only zeros so far has had no unit to change from.
         at = max(at, np.flatnonzero(point.value)[2] + 1)
     (unit, _, max_rate, _, _), when = point.rows[0], _time(point.seconds[at])

@@ -43,8 +43,9 @@ def detail(site, check):
 @pytest.mark.parametrize("data_type", ["Acc", "Interval"])
 def test_a_silent_meter_is_reported_once_and_its_silence_becomes_holes_when_it_returns(new_site, data_type):
     site = new_site(f"*,*,PAP,{data_type}")
-    dying = series(range(100, 230), "M2", start=hours(5))
-    site.load(series(range(100, 230), start=hours(5)) + dying[:30])
+    values = range(100, 230) if data_type == "Acc" else [1, 2] * 65
+    dying = series(values, "M2", start=hours(5))
+    site.load(series(values, start=hours(5)) + dying[:30])
     assert failing(site) == [("freshness", None), ("silent_points", None)]
     assert "B/M2/PAP: silent since its last reading on 2024-03-05. Remedy: " in detail(site, "silent_points")
     site.load(dying[100:])

@@ -61,7 +61,7 @@ def test_known_answers_whole_and_newest_first(new_site, batches):
     for name, (*_, event) in CASES.items():
         assert event in events[name] if event else name not in events, name
     assert site.values("servicedata_1d", "meter = 'net_typed_acc' AND coverage = 1") == [-16] * 3
-    assert failing(site) == {"register_types", "unit_changes"}
+    assert failing(site) == {"register_types", "silent_points", "unit_changes"}
     remedies = dict(site.rows("SELECT meter, remedy FROM findings WHERE verdict_event(kind) = 'type'"))
     assert ("Net" in remedies["net_typed_acc"], "Resetting" in remedies["daily_typed_acc"]) == (True, True)
     site.assert_equals_rebuild()

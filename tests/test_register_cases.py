@@ -103,15 +103,19 @@ def test_in_one_file(site, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["forwards", "backwards", *SEEDS[1:3], *SEEDS[4:]])
-def test_one_by_one_in_any_order(site, order):
-    """Each file has one reading of each case."""
-    register(site, CASES)
-    queues = [series(case["values"], case["name"]) for case in CASES]
-    for queue in queues:
-        queue.reverse() if order == "backwards" else order == "forwards" or random.Random(order).shuffle(queue)
+def test_one_by_one_in_any_order(site):
+    """Each file has one reading of each case in each order. A case has a meter of its own for each order."""
+    orders = ["forwards", "backwards", *SEEDS[1:3], *SEEDS[4:]]
+    cases = [case | {"name": f"{case['name']}_{order}", "order": order} for order in orders for case in CASES]
+    register(site, cases)
+    queues = [series(case["values"], case["name"]) for case in cases]
+    for case, queue in zip(cases, queues, strict=True):
+        if case["order"] == "backwards":
+            queue.reverse()
+        elif case["order"] != "forwards":
+            random.Random(case["order"]).shuffle(queue)
     for index in range(max(map(len, queues))):
         site.load([queue[index] for queue in queues if index < len(queue)])
-    for case in CASES:
+    for case in cases:
         assert_answers(site, case)
     site.assert_equals_rebuild()

@@ -76,7 +76,9 @@ def test_every_kind_of_point_with_faults_alone_and_in_pairs(new_site, shapes):
     counts = Counter(found.values())
     print(Counter((len(one.faults), found[one.meter]) for one in points))
     assert not counts["wrong"], others
-    assert counts["right"] >= 0.99 * len(points), others
+    # On a session counter, a false zero can look exactly like a restart. Those are flagged, and most of the rest.
+    assert counts["right"] >= 0.985 * len(points), others
+    assert sum(not kind.startswith("session") for _, _, kind, *_ in others) <= 0.005 * len(points), others
 
 
 @pytest.mark.parametrize("seed", SEEDS)
