@@ -34,8 +34,6 @@ class Arrival:
     """The path that the user typed, for a command that we suggest."""
     parallel: int = 1
     """How many of its source's files may be fetched at once."""
-    refusal: str = ""
-    """Why it is to be rejected unread: taking it in has already failed."""
     depth: int = 0
     """How many zip files it lay within."""
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from meterlake.core.errors import DeliveryError
 from meterlake.formats import detection, limits
 from meterlake.ingest.arrival import Arrival, is_hidden
+from meterlake.ingest.unreadable import blaming_the_file
 
 
 def is_bundle(path: Path, arrival: Arrival) -> bool:
     with path.open("rb") as file:
         if file.read(2) != b"PK" or arrival.mapping.format == detection.NOT_A_TABLE or arrival.mapping.dir_id:
             return False
-    return detection.detect(path, arrival.name) == detection.ZIP
+    with blaming_the_file(arrival.name):
+        return detection.detect(path, arrival.name) == detection.ZIP
 
 
 @contextmanager
@@ -34,7 +36,11 @@ def members(path: Path, arrival: Arrival, scratch: Callable[[], Path]) -> list[t
     if arrival.depth >= limits.ARCHIVE_DEPTH:
         raise limits.refuse("The depth of zip files within zip files", limits.ARCHIVE_DEPTH, "Unpack it yourself.")
     size, found, unpacked = path.stat().st_size, [], 0
-    with _reading(), zipfile.ZipFile(path, metadata_encoding=arrival.mapping.encoding or None) as bundle:
+    with (
+        blaming_the_file(arrival.name),
+        _reading(),
+        zipfile.ZipFile(path, metadata_encoding=arrival.mapping.encoding or None) as bundle,
+    ):
         files = [
             item
             for item in bundle.infolist()

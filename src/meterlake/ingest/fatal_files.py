@@ -1,4 +1,4 @@
-"""Rejects a file that has already ended a process or failed a batch, so that it cannot hold up the others."""
+"""Rejects a file that has already ended a process, so that it cannot hold up the others."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,8 +28,6 @@ def _trial_read(incoming: Incoming, store: ObjectStore, snapshot: Snapshot, rule
 def guard(incoming: Incoming, transaction: Transaction, rules: PointRules) -> Iterator[None]:
     """Wraps the reading of a file. Raises DeliveryError in place of reading one that is known to be fatal."""
     remedy = f"Once the cause is put right: meterlake replay {incoming.delivery.delivery_id}"
-    if incoming.arrival.refusal:
-        raise DeliveryError(incoming.arrival.refusal, "", remedy)
 
     def trial() -> Callable[[], None]:
         picklable = replace(incoming, arrival=replace(incoming.arrival, fetch=Path.touch, release=None))

@@ -1,7 +1,6 @@
 """The second stage: reads one file from end to end, its readings into the buffers and all else into a result."""
 
 import json
-import logging
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from meterlake.core.errors import DeliveryError, MeterlakeError, suggest
+from meterlake.core.errors import DeliveryError, suggest
 from meterlake.core.json import Json
 from meterlake.formats import ambiguous_times, detection, hints
 from meterlake.formats.header import MisfitError
@@ -25,6 +24,7 @@ from meterlake.ingest.identify import Incoming
 from meterlake.ingest.read_result import ReadResult, WideRows
 from meterlake.ingest.submissions import documents
 from meterlake.ingest.submissions.rows import REFUSED, UNCHANGED
+from meterlake.ingest.unreadable import blaming_the_file
 from meterlake.registry.declarations import MASTER_TYPES
 from meterlake.registry.points import PointRules
 from meterlake.storage.tables import QUARANTINE
@@ -37,23 +37,14 @@ LINES_PER_SHEET = 10**7
 TOTAL_TOLERANCE = 1e-4
 """A row of totals is often rounded, so it may differ from its columns' sums by this share."""
 
-log = logging.getLogger("meterlake")
-
 
 def read(
     incoming: Incoming, transaction: Transaction, buffers: Buffers, rules: PointRules, text_points: PointRules
 ) -> ReadResult:
     """Raises DeliveryError if the file cannot be read. `text_points` is `rules.for_text()`, made once for a batch."""
     reader = _FileReader(incoming, transaction, buffers, rules, text_points)
-    try:
+    with blaming_the_file(incoming.arrival.name):
         reader.read_file()
-    except (MeterlakeError, OSError):
-        raise
-    except Exception as error:
-        # Whatever one file does to a reader, the files after it must still load.
-        log.debug("Reading %s failed", incoming.arrival.name, exc_info=True)
-        remedy = "Check that it is whole and of the format that it seems to be."
-        raise DeliveryError(f"It cannot be read ({type(error).__name__}: {error})", "", remedy) from error
     return reader.result
 
 

@@ -2,10 +2,11 @@
 
 import errno
 import logging
+import traceback
 from collections import abc
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +41,17 @@ from meterlake.storage.schema import Table
 from meterlake.storage.transaction import Transaction
 
 log = logging.getLogger("meterlake")
+
+
+def _own_fault(error: Exception, taken: list[Arrival]) -> LakeError:
+    """Says what failed, at which line of the program, and which files were being taken in."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"The run stopped at a fault in meterlake: {type(error).__name__}: {error}"
+    remedy = "Please report it."
+    if taken:
+        files = taken[0].name + (f" and {len(taken) - 1:,} more" if len(taken) > 1 else "")
+        remedy += f" No file was rejected for it: {files} can be taken in by a later run, from the same place."
+    return LakeError(cause, f"{frame.filename}, line {frame.lineno}", remedy)
 
 
 class Writer:
@@ -110,9 +122,8 @@ class Writer:
         return self.result
 
     def _run(self, files: Fetching) -> None:
-        """One batch. If it fails in a way that no one foresaw, the file to blame is found by halving, and rejected."""
+        """One batch. An unforeseen error outside the reading of a file stops the run, and no file is blamed for it."""
         taken: list[Arrival] = []
-        version = self.snapshot.version
 
         def take(batch: Batch) -> None:
             while len(files) and not batch.full:
@@ -132,17 +143,12 @@ class Writer:
         try:
             self.in_batch(take)
         except Exception as error:
-            published = self.lake.snapshot().version != version
             if self.workers.remote and isinstance(error, CancelledError):
                 raise SourceError("The cluster went away", "", "Run it again. Nothing has been lost.") from error
-            if isinstance(error, MeterlakeError | OSError) or published or not taken or taken[0].refusal:
+            if isinstance(error, MeterlakeError | OSError):
                 raise
             log.debug("A batch failed", exc_info=True)
-            if len(taken) == 1:
-                taken[0] = replace(taken[0], refusal=f"Taking it in fails ({type(error).__name__}: {error})")
-            for half in filter(None, (taken[: len(taken) // 2], taken[len(taken) // 2 :])):
-                with closing(Fetching(self.lake.store, half)) as again:
-                    self.run(again)
+            raise _own_fault(error, taken) from error
 
     def in_batch(self, fill: Callable[[Batch], object]) -> None:
         with self.transaction() as transaction:
