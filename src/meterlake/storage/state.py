@@ -83,6 +83,8 @@ class LakeState(ProjectFacts):
     """Whether a failed check holds back every figure, and not only those of the points in `pending`."""
     rebuilt: int = 0
     """The last version that computed everything afresh."""
+    compacted_in: int = 0
+    """The last version that only moved rows between files."""
     pinned: list[int] = field(default_factory=list)
     """The versions that closed a billing period. They never expire."""
     models_saw_pinned: list[int] = field(default_factory=list)

@@ -79,6 +79,7 @@ def _write(table_files: TableFiles, share: Share) -> list[DataFile]:
 
 
 def compact(transaction: Transaction) -> None:
+    """The transaction must change nothing else, as Delta readers are told that its rows are those they had."""
     for stored in list(transaction.tables.values()):
         table_files = transaction.files(stored.table)
         for files in _unsettled(table_files):
@@ -93,6 +94,7 @@ def compact(transaction: Transaction) -> None:
                     transaction.written.update(file.path for file in found)
                 buffer.back_to(0)
             assert sum(file.rows for file in written) == sum(file.rows for file in files)
+            transaction.state.compacted_in = transaction.base.version + 1
             gone = set(files)
             transaction.set_files(
                 stored.table,
