@@ -15,7 +15,8 @@ from pathlib import Path
 
 from support import free_port
 
-PASSWORD = "correct-horse"
+PASSWORD = os.environ.get("METERLAKE_TEST_S3_SECRET", "correct-horse")
+S3_KEY = os.environ.get("METERLAKE_TEST_S3_KEY", "key")
 
 
 @dataclass
@@ -153,29 +154,32 @@ class Bucket(Served):
 
 
 @contextlib.contextmanager
-def s3(folder):
-    import boto3
+def moto():
     from moto.server import ThreadedMotoServer
 
-    server, name = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False), f"bucket{time.time_ns()}"
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
-    served = Bucket(
-        f"s3://{name}",
-        name,
-        {"endpoint_url": f"http://127.0.0.1:{port}", "user": "key", "password_env": "TEST_PASSWORD"},
-    )
-    served.client = boto3.client(
-        "s3",
-        "us-east-1",
-        endpoint_url=served.options["endpoint_url"],
-        aws_access_key_id="key",
-        aws_secret_access_key=PASSWORD,
-    )
-    served.client.create_bucket(Bucket=name)
     try:
-        yield served
+        yield f"http://127.0.0.1:{port}"
     finally:
         server.stop()
+
+
+@contextlib.contextmanager
+def s3(folder):
+    """A new bucket, on moto or on the server that METERLAKE_TEST_S3_ENDPOINT names."""
+    import boto3
+
+    given, name = os.environ.get("METERLAKE_TEST_S3_ENDPOINT"), f"bucket{time.time_ns()}"
+    with contextlib.nullcontext(given) if given else moto() as endpoint:
+        served = Bucket(
+            f"s3://{name}", name, {"endpoint_url": endpoint, "user": S3_KEY, "password_env": "TEST_PASSWORD"}
+        )
+        served.client = boto3.client(
+            "s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id=S3_KEY, aws_secret_access_key=PASSWORD
+        )
+        served.client.create_bucket(Bucket=name)
+        yield served
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
-"""A lake in S3, on a moto server. METERLAKE_TEST_S3=1 puts every other test's lake there too."""
+"""A lake in S3, on moto or the server in METERLAKE_TEST_S3_ENDPOINT.
+
+METERLAKE_TEST_S3=1 puts every other test's lake there too.
+"""
 
 import shutil
 import subprocess
@@ -38,13 +41,15 @@ def test_the_same_story_gives_the_same_tables_and_other_readers_agree(new_site, 
 
     endpoint = bucket.options["endpoint_url"]
     with duckdb.connect() as stock:
-        stock.register_filesystem(fsspec.filesystem("s3", endpoint_url=endpoint, key="key", secret=servers.PASSWORD))
+        stock.register_filesystem(
+            fsspec.filesystem("s3", endpoint_url=endpoint, key=servers.S3_KEY, secret=servers.PASSWORD)
+        )
         stock.execute(f"ATTACH '{remote.folder}/lake-local/catalog.duckdb' AS lake (READ_ONLY); USE lake")
         assert stock.sql("SELECT round(data_value, 9) FROM servicedata_1d").fetchall() == [(9,)]
     access = {
         "endpoint_url": endpoint,
-        "access_key_id": "key",
-        "secret_access_key": "-",
+        "access_key_id": servers.S3_KEY,
+        "secret_access_key": servers.PASSWORD,
         "region": "us-east-1",
         "allow_http": "true",
     }
@@ -91,6 +96,14 @@ def test_after_a_kill_the_next_run_needs_no_help(remote):
         remote.drop(f"{turn}.csv", csv_text(series([1, 3], f"M{turn}")))
         crashing.run(remote, ["run"], 0.6 + 0.3 * turn, "time")
         assert (remote.run().exit_code, remote.totals(grids=["1h", "1mo"])) == (0, [2 * turn + 2] * 2)
+
+
+def test_a_lake_in_s3_is_restored_into_a_folder(remote, new_site, bucket):
+    remote.load(series([1, 3, 7]))
+    local = new_site(grid="1h")
+    local.section("storage", **bucket.options)
+    assert local.cli("restore", remote.project.settings.lake)[0] == 0
+    assert local.totals(grids=["1d"]) == [6]
 
 
 def test_a_bucket_that_is_not_there_is_named(remote):

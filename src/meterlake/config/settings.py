@@ -18,6 +18,8 @@ from meterlake.core.json import Json
 FILE = "meterlake.toml"
 INBOX = "inbox"
 SPOOL = "spool"
+LOCK_TIMEOUT = HOUR
+"""How long a writer waits for another, unless set: enough for a large rebuild, while a hung one is still noticed."""
 REGIONS = ("DQ", "LH", "CQ", "XN", "TL", "XJ", "JL", "DG", "QH", "HB", "TH", "JD", "YM", "ZJ", "MC", "NF")
 EXPORT_FORMATS = ("csv", "text", "excel", "json", "jsonl", "parquet", "efile")
 
@@ -194,6 +196,7 @@ class Settings:
     timezone: str = option("", zone)
     grid: str = option("15min", one_of(*BASE_GRIDS))
     lake: str = option("lake", lake_place)
+    lock_timeout: int = option(LOCK_TIMEOUT, duration)
     settle_after: int = option(26 * HOUR, duration)
     completeness: float = option(0.95, share)
     completeness_blocks: bool = option(False, flag)

@@ -57,11 +57,12 @@ class Workspace:
         return Lake(self.open_store(self.settings.lake))
 
     def open_store(self, place: str) -> ObjectStore:
+        settings = self.settings
         if not place.startswith("s3://"):
-            return FolderStore((self.folder / Path(place).expanduser()).resolve())
+            return FolderStore((self.folder / Path(place).expanduser()).resolve(), settings.lock_timeout)
         from meterlake.storage.bucket import BucketStore
 
-        return BucketStore(self.folder / "lake-local", place.rstrip("/"), self.settings.storage)
+        return BucketStore(self.folder / "lake-local", place.rstrip("/"), settings.storage, settings.lock_timeout)
 
     def instant(self, moment: Moment, place: str = "") -> int:
         try:

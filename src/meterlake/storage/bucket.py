@@ -7,26 +7,39 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 import botocore.exceptions
 
-from meterlake.config.settings import Access
+from meterlake.config.settings import LOCK_TIMEOUT, Access
+from meterlake.core.clock import SECOND
 from meterlake.core.errors import LakeError
-from meterlake.storage.object_store import ObjectStore, file_lock
+from meterlake.storage.object_store import ObjectStore, file_lock, still_locked
 from meterlake.storage.remote_filesystems import s3_filesystem
 
 LEASE_SECONDS = 30.0
 """A lock that has not been renewed for this long is taken over."""
+RETRIES = 4
+"""How often a request is sent again after a 5xx or a 409. The pauses stay well within a lease."""
+CONFLICT_PAUSE_SECONDS = 0.1
+"""The first pause after a 409, which doubles each time."""
 _LOCK = "_lock"
+_wants_bare_tags: dict[str, bool] = {}
+"""For each lake, whether its server last accepted an ETag without quotes."""
 
 
 @lru_cache(maxsize=8)
 def _filesystem(access: Access, url: str, _process: int) -> Any:
-    return s3_filesystem(access, url, attempts=3)
+    return s3_filesystem(access, url, attempts=2, retries=RETRIES)
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status behind an error of s3fs."""
+    return getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class BucketStore(ObjectStore):
     local: Path
     root: str
     access: Access
+    lock_timeout: int = LOCK_TIMEOUT
     remote = True
 
     @property
@@ -46,7 +60,7 @@ class BucketStore(ObjectStore):
             yield self._files
         except (OSError, botocore.exceptions.BotoCoreError) as error:
             code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-            if code in ("PreconditionFailed", "ConditionalRequestConflict"):
+            if _status(error) == HTTPStatus.PRECONDITION_FAILED:
                 raise FileExistsError(path) from error
             if isinstance(error, FileNotFoundError | FileExistsError) and code != "NoSuchBucket":
                 raise
@@ -70,7 +84,33 @@ class BucketStore(ObjectStore):
     def _put(self, path: str, data: bytes, **condition: str) -> str:
         bucket, _, key = self.url(path).removeprefix("s3://").partition("/")
         with self._asking(path) as files:
-            return files.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)["ETag"]
+            put = partial(files.call_s3, "put_object", Bucket=bucket, Key=key, Body=data, **condition)
+            for attempt in range(RETRIES):
+                try:
+                    return put()["ETag"]
+                except OSError as error:
+                    # A 409 says that two requests met, and not which of them won.
+                    if _status(error) != HTTPStatus.CONFLICT:
+                        raise
+                time.sleep(CONFLICT_PAUSE_SECONDS * 2**attempt)
+            return put()["ETag"]
+
+    def _replace(self, path: str, data: bytes, tag: str) -> str:
+        """Write over the object that has this ETag. Raises FileExistsError if it has another.
+
+        HTTP puts an ETag in quotes, but Ceph matches only a bare one. Either is safe to try, as neither matches
+        another object.
+        """
+        usual = _wants_bare_tags.get(self.root, False)
+        for bare in (usual, not usual):
+            with suppress(FileExistsError):
+                written = self._put(path, data, IfMatch=tag.strip('"') if bare else tag)
+                _wants_bare_tags[self.root] = bare
+                return written
+        if self._tag(path) == tag:
+            remedy = "Use a server that has conditional writes."
+            raise LakeError("This S3 server refuses If-Match with an object's own ETag", self.url(path), remedy)
+        raise FileExistsError(path)
 
     def commit(self, path: str, data: bytes, *, replace: bool = False) -> None:
         try:
@@ -87,6 +127,7 @@ class BucketStore(ObjectStore):
 
     @contextmanager
     def fetch(self, path: str) -> Iterator[Path]:
+        self.local.mkdir(parents=True, exist_ok=True)
         with NamedTemporaryFile(dir=self.local) as copy:
             with self._asking(path) as files:
                 files.get_file(self.url(path), copy.name)
@@ -118,26 +159,43 @@ class BucketStore(ObjectStore):
     def prepare(self, connection: Any) -> None:
         connection.register_filesystem(self._files)
 
-    def _acquire(self, name: str, waiting: Callable[[], None]) -> str:
+    def _holder(self) -> str:
+        """The name in the lock, which is empty once it is released."""
+        return self.read(_LOCK).decode(errors="replace").partition(" ")[0]
+
+    def _acquire(self, name: str, waiting: Callable[[], None], deadline: float) -> str:
         """Times are this machine's own: the lock is dead when it has stayed the same for a whole lease."""
         seen, since, told = None, time.monotonic(), False
         while True:
             if (tag := self._tag(_LOCK)) != seen:
                 seen, since = tag, time.monotonic()
             with suppress(FileExistsError, FileNotFoundError):
-                holder = tag and self.read(_LOCK).decode().partition(" ")[0]
-                if holder in (None, "", name) or time.monotonic() - since > LEASE_SECONDS:
-                    return self._renew(name, tag)
-            told = told or waiting() is None  # type: ignore[func-returns-value]
+                if not tag or self._holder() in ("", name) or time.monotonic() - since > LEASE_SECONDS:
+                    return self._write_lock(name, tag)
+            if time.monotonic() > deadline:
+                raise still_locked(self.url(_LOCK), self.lock_timeout)
+            if not told:
+                waiting()
+                told = True
             time.sleep(0.25)
 
-    def _renew(self, name: str, tag: str | None) -> str:
-        asked = time.monotonic()
-        tag = self._put(
-            _LOCK, f"{name} {uuid.uuid4().hex}".encode(), **({"IfMatch": tag} if tag else {"IfNoneMatch": "*"})
-        )
+    def _write_lock(self, name: str, tag: str | None) -> str:
+        asked, data = time.monotonic(), f"{name} {uuid.uuid4().hex}".encode()
+        tag = self._replace(_LOCK, data, tag) if tag else self._put(_LOCK, data, IfNoneMatch="*")
         _held_until[self.root] = asked + LEASE_SECONDS
         return tag
+
+    def _renew(self, name: str, tag: str, *, release: bool = False) -> str:
+        """Write the lock again, if it is still ours."""
+        holder = "" if release else name
+        try:
+            return self._write_lock(holder, tag)
+        except FileExistsError:
+            # After a write whose answer was lost, the lock is ours under an ETag that we were never told.
+            # The ETag is asked for first, so that a takeover between the two questions fails the write.
+            if (current := self._tag(_LOCK)) and self._holder() == name:
+                return self._write_lock(holder, current)
+            raise
 
     def _own_name(self) -> str:
         """The same for each holder of this machine's lock file, so that one which died is not waited for."""
@@ -146,9 +204,10 @@ class BucketStore(ObjectStore):
 
     @contextmanager
     def lock(self, waiting: Callable[[], None]) -> Iterator[None]:
-        with file_lock(self.local / _LOCK, waiting):
+        deadline = time.monotonic() + self.lock_timeout / SECOND
+        with file_lock(self.local / _LOCK, waiting, self.lock_timeout):
             name, done = self._own_name(), threading.Event()
-            tags = [self._acquire(name, waiting)]
+            tags = [self._acquire(name, waiting, deadline)]
             with suppress(FileExistsError):
                 self._put(_LOCK, b"", IfNoneMatch="*")
                 raise LakeError("This S3 server ignores conditional writes", self.root, "Use one that has them.")
@@ -165,7 +224,7 @@ class BucketStore(ObjectStore):
                 done.set()
                 renewer.join()
                 with suppress(LakeError, OSError):
-                    self._renew("", tags[0])
+                    self._renew(name, tags[0], release=True)
                 _held_until.pop(self.root, None)
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from meterlake.config.settings import LOCK_TIMEOUT
+from meterlake.core.clock import SECOND
+from meterlake.core.errors import LakeError
 
 
 class ObjectStore(ABC):
@@ -62,7 +67,7 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[None]:
-        """Be the only writer. Calls `waiting` first if another one has to finish."""
+        """Be the only writer. Calls `waiting` first if another one has to finish, and gives up after a time."""
 
     def prepare(self, connection: Any) -> None:  # noqa: B027
         """Let a DuckDB connection read this store's URLs."""
@@ -97,8 +102,35 @@ def save(path: Path, data: bytes, *, replace: bool = True) -> None:
     sync_path(path.parent)
 
 
+def still_locked(place: str, timeout: int) -> LakeError:
+    return LakeError(
+        f"Another writer still holds the lake's lock after {timeout / SECOND:,.0f} s",
+        place,
+        "Let it finish, or stop it if it hangs, and run this again. lock_timeout in meterlake.toml sets the wait.",
+    )
+
+
+def _wait_for_lock(descriptor: int, timeout: int) -> bool:
+    """Queue for a file's lock, as one who polled could miss every gap between a busy writer's turns.
+
+    flock has no time limit, so a thread waits on a copy of the descriptor. If the caller has given up and closed its
+    own, closing the copy lets the lock go again.
+    """
+    copy, taken = os.dup(descriptor), threading.Event()
+
+    def wait() -> None:
+        try:
+            fcntl.flock(copy, fcntl.LOCK_EX)
+        finally:
+            os.close(copy)
+        taken.set()
+
+    threading.Thread(target=wait, daemon=True).start()
+    return taken.wait(timeout / SECOND)
+
+
 @contextmanager
-def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def file_lock(path: Path, waiting: Callable[[], None] = lambda: None, timeout: int = LOCK_TIMEOUT) -> Iterator[None]:
     """A lock that the system lets go of when its holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as handle:
@@ -106,7 +138,8 @@ def file_lock(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             waiting()
-            fcntl.flock(handle, fcntl.LOCK_EX)
+            if not _wait_for_lock(handle.fileno(), timeout):
+                raise still_locked(str(path), timeout) from None
         yield
 
 
@@ -122,6 +155,7 @@ def is_locked(path: Path) -> bool:
 @dataclass(frozen=True)
 class FolderStore(ObjectStore):
     local: Path
+    lock_timeout: int = LOCK_TIMEOUT
 
     def url(self, path: str) -> str:
         return f"{self.local}/{path}"
@@ -179,4 +213,4 @@ class FolderStore(ObjectStore):
         (self.local / path).unlink(missing_ok=True)
 
     def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[None]:
-        return file_lock(self.local / "_lock", waiting)
+        return file_lock(self.local / "_lock", waiting, self.lock_timeout)

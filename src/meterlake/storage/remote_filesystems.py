@@ -81,8 +81,12 @@ def _sftp(host: str, known_hosts: str, timeout: float, **login: Any) -> Abstract
     return Verified(host, skip_instance_cache=True)
 
 
-def s3_filesystem(access: Access, url: str, attempts: int) -> AbstractFileSystem:
-    """With no user, the credentials are Amazon's usual ones."""
+def s3_filesystem(access: Access, url: str, attempts: int, retries: int = 1) -> AbstractFileSystem:
+    """With no user, the credentials are Amazon's usual ones.
+
+    A request that meets a server's error (5xx) or a broken connection is sent again up to `retries` times, after
+    growing pauses. `attempts` is for a whole transfer that times out or breaks off.
+    """
     import s3fs
 
     timeout = access.timeout / SECOND
@@ -90,7 +94,7 @@ def s3_filesystem(access: Access, url: str, attempts: int) -> AbstractFileSystem
         key=access.user or None,
         secret=access.password(url),
         endpoint_url=access.endpoint_url or None,
-        config_kwargs={"connect_timeout": timeout, "read_timeout": timeout, "retries": {"max_attempts": 1}},
+        config_kwargs={"connect_timeout": timeout, "read_timeout": timeout, "retries": {"max_attempts": retries}},
         skip_instance_cache=True,
         use_listings_cache=False,
     )
