@@ -39,6 +39,14 @@ _tokens = sa.Table(
     sa.Column("issued_at", sa.BigInteger, nullable=False),
     sa.Column("revoked_at", sa.BigInteger),
 )
+_token_places = sa.Table(
+    "meterlake_token_places",
+    _schema,
+    sa.Column("token_id", sa.Text, sa.ForeignKey(_tokens.c.token_id), primary_key=True),
+    sa.Column("buildings", sa.JSON(none_as_null=True)),
+    sa.Column("regions", sa.JSON(none_as_null=True)),
+)
+"""The buildings and regions that a token has in place of its client's. Null stands for the client's."""
 COMMANDS = sa.Table(
     "meterlake_commands",
     _schema,
@@ -120,16 +128,42 @@ class ServiceDatabase:
         buildings: Sequence[str] | None = None,
         regions: Sequence[str] | None = None,
     ) -> Row:
-        """Create a client, or change what is given. A new one is a user with no building and no region."""
+        """Create a client, or change what is given, for all of its tokens.
+
+        A new one is a user with no building and no region.
+        """
         given = {"role": role, "buildings": buildings, "regions": regions, "client_id": check_name(client_id)}
         with suppress(sa.exc.IntegrityError):
             self.run(_clients.insert().values(client_id=client_id, role="user", buildings=[], regions=[]))
         changes = {name: value for name, value in given.items() if value is not None}
         this_client = _clients.c.client_id == client_id
-        return self.run(_clients.update().where(this_client).values(changes).returning(_clients))[0]
+        its_tokens = _token_places.c.token_id.in_(sa.select(_tokens.c.token_id).where(_tokens.c.client_id == client_id))
+        with self.engine.begin() as connection:
+            if overruled := dict.fromkeys(changes.keys() & {"buildings", "regions"}):
+                connection.execute(_token_places.update().where(its_tokens).values(overruled))
+            saved = connection.execute(_clients.update().where(this_client).values(changes).returning(_clients))
+            return dict(saved.mappings().one())
 
-    def issue(self, client_id: str, scopes: Sequence[str]) -> dict[str, Json]:
-        """The token is in the answer, and nowhere else."""
+    def enrol(
+        self, client_id: str, scopes: Sequence[str], buildings: Sequence[str] | None, regions: Sequence[str] | None
+    ) -> dict[str, Json]:
+        """Issue a token, creating the client if need be. The places of tokens that are in use stay as they are."""
+        role = "administrator" if "admin" in list(map(_scope, scopes)) else None
+        if any(grant.client_id == client_id for grant in self.tokens()):
+            self.save_client(client_id, role=role)
+            return self.issue(client_id, scopes, buildings=buildings, regions=regions)
+        self.save_client(client_id, role=role, buildings=buildings, regions=regions)
+        return self.issue(client_id, scopes)
+
+    def issue(
+        self,
+        client_id: str,
+        scopes: Sequence[str],
+        *,
+        buildings: Sequence[str] | None = None,
+        regions: Sequence[str] | None = None,
+    ) -> dict[str, Json]:
+        """The token is in the answer, and nowhere else. Buildings and regions are its client's unless given."""
         wanted = sorted(set(map(_scope, scopes)))
         client = self.run(_clients.select().where(_clients.c.client_id == client_id))
         if not client or not wanted:
@@ -137,7 +171,13 @@ class ServiceDatabase:
         if "admin" in wanted and client[0]["role"] != "administrator":
             raise UsageError(f"{client_id} is not an administrator", "", "Change its role first.")
         token, record = f"mlk_{secrets.token_urlsafe(32)}", {"token_id": secrets.token_hex(6), "client_id": client_id}
-        self.run(_tokens.insert().values(**record, scopes=wanted, sha256=_digest(token), issued_at=clock.current()))
+        with self.engine.begin() as connection:
+            connection.execute(
+                _tokens.insert().values(**record, scopes=wanted, sha256=_digest(token), issued_at=clock.current())
+            )
+            connection.execute(
+                _token_places.insert().values(token_id=record["token_id"], buildings=buildings, regions=regions)
+            )
         return record | {"scopes": wanted, "token": token}
 
     def revoke(self, token_id: str) -> None:
@@ -146,8 +186,12 @@ class ServiceDatabase:
             raise UsageError(f'There is no token with the id "{token_id}"', "", "`meterlake token` lists them.")
 
     def _grants(self) -> sa.Select:
-        columns = _tokens.c.token_id, _tokens.c.scopes, *_clients.c
-        return sa.select(*columns).join_from(_tokens, _clients).where(_tokens.c.revoked_at.is_(None))
+        places = (
+            sa.func.coalesce(_token_places.c[name], _clients.c[name]).label(name) for name in ("buildings", "regions")
+        )
+        columns = _tokens.c.token_id, _tokens.c.scopes, _clients.c.client_id, _clients.c.role, *places
+        source = _tokens.join(_clients).outerjoin(_token_places)
+        return sa.select(*columns).select_from(source).where(_tokens.c.revoked_at.is_(None))
 
     def tokens(self) -> list[Grant]:
         return [Grant(**row) for row in self.run(self._grants().order_by(_tokens.c.issued_at))]
