@@ -23,6 +23,17 @@ def refuse(what: str, limit: int | str, remedy: str = "Split it into smaller fil
     return DeliveryError(f"{what} is past the limit of {limit if isinstance(limit, str) else f'{limit:,}'}", "", remedy)
 
 
+def is_too_deep(value: object) -> bool:
+    """Whether parsed JSON has more than NESTING levels of lists and objects."""
+    level = [value]
+    for _ in range(NESTING + 1):
+        containers = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]
+        if not containers:
+            return False
+        level = [child for container in containers for child in container]
+    return True
+
+
 def check_in_memory(size: int, what: str, remedy: str = "Split it into smaller files.") -> None:
     if size > IN_MEMORY_BYTES:
         raise refuse(what, f"{IN_MEMORY_BYTES // 1024**2} MB", remedy)

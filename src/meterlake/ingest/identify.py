@@ -25,6 +25,8 @@ class Incoming:
     path: Path
     efile_name: efile.Name | None
     """The fields of its name, if it is named like an E-file."""
+    is_new: bool = True
+    """False if it is read again from the archive."""
 
     @property
     def command(self) -> str:
@@ -56,7 +58,7 @@ def identify(
         mapping=arrival.mapping.to_json(),
         fingerprint=fingerprint,
     )
-    return Incoming(delivery, arrival, path, efile_name)
+    return Incoming(delivery, arrival, path, efile_name, is_new=not delivery_id)
 
 
 def issue_time(incoming: Incoming) -> int:

@@ -50,8 +50,11 @@ def submit(
     return submission.apply(list(zip(lines, document["data"], strict=True)))
 
 
-def read(path: Path) -> tuple[dict[str, Json], list[int]]:
-    """A submission's file, and the numbers of its rows."""
+def read(path: Path, is_new: bool = True) -> tuple[dict[str, Json], list[int]]:
+    """A submission's file, and the numbers of its rows.
+
+    Only a new one is held to the limit on nesting: refusing one that a lake has taken would shift the later rows' ids.
+    """
     limits.check_in_memory(path.stat().st_size, "A submission's size")
     try:
         document = json.loads(path.read_bytes())
@@ -60,4 +63,9 @@ def read(path: Path) -> tuple[dict[str, Json], list[int]]:
     if not isinstance(document, dict):
         raise DeliveryError("A submission is a JSON object", "", 'Begin it with {"submission": ...}.')
     data = document.get("data")
-    return document, list(range(1, len(data) + 1 if isinstance(data, list) else 1))
+    rows = data if isinstance(data, list) else []
+    for number, row in enumerate(rows if is_new else (), 1):
+        if limits.is_too_deep(row):
+            remedy = "Flatten it, and submit all the rows again."
+            raise limits.refuse(f"The nesting of row {number}", f"{limits.NESTING} levels", remedy)
+    return document, list(range(1, len(rows) + 1))
