@@ -22,9 +22,11 @@ def program(name):
 
 
 @contextlib.contextmanager
-def mosquitto(folder):
+def mosquitto(folder, settings=""):
     port = free_port()
-    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type none\n")
+    (folder / "mosquitto.conf").write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type none\n{settings}"
+    )
     with running([program("mosquitto"), "-c", folder / "mosquitto.conf"], port):
         yield port
 
@@ -70,10 +72,16 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(site, port=None, environment=None):
+def started(site, port=None, environment=None):
+    """A server that listens, healthy or not."""
     port = port or free_port()
     command = [sys.executable, "-m", "meterlake", "serve", "--project", site.folder, "--port", port]
     with running(command, port, environment) as process:
-        server = Server(site, port, process)
+        yield Server(site, port, process)
+
+
+@contextlib.contextmanager
+def serving(site, port=None, environment=None):
+    with started(site, port, environment) as server:
         wait_for(lambda: server.using("").get("/health").is_success)
         yield server

@@ -11,10 +11,29 @@ import orjson
 from meterlake.core.errors import suggest
 from meterlake.core.json import Json
 
+FIELDS = ("building", "meter", "funcid", "receivetime", "data")
+SHARED_CHARACTERS = 64 * 1024**2
+"""Values that a message gives once are copied to each reading. The copies may come to twice the largest body."""
+
 Reading = dict[str, Any]
 """With meter, funcid, receivetime and data, and perhaps building."""
 Decoder = Callable[[bytes, dict[str, Any]], Iterable[Reading]]
 """Takes the payload, and the message's other fields, such as topic and receiveTime."""
+
+
+def check_shared(values: Iterable[object], readings: int) -> None:
+    """Raises ValueError if giving these values to each reading would make a small message huge."""
+    if sum(len(str(value)) for value in values) * readings > SHARED_CHARACTERS:
+        raise ValueError(
+            f"the fields that its {readings:,} readings share are too long; shorten them or send it in parts"
+        )
+
+
+def _defaults(document: dict[str, Json]) -> Reading:
+    """The fields that a reading can use. Of those that differ only in case, the lower-case one and the last count."""
+    last = {name.lower(): name for name in document}
+    used = {*FIELDS, *map(last.get, FIELDS)}
+    return {name: value for name, value in document.items() if name in used}
 
 
 def from_json(payload: bytes, _message: dict[str, Json]) -> Iterable[Reading]:
@@ -25,7 +44,11 @@ def from_json(payload: bytes, _message: dict[str, Json]) -> Iterable[Reading]:
     points = document.pop("points", None)
     if points is None and isinstance(document.get("data"), list):
         points = document.pop("data")
-    return [document] if points is None else [document | point for point in points]
+    if points is None:
+        return [document]
+    defaults = _defaults(document)
+    check_shared(defaults.values(), len(points))
+    return (defaults | point for point in points)
 
 
 def from_text(payload: bytes, _message: dict[str, Json]) -> Iterable[Reading]:

@@ -23,6 +23,8 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _SPLIT = r"^\s*(?P<date>.*?)(?:[\sT_,日]+(?P<clock>(?:[上下]午\s*)?\d\d?[:：时].*?))?\s*$"
 # A spreadsheet's 2.02403E+13 has lost its digits, so an exponent counts only after enough of them.
 _NUMBER = r"^\s*(\d+([.,]\d+)?([eE]0)?|\d[.,]\d{9,}[eE]\+?\d+)\s*$"
+_HOUR_ONLY = r"^(\d{4}-\d\d-\d\d[T ]\d\d)(Z|[+-][\d:]+)?$"
+_NO_SUCH_OFFSET = r"[+-](1[5-9]|2\d)(:?\d\d)?$"
 _DATE = re.compile(
     r"(?:[a-z]{3,9},? (?=\d.*\D\d+$|[a-z]))??(\d{1,4}|[a-z]+)([-/.年 ]+)(\d\d?|[a-z]+)[-/.月, ]+(\d{1,4})[日.]?"
 )
@@ -164,12 +166,18 @@ def read(column: pa.Array, order: str = "", *, epochs: bool = True) -> Times:
     """Read a column of distinct times. Without `epochs`, a number must be the 14 digits of a date and time."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_timestamps(column)
-    if (numbers := _cast(column, pa.int64() if column.type == pa.string() else pa.float64())) is not None:
+    # The casts are short cuts for a uniform column. They must take no cell that the general way below refuses, such as
+    # a hexadecimal number, or a cell's time would depend on its neighbours.
+    is_text = column.type == pa.string()
+    numbers = _cast(column, pa.int64() if is_text else pa.float64())
+    if numbers is not None and not (is_text and pc.ascii_is_decimal(column).false_count):
         return _from_numbers(numbers.to_numpy(zero_copy_only=False).astype(float), epochs)
-    for zone in (None, "UTC"):
-        if (stamps := _cast(column, pa.timestamp("us", zone))) is not None:
-            return _from_timestamps(stamps)
-    column = column.fill_null("")
+    if (stamps := _cast(column, pa.timestamp("us"))) is not None:
+        return _from_timestamps(stamps)
+    stamps = _cast(column, pa.timestamp("us", "UTC"))
+    if stamps is not None and not pc.match_substring_regex(column, _NO_SUCH_OFFSET).true_count:
+        return _from_timestamps(stamps)
+    column = pc.replace_substring_regex(column.fill_null(""), _HOUR_ONLY, r"\1:00\2")
     times = Times(np.full(len(column), UNREADABLE), np.zeros(len(column), bool))
     numeric = pc.match_substring_regex(column, _NUMBER).to_numpy(zero_copy_only=False)
     if numeric.any():

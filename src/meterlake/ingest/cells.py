@@ -1,5 +1,7 @@
 """Reads the columns of a block that are text: ids, labels, quality marks, and those that filter its rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,19 +24,30 @@ def as_mask(values: pa.Array) -> Array:
 
 
 def _texts(block: Block, part: Part | None, ids: bool = False) -> tuple[pa.Array, Array]:
-    """Distinct trimmed texts and each row's position among them.
-
-    NULL is null, and Excel's ="007" and '=x are unwrapped.
-    """
+    """Distinct tidied texts and each row's position among them."""
     if not isinstance(part, int):
         return pa.array([part], pa.string()), np.zeros(len(block.lines), np.int32)
     texts, index = distinct(block.columns[part])
+    return _tidy(texts, ids), index
+
+
+def _tidy(texts: pa.Array, ids: bool) -> pa.Array:
+    """Texts are trimmed, NULL is null, and Excel's ="007" and '=x are unwrapped."""
     texts = pc.utf8_trim_whitespace(texts)
     if ids:
         texts = narrow_column(texts)
     if pc.any(pc.or_(pc.starts_with(texts, "="), pc.starts_with(texts, "'"))).as_py():
         texts = pc.replace_substring_regex(texts, """^(?:="(.*)"|'([-=+@].*))$""", r"\1\2")
-    return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts), index
+    return pc.if_else(pc.is_in(texts, pa.array(["", "NULL"])), pa.scalar(None, pa.string()), texts)
+
+
+def stored_ids(ids: Iterable[object]) -> list[str]:
+    """Ids as a load would store them, for looking them up.
+
+    >>> stored_ids([" Ｍ１ ", 903, '="007"'])
+    ['M1', '903', '007']
+    """
+    return _tidy(pa.array(list(map(str, ids)), pa.string()), ids=True).fill_null("").to_pylist()
 
 
 def _id(block: Block, part: Part, suffix: tuple[Part, ...] = ()) -> tuple[pa.Array, Array]:

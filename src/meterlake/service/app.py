@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from meterlake.core.errors import LakeError, MeterlakeError, UsageError
 from meterlake.ingest.segments import SpoolFullError
 from meterlake.operations.workspace import Workspace
-from meterlake.service import commanding, pushing, querying, readings, submitting
+from meterlake.service import commanding, documentation, pushing, querying, readings, submitting
 from meterlake.service.app_state import AppState
 from meterlake.service.auth import AuthMiddleware, Who, refusal
 from meterlake.service.readings import Reply
@@ -32,10 +32,14 @@ class Client(BaseModel):
     buildings: list[str] | None = None
     regions: list[str] | None = None
 
+    model_config = documentation.example({"role": "user", "buildings": ["LN"], "regions": ["DQ"]})
+
 
 class Token(BaseModel):
     clientId: str
     scopes: list[str]
+
+    model_config = documentation.example({"clientId": "gateway", "scopes": ["read", "write"]})
 
 
 @admin.put("/clients/{clientId}")
@@ -54,6 +58,7 @@ def issue_token(who: Who, token: Token) -> Reply:
 
 @admin.get("/tokens")
 def list_tokens(who: Who) -> Reply:
+    """The tokens in use, each with its id, scopes, buildings and regions."""
     who.need("admin")
     return result(list(map(asdict, who.app_state.database.tokens())))
 
@@ -81,19 +86,22 @@ def _refuse(request: Request, error: Any) -> JSONResponse:
 
 
 def application(app_state: AppState) -> FastAPI:
-    app = FastAPI(title="meterlake", version=version("meterlake"), redoc_url=None)
+    app = FastAPI(title="meterlake", version=version("meterlake"), docs_url=None, redoc_url=None)
     for router in (readings.router, commanding.router, querying.router, submitting.router, admin):
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(pushing.router)
+    app.include_router(documentation.router)
     for kind in (HTTPException, RequestValidationError, SpoolFullError, MeterlakeError, UnicodeError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(AuthMiddleware, app_state=app_state)
 
     @app.get("/health", tags=["administration"])
     async def health() -> JSONResponse:
-        """503 while builds fail. Readings are still spooled then."""
-        return JSONResponse({"ok": not app_state.builder.trouble}, 503 if app_state.builder.trouble else 200)
+        """503 while builds fail or a broker refuses a stream's subscription. Readings are still spooled then."""
+        ok = not app_state.builder.trouble and not any(listener.refused_topics for listener in app_state.listeners)
+        return JSONResponse({"ok": ok}, 200 if ok else 503)
 
+    documentation.describe_parameters(app.openapi())
     return app
 
 

@@ -16,13 +16,14 @@ from meterlake.config.mapping import Mapping
 from meterlake.core import clock
 from meterlake.core.errors import MeterlakeError, SettingsError
 from meterlake.core.json import Json
-from meterlake.formats import decoders, layout, messages
+from meterlake.formats import ambiguous_times, decoders, layout, messages
 from meterlake.formats.sheet import Block, Broken, held
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.ingest import collisions
-from meterlake.ingest.convert import convert
+from meterlake.ingest.convert import Converted, convert
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
 from meterlake.query import reader
@@ -36,6 +37,8 @@ from meterlake.storage import catalog
 from meterlake.storage.schema import Row
 from meterlake.storage.table_files import TableFiles
 
+MOST_READINGS = 200_000
+
 log = logging.getLogger("meterlake")
 
 
@@ -46,6 +49,15 @@ class Receipt(NamedTuple):
     superseded: int
     """Rows that give way to a different value in the same messages."""
     bad: list[Broken]
+
+
+def _settle_repeated_hour(block: Converted) -> list[tuple[int, int | None]]:
+    """Settle a request's ambiguous local times from its own order, and return the value of REPEATED_HOUR."""
+    settled, refused = ambiguous_times.settle(block.ambiguous, [], ascending=block.order_votes >= 0)
+    block.readings = Rows.merge([block.readings, settled])
+    block.bad = sorted(block.bad + refused)
+    instants = zip(settled["line"].tolist(), settled.time.tolist(), strict=True)
+    return [*instants, *((row.line, None) for row in refused)]
 
 
 class AppState(ExitStack):
@@ -65,14 +77,16 @@ class AppState(ExitStack):
         self._refreshing, self._stopping = threading.Lock(), threading.Event()
         self.snapshot, self._registry, self._text_points = workspace.snapshot(), "", points.PointRules({})
         self.refresh()
-        listeners = [Listener(name, one, settings.folder, port, self.receive) for name, one in settings.streams.items()]
+        self.listeners = [
+            Listener(name, one, settings.folder, port, self.receive) for name, one in settings.streams.items()
+        ]
         self.controller = Controller(settings.control, settings.folder, self.database) if settings.control.url else None
         self.builder = Builder(workspace, self.segments, self._follow)
         self.callback(self.builder.close)
         self.callback(self._stopping.set)
         if self.controller:
             self.callback(self.controller.close)
-        for listener in listeners:
+        for listener in self.listeners:
             listener.start()
             self.callback(listener.join)
             self.callback(listener.stopping.set)
@@ -140,14 +154,21 @@ class AppState(ExitStack):
                 log.warning("The lake cannot be read: %s", error)
 
     def receive(
-        self, payloads: list[tuple[bytes, dict[str, Json]]], admit: Callable[[list[Block]], None] = lambda _: None
+        self, payloads: list[tuple[bytes, dict[str, Json]]], admit: Callable[[list[Block]], None] | None = None
     ) -> Receipt:
-        """Spool messages durably, unless `admit` raises."""
+        """Spool messages durably.
+
+        `admit` comes with a single request, whose sender will be told the receipt. It refuses the request by raising.
+        """
         started, now = time.perf_counter(), self.workspace.clock()
         shared = {"receiveTime": clock.current() // 1000, "receiveNode": socket.gethostname()}
         wrapped = [messages.wrap(payload, fields | shared) for payload, fields in payloads]
-        admit(blocks := list(messages.blocks(wrapped)))
+        blocks = list(messages.blocks(wrapped, MOST_READINGS if admit else None))
+        if admit:
+            admit(blocks)
         found = [convert(now, self._text_points, self._layout, (partial(held, block), False)) for block in blocks]
+        if admit and found and len(found[0].ambiguous):
+            wrapped[0][messages.REPEATED_HOUR] = _settle_repeated_hour(found[0])
         spent = {"receiveSpendTimeMS": round((time.perf_counter() - started) * 1000)}
         lines = (orjson.dumps(message | spent, option=orjson.OPT_APPEND_NEWLINE) for message in wrapped)
         segment = self.segments.append(b"".join(lines))

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from meterlake.ingest.cells import stored_ids
 from meterlake.service.app_state import AppState
 from meterlake.service.database import Grant
 
@@ -82,9 +83,15 @@ class Caller:
         grant = self.grant
         if not grant.has(scope):
             raise HTTPException(403, f"This token lacks the scope {scope}. Ask an administrator for one that has it.")
-        for kind, name, among in (("building", building, grant.buildings), ("region", region, grant.regions)):
-            if name is not None and not grant.sees(name, among):
-                raise HTTPException(403, f"The {kind} {name!r} is not one of {grant.client_id}'s.")
+        if building is not None and not self.sees_building(building):
+            raise HTTPException(403, f"The building {building!r} is not one of {grant.client_id}'s.")
+        if region is not None and not grant.sees(region, grant.regions):
+            raise HTTPException(403, f"The region {region!r} is not one of {grant.client_id}'s.")
+
+    def sees_building(self, building: str) -> bool:
+        """Two spellings that are stored as one id are one building."""
+        granted = self.grant.buildings
+        return self.grant.sees(building, granted) or stored_ids([building])[0] in filter(None, stored_ids(granted))
 
 
 async def _caller(request: Request) -> Caller:

@@ -2,10 +2,12 @@
 
 import logging
 import queue
+import re
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,14 +21,35 @@ from meterlake.ingest.segments import SpoolFullError
 
 BATCH = 5000
 MQTT_CHANNEL, KAFKA_CHANNEL = 2, 3
+_SHARED_PREFIX = re.compile(r"^\$(share/[^/]+|queue|exclusive)/")
+"""What marks a subscription as shared, or not, among clients. The messages' topics come without it."""
 Deliver = Callable[[list[tuple[bytes, dict[str, Json]]]], object]
 """Spools payloads, each with its receiver fields."""
 
 log = logging.getLogger("meterlake")
 
 
-def mqtt_client(broker: Broker, folder: Path, client_id: str, topics: tuple[str, ...], lasting: bool) -> mqtt.Client:
-    """It connects, and reconnects, once its loop is started. The broker keeps a `lasting` one's messages meanwhile."""
+@lru_cache(maxsize=1 << 16)
+def is_subscribed(topic: str, filters: tuple[str, ...]) -> bool:
+    """
+    >>> is_subscribed("meters/1", ("$share/lake/meters/#",)), is_subscribed("old/1", ("meters/#",))
+    (True, False)
+    """
+    return any(mqtt.topic_matches_sub(_SHARED_PREFIX.sub("", one), topic) for one in filters)
+
+
+def mqtt_client(
+    broker: Broker,
+    folder: Path,
+    client_id: str,
+    topics: tuple[str, ...],
+    lasting: bool,
+    on_subscribed: Callable[[list[str]], None] = lambda _: None,
+) -> mqtt.Client:
+    """It connects, and reconnects, once its loop is started. The broker keeps a `lasting` one's messages meanwhile.
+
+    `on_subscribed` is given the topics that the broker refused, each time that it answers.
+    """
     url = urlsplit(broker.url)
     client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, client_id, clean_session=not lasting, manual_ack=lasting)
     if broker.user:
@@ -40,7 +63,21 @@ def mqtt_client(broker: Broker, folder: Path, client_id: str, topics: tuple[str,
         else:
             client.subscribe([(topic, 1) for topic in topics])
 
+    def subscribed(_client: object, _data: object, _id: int, reasons: list[Any], _properties: object) -> None:
+        answers = dict(zip(topics, reasons, strict=False))
+        for topic, reason in answers.items():
+            if reason.is_failure:
+                log.warning(
+                    "%s refuses the subscription to %s, so nothing arrives from it. Grant it, then restart serve.",
+                    broker.url,
+                    topic,
+                )
+            elif reason.value == 0:
+                log.warning("%s grants %s only at QoS 0, so messages can be lost. Allow QoS 1.", broker.url, topic)
+        on_subscribed([topic for topic, reason in answers.items() if reason.is_failure])
+
     client.on_connect = connected
+    client.on_subscribe = subscribed
     client.on_connect_fail = lambda *_: log.warning("%s cannot be reached; trying again.", broker.url)
     client.reconnect_delay_set(1, 15)
     client.connect_async(url.hostname or "", url.port or (8883 if url.scheme == "mqtts" else 1883))
@@ -54,7 +91,20 @@ class Listener(threading.Thread):
         super().__init__(name=name, daemon=True)
         self.stream, self.folder, self.port, self.deliver = stream, folder, port, deliver
         self.stopping = threading.Event()
+        self.refused_topics: list[str] = []
+        self._told_of_removed_topic = False
         stream.password(stream.url)
+
+    def _note_refused(self, topics: list[str]) -> None:
+        self.refused_topics = topics
+
+    def _is_wanted(self, topic: str) -> bool:
+        """The broker's session keeps a subscription after its topic has been removed from the settings."""
+        wanted = is_subscribed(topic, self.stream.topics)
+        if not wanted and not self._told_of_removed_topic:
+            self._told_of_removed_topic = True
+            log.warning("The stream %s drops messages on %s and any other topic not in its topics.", self.name, topic)
+        return wanted
 
     def _spooled(self, channel: int, messages: list[tuple[bytes, str, str]]) -> bool:
         """While the spool is full nothing is acknowledged, so the broker holds the rest back."""
@@ -79,7 +129,9 @@ class Listener(threading.Thread):
 
     def _mqtt(self) -> None:
         client_id = self.stream.client_id or f"meterlake-{self.name}-{socket.gethostname()}-{self.port}"
-        client = mqtt_client(self.stream, self.folder, client_id, self.stream.topics, lasting=True)
+        client = mqtt_client(
+            self.stream, self.folder, client_id, self.stream.topics, lasting=True, on_subscribed=self._note_refused
+        )
         arrived: queue.Queue[mqtt.MQTTMessage] = queue.Queue(4 * BATCH)
 
         def hold(_client: object, _data: object, message: mqtt.MQTTMessage) -> None:
@@ -96,7 +148,8 @@ class Listener(threading.Thread):
                     batch.append(arrived.get(timeout=0.2))
                     while len(batch) < BATCH:
                         batch.append(arrived.get_nowait())
-                if batch and self._spooled(MQTT_CHANNEL, [(bytes(one.payload), one.topic, "") for one in batch]):
+                wanted = [(bytes(one.payload), one.topic, "") for one in batch if self._is_wanted(one.topic)]
+                if not wanted or self._spooled(MQTT_CHANNEL, wanted):
                     for message in batch:
                         client.ack(message.mid, message.qos)
         finally:

@@ -7,7 +7,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, FiniteFloat, constr
 
 from meterlake.frames.keys import SEPARATOR
-from meterlake.service import control
+from meterlake.ingest.cells import stored_ids
+from meterlake.service import control, documentation
 from meterlake.service.auth import Caller, Who
 from meterlake.service.database import COMMANDS
 from meterlake.service.readings import Limit, Offset, Reply, stamp
@@ -22,6 +23,8 @@ class Setting(BaseModel):
     meter: Text | int  # type: ignore[valid-type]
     funcid: Text | int  # type: ignore[valid-type]
     data: Text | int | FiniteFloat  # type: ignore[valid-type]
+
+    model_config = documentation.example({"building": "LN", "meter": "M1", "funcid": "903", "data": 1})
 
 
 def _shown(who: Caller, command: control.Command) -> Reply:
@@ -38,7 +41,7 @@ def command(who: Who, command_id: str) -> Reply:
     """A command and its outcome so far."""
     who.need("control")
     for found in control.commands(who.app_state.database, COMMANDS.c.id == command_id):
-        if who.grant.sees(found["building"], who.grant.buildings):
+        if who.sees_building(found["building"]):
             return _shown(who, found)
     raise HTTPException(404, "There is no such command.")
 
@@ -47,6 +50,7 @@ def command(who: Who, command_id: str) -> Reply:
 def commands(who: Who, building: str, limit: Limit = 100, offset: Offset = 0) -> list[Reply]:
     """The record of a building's commands, the newest first."""
     who.need("admin" if who.grant.is_admin else "control", building=building)
+    (building,) = stored_ids([building])
     found = control.commands(who.app_state.database, COMMANDS.c.building == building, limit=limit, offset=offset)
     return [_shown(who, one) for one in found]
 
@@ -54,7 +58,9 @@ def commands(who: Who, building: str, limit: Limit = 100, offset: Offset = 0) ->
 @router.post("/async_pointset_post")
 def send(who: Who, setting: Setting) -> Reply:
     """Set a point, and answer at once. Ask for the outcome with the command's id."""
-    app_state, point = who.app_state, {name: str(getattr(setting, name)) for name in ("building", "meter", "funcid")}
+    app_state = who.app_state
+    building, meter, funcid = stored_ids([setting.building, setting.meter, setting.funcid])
+    point = {"building": building, "meter": meter, "funcid": funcid}
     who.need("control", building=point["building"])
     if not app_state.controller:
         raise HTTPException(403, "Control is off. An administrator turns it on with [control] in meterlake.toml.")

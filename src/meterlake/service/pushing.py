@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
 from fastapi.concurrency import run_in_threadpool
 
 from meterlake.frames.keys import SEPARATOR
+from meterlake.ingest.cells import stored_ids
 from meterlake.service.auth import Caller, token_of
 from meterlake.service.present import News, building_range
 from meterlake.service.readings import stamp
@@ -43,11 +44,10 @@ async def _may_read(socket: WebSocket, building: str) -> bool:
 @router.websocket("/websocket")
 async def push(socket: WebSocket, building: str) -> None:
     """`point` may be repeated, each as meter-funcid; with none, every point of the building is sent."""
-    app_state, loop, wanted = (
-        socket.scope["caller"].app_state,
-        asyncio.get_running_loop(),
-        set(socket.query_params.getlist("point")),
-    )
+    app_state = socket.scope["caller"].app_state
+    loop = asyncio.get_running_loop()
+    (building,) = stored_ids([building])
+    wanted = set(stored_ids(socket.query_params.getlist("point")))
     waiting: asyncio.Queue[News] = asyncio.Queue()
     told = sent = 0
 

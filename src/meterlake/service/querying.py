@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -11,9 +12,11 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
+from meterlake.formats import limits
 from meterlake.ingest import archive
 from meterlake.registry import declarations
 from meterlake.registry.declarations import Declaration
+from meterlake.service import documentation
 from meterlake.service.auth import Caller, Who
 from meterlake.service.readings import MOST_LISTED, Reply
 from meterlake.service.submitting import MASTER, STRUCTURED, UNSTRUCTURED, result, table_for
@@ -22,6 +25,15 @@ from meterlake.storage.catalog import identifier
 _NOT_FILTERS = {"pagenum", "pagesize", "identity", "configid", "sourceid", "dataregion"}
 
 router = APIRouter(tags=["submissions"])
+
+
+def _attributes(text: str) -> Reply:
+    """A row's undeclared fields. A lake may hold some that are too deep for an answer; those come as JSON text."""
+    with suppress(RecursionError):
+        fields = json.loads(text)
+        if not limits.is_too_deep(fields):
+            return fields
+    return {"attributes": text}
 
 
 class Paging:
@@ -37,7 +49,7 @@ class Paging:
         page = f"FROM ({source}) ORDER BY {order} LIMIT {self.size} OFFSET {(self.number - 1) * self.size}"
         rows = who.app_state.rows(page, parameters)
         for row in rows:
-            row |= json.loads(row.pop("attributes", None) or "{}") | row
+            row |= _attributes(row.pop("attributes", None) or "{}") | row
         return count | {"pageNum": self.number, "pageSize": self.size, "rows": rows}
 
 
@@ -93,7 +105,12 @@ def table_metadata(who: Who, table: str) -> Reply:
     return _metadata(_declaration(who, table, None, master=False))
 
 
-@router.get(MASTER + "/check")
+@router.get(
+    MASTER + "/check",
+    openapi_extra=documentation.query_parameters(
+        {"name": "The logical key, unless another is declared.", "id": "A row's id, in place of its key."}
+    ),
+)
 def check(who: Who, request: Request, mdType: str, dataRegion: str | None = None) -> Reply:
     """Whether a row with this logical key is registered, in any of the client's regions."""
     declaration, given = _declaration(who, mdType, dataRegion, master=True), set(map(str.lower, request.query_params))

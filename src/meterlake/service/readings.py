@@ -12,12 +12,16 @@ from meterlake.config.mapping import DEFAULT_BUILDING
 from meterlake.core.clock import FOREVER, grids_from, to_datetime, to_instant
 from meterlake.core.json import Json
 from meterlake.formats import decoders
+from meterlake.formats.messages import TooManyReadingsError
 from meterlake.formats.sheet import Block
 from meterlake.frames.keys import SEPARATOR
+from meterlake.ingest.cells import stored_ids
+from meterlake.service import documentation
+from meterlake.service.app_state import MOST_READINGS
 from meterlake.service.auth import Caller, Who
 from meterlake.storage import tables
+from meterlake.storage.schema import Row
 
-MOST_READINGS = 200_000
 MOST_LISTED = 10_000
 HTTP_CHANNEL = 1
 Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
@@ -25,7 +29,6 @@ Offset = Annotated[int, Query(ge=0, le=10**9)]
 Since = Annotated[str, Query(alias="from", description="Such as 20240304000000 or 2024-03-04T00:00+08:00.")]
 Until = Annotated[str, Query(alias="to", description="Not included.")]
 Reply = dict[str, Json]
-RAW_BODY = {"requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}}
 
 router = APIRouter(tags=["readings"])
 
@@ -46,11 +49,13 @@ def take(who: Caller, body: bytes, decoder: str, building: str) -> Reply:
                 raise HTTPException(400, f"The body cannot be decoded as {decoder}: {row.detail}")
             for name in block.columns[0].unique().cast(pa.string()).to_pylist():
                 who.need("write", building=name)
-        if sum(len(block.lines) for block in blocks) > MOST_READINGS:
-            raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.")
 
     fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": HTTP_CHANNEL}
-    count, superseded, bad = who.app_state.receive([(body, fields | {"decoder": decoder, "building": building})], admit)
+    fields |= {"decoder": decoder, "building": building}
+    try:
+        count, superseded, bad = who.app_state.receive([(body, fields)], admit)
+    except TooManyReadingsError as error:
+        raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.") from error
     listed = [{"row": row.line, "reason": row.reason, "detail": row.detail} for row in bad[:1000]]
     return {
         "rows": count,
@@ -61,7 +66,7 @@ def take(who: Caller, body: bytes, decoder: str, building: str) -> Reply:
     }
 
 
-@router.post("/readings", openapi_extra=RAW_BODY)
+@router.post("/readings", openapi_extra=documentation.readings_body("points"))
 async def send_readings(who: Who, request: Request, building: str = "", decoder: str = "json") -> Reply:
     """Readings as {"building", "points": [{"meter", "funcid", "receivetime", "data"}]}. The answer means: on disk."""
     who.need("write")
@@ -83,13 +88,15 @@ class Points(BaseModel):
     building: str | int
     points: list[Point] = Field(max_length=MOST_LISTED)
 
+    model_config = documentation.example({"building": "LN", "points": [{"meter": "M1", "funcid": "PAP"}]})
+
 
 def _present(who: Caller, building: str, points: list[tuple[Any, ...]]) -> Reply:
     who.need("read", building=building)
     app_state, found = who.app_state, []
-    held = app_state.present.read(
-        [SEPARATOR.join(map(str, (building, *point))) for point in points], app_state.workspace.clock()
-    )
+    ids = stored_ids(part for point in points for part in (building, *point))
+    keys = [SEPARATOR.join(ids[at : at + 3]) for at in range(0, len(ids), 3)]
+    held = app_state.present.read(keys, app_state.workspace.clock())
     for (meter, funcid), reading in zip(points, held, strict=True):
         time, value = reading if isinstance(reading, tuple) else (None, None)
         point = {"virtual": False, "building": building, "operation": None, "meter": meter, "funcid": funcid}
@@ -107,7 +114,7 @@ async def present_values(who: Who, wanted: Points) -> Reply:
 @router.get("/present")
 async def present_values_of_building(who: Who, building: str, limit: Limit = 1000, offset: Offset = 0) -> Reply:
     """The same for a building's points, each with whether it is online."""
-    keys = who.app_state.present.keys(building, offset, limit)
+    keys = who.app_state.present.keys(stored_ids([building])[0], offset, limit)
     return _present(who, building, [tuple(key.split(SEPARATOR)[1:]) for key in keys])
 
 
@@ -130,14 +137,21 @@ def online_objects(who: Who, building: str, limit: Limit = 1000, offset: Offset 
     """An object is online while any point that it is made from is."""
     who.need("read", building=building)
     app_state, objects = who.app_state, []
-    for row in app_state.rows(_OBJECTS, [building, limit, offset, SEPARATOR]):
+    for row in app_state.rows(_OBJECTS, [stored_ids([building])[0], limit, offset, SEPARATOR]):
         held = app_state.present.read(row["points"] or [], app_state.workspace.clock())
         objects.append({"object_sign": row["object_sign"], "online": any(isinstance(one, tuple) for one in held)})
     return finished(who, building=building, objects=objects)
 
 
+def _as_stored(key: dict[str, str]) -> dict[str, str]:
+    return dict(zip(key, stored_ids(key.values()), strict=True))
+
+
 def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[str, str], limit: int) -> Reply:
-    """One key's rows in time order. `next` is the `from` of the following page."""
+    """One key's rows in time order. `next` is the `from` of the following page.
+
+    A page ends between two instants, so it exceeds the limit if a single instant has more rows than that.
+    """
     who.need("read", building=key["building"])
     zone = who.app_state.settings.timezone
     try:
@@ -145,18 +159,29 @@ def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[s
     except (ValueError, OverflowError) as problem:
         raise HTTPException(400, "from or to is not a time. Write it as 20240304150000.") from problem
     since, until = max(since or 0, 0), FOREVER >> 8 if until is None else until
-    during = f"{time} >= make_timestamptz({since}) AND {time} < make_timestamptz({until})"
     source = who.app_state.source(table, SEPARATOR.join(key.values()), since, until)
     this_key = " AND ".join(f"{name} = ?" for name in key)
-    rows = who.app_state.rows(
-        f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
-        FROM {source} AS source WHERE {this_key} AND {during} ORDER BY source.{time} LIMIT {limit + 1}""",
-        list(key.values()),
-    )
+    order = f"source.{time}, state" if table.startswith("servicedata_state") else f"source.{time}"
+
+    def between(begin: int, end: int, most: int | None) -> list[Row]:
+        during = f"{time} >= make_timestamptz({begin}) AND {time} < make_timestamptz({end})"
+        return who.app_state.rows(
+            f"""SELECT * EXCLUDE ({", ".join(key)}, day, local_time) REPLACE (epoch_us({time}) AS {time})
+            FROM {source} AS source WHERE {this_key} AND {during} ORDER BY {order} LIMIT {most or "ALL"}""",
+            list(key.values()),
+        )
+
+    rows, following = between(since, until, limit + 1), None
+    if len(rows) > limit:
+        following = rows[limit][time]
+        rows = [row for row in rows if row[time] < following]
+        if not rows:
+            rows = between(following, following + 1, None)
+            following = next((row[time] for row in between(following + 1, until, 1)), None)
     for row in rows:
         local = to_datetime(row[time], zone)
         row |= {time: f"{local:%Y%m%d%H%M%S}", "time": local.isoformat()}
-    return finished(who, **key, rows=rows[:limit], next=rows[limit]["time"] if len(rows) > limit else None)
+    return finished(who, **key, rows=rows, next=None if following is None else to_datetime(following, zone).isoformat())
 
 
 @router.get("/history")
@@ -164,10 +189,8 @@ def history(
     who: Who, building: str, meter: str, funcid: str, since: Since = "", until: Until = "", limit: Limit = 1000
 ) -> Reply:
     """A point's readings as sent, as far as they have been published."""
-    table = (
-        tables.ORIGINAL_TEXT if who.app_state.is_text(SEPARATOR.join((building, meter, funcid))) else tables.ORIGINAL
-    )
-    key = {"building": building, "meter": meter, "funcid": funcid}
+    key = _as_stored({"building": building, "meter": meter, "funcid": funcid})
+    table = tables.ORIGINAL_TEXT if who.app_state.is_text(SEPARATOR.join(key.values())) else tables.ORIGINAL
     return _page(who, table.name, key, "receivetime", (since, until), limit)
 
 
@@ -185,7 +208,7 @@ Layer = Literal[
 ]
 
 
-@router.get("/figures/{layer}/{grid}")
+@router.get("/figures/{layer}/{grid}", openapi_extra=documentation.key_parameters())
 def figures(
     who: Who,
     request: Request,
@@ -208,4 +231,4 @@ def figures(
     if missing := [name for name in names if name not in request.query_params]:
         raise HTTPException(400, f"Give {' and '.join(missing)} too.")
     key = {name: request.query_params[name] for name in names} | {"building": building}
-    return _page(who, table, key, "data_time", (since, until), limit)
+    return _page(who, table, _as_stored(key), "data_time", (since, until), limit)

@@ -16,10 +16,10 @@ from meterlake.core.deliveries import Delivery
 from meterlake.core.json import Json
 from meterlake.ingest.submissions.rows import REFUSED
 from meterlake.registry.declarations import MASTER_TYPES, master_table
-from meterlake.service import readings
+from meterlake.service import documentation, readings
 from meterlake.service.auth import Caller, Who
 from meterlake.service.builder import Upload
-from meterlake.service.readings import RAW_BODY, Reply
+from meterlake.service.readings import Reply
 
 MOST_ROWS = 50_000
 MASTER = "/api/sys/masterdata/manage/{mdType}"
@@ -80,7 +80,7 @@ async def _submit(who: Caller, document: dict[str, Json]) -> Reply:
     )
 
 
-@router.post(MASTER + "/{dataRegion}/{operation}")
+@router.post(MASTER + "/{dataRegion}/{operation}", openapi_extra=documentation.MASTER_ROWS)
 async def submit_master_data(
     who: Who, mdType: str, dataRegion: str, operation: Literal["register", "mapping", "delete"], rows: Rows
 ) -> Reply:
@@ -90,14 +90,14 @@ async def submit_master_data(
     return await _submit(who, head | dict(rows))
 
 
-@router.post(STRUCTURED + "/declare")
+@router.post(STRUCTURED + "/declare", openapi_extra=documentation.DECLARATION)
 async def declare(who: Who, table: str, declaration: Annotated[dict[str, Json], Body()]) -> Reply:
     """An administrator declares a table: code, key, columns and perhaps a deadline."""
     who.need("admin")
     return await _submit(who, declaration | {"submission": "declare", "table": table})
 
 
-@router.post(STRUCTURED + "/{dataRegion}/{operation}")
+@router.post(STRUCTURED + "/{dataRegion}/{operation}", openapi_extra=documentation.TABLE_ROWS)
 async def submit_rows(
     who: Who, table: str, dataRegion: str, operation: Literal["insert", "update", "upsert", "delete"], rows: Rows
 ) -> Reply:
@@ -106,7 +106,7 @@ async def submit_rows(
     return await _submit(who, {"submission": operation, "table": table, "dataRegion": dataRegion} | dict(rows))
 
 
-@router.post(UNSTRUCTURED + "/upload", openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}})
+@router.post(UNSTRUCTURED + "/upload", openapi_extra=documentation.FILE)
 async def upload(
     who: Who,
     request: Request,
@@ -124,7 +124,7 @@ async def upload(
     return result({name: delivery[name] for name in ("delivery_id", "sha256", "bytes", "status")})
 
 
-@router.post("/api/sys/timeseries/manage/{building}/write", openapi_extra=RAW_BODY)
+@router.post("/api/sys/timeseries/manage/{building}/write", openapi_extra=documentation.readings_body("data"))
 async def submit_time_series(who: Who, request: Request, building: str) -> Reply:
     """Readings as {"data": [{"meter", "funcid", "receivetime", "data"}]}."""
     who.need("write", building=building)
