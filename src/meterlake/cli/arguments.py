@@ -145,8 +145,8 @@ def parser() -> Parser:
     sub.add_argument("client", nargs="?", metavar="CLIENT", help="the client's id; it is created if it is new")
     about = "admin, read, write, control, master:TYPE, table:NAME or folder:DIR_ID; repeats"
     sub.add_argument("--scope", action="append", default=[], help=about)
-    sub.add_argument("--building", action="append", help="the client's buildings, or * for all; repeats")
-    sub.add_argument("--region", action="append", help="the client's regions, or * for all; repeats")
+    sub.add_argument("--building", action="append", help="the token's buildings, or * for all; repeats")
+    sub.add_argument("--region", action="append", help="the token's regions, or * for all; repeats")
     sub.add_argument("--revoke", metavar="TOKEN_ID")
     sub = command("ui", "open Dagster, with its sensor and schedules running")
     sub.add_argument("--port", type=int, default=3000)

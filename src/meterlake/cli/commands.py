@@ -203,9 +203,7 @@ def token(arguments: Namespace) -> None:
     if arguments.revoke:
         clients.revoke(arguments.revoke)
     elif arguments.client:
-        role = "administrator" if "admin" in arguments.scope else None
-        clients.save_client(arguments.client, role=role, buildings=arguments.building, regions=arguments.region)
-        issued = clients.issue(arguments.client, arguments.scope)
+        issued = clients.enrol(arguments.client, arguments.scope, arguments.building, arguments.region)
         print(f"Token {issued['token_id']}. It is shown only this once:", file=sys.stderr)
         print(issued["token"])
     else:

@@ -65,7 +65,7 @@ class _FileReader:
     def read_file(self) -> None:
         path, name, mapping = self.incoming.path, self.arrival.name, self.arrival.mapping
         if detection.is_submission(path, name, mapping):
-            self._submit(*documents.read(path))
+            self._submit(*documents.read(path, self.incoming.is_new))
             return
         scratch: list[Path] = []
 
