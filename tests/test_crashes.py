@@ -174,11 +174,12 @@ def test_data_log_and_folders_are_synced_before_the_source_file_is_removed(site,
         for name in ("original", "deliveries", "servicedata_1mo")
         for file in snapshot.tables[name].files
     ]
-    files += [path for path in (lake / "archive").rglob("*") if path.is_file()]
+    files += [path for path in (lake / "archive").glob("*/*")]
     folders = {folder for file in files for folder in file.parents if folder.is_relative_to(lake)}
     for path in (*files, *folders, re.search(r'"([^"]+\.tmp)"', lines[commit])[1]):
         assert min(places("fsync", path)) < commit, path
     assert any(commit < at < removal for at in places("fsync", record.parent))
+    assert any(commit < at < removal for at in places("fsync", lake / "archive")), "its head follows the commit"
 
 
 def test_a_model_that_kills_the_process_is_set_aside(site):

@@ -41,7 +41,7 @@ def test_maintain_changes_no_figure_and_leaves_only_what_is_needed(site, monkeyp
     site.now = "2024-04-01"
     assert site.cli("maintain")[0] == 0
     assert_same_figures(site.figures(), before)
-    assert (store.exists(orphan), store.exists(own), len(files(site, "archive")) <= 5) == (False, True, True)
+    assert (store.exists(orphan), store.exists(own), len(files(site, "archive")) <= 6) == (False, True, True)
     assert len([path for path in files(site, "original") if "month=" in path]) == 1
     assert store.remote or DeltaTable(site.folder / "lake/original").count() == len(before["original"])
     for name in ("3.csv", "8.csv"):

@@ -1,5 +1,6 @@
 """Records each change to the total of a day that was already closed, with its cause."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -119,6 +120,12 @@ def record(
     daily, monthly = tables.figures(layer, "1d"), tables.figures(layer, "1mo")
     closed = touched.clip(NEVER, closed_before)
     months = transaction.published(monthly)
+    if transaction.damaged and daily.name in transaction.base.tables:
+        # What a damaged file said is unknown, so none of its days can be said to have changed.
+        unknown = [file for file in transaction.base.tables[daily.name].files if file in transaction.damaged]
+        shares = replace(transaction.published(daily), files=unknown).holding(closed)
+        for file, share in shares:
+            closed -= share.clip(file.first_time, file.last_time + DAY)
     if not len(closed) or not months.files:
         return 0
     parts = work_units.on_grid(closed, transaction.calendar, transaction.workers.count, "1d", "1d")

@@ -8,6 +8,8 @@ MOST_BYTES = 160 * 1024**2
 
 _lock = threading.Lock()
 _held: dict[str, tuple[Rows, int]] = {}
+verified: set[str] = set()
+"""The files that this command has written, or has compared with their checksums."""
 
 
 def keep(path: str, rows: Rows) -> None:
@@ -30,3 +32,4 @@ def find(path: str) -> Rows | None:
 def forget() -> None:
     with _lock:
         _held.clear()
+        verified.clear()

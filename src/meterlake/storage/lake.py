@@ -1,13 +1,15 @@
 """Opens a lake, and publishes transactions to it."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from meterlake.core.errors import LakeError
 from meterlake.storage import archive_records, catalog, delta, log
+from meterlake.storage.archive_records import Head
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore, file_lock, is_locked, save
 
@@ -19,11 +21,15 @@ class _Marker(NamedTuple):
     """`_followed.json`: what this machine's catalog shows. It is only a cache, made again if it is lost."""
 
     stamp: list[str | int]
-    """The lake's id, its version, its place and the catalog's size."""
+    """The lake's id, its version, its place and the catalog's checksum."""
     views: dict[str, str]
     """A digest of each view and macro in the catalog."""
     followed: bool
     """Whether the Delta logs were written too."""
+
+
+def head_of(snapshot: Snapshot) -> Head:
+    return Head(snapshot.version, snapshot.state.archive_checksum)
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,13 @@ class Lake:
         """Be the only writer, with whatever a crash or a move left undone put right."""
         with self.store.lock(waiting):
             self.store.clear_scratch()
+            head = archive_records.read_head(self.store)
             snapshot = self.snapshot()
-            self._refuse_if_lost(snapshot)
+            self._refuse_if_lost(snapshot, head)
+            if not snapshot.state.archive_checksum:
+                self._remove_uncommitted(snapshot)
+            elif head != head_of(snapshot):
+                archive_records.write_head(self.store, head_of(snapshot))
             if not self.is_current(snapshot) or (snapshot.version and not self._marker().followed):
                 self._follow(snapshot)
             try:
@@ -51,15 +62,25 @@ class Lake:
             finally:
                 self.store.clear_scratch()
 
-    def _refuse_if_lost(self, snapshot: Snapshot) -> None:
+    def _refuse_if_lost(self, snapshot: Snapshot, head: Head | None) -> None:
         """A log that has lost records must not be written to, nor its files be taken for orphans."""
         store, following = self.store, snapshot.version + 1
-        later = store.list(archive_records.FOLDER) if not snapshot.version else []
-        if set(later) - {archive_records.path_of(1)} or store.exists(log.record_path(following + 1)):
-            remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
-            raise LakeError("A publish record is missing", store.url(log.record_path(following)), remedy)
-        if store.exists(archive_records.path_of(following)):
-            store.remove(archive_records.path_of(following))
+        if head:
+            reached = head.version
+        else:
+            lake_id, shown = self._marker().stamp[:2]
+            reached = int(shown) if lake_id == snapshot.state.lake_id else 0
+        if not snapshot.version:
+            # Only the record of a first publish that was cut off can be there without a log.
+            versions = (archive_records.version_of(path) or 0 for path in store.list(archive_records.FOLDER))
+            reached = max([reached, *(version for version in versions if version > 1)])
+        if reached >= following or store.exists(log.record_path(following + 1)):
+            raise LakeError("A publish record is missing", store.url(log.record_path(following)), log.RESTORE_REMEDY)
+
+    def _remove_uncommitted(self, snapshot: Snapshot) -> None:
+        """A commit of format 1 does not name its archive record, so one that a crash left would pass as committed."""
+        if self.store.exists(path := archive_records.format_1_path(snapshot.version + 1)):
+            self.store.remove(path)
 
     def catch_up(self, waiting: Callable[[], None]) -> None:
         """Make the catalog show the newest version. For a lake in S3 that takes no lock there, and writes nothing."""
@@ -67,7 +88,9 @@ class Lake:
             with self.locked(waiting):
                 return
         with file_lock(self.store.local / "_lock", waiting):
-            self._show(self.snapshot(), self._marker().views, followed=False)
+            marker = self._marker()
+            is_intact = marker.stamp[3:] == [self._catalog_checksum()]
+            self._show(self.snapshot(), marker.views if is_intact else None, followed=False)
 
     def _marker(self) -> _Marker:
         try:
@@ -75,10 +98,15 @@ class Lake:
         except (FileNotFoundError, ValueError, TypeError):
             return _Marker(["", 0], {}, False)
 
+    def _catalog_checksum(self) -> int:
+        try:
+            return zlib.crc32((self.store.local / catalog.FILE).read_bytes())
+        except FileNotFoundError:
+            return 0
+
     def _stamp(self, snapshot: Snapshot) -> list[str | int]:
-        """What the catalog was made from. Its size shows a catalog that is missing or that someone wrote to."""
-        file = self.store.local / catalog.FILE
-        return [snapshot.state.lake_id, snapshot.version, self.store.url(""), file.exists() and file.stat().st_size]
+        """What the catalog was made from. Its checksum shows a catalog that is missing, damaged or written to."""
+        return [snapshot.state.lake_id, snapshot.version, self.store.url(""), self._catalog_checksum()]
 
     def is_current(self, snapshot: Snapshot) -> bool:
         """Whether the Delta logs and the catalog show this snapshot, at the lake's present path."""
@@ -108,11 +136,17 @@ class Lake:
             self.discard(transaction)
             return transaction.base
         live = record.added_paths
-        kept = [archive_records.write(self.store, snapshot.version, transaction.kept)] if transaction.kept else []
+        kept, checksum = [], transaction.base.state.archive_checksum or archive_records.Records.read(self.store).start
+        if transaction.kept:
+            path, checksum = archive_records.write(self.store, snapshot.version, checksum, transaction.kept)
+            kept.append(path)
+        snapshot.state.archive_checksum = checksum
+        record = replace(record, state=record.state | {"archive_checksum": checksum})
         self.store.sync([*sorted(live | transaction.attached), *kept])
         # From here the files may be part of the lake, even if the commit seems to fail, so they are never discarded.
         transaction.written -= live
         log.append(self.store, record)
+        archive_records.write_head(self.store, head_of(snapshot))
         self.discard(transaction)
         self._follow(snapshot, self._marker().views if transaction.base.version else None)
         return snapshot

@@ -1,6 +1,7 @@
 """The publish log. One numbered record names every file that a publish adds and removes; writing it is the commit."""
 
 import json
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ from meterlake.storage.state import LakeState
 FORMAT = 2
 """Format 1 has the same records. Its release empties a table whose schema it does not know, so it must refuse ours."""
 CHECKPOINT_EVERY = 32
+RESTORE_REMEDY = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
+_CHECKSUM = b',"crc32":'
+"""A record's last member, which covers the bytes before it. Format 1 has none."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class CommitRecord:
     def encode(self) -> bytes:
         data = {"format": FORMAT} | {name: value for name, value in vars(self).items() if value is not None}
         tables = {name: change.to_json() for name, change in self.tables.items()}
-        return json.dumps(data | {"tables": tables}, separators=(",", ":")).encode()
+        members = json.dumps(data | {"tables": tables}, separators=(",", ":")).encode().removesuffix(b"}")
+        return b"%s%s%d}" % (members, _CHECKSUM, zlib.crc32(members))
 
     @staticmethod
     def decode(text: bytes) -> "CommitRecord":
@@ -68,6 +73,8 @@ class CommitRecord:
                 f"publish {data['version']}",
                 "Upgrade meterlake. Nothing was changed.",
             )
+        if "crc32" in data and zlib.crc32(text.rpartition(_CHECKSUM)[0]) != data["crc32"]:
+            raise ValueError("wrong checksum")
         tables = {name: TableChange.from_json(change) for name, change in data["tables"].items()}
         return CommitRecord(data["version"], data["published_at"], tables, data["state"], data.get("replaced_at"))
 
@@ -151,9 +158,8 @@ def checkpoints(store: ObjectStore) -> list[int]:
 def read_record(store: ObjectStore, path: str) -> CommitRecord:
     try:
         return CommitRecord.decode(store.read(path))
-    except ValueError as error:
-        remedy = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
-        raise LakeError("A publish record is damaged", store.url(path), remedy) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise LakeError("A publish record is damaged", store.url(path), RESTORE_REMEDY) from error
 
 
 def history(store: ObjectStore, checkpoint: int) -> Iterator[Snapshot]:

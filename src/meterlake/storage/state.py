@@ -77,6 +77,8 @@ class LakeState(ProjectFacts):
     """A transaction works on a shallow copy, so assign a new list or dict to a field; never change one in place."""
 
     lake_id: str = ""
+    archive_checksum: str = ""
+    """Of the newest record in the archive. Empty in a lake of format 1."""
     settled: bool = False
     """Whether the last build finished without a failed audit or a broken model."""
     all_waiting: bool = False

@@ -3,6 +3,7 @@
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -23,6 +24,16 @@ OWN_FILE_ROWS = 100_000
 """Fewer rows than this wait to be written together with others."""
 TAIL_ROWS = 50_000
 """From this many rows, the newest ones, which the next delivery will rewrite, get a file of their own."""
+_REMEDY = (
+    "Run `meterlake rebuild` if it holds figures. Otherwise put it back from a backup, "
+    "or move the lake's folder aside and run `meterlake restore FOLDER`."
+)
+
+
+def is_whole(store: ObjectStore, path: str, crc32: int) -> bool:
+    with suppress(FileNotFoundError):
+        return zlib.crc32(store.read(path)) == crc32
+    return False
 
 
 @dataclass
@@ -78,13 +89,22 @@ class TableFiles:
         if not self.from_disk and (rows := file_cache.find(file.path)) and rows.columns.keys() >= set(names):
             return rows.select(names)
         try:
-            rows = parquet.decode(self.table, self.store.source(file.path, file.size), names, wanted)
+            rows = parquet.decode(self.table, self._verified_source(file), names, wanted)
         except (OSError, pa.ArrowInvalid) as error:
-            remedy = "Run `meterlake rebuild` if it holds figures; otherwise restore it from a backup."
-            raise LakeError(f"A table file cannot be read: {error}", self.store.url(file.path), remedy) from error
+            raise LakeError(f"A table file cannot be read: {error}", self.store.url(file.path), _REMEDY) from error
         if len(rows) == file.rows < parquet.ROW_GROUP * 4 and not self.from_disk:
             file_cache.keep(file.path, rows)
         return rows
+
+    def _verified_source(self, file: DataFile) -> object:
+        """A command's first read of a file checks it, so that damage is never copied into one with a good checksum."""
+        if file.path in file_cache.verified:
+            return self.store.source(file.path, file.size)
+        data = self.store.read(file.path)
+        if zlib.crc32(data) != file.crc32:
+            raise LakeError("A table file is damaged", self.store.url(file.path), _REMEDY)
+        file_cache.verified.add(file.path)
+        return pa.BufferReader(data)
 
     def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
         """The selected rows, sorted, over the selection's own keys; or all rows."""
@@ -160,6 +180,7 @@ class TableFiles:
         data = memoryview(parquet.encode(self.table, rows, self.calendar))
         path = "/".join(filter(None, (self.table.name, self.partition(rows), f"{uuid.uuid4().hex[:20]}.parquet")))
         self.store.write(path, data)
+        file_cache.verified.add(path)
         file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
         keys = rows.keys[int(rows.code[0])].as_py(), rows.keys[int(rows.code[-1])].as_py()
         reach = times = int(rows.time.min()), int(rows.time.max())

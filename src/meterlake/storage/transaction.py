@@ -17,7 +17,7 @@ from meterlake.storage import tables as built_in
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
-from meterlake.storage.table_files import Edit, TableFiles
+from meterlake.storage.table_files import Edit, TableFiles, is_whole
 
 ALWAYS_MERGE_ROWS = 20_000
 GRIDDED_VIEWS = ("fjd", "energydata_per_area", *(f"{layer}_max" for layer in built_in.LAYER_KEYS))
@@ -49,6 +49,8 @@ class Transaction:
         """Rows to copy into the archive."""
         self.attached: set[str] = set()
         """Files outside the tables that must be durable before the publish."""
+        self.damaged: set[DataFile] = set()
+        """Published files that cannot be read, and that this transaction replaces."""
 
     def declare(self, table: Table) -> None:
         """Create a table, or empty it if its columns are no longer these. A new comment costs no rows."""
@@ -99,7 +101,20 @@ class Transaction:
     def published(self, table: Table) -> TableFiles:
         """The table as it was before this transaction, with the columns that it had then."""
         stored = self.base.tables.get(table.name)
-        return TableFiles(self.store, stored.table if stored else table, self.calendar, stored.files if stored else ())
+        files = stored.files if stored else ()
+        if self.damaged:
+            files = tuple(file for file in files if file not in self.damaged)
+        return TableFiles(self.store, stored.table if stored else table, self.calendar, files)
+
+    def drop_damaged_figures(self) -> list[str]:
+        """Take damaged files out of the tables that a rebuild computes afresh, and return their paths."""
+        derived = {table.name for table in built_in.derived(self.state.grid)} | self.state.user_tables.keys()
+        for name in derived & self.base.tables.keys():
+            stored = self.tables[name]
+            files = self.base.tables[name].files
+            self.damaged.update(file for file in files if not is_whole(self.store, file.path, file.crc32))
+            self.set_files(stored.table, (file for file in stored.files if file not in self.damaged))
+        return sorted(file.path for file in self.damaged)
 
     def snapshot(self, published_at: int = 0) -> Snapshot:
         tables = {
@@ -111,11 +126,12 @@ class Transaction:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """Undo what the block did if it raises."""
-        tables, state = dict(self.tables), replace(self.state)
+        tables, state, kept = dict(self.tables), replace(self.state), len(self.kept)
         try:
             yield
         except BaseException:
             self.tables, self.state = tables, state
+            del self.kept[kept:]
             raise
 
     def records(self, table: Table, selection: Selection | None = None) -> list[Row]:

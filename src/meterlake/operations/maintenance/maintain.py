@@ -7,6 +7,7 @@ from meterlake.core.results import Outcome
 from meterlake.operations import model_samples
 from meterlake.operations.maintenance import checksums, compaction, expiry, packing, retention
 from meterlake.pipeline.writer import Writer
+from meterlake.storage.lake import head_of
 from meterlake.storage.tables import DELIVERIES
 
 CHECK = "checksums"
@@ -22,6 +23,7 @@ def maintain(writer: Writer) -> None:
         ledger = transaction.published(DELIVERIES).read(None, ["sha256"])
         delivered = ledger["sha256"][np.argsort(ledger.time, kind="stable")].tolist()
         damaged = checksums.damaged(store, transaction.base, delivered)
+        damaged += checksums.damaged_log(store, transaction.base) + checksums.damaged_records(store, transaction.base)
         detail = f"Missing or damaged: {', '.join(damaged[:5])}. {_REMEDY}" if damaged else ""
         result.checks.append(Outcome(CHECK, "intake", None, True, len(damaged), detail))
         reporting.save(transaction, result.checks, writer.now)
@@ -40,6 +42,7 @@ def maintain(writer: Writer) -> None:
         compaction.compact(transaction)
         writer.publish(transaction)
     packing.pack(store, delivered)
+    packing.gather_records(store, head_of(writer.snapshot))
     expiry.expire(store, writer.snapshot, writer.settings.keep_versions, writer.now)
     sizes = [f"{len(found):,} files and {sum(found.values()) / 1e6:,.1f} MB" for found in (before, store.sizes(""))]
     result.notes.append(f"Checksums agree. The lake had {sizes[0]}, and has {sizes[1]}.")

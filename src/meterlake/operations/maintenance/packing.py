@@ -52,13 +52,24 @@ def _compress(store: ObjectStore, path: str) -> None:
         store.remove(path)
 
 
-def _gather_records(store: ObjectStore) -> None:
-    loose = [path for path in archive_records.paths(store) if not path.endswith(PACKED)]
+def gather_records(store: ObjectStore, head: archive_records.Head) -> None:
+    """Put the committed records into one file, and remove those of publishes that never happened."""
+    records = archive_records.Records.read(store)
+    committed = dict.fromkeys([*(path for path, _ in records.bare), *(record.path for record in records.chain(head))])
+    loose = [path for path in committed if not path.endswith(PACKED)]
     if len(loose) > 1:
-        path = f"{loose[0].removesuffix('.jsonl')}-{loose[-1].rsplit('/', 1)[1]}{PACKED}"
-        _save(store, path, lambda stream: [stream.write(store.read(one)) for one in loose])
-    for path in set(store.list(archive_records.FOLDER)) - set(archive_records.paths(store)):
-        store.remove(path)
+        first, last = archive_records.version_of(loose[0]), archive_records.version_of(loose[-1])
+        gathered = f"{archive_records.FOLDER}/{first:012}-{last:012}.jsonl{PACKED}"
+        data = b"".join(map(store.read, loose))
+        _save(store, gathered, lambda stream: stream.write(data))
+        if archive_records.content(store, gathered) != data:
+            store.remove(gathered)
+            return
+        loose = []
+    for path in store.list(archive_records.FOLDER):
+        version = archive_records.version_of(path)
+        if version and version <= head.version and not path.endswith(PACKED) and path not in loose:
+            store.remove(path)
 
 
 def pack(store: ObjectStore, delivered: list[str]) -> None:
@@ -83,4 +94,3 @@ def pack(store: ObjectStore, delivered: list[str]) -> None:
                 waiting, held = [], 0
     if waiting:
         _pack(store, waiting)
-    _gather_records(store)

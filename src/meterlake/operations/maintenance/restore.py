@@ -1,35 +1,79 @@
 """Fills a lake from another's archive: its deliveries in their order, its repairs and its closed periods."""
 
-from decimal import Decimal
+from contextlib import suppress
 
+from meterlake.core.clock import FOREVER
 from meterlake.core.deliveries import Delivery
-from meterlake.core.errors import UsageError
+from meterlake.core.errors import LakeError, UsageError
 from meterlake.ingest import archive
 from meterlake.ingest.batch import Batch
+from meterlake.operations.maintenance import ledger_copy
 from meterlake.pipeline.writer import Writer
 from meterlake.storage import archive_records, tables
+from meterlake.storage.lake import Lake, head_of
+from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 
+MOST_LISTED = 10
+"""How many differences the error spells out."""
 
-def _read(old: ObjectStore) -> tuple[list[Delivery], dict[str, list[dict]]]:
-    """Each delivery as it last stood, in the order in which they were loaded; and the other tables' rows."""
-    deliveries: dict[str, Delivery] = {}
-    others: dict[str, list[dict]] = {name: [] for name in archive_records.TABLES}
-    for path in archive_records.paths(old):
-        with archive.opened(old, path) as file:
-            for table, row in archive_records.read(file.read()):
-                if table != tables.DELIVERIES.name:
-                    others[table].append(row | ({"amount": Decimal(row["amount"])} if "amount" in row else {}))
-                    continue
-                if (known := deliveries.get(row["delivery_id"])) and known.status != row["status"]:
-                    del deliveries[row["delivery_id"]]
-                deliveries[row["delivery_id"]] = Delivery.from_row(row)
-    return list(deliveries.values()), others
+
+def _old_snapshot(old: ObjectStore) -> Snapshot:
+    """As far as its log can be read, since a restore needs only the archive."""
+    with suppress(LakeError, FileNotFoundError):
+        return Lake(old).snapshot()
+    return Snapshot()
+
+
+def _read(old: ObjectStore) -> tuple[ledger_copy.Copy, list[str]]:
+    """The archive's rows, and the reasons to think that the old lake had others. Refuses a broken chain."""
+    records, snapshot = archive_records.Records.read(old), _old_snapshot(old)
+    head, doubts = archive_records.read_head(old), []
+    if snapshot.version and (not head or head.version <= snapshot.version):
+        head = head_of(snapshot)
+    if not head and records.sealed:
+        checksum = max(records.sealed, key=lambda checksum: records.sealed[checksum].version)
+        head = archive_records.Head(records.sealed[checksum].version, checksum)
+        doubts.append(f"{archive_records.HEAD} is missing or damaged, so the newest records may be missing too")
+    head = head or archive_records.Head(FOREVER, "")
+    copy = ledger_copy.of(records.rows(head))
+    # The log knows that the record after its last was never committed. The head alone does not.
+    known = head.version + 1 if snapshot.version == head.version and head.checksum else head.version
+    later = [record.path for record in records.sealed.values() if record.version > known]
+    doubts += [f"{path} is left out, since nothing says that it was committed" for path in later]
+    is_log_behind = snapshot.version < head.version or old.exists(archive_records.format_1_path(head.version + 1))
+    for name in () if is_log_behind else archive_records.TABLES:
+        with suppress(LakeError):  # A damaged table is a reason to restore, and no evidence against the archive.
+            if difference := ledger_copy.difference(old, snapshot, name, copy):
+                doubts.append(f"the old lake's {difference}")
+    return copy, doubts
+
+
+def _outcome(delivery: Delivery) -> str:
+    """What must come out the same. Which of two equal rows is the duplicate, and what is thinned out, need not."""
+    rows = delivery.rows_read + (delivery.rows_skipped or 0)
+    return f"{delivery.status} with {rows} rows, {delivery.rows_quarantined} of them quarantined"
+
+
+def _differences(writer: Writer, deliveries: list[Delivery], copy: ledger_copy.Copy) -> list[str]:
+    """Where the restored lake is not what the old ledger says."""
+    store, snapshot = writer.lake.store, writer.snapshot
+    rows = ledger_copy.stored_rows(store, snapshot, tables.DELIVERIES.name)
+    restored = {row["delivery_id"]: Delivery.from_row(row) for row in rows}
+    found = []
+    for old in deliveries:
+        new = restored.get(old.delivery_id)
+        if new is None or _outcome(new) != _outcome(old):
+            now = "missing" if new is None else _outcome(new) + (f" ({new.reason})" if new.reason else "")
+            found.append(f"{old.name} ({old.delivery_id}) was {_outcome(old)}, and is {now}")
+    others = (name for name in archive_records.TABLES if name != tables.DELIVERIES.name)
+    return found + list(filter(None, (ledger_copy.difference(store, snapshot, name, copy) for name in others)))
 
 
 def restore(writer: Writer, old: ObjectStore) -> None:
     """Can be run again after an interruption."""
-    deliveries, others = _read(old)
+    others, doubts = _read(old)
+    deliveries = list(map(Delivery.from_row, others[tables.DELIVERIES.name]))
     if not deliveries or old.url("") == writer.lake.store.url(""):
         remedy = "Move the old lake's folder aside, and name it; it needs only its archive folder."
         raise UsageError("That is this project's lake, or has no archive", old.url(""), remedy)
@@ -58,3 +102,8 @@ def restore(writer: Writer, old: ObjectStore) -> None:
         writer.publish(transaction)
     writer.result.deliveries = [delivery for delivery in writer.result.deliveries if delivery.is_loaded]
     writer.result.restated = 0
+    if found := doubts + _differences(writer, deliveries, others):
+        more = f"; and {len(found) - MOST_LISTED} more" if len(found) > MOST_LISTED else ""
+        cause = f"The restored lake differs from the old one: {'; '.join(found[:MOST_LISTED])}{more}"
+        remedy = "Keep the old lake. Put its archive, registry and settings back as they were, and restore afresh."
+        writer.result.problems.append(LakeError(cause, old.url(""), remedy))

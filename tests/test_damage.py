@@ -1,0 +1,142 @@
+"""Damage to any file of a lake is mended or reported, and never becomes a wrong figure."""
+
+import shutil
+
+import pytest
+from support import Site, csv_text, series
+from test_upgrade import released
+
+from meterlake.core.errors import LakeError
+from meterlake.storage import archive_records
+
+pytestmark = pytest.mark.slow
+FACTS = """SELECT (SELECT sum(data_value) FROM servicedata_1d), (SELECT count(*) FROM original),
+    (SELECT count(*) FROM closed_periods), (SELECT sum(amount) FROM issued_statements)"""
+WHOLE = [(47, 48, 1, 47)]
+
+
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    site = Site.create(tmp_path_factory.mktemp("damage") / "site", grid="1h")
+    site.points("*,*,PAP,Acc\nB,M1,PAP,Acc")
+    site.write("registry/tariffs.csv", "tariff,price\nt,1")
+    site.write("registry/tenants.csv", "building,tenant_sign,formula,tariff\nB,shop,M1,t")
+    site.write("sql/doubled.sql", "SELECT meter, 2 * data_value AS doubled FROM servicedata_1d")
+    readings = series(range(48))
+    site.load(readings[:24])
+    site.load(readings[24:])
+    site.project.close("2024-03", author="Ann")
+    return site.folder
+
+
+@pytest.fixture
+def billed(template, tmp_path):
+    return Site(shutil.copytree(template, tmp_path / "site"))
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def zero(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+def empty(path):
+    path.write_bytes(b"")
+
+
+def remove(path):
+    path.unlink()
+
+
+def found(site, pattern):
+    return sorted((site.folder / "lake").glob(pattern))
+
+
+def restore(site, only_archive=False):
+    lake, old = site.folder / "lake", site.folder / "old"
+    old.mkdir()
+    for path in [lake / "archive"] if only_archive else list(lake.iterdir()):
+        path.rename(old / path.name)
+    shutil.rmtree(lake)
+    return site.cli("restore", old)
+
+
+def test_without_its_newest_log_record_a_lake_refuses_and_restores_whole(billed):
+    billed.load(series(range(49))[48:])
+    records = found(billed, "archive/records/*")
+    remove(found(billed, "_log/*.json")[-1])
+    code, text = billed.cli("run")
+    assert (code, "publish record is missing" in text, found(billed, "archive/records/*")) == (2, True, records)
+    assert (restore(billed)[0], billed.rows(FACTS)) == (0, [(48, 49, 1, 47)])
+
+
+@pytest.mark.parametrize(("damage", "which"), [(empty, 1), (flip, 0), (remove, 1), (remove, -1)])
+def test_a_damaged_archive_record_fails_maintain_and_restore(billed, damage, which):
+    damage(found(billed, "archive/records/*")[which])
+    for expected, (code, text) in [(1, billed.cli("maintain")), (2, restore(billed, only_archive=True))]:
+        assert (code, "archive/records" in text) == (expected, True), text
+
+
+def test_a_lost_record_of_format_1_is_noticed(tmp_path):
+    old = released(tmp_path)
+    remove(found(old, "archive/records/*")[-1])
+    for expected, (code, text) in [(1, old.cli("maintain")), (2, restore(old))]:
+        assert (code, "archive lacks" in text) == (expected, True), text
+
+
+def test_restore_fails_if_a_delivery_comes_out_differently(billed):
+    billed.points("*,*,PAP,Acc\nB,M1,PAP,Acc\nB,M2,note,Text")
+    assert billed.run(billed.write("notes.csv", csv_text(series(["open", "shut"], "M2", "note")))).exit_code == 0
+    billed.points("*,*,PAP,Acc\nB,M1,PAP,Acc\nB,M2,note,Inst")
+    code, text = restore(billed)
+    assert (code, "notes.csv" in text, "differs from the old one" in text) == (2, True, True), text
+
+
+def test_a_stalled_writer_does_not_replace_the_winners_record(billed):
+    lake, stale = billed.workspace.lake, billed.workspace.snapshot()
+    billed.load(series(range(49))[48:])
+    with billed.workspace.writing(snapshot=stale) as loser, pytest.raises(LakeError, match="Another writer"):
+        loser.withdraw("2.csv", "")
+    assert archive_records.read_head(lake.store).version == stale.version + 1
+    assert (restore(billed, only_archive=True)[0], billed.rows(FACTS)) == (0, [(48, 49, 1, 47)])
+
+
+def test_a_flipped_bit_is_not_rewritten_under_a_fresh_checksum(billed):
+    (file,) = billed.workspace.snapshot().tables["original"].files
+    flip(billed.folder / "lake" / file.path)
+    code, text = billed.cli("run", billed.write("more.csv", csv_text(series([1, 2], "M2"))))
+    assert (code, "is damaged" in text, file.path in text) == (2, True, True), text
+    assert billed.workspace.snapshot().tables["original"].files == (file,)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "is_mended"),
+    [
+        ("catalog.duckdb", zero, True),
+        ("_followed.json", zero, True),
+        ("archive/head.json", flip, True),
+        ("_log/*1.json", flip, False),
+        ("_log/*2.json", remove, False),
+        ("archive/??/*", flip, False),
+        ("archive/??/*", remove, False),
+        ("deliveries/**/*.parquet", zero, False),
+        ("issued_statements/**/*.parquet", flip, False),
+        ("original/**/*.parquet", remove, False),
+        ("tenantdata_1d/**/*.parquet", empty, False),
+    ],
+)
+def test_each_kind_of_file_is_mended_or_reported(billed, pattern, damage, is_mended):
+    billed.workspace.snapshot()
+    paths = found(billed, pattern)
+    for path in paths:
+        damage(path)
+    if is_mended:
+        assert (billed.cli("run")[0], billed.rows(FACTS)) == (0, WHOLE)
+        assert archive_records.read_head(billed.workspace.lake.store)
+    else:
+        code, text = billed.cli("maintain")
+        assert (code > 0, any(path.name in text for path in paths)) == (True, True), text
