@@ -86,7 +86,7 @@ def create_view(connection: "duckdb.DuckDBPyConnection", name: str, query: str) 
 
 
 def _comment(connection: "duckdb.DuckDBPyConnection", snapshot: Snapshot, name: str) -> None:
-    if name in snapshot.tables:
+    if name in snapshot.tables and name not in snapshot.state.retired:
         table = snapshot.tables[name].table
         about, columns = table.comment, {column.name: column.comment for column in table.stored}
         columns |= {"local_time": _LOCAL_TIME} if table.time else {}
