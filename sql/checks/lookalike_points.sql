@@ -1,7 +1,7 @@
 -- Check: no two points differ only in letter case, spaces or a full stop at the end, as one meter spelled two ways would.
 -- Layer: original
 -- When: the points change
--- Remedy: correct the id where it is sent, and set the misspelled point aside with repair --set-aside
+-- Remedy: merge the misspelled point into the right one with rename OLD NEW, and remove its row from the registry
 SELECT string_agg(concat_ws('/', building, meter, funcid), ' and ' ORDER BY building, meter, funcid) || ' look like one point' AS detail
 FROM (SELECT building, meter, funcid FROM point_activity UNION SELECT building, meter, funcid FROM point_settings)
 GROUP BY replace(lower(concat_ws('/', rtrim(building, '.。'), rtrim(meter, '.。'), rtrim(funcid, '.。'))), ' ', '')

@@ -6,7 +6,7 @@ SELECT
     format('its {} reading(s) appear to belong to {}/{}/{}, {}', readings, building, twin, funcid, evidence)
         || CASE WHEN is_register THEN ', so it gives no figures' ELSE '' END AS detail,
     format(
-        'run repair {}/{}/{} --time "{}" --until "{}" --set-aside --reason "mistyped id", or if it is a meter of its own, list it in registry/points',
-        building, meter, funcid, timezone(lake_zone(), first_time), timezone(lake_zone(), last_time) + INTERVAL 1 SECOND
+        'run rename "{0}/{1}/{2}" "{0}/{3}/{2}" --reason "mistyped id", or if it is a meter of its own, list it in registry/points',
+        building, meter, funcid, twin
     ) AS remedy
 FROM strays;

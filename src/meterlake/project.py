@@ -191,6 +191,17 @@ class Project:
             )
             return writer.result
 
+    def rename(self, old: str, new: str, *, reason: str, author: str = "", preview: bool = False) -> Result:
+        """Merge a meter (building/meter) or a point (building/meter/funcid) into another, now and in later deliveries.
+
+        It is recorded as a repair, so `revoke` takes it back.
+        """
+        from meterlake.operations import repairs
+
+        with self._workspace.writing(publish=not preview) as writer:
+            repairs.rename(writer, old, new, author, reason)
+            return writer.result
+
     def revoke(self, *repair_ids: str, reason: str, author: str = "", preview: bool = False) -> Result:
         """Take repairs back, by the ids in `Result.repairs` or the table `repairs`. Both stay on record."""
         from meterlake.operations import repairs

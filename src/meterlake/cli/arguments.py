@@ -52,6 +52,10 @@ def _repair(parser: Parser) -> None:
     kind.add_argument("--file", metavar="SHEET", help="make the repairs in a CSV or Excel file")
     kind.add_argument("--revoke", nargs="+", metavar="REPAIR_ID", help="take repairs back")
     parser.add_argument("--override", action="store_true", help="win over a sound measurement too")
+    _correction(parser)
+
+
+def _correction(parser: Parser) -> None:
     parser.add_argument("--author", default="", help="who makes it (default: your login name)")
     parser.add_argument("--reason", default="", help="why")
     parser.add_argument(
@@ -92,6 +96,10 @@ def parser() -> Parser:
     sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")
     sub.add_argument("--reason", default="")
     _repair(command("repair", "correct a reading or a period's usage, set readings aside, or record a swap"))
+    sub = command("rename", "merge a meter or point that was loaded under a wrong id into the right one")
+    sub.add_argument("old", metavar="OLD", help="the wrong id: building/meter, or building/meter/funcid")
+    sub.add_argument("new", metavar="NEW", help="the right id, in the same form")
+    _correction(sub)
     sub = command("rebuild", "recompute every figure")
     sub.add_argument("--from", dest="first_day", metavar="DAY", help="only from this day")
     sub.add_argument("--to", dest="last_day", metavar="DAY", help="and up to this day, included")

@@ -110,6 +110,14 @@ def repair(arguments: Namespace) -> int:
     return _report(project.repair(one, **about))
 
 
+def rename(arguments: Namespace) -> int:
+    return _report(
+        _project(arguments).rename(
+            arguments.old, arguments.new, reason=arguments.reason, author=arguments.author, preview=arguments.preview
+        )
+    )
+
+
 def sql(arguments: Namespace) -> None:
     from meterlake.query import reader
 

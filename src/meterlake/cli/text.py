@@ -9,7 +9,7 @@ from typing import Any
 from meterlake.core.answers import BacktestScore, SourceStatus, Status
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.numbers import number
-from meterlake.core.results import Outcome, Result
+from meterlake.core.results import Outcome, RepairRecord, Result
 
 SHOWN = 8
 _MOST_SERIOUS = (
@@ -129,18 +129,20 @@ def _failures(outcomes: Iterable[Outcome]) -> Iterable[str]:
         yield _failure(name, first.blocking, f" on {_span(days)}" if days else "", example + first.detail)
 
 
+def _repair(record: RepairRecord) -> str:
+    subject = f"{record['building']}/{record['meter']}/{record['funcid']}".removesuffix("/")
+    if record["kind"] == "revoke":
+        return f"revocation of {record['revokes']} on {subject}"
+    if record["kind"] == "rename":
+        new = f"{record['new_building']}/{record['new_meter']}/{record['new_funcid']}".removesuffix("/")
+        return f"rename {record['repair_id']} of {subject} to {new}"
+    return f"{record['kind']} repair {record['repair_id']} on {subject}"
+
+
 def summary(result: Result) -> str:
     lines = list(_deliveries(result.deliveries))
     for record in result.repairs[:SHOWN]:
-        what = (
-            f"revocation of {record['revokes']}"
-            if record["kind"] == "revoke"
-            else f"{record['kind']} repair {record['repair_id']}"
-        )
-        lines.append(
-            f"{'Recorded' if result.published else 'Would record'} {what} on "
-            f"{record['building']}/{record['meter']}/{record['funcid']}."
-        )
+        lines.append(f"{'Recorded' if result.published else 'Would record'} {_repair(record)}.")
     if len(result.repairs) > SHOWN:
         lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
     for sent in result.exported[:100]:

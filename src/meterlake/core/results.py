@@ -38,6 +38,10 @@ class RepairRecord(TypedDict, total=False):
     new_initial: float | None
     override: bool
     revokes: str
+    new_building: str
+    new_meter: str
+    new_funcid: str
+    """Of a rename. Both funcids are empty where a whole meter is renamed."""
     author: str
     reason: str
     created_at: int

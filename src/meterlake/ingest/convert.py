@@ -19,6 +19,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.ingest import cells
 from meterlake.ingest.read_result import WideRows
+from meterlake.ingest.renames import NO_RENAMES, Renames
 from meterlake.registry.points import PointRules
 
 EARLIEST = to_instant("1990-01-01", "UTC")
@@ -83,10 +84,11 @@ class _Column(NamedTuple):
 class _ColumnReader:
     """Reads a block's value columns. What several of them share, such as times and ids, is worked out once."""
 
-    def __init__(self, block: Block, layout: Layout, text_points: PointRules, latest: int) -> None:
+    def __init__(self, block: Block, layout: Layout, text_points: PointRules, renames: Renames, latest: int) -> None:
         self.block = block
         self.layout = layout
         self.text_points = text_points
+        self.renames = renames
         self.latest = latest
         time_columns = [block.columns[at] for at in layout.time]
         self.stamps, self.stamp_index = times.read_columns(time_columns, layout.date_order, layout.epochs)
@@ -102,6 +104,9 @@ class _ColumnReader:
         if ids not in self._points:
             joined, index = cells.points(self.block, self.layout, series)
             keys, code = keyset.encode(joined.fill_null(""))
+            if self.renames:
+                keys, renamed = keyset.encode(self.renames.apply(keys))
+                code = renamed[code]
             self._points[ids] = _Points(keys, code[index], cells.as_mask(joined.is_null())[index])
         return self._points[ids]
 
@@ -175,7 +180,9 @@ def _time_faults(stamps: times.Times, first: Array, second: Array, latest: int) 
     return np.select(list(tests.values()), [_REASONS.index(reason) for reason in tests], 0).astype(np.int8)
 
 
-def convert(received_at: int, text_points: PointRules, layout: Layout, job: tuple[Loader, bool]) -> Converted:
+def convert(
+    received_at: int, text_points: PointRules, layout: Layout, job: tuple[Loader, bool], renames: Renames = NO_RENAMES
+) -> Converted:
     """`job` is a block's loader, and whether it is the file's last."""
     load, is_last = job
     block, skipped = cells.wanted_rows(load(), layout, layout.mapping.skip_footer if is_last else 0)
@@ -183,7 +190,7 @@ def convert(received_at: int, text_points: PointRules, layout: Layout, job: tupl
     if not count:
         # A placeholder row that gives no reading lets an empty block come out with the usual columns.
         block = Block([pa.array(["-"])] * layout.width, np.zeros(1, np.int64), block.broken, block.span)
-    reader = _ColumnReader(block, layout, text_points, latest=received_at + DAY)
+    reader = _ColumnReader(block, layout, text_points, renames, latest=received_at + DAY)
     fault = np.zeros(len(block.lines), np.int8)
     faulty_column = np.zeros(len(block.lines), np.int32)
     readings_per_row = np.zeros(len(block.lines), np.int32)

@@ -17,7 +17,7 @@ from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import Broken, Sheet
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, repeated
-from meterlake.ingest import collision_advice, collisions, downsampling, raw_tables
+from meterlake.ingest import collision_advice, collisions, downsampling, raw_tables, renames
 from meterlake.ingest.buffer import Buffers, RowBuffer
 from meterlake.ingest.convert import Converted, convert
 from meterlake.ingest.identify import Incoming
@@ -59,6 +59,7 @@ class _FileReader:
         self.buffers = buffers
         self.rules = rules
         self.text_points = text_points
+        self.renames = renames.load(transaction)
         self.result = ReadResult()
         self._sheets: list[collision_advice.ReadSheet] = []
 
@@ -171,7 +172,7 @@ class _FileReader:
         result.layouts.append(layout)
         self._sheets.append(collision_advice.ReadSheet(sheet, layout, line_offset))
         jobs = ((load, following is None) for load, following in pairwise(chain(layout.blocks(sheet), [None])))
-        convert_block = partial(convert, self.delivery.received_at, self.text_points, layout)
+        convert_block = partial(convert, self.delivery.received_at, self.text_points, layout, renames=self.renames)
         ambiguous, day_lines = [], []
         order_votes = 0
         column_sums: Array | float = 0.0
@@ -214,7 +215,8 @@ class _FileReader:
         result.last_time = max(result.last_time, int(rows.time.max()))
         if layout.mapping.time or layout.mapping.type or layout.meter_suffix or layout.funcid_suffix:
             earlier = [] if result.points is None else [result.points]
-            result.points = pa.concat_arrays([*earlier, rows.compact().keys]).unique()
+            described = self.renames.described_by(layout, rows.compact().keys)
+            result.points = pa.concat_arrays([*earlier, described]).unique()
         self.buffers.add(rows.assign(delivery_id=repeated(self.delivery.delivery_id, len(rows))))
 
     def _quarantine(self, bad: list[Broken], line_offset: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""Finds the deliveries to read again after the registry has changed which points hold text and which numbers."""
+"""Finds the deliveries to read again after a rename, or a change in which points hold text and which numbers."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
 from meterlake.ingest import ledger
 from meterlake.registry.points import PointRules
+from meterlake.storage.schema import Table
 from meterlake.storage.tables import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
 from meterlake.storage.transaction import Transaction
 
@@ -17,14 +18,34 @@ def affected(transaction: Transaction, rules: PointRules) -> list[Delivery]:
     text = rules.for_text()
     if transaction.base.state.text_points_digest == text.digest():
         return []
-    bad = transaction.files(QUARANTINE).read(None, ["reason"])
-    names = (
-        set(bad.take(among(bad.columns["reason"], Reason.NOT_A_NUMBER)).compact().keys.to_pylist()) if text else set()
-    )
+    names = _with_unread_text(transaction) if text else set()
     keys = transaction.files(POINT_ACTIVITY).read(None, []).keys
     is_text = text.are_text(keys)
     for table, misplaced in ((ORIGINAL, is_text), (ORIGINAL_TEXT, ~is_text)):
-        for holder in (table, SUPERSEDED[table.name]):
-            rows = transaction.files(holder).read(Selection.of(keys, np.flatnonzero(misplaced)), ["delivery_id"])
-            names.update(rows.columns["delivery_id"].dictionary_decode().unique().to_pylist())
+        names |= _with_readings(transaction, table, Selection.of(keys, np.flatnonzero(misplaced)))
+    return _loaded(transaction, names)
+
+
+def holding(transaction: Transaction, rules: PointRules, points: Selection) -> list[Delivery]:
+    """The loaded deliveries that would be read differently if these points had other ids, which may be text points."""
+    names = _with_unread_text(transaction) if rules.for_text() else set()
+    for table in (ORIGINAL, ORIGINAL_TEXT):
+        names |= _with_readings(transaction, table, points)
+    return _loaded(transaction, names)
+
+
+def _with_unread_text(transaction: Transaction) -> set[str]:
+    bad = transaction.files(QUARANTINE).read(None, ["reason"])
+    return set(bad.take(among(bad.columns["reason"], Reason.NOT_A_NUMBER)).compact().keys.to_pylist())
+
+
+def _with_readings(transaction: Transaction, table: Table, points: Selection) -> set[str]:
+    names: set[str] = set()
+    for holder in (table, SUPERSEDED[table.name]):
+        rows = transaction.files(holder).read(points, ["delivery_id"])
+        names.update(rows.columns["delivery_id"].dictionary_decode().unique().to_pylist())
+    return names
+
+
+def _loaded(transaction: Transaction, names: set[str]) -> list[Delivery]:
     return [delivery for delivery in ledger.read(transaction, Selection.whole(names)) if delivery.is_loaded]

@@ -24,7 +24,9 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
+from meterlake.ingest import renames
 from meterlake.ingest.convert import EARLIEST
+from meterlake.operations import renaming
 from meterlake.pipeline import restatements, stages
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
@@ -238,19 +240,21 @@ def _commit(
             "sequence": number,
             "repair_id": hashlib.sha256(repr((facts, number)).encode()).hexdigest()[:8],
         }
+    renamed = renames.load(transaction)
     with stages.running(transaction, stages.REPAIRS):
         transaction.insert(tables.REPAIRS, records)
-    causes = (
-        f"{'revocation of ' * (new is not old)}repair {old['repair_id']}"
-        for new, old in zip(records, concerning, strict=True)
-    )
+    changes, renamings = [], []
+    for new, old in zip(records, concerning, strict=True):
+        prefix = "" if new is old else "revocation of "
+        if old["kind"] == renames.KIND:
+            renamings.append(f"{prefix}rename {old['repair_id']}")
+        else:
+            changes.append(changed.of(_windows([old]), f"{prefix}repair {old['repair_id']}"))
+    if renamings:
+        changes.append(renaming.move_readings(writer, transaction, renamed, changed.join_causes(renamings)))
     build = Build(transaction, writer.settings, now)
     build.expect_swaps([_as_swap(record) for record in records if record["kind"] == "swap"])
-    writer.build(
-        transaction,
-        changed.merge(changed.of(_windows([old]), cause) for old, cause in zip(concerning, causes, strict=True)),
-        build=build,
-    )
+    writer.build(transaction, changed.merge(changes), build=build)
     for layer in tables.LAYER_KEYS:
         writer.result.moved += restatements.moved_totals(
             transaction, layer, build.journal.touched[tables.figures(layer, "1d").name]
@@ -258,7 +262,7 @@ def _commit(
     for record in records:
         if record["kind"] == "estimate":
             writer.result.notes += filter(None, [_not_estimated(record, transaction)])
-        elif record["kind"] != "revoke" and not _has_effect(record, transaction):
+        elif record["kind"] in KINDS and not _has_effect(record, transaction):
             why = (
                 "there is no reading at that time"
                 if record["kind"] == "set_aside"
@@ -316,6 +320,12 @@ def apply(writer: Writer, repairs: list[Repair]) -> None:
             records.append(_record(repair, key, timeline[0].data_type if timeline else None, transaction, writer.now))
         if not records:
             raise UsageError("There are no repairs to make", "", "Check that the sheet has rows below its header.")
+        _commit(writer, transaction, records, records)
+
+
+def rename(writer: Writer, old: str, new: str, author: str, reason: str) -> None:
+    with writer.transaction() as transaction:
+        records = [renaming.record(transaction, old, new, author, reason, writer.now)]
         _commit(writer, transaction, records, records)
 
 

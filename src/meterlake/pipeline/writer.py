@@ -150,18 +150,27 @@ class Writer:
             log.debug("A batch failed", exc_info=True)
             raise _own_fault(error, taken) from error
 
+    def finish(self, batch: Batch) -> Changes:
+        """Write a batch to its transaction, and its new points to the registry."""
+        try:
+            changes = batch.finish()
+        except CheckFailedError as error:
+            remedy = "This is a fault in meterlake; please report it. The files are still at their source."
+            raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
+        if batch.additions and self.result.published:
+            additions.write(self.settings, batch.additions)
+            batch.transaction.state.registry_digest = folder.current_digest(self.settings)
+        return changes
+
+    def read_again(self, batch: Batch, delivery: Delivery) -> None:
+        """Read a loaded delivery with the options that it had."""
+        self._read_again(batch, delivery, None, accept=False)
+
     def in_batch(self, fill: Callable[[Batch], object]) -> None:
         with self.transaction() as transaction:
             batch = Batch(transaction, self.rules(transaction))
             fill(batch)
-            try:
-                changes = batch.finish()
-            except CheckFailedError as error:
-                remedy = "This is a fault in meterlake; please report it. The files are still at their source."
-                raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
-            if batch.additions and self.result.published:
-                additions.write(self.settings, batch.additions)
-                transaction.state.registry_digest = folder.current_digest(self.settings)
+            changes = self.finish(batch)
             known = transaction.published(tables.POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
             fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
             self.build(transaction, changes)

@@ -87,6 +87,9 @@ def restore(writer: Writer, old: ObjectStore) -> None:
     )
 
     def take(batch: Batch) -> None:
+        if not batch.transaction.tables[tables.REPAIRS.name].files:
+            # Renames are among the repairs, and apply as the deliveries are read.
+            batch.transaction.insert(tables.REPAIRS, others[tables.REPAIRS.name])
         while left and not batch.full:
             delivery = left.pop()
             batch.restore(delivery, source.copy_out(delivery.sha256, writer.lake.store.scratch()))

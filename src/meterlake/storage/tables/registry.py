@@ -64,7 +64,7 @@ REPAIRS = Table(
     Column("time", "timestamp", "The instant, or the start of the period, that it corrects."),
     (
         Column("repair_id", "text", "Its id."),
-        Column("kind", "text", "reading, usage, set_aside, swap, estimate or revoke."),
+        Column("kind", "text", "reading, usage, set_aside, swap, estimate, rename or revoke."),
         Column("time_end", "timestamp", "The end of the period that it corrects, not included."),
         Column("value", "double", "The reading, the usage, or a swap's old final reading."),
         Column("new_initial", "double", "A swap's new initial reading."),
@@ -74,6 +74,9 @@ REPAIRS = Table(
         Column("reason", "text", "Why."),
         Column("created_at", "timestamp", "When it was made."),
         Column("sequence", "long", "Its place in the order that repairs were made in."),
+        Column("new_building", "text", "A rename's right building."),
+        Column("new_meter", "text", "A rename's right meter."),
+        Column("new_funcid", "text", "A rename's right funcid. Both funcids are empty if it renames a whole meter."),
     ),
 )
 FORMULAS = Table(

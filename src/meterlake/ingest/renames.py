@@ -1,0 +1,105 @@
+"""The renames in force, by which intake gives readings the right ids as it reads them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import cast
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from meterlake.core.errors import UsageError
+from meterlake.core.results import RepairRecord
+from meterlake.fjd.points import in_force
+from meterlake.formats.layout import Layout
+from meterlake.frames import keys as keyset
+from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import among
+from meterlake.storage import parquet
+from meterlake.storage.log import Stored
+from meterlake.storage.tables import REPAIRS
+from meterlake.storage.transaction import Transaction
+
+KIND = "rename"
+"""Their kind in `repairs`."""
+
+
+def old_key(record: RepairRecord) -> str:
+    """A point's joined key. That of a whole meter has an empty funcid."""
+    return SEPARATOR.join((record["building"], record["meter"], record["funcid"]))
+
+
+def new_key(record: RepairRecord) -> str:
+    return SEPARATOR.join((record["new_building"], record["new_meter"], record["new_funcid"]))
+
+
+def meter_of(key: str) -> str:
+    """The key of a point's whole meter."""
+    return key[: key.rindex(SEPARATOR) + 1]
+
+
+def funcid_of(key: str) -> str:
+    return key.rpartition(SEPARATOR)[2]
+
+
+def label(key: str) -> str:
+    """B/METER or B/METER/FUNCID."""
+    return keyset.label(key.removesuffix(SEPARATOR))
+
+
+@dataclass(frozen=True)
+class Renames:
+    targets: dict[str, str] = field(default_factory=dict)
+    """The new key for each old one."""
+
+    def __bool__(self) -> bool:
+        return bool(self.targets)
+
+    def resolve(self, key: str) -> str:
+        """The end of a chain of renames. A point's own rename comes before its meter's."""
+        passed = [key]
+        while key and (key in self.targets or meter_of(key) in self.targets):
+            key = self.targets.get(key) or self.targets[meter_of(key)] + funcid_of(key)
+            if key in passed:
+                circle = " to ".join(map(label, [*passed, key]))
+                remedy = "Take one back first, with: meterlake repair --revoke REPAIR_ID. Nothing was changed."
+                raise UsageError(f"The renames would go in a circle: {circle}", "", remedy)
+            passed.append(key)
+        return key
+
+    def apply(self, keys: pa.Array) -> pa.Array:
+        """Each key resolved, so they need no longer be sorted or distinct."""
+        return pa.array(map(self.resolve, keys.to_pylist()), pa.string())
+
+    def described_by(self, layout: Layout, keys: pa.Array) -> pa.Array:
+        """Those of a sheet's resolved points whose type and unit its layout can tell.
+
+        Among several value columns, a point's own is found by its funcid, which a rename may have changed.
+        """
+        if not self or len(layout.series) == 1:
+            return keys
+        named = {layout.mapping.funcid_prefix + one.funcid for one in layout.series if isinstance(one.funcid, str)}
+        unknown = {self.resolve(old) for old in self.targets if funcid_of(self.resolve(old)) not in named}
+        return pa.array([key for key in keys.to_pylist() if key not in unknown], pa.string())
+
+    def destinations(self, keys: Iterable[str]) -> set[str]:
+        """The meters and points where the readings sent under these keys end up. Raises UsageError at a circle."""
+        funcids = {"", *map(funcid_of, self.targets)}
+        starts = (start for key in keys for start in ([key] if funcid_of(key) else (key + one for one in funcids)))
+        return set(map(self.resolve, starts))
+
+
+NO_RENAMES = Renames()
+_read: WeakKeyDictionary[Transaction, tuple[Stored, Renames]] = WeakKeyDictionary()
+"""Spares a batch of many small files the reading of `repairs` for each."""
+
+
+def load(transaction: Transaction) -> Renames:
+    stored = transaction.tables[REPAIRS.name]
+    if not stored.files:
+        return NO_RENAMES
+    if transaction not in _read or _read[transaction][0] is not stored:
+        standing = in_force(transaction.files(REPAIRS).read())
+        rows = standing.take(among(standing.columns["kind"], KIND))
+        records = cast(list[RepairRecord], parquet.to_records(REPAIRS, rows))
+        _read[transaction] = stored, Renames({old_key(record): new_key(record) for record in records})
+    return _read[transaction][1]
