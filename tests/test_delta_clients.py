@@ -75,6 +75,13 @@ def test_a_log_that_shows_other_rows_is_mended_once(loaded, damage):
     assert values(loaded) == [1, 2, 3]
 
 
+def test_maintain_mends_a_log_and_says_so(loaded):
+    table(loaded).delete("data = 1")
+    notes = loaded.project.maintain().notes
+    assert [note.rpartition(": ")[2] for note in notes if "Delta" in note] == ["original."]
+    assert values(loaded) == [1, 2]
+
+
 def test_the_next_publish_undoes_a_foreign_change_and_a_stalled_writer_does_not_undo_that(loaded):
     stale = loaded.workspace.snapshot()
     table(loaded).delete("data = 1")

@@ -7,6 +7,7 @@ from meterlake.core.results import Outcome
 from meterlake.operations import model_samples
 from meterlake.operations.maintenance import checksums, compaction, expiry, packing, retention
 from meterlake.pipeline.writer import Writer
+from meterlake.storage import delta
 from meterlake.storage.lake import head_of
 from meterlake.storage.tables import DELIVERIES
 
@@ -30,6 +31,8 @@ def maintain(writer: Writer) -> None:
         writer.publish(transaction)
     if damaged:
         return
+    if mended := delta.mend(store, writer.snapshot):
+        result.notes.append(f"Mended the Delta logs that did not show their table's files: {', '.join(mended)}.")
     with writer.transaction() as transaction:
         writer.build(transaction)
         writer.publish(transaction)
