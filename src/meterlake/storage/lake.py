@@ -75,7 +75,10 @@ class Lake:
             versions = (archive_records.version_of(path) or 0 for path in store.list(archive_records.FOLDER))
             reached = max([reached, *(version for version in versions if version > 1)])
         if reached >= following or store.exists(log.record_path(following + 1)):
-            raise LakeError("A publish record is missing", store.url(log.record_path(following)), log.RESTORE_REMEDY)
+            raise self._missing_record(following)
+
+    def _missing_record(self, version: int) -> LakeError:
+        return LakeError("A publish record is missing", self.store.url(log.record_path(version)), log.RESTORE_REMEDY)
 
     def _remove_uncommitted(self, snapshot: Snapshot) -> None:
         """A commit of format 1 does not name its archive record, so one that a crash left would pass as committed."""
@@ -88,9 +91,12 @@ class Lake:
             with self.locked(waiting):
                 return
         with file_lock(self.store.local / "_lock", waiting):
-            marker = self._marker()
+            head = archive_records.read_head(self.store)  # First, since a writer may publish meanwhile.
+            snapshot, marker = self.snapshot(), self._marker()
+            if head and head.version > snapshot.version:
+                raise self._missing_record(snapshot.version + 1)
             is_intact = marker.stamp[3:] == [self._catalog_checksum()]
-            self._show(self.snapshot(), marker.views if is_intact else None, followed=False)
+            self._show(snapshot, marker.views if is_intact else None, followed=False)
 
     def _marker(self) -> _Marker:
         try:
