@@ -174,7 +174,7 @@ def test_data_log_and_folders_are_synced_before_the_source_file_is_removed(site,
         for name in ("original", "deliveries", "servicedata_1mo")
         for file in snapshot.tables[name].files
     ]
-    files += [path for path in (lake / "archive").glob("*/*")]
+    files += (lake / "archive").glob("*/*")
     folders = {folder for file in files for folder in file.parents if folder.is_relative_to(lake)}
     for path in (*files, *folders, re.search(r'"([^"]+\.tmp)"', lines[commit])[1]):
         assert min(places("fsync", path)) < commit, path
