@@ -4,7 +4,11 @@
 CREATE OR REPLACE MACRO grid_seconds(grid) AS
     CASE grid WHEN '1min' THEN 60 WHEN '5min' THEN 300 WHEN '15min' THEN 900 WHEN '1h' THEN 3600 END;
 
-CREATE OR REPLACE MACRO local_midnight(day) AS timezone(lake_zone(), CAST(day AS TIMESTAMP));
+-- Where midnight occurs twice, the day begins at the first. timezone() gives the second, so the second before is asked too.
+CREATE OR REPLACE MACRO local_midnight(day) AS least(
+    timezone(lake_zone(), CAST(day AS TIMESTAMP)),
+    make_timestamptz(epoch_us(timezone(lake_zone(), CAST(day AS TIMESTAMP) - INTERVAL 1 SECOND)) + 1000000)
+);
 
 CREATE OR REPLACE MACRO seconds_between(since, until) AS (epoch_us(until) - epoch_us(since)) / 1e6;
 

@@ -107,7 +107,7 @@ def test_damage_is_reported_and_nothing_is_removed(site, folder):
 
 def test_old_high_frequency_readings_are_reduced_and_totals_and_extremes_stay(new_site):
     site = new_site("*,*,PAP,Acc,10 days\n*,*,T,Inst,10 days\n*,*,all,Acc,", columns="keep_raw")
-    dial, levels = [100 + at * at / 1e4 for at in range(1441)], [20 + at * 7919 % 101 for at in range(1441)]
+    dial, levels = [100 + at * at / 1e4 for at in range(1441)], [2000 + at * 7919 % 101 / 100 for at in range(1441)]
     for start in (hours(0), dt.datetime(2024, 5, 30)):
         site.load(
             [*series(dial, f"M{start.month}", start=start, step=5), *series(levels, f"M{start.month}", "T", start, 5)]

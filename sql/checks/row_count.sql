@@ -7,7 +7,8 @@ FROM deliveries AS delivery
 WHERE (
     status = 'rejected' AND NOT EXISTS (
         SELECT 1 FROM deliveries AS later
-        WHERE later.name = delivery.name AND later.status IN ('loaded', 'duplicate') AND later.received_at >= delivery.received_at
+        WHERE later.name = delivery.name AND later.status IN ('loaded', 'duplicate')
+            AND coalesce(later.ordered_at, later.received_at) >= coalesce(delivery.ordered_at, delivery.received_at)
     )
 ) OR (
     status = 'loaded' AND (

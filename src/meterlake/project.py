@@ -157,9 +157,8 @@ class Project:
 
         `delivery` is its id or its file name.
         """
-        mapping = Mapping.given(dict(options))
         with self._workspace.writing() as writer:
-            return writer.replay(delivery, accept, None if mapping == Mapping() else mapping)
+            return writer.replay(delivery, accept, dict(options))
 
     def withdraw(self, delivery: str, *, reason: str = "") -> Result:
         """Undo the load of a delivery, given by its id or file name. The file stays in the archive."""

@@ -97,6 +97,19 @@ def cycle(value: Any) -> int:
     return options.duration(value) // SECOND
 
 
+_ALTERNATIVES = (
+    (("meter",), ("meter_id",), ("wide",)),
+    (("building",), ("building_column",)),
+    (("time", "value"), ("table",), ("dir_id", "metadata")),
+)
+"""Each line lists ways to say one thing, of which a mapping may use only one."""
+
+
+def _uses(values: dict[str, Json], names: set[str]) -> bool:
+    """`--wide times` says nothing about the meter, so it rules nothing out."""
+    return any(name in values and (name, values[name]) != ("wide", "times") for name in names)
+
+
 @dataclass(frozen=True)
 class Mapping:
     """COL is a header, or a number from 1."""
@@ -142,6 +155,21 @@ class Mapping:
     def given(values: dict[str, Json], place: str = "the options") -> "Mapping":
         """From flags or keyword arguments, where None means not given."""
         return options.read(Mapping, {k: v for k, v in values.items() if v is not None}, place, UsageError).checked()
+
+    def amended(self, values: dict[str, Json]) -> "Mapping":
+        """With these options in place of its own, and of those that they rule out. An empty text removes an option.
+
+        >>> Mapping(meter="Id", unit="Wh", sheet="May").amended({"meter_id": "M1", "sheet": ""}).to_flags()
+        '--unit Wh --meter-id M1'
+        """
+        kept = self.settings()
+        given = {name: value for name, value in values.items() if value is not None}
+        removed = {name for name, value in given.items() if name in vars(self) and value in ("", [""], [], ())}
+        for alternatives in _ALTERNATIVES:
+            if chosen := [names for names in alternatives if _uses(given, set(names) - removed)]:
+                rivals = (names for names in alternatives if names not in chosen and _uses(kept, set(names)))
+                removed |= {name for names in rivals for name in names}
+        return Mapping.given({name: value for name, value in (kept | given).items() if name not in removed})
 
     def checked(self) -> "Mapping":
         if bool(self.time) != bool(self.value):

@@ -51,6 +51,8 @@ class Delivery(Mapping[str, Json]):
     mapping: str
     fingerprint: str
     target: str | None = None
+    ordered_at: int
+    regions: str | None = None
 
     @classmethod
     def from_row(cls, row: Mapping[str, Json]) -> "Delivery":
@@ -58,6 +60,7 @@ class Delivery(Mapping[str, Json]):
         values = {name: row[name] for name in _COLUMNS if name in row}
         values["status"] = DeliveryStatus(row["status"])
         values["rows_superseded"] = row.get("rows_superseded") or 0  # older ledgers did not count them
+        values["ordered_at"] = row.get("ordered_at") or row["received_at"]  # and went by the clock alone
         return cls(**values)
 
     @property

@@ -4,9 +4,13 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import Delivery
+
+if TYPE_CHECKING:
+    from meterlake.registry.additions import Rereading
 
 COMMAND = "command"
 """The source of files that are named in a command or a call."""
@@ -36,6 +40,8 @@ class Arrival:
     """How many of its source's files may be fetched at once."""
     depth: int = 0
     """How many zip files it lay within."""
+    rereading: "Rereading | None" = None
+    """Set if the lake has read it before."""
 
 
 def as_before(delivery: Delivery, mapping: Mapping | None = None) -> Arrival:

@@ -4,15 +4,17 @@ Each file is identified (`identify`), read into a result (`reading`), and accept
 the readings of all accepted files are merged into `original` together (`batch_merge`).
 """
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
+from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import DeliveryError, UsageError
 from meterlake.formats import detection
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import acceptance, archive, bundles, fatal_files, reading, split_points
+from meterlake.ingest import acceptance, archive, bundles, fatal_files, reading, regions, split_points
 from meterlake.ingest.acceptance import NO_WAIVERS, Waivers
 from meterlake.ingest.arrival import COMMAND, Arrival, as_before
 from meterlake.ingest.batch_merge import Load, merge_batch
@@ -20,6 +22,7 @@ from meterlake.ingest.buffer import Buffers
 from meterlake.ingest.identify import Incoming, identify, issue_time
 from meterlake.ingest.ledger import Ledger
 from meterlake.registry import additions
+from meterlake.registry.additions import Rereading
 from meterlake.registry.points import PointRules
 from meterlake.storage.tables import SOURCE_FILES
 from meterlake.storage.transaction import Transaction
@@ -47,23 +50,53 @@ class Batch:
     def full(self) -> bool:
         return self._buffers.rows >= FULL_ROWS or self._files >= FULL_FILES
 
-    def take(self, arrival: Arrival, copy: Path, sha256: str, now: int, waivers: Waivers = NO_WAIVERS) -> None:
+    def take(self, arrival: Arrival, copy: Path, sha256: str, now: int) -> None:
         """Take in a file that has been fetched to a scratch path, and move it from there to the archive."""
-        incoming = identify(self.ledger, arrival, copy, sha256, now)
-        self._enter(incoming, waivers)
-        self._archive(copy, sha256)
-        self.arrivals.append((arrival, incoming.delivery))
+        self._take(identify(self.ledger, arrival, copy, sha256, now, self.ledger.next_arrival(now)), NO_WAIVERS)
 
-    def read_again(self, old: Delivery, arrival: Arrival, path: Path, waivers: Waivers) -> Delivery:
-        """Read an archived file, under the id and time of arrival that it has."""
-        incoming = identify(self.ledger, arrival, path, old.sha256, old.received_at, old.delivery_id)
-        self._enter(incoming, waivers)
+    def _take(self, incoming: Incoming, waivers: Waivers) -> None:
+        delivery = incoming.delivery
+        twin_id = self.ledger.loaded_twin(delivery.fingerprint)
+        twin = None
+        # Fetching the twin's row for every duplicate would be slow.
+        if twin_id and (twin_id in self.ledger.with_future_rows or bundles.is_bundle(incoming.path, incoming.arrival)):
+            twin = self.ledger.get(twin_id)
+        if twin and self.ledger.was_read_too_early(twin, delivery.received_at):
+            self._enter_in_place_of(twin, incoming)
+        else:
+            self._enter(incoming, waivers, twin_id)
+        self._archive(incoming.path, delivery.sha256)
+        self.arrivals.append((incoming.arrival, delivery))
+
+    def _enter_in_place_of(self, twin: Delivery, incoming: Incoming) -> None:
+        """The file keeps its twin's rank in conflicts. A zip file's members each replace their own twin, or not."""
+        delivery = incoming.delivery
+        delivery.issued_at = twin.issued_at
+        arrival = replace(incoming.arrival, rereading=Rereading(was_loaded=True))
+        self._enter(replace(incoming, arrival=arrival), Waivers(twin.count_waived, collision=True), None)
+        if delivery.is_loaded and delivery.format != detection.ZIP:
+            self.withdraw(twin, f"Replaced by delivery {delivery.delivery_id}, the same file under a later clock.")
+            delivery.reason = f"Replaces delivery {twin.delivery_id}, whose readings then lay in the future."
+
+    def read_again(
+        self, old: Delivery, arrival: Arrival, path: Path, waivers: Waivers, new_options: Mapping | None = None
+    ) -> Delivery:
+        """Read an archived file, under the id and place in the ledger that it has.
+
+        Only `new_options`, which are among the arrival's, may change a point in the registry.
+        """
+        was_loaded = old.is_loaded or old.target is not None
+        arrival = replace(arrival, rereading=Rereading(was_loaded, new_options or Mapping()))
+        incoming = identify(self.ledger, arrival, path, old.sha256, old.received_at, old.ordered_at, old.delivery_id)
+        incoming.delivery.issued_at = old.issued_at
+        self._enter(incoming, waivers, self.ledger.loaded_twin(incoming.delivery.fingerprint))
         return incoming.delivery
 
     def restore(self, old: Delivery, copy: Path) -> None:
         """Take in a delivery of another lake as it stood there. A zip file's members are restored on their own."""
         if old.is_loaded and old.format != detection.ZIP:
-            self.read_again(old, as_before(old), copy, Waivers(old.count_waived, collision=True))
+            with regions.as_on_arrival(self.transaction, old, copy):
+                self.read_again(old, as_before(old), copy, Waivers(old.count_waived, collision=True))
             if self._loads and self._loads[-1].delivery.delivery_id == old.delivery_id:
                 self._loads[-1] = self._loads[-1]._replace(restored_from=old)
         else:
@@ -93,12 +126,12 @@ class Batch:
     def _archive(self, copy: Path, sha256: str) -> None:
         self.transaction.attached.add(archive.keep(self.transaction.store, copy, sha256))
 
-    def _enter(self, incoming: Incoming, waivers: Waivers) -> None:
+    def _enter(self, incoming: Incoming, waivers: Waivers, twin_id: str | None) -> None:
         """Enter a file in the ledger as a duplicate, as loaded or as rejected; and then a zip file's members."""
         delivery = incoming.delivery
         members: list[tuple[Arrival, Path]] = []
-        if original_id := self.ledger.loaded_twin(delivery.fingerprint):
-            acceptance.mark_duplicate(delivery, original_id)
+        if twin_id:
+            acceptance.mark_duplicate(delivery, twin_id)
         else:
             try:
                 with (
@@ -116,7 +149,10 @@ class Batch:
         self.ledger.record(delivery)
         self._files += 1
         for member, copy in members:
-            self.take(member, copy, archive.checksum(copy), delivery.received_at, Waivers(collision=waivers.collision))
+            found = identify(
+                self.ledger, member, copy, archive.checksum(copy), delivery.received_at, delivery.ordered_at
+            )
+            self._take(found, Waivers(collision=waivers.collision))
 
     def _load(self, incoming: Incoming, waivers: Waivers) -> None:
         """Raises DeliveryError if the file is to be rejected."""
@@ -128,8 +164,12 @@ class Batch:
             for layout in result.layouts:
                 layout = split_points.with_suffixed_series(layout, result.points)
                 self.additions |= split_points.inherited_types(self.rules, layout, result.points)
-                self.additions |= additions.wanted(self.rules, layout, result.points, delivery.source == COMMAND)
+                self.additions |= additions.wanted(
+                    self.rules, layout, result.points, delivery.source == COMMAND, incoming.arrival.rereading
+                )
         acceptance.accept(incoming, result)
+        if delivery.format == detection.SUBMISSION:
+            delivery.regions = json.dumps(self.transaction.state.regions)
         for old in self.ledger.corrected_by(delivery):
             self.withdraw(old, f"Replaced by delivery {delivery.delivery_id}, the same file with other options.")
             delivery.reason = f"Replaces delivery {old.delivery_id}, the same file with other options."

@@ -37,7 +37,7 @@ class Incoming:
 
 
 def identify(
-    ledger: Ledger, arrival: Arrival, path: Path, sha256: str, received_at: int, delivery_id: str = ""
+    ledger: Ledger, arrival: Arrival, path: Path, sha256: str, received_at: int, ordered_at: int, delivery_id: str = ""
 ) -> Incoming:
     """A delivery that is read again keeps its `delivery_id`; any other gets a new one."""
     efile_name = efile.parse_name(arrival.name)
@@ -54,7 +54,8 @@ def identify(
         system_code=efile_name.system if efile_name else None,
         source_table=efile_name.table if efile_name else None,
         priority=arrival.priority,
-        issued_at=received_at,
+        issued_at=ordered_at,
+        ordered_at=ordered_at,
         mapping=arrival.mapping.to_json(),
         fingerprint=fingerprint,
     )
@@ -62,9 +63,9 @@ def identify(
 
 
 def issue_time(incoming: Incoming) -> int:
-    """The stamp in an E-file's name, or else the time of arrival."""
+    """The stamp in an E-file's name, or else the time that its place in the ledger gave it."""
     if not incoming.efile_name:
-        return incoming.delivery.received_at
+        return incoming.delivery.issued_at
     stamp = incoming.efile_name.issued
     try:
         return to_instant(stamp, incoming.arrival.mapping.timezone or efile.ZONE)

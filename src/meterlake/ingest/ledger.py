@@ -1,13 +1,20 @@
 """The `deliveries` table: finds deliveries, gives out ids, and holds a batch's rows until they are saved."""
 
+from functools import cached_property
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.core import clock
+from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import UsageError
+from meterlake.formats import detection
+from meterlake.formats.reasons import Reason
 from meterlake.frames import keys as keyset
+from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
-from meterlake.storage.tables import DELIVERIES
+from meterlake.storage.tables import DELIVERIES, QUARANTINE
 from meterlake.storage.transaction import Transaction
 
 
@@ -20,7 +27,10 @@ class Ledger:
         self.transaction = transaction
         self.unsaved: dict[str, Delivery] = {}
         self._fresh: dict[str, str] = {}
-        rows = transaction.files(DELIVERIES).read(None, ["status", "fingerprint", "target"])
+        rows = transaction.files(DELIVERIES).read(None, ["status", "fingerprint", "target", "ordered_at"])
+        ordered = rows.columns["ordered_at"].cast(pa.int64())
+        self._last_arrival: int = pc.max(pc.coalesce(ordered, pa.array(rows.time))).as_py() or NEVER
+        rows = rows.select(["status", "fingerprint", "target"])
         self._ids = rows.keys
         loaded = rows.take(rows["status"] == DeliveryStatus.LOADED.value)
         self._loaded = {name: column.dictionary_decode() for name, column in loaded.columns.items()}
@@ -41,6 +51,30 @@ class Ledger:
             number += 1
         return f"{first}-{number}"
 
+    def next_arrival(self, now: int) -> int:
+        """A new delivery's `ordered_at`, which follows every earlier one whatever the clock says.
+
+        It is also compared with the stamps of E-files, so a `--now` in the future must not carry it there.
+        """
+        self._last_arrival = max(min(now, clock.current()), self._last_arrival + 1)
+        return self._last_arrival
+
+    @cached_property
+    def with_future_rows(self) -> set[str]:
+        """The ids of the saved deliveries that have rows in quarantine for lying in the future."""
+        rows = self.transaction.files(QUARANTINE).read(None, ["reason"])
+        return set(rows.take(among(rows.columns["reason"], Reason.IN_FUTURE)).compact().keys.to_pylist())
+
+    def was_read_too_early(self, delivery: Delivery, now: int) -> bool:
+        """Whether it has rows that were quarantined as lying in the future, by a clock that may have been wrong.
+
+        Readings may be a day ahead of the clock, so one that refused sound readings was more than a day behind.
+        """
+        if now - delivery.received_at <= DAY:
+            return False
+        parts = self.members_of(delivery) if delivery.format == detection.ZIP else [delivery]
+        return any(part.delivery_id in self.with_future_rows for part in parts)
+
     def _loaded_with(self, column: str, value: str) -> list[str]:
         if not len(self._loaded[column]):
             return []
@@ -49,6 +83,9 @@ class Ledger:
 
     def loaded_twin(self, fingerprint: str) -> str | None:
         return self._fresh.get(fingerprint) or next(iter(self._loaded_with("fingerprint", fingerprint)), None)
+
+    def get(self, delivery_id: str) -> Delivery:
+        return self.unsaved.get(delivery_id) or read(self.transaction, Selection.whole([delivery_id]))[0]
 
     def corrected_by(self, delivery: Delivery) -> list[Delivery]:
         """Earlier loads of the same bytes into the same points, read with other options."""
@@ -59,12 +96,14 @@ class Ledger:
 
     def members_of(self, bundle: Delivery) -> list[Delivery]:
         """The loaded deliveries that came out of a zip file."""
-        moment = Selection.whole(self._loaded["delivery_id"], bundle.received_at, bundle.received_at + 1)
+        moment = Selection.whole(self._loaded["delivery_id"], bundle.received_at, FOREVER)
         found = read(self.transaction, moment)
         return [
             delivery
             for delivery in found
-            if delivery.name.startswith(f"{bundle.name}/") and delivery.delivery_id not in self.unsaved
+            if delivery.ordered_at == bundle.ordered_at
+            and delivery.name.startswith(f"{bundle.name}/")
+            and delivery.delivery_id not in self.unsaved
         ]
 
     def record(self, delivery: Delivery) -> None:

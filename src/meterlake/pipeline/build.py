@@ -20,6 +20,7 @@ from meterlake.pipeline import cost, formulas, points, registry, restatements, r
 from meterlake.pipeline.checking import Checker
 from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.user_tables import UserTables
+from meterlake.registry import lost_files
 from meterlake.registry.points import PointRules
 from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import tables
@@ -44,6 +45,8 @@ def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
     if before.pinned and transaction.differs("billing_day", "timezone"):
         cause = "billing_day and timezone cannot change once a billing period has been closed"
         raise SettingsError(cause, "meterlake.toml", f"Set them back to {before.billing_day} and {before.timezone}.")
+    if transaction.differs("registry_digest"):
+        lost_files.check(settings.folder, before.registry_files)
     transaction.state.lake_id = before.lake_id or str(uuid.uuid4())
     derived = tables.derived(settings.grid)
     # A later release may bring a table of a user model's name. The model then has to be renamed.
@@ -105,6 +108,7 @@ class Build:
             running = points.still_running(transaction, transaction.base.state.clock, transaction.state.clock)
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile()
+        self._note_registry_files()
         failures = self._figures(changes)
         checker = self._checker()
         result.days = {
@@ -200,6 +204,15 @@ class Build:
         if self._everything or self.transaction.base.state.all_waiting:
             every = formulas.all_formulas(self.transaction)
             self._edited = {layer: every[layer] | self._edited.get(layer, every[layer]) for layer in every}
+
+    def _note_registry_files(self) -> None:
+        lake_state = self.transaction.state
+        if self.transaction.differs("registry_digest", "formulas_digest") or not lake_state.registry_files:
+            present = lost_files.check(self.settings.folder, lake_state.registry_files)
+            # While the formulas do not compile, those of the earlier files stay in use.
+            earlier = lake_state.registry_files if lake_state.formulas_digest is None else {}
+            still_there = {name: digest for name, digest in earlier.items() if (self.settings.folder / name).exists()}
+            lake_state.registry_files = still_there | present
 
     def _figures(self, changes: Changes) -> list[CheckFailedError]:
         """Points that fail an audit wait in `pending`, and the others go on without them."""

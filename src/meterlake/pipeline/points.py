@@ -163,10 +163,11 @@ def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool
     """Returns the days of points that have just come to be withheld, or ceased to be."""
     table_files, zone = transaction.files(tables.WITHHELD), transaction.calendar.zone
     old, new = table_files.read(), table_files.empty()
-    if blocks and not days:
-        return Selection.whole([])
     if blocks:
-        old = old.take(np.isin(old.time, [to_instant(day, zone) for day in days]))
+        # Only a day that has ended is withheld, and a clock that is put back opens days again.
+        is_open = old.time >= transaction.calendar.day_start(transaction.state.clock)
+        old = old.take(is_open | np.isin(old.time, [to_instant(day, zone) for day in days]))
+    if blocks and days:
         with Session(transaction.store, transaction.snapshot()) as session:
             session.bind(["completeness"], reporting.holding_days(days, zone))
             query = f"""SELECT building, meter, funcid, data_time FROM completeness

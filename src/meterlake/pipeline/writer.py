@@ -17,6 +17,7 @@ from meterlake.config.settings import Settings
 from meterlake.core import clock
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import LakeError, MeterlakeError, SourceError, UsageError
+from meterlake.core.json import Json
 from meterlake.core.results import Result
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
@@ -200,24 +201,38 @@ class Writer:
         if deliveries:
             self.in_batch(again)
 
-    def _read_again(self, batch: Batch, old: Delivery, mapping: Mapping | None, accept: bool) -> None:
+    def _read_again(
+        self, batch: Batch, old: Delivery, mapping: Mapping | None, accept: bool, new_options: Mapping | None = None
+    ) -> None:
         path = self.lake.store.scratch()
         arrival = as_before(old, mapping)
         # What is loaded stays loaded when it is read the same way. The ledger's mapping has the zone filled in.
         is_same_way = replace(arrival.mapping, timezone="") == replace(as_before(old).mapping, timezone="")
         waivers = Waivers(count=accept or old.count_waived, collision=accept or (old.is_loaded and is_same_way))
+        # A person's replay also frees the rows that a clock in the past put in quarantine.
+        is_freed = new_options is not None and batch.ledger.was_read_too_early(old, self.now)
         batch.withdraw(old, "")
-        delivery = batch.read_again(old, arrival, self._archive.copy_out(old.sha256, path), waivers)
+        old = replace(old, received_at=self.now) if is_freed else old
+        delivery = batch.read_again(old, arrival, self._archive.copy_out(old.sha256, path), waivers, new_options)
         path.unlink()
         if old.is_loaded and not delivery.is_loaded:
             raise UsageError(f"Read this way, {old.name} would not load: {delivery.reason}", "", "Nothing was changed.")
 
-    def replay(self, reference: str, accept: bool, mapping: Mapping | None) -> Result:
+    def replay(self, reference: str, accept: bool, options: dict[str, Json]) -> Result:
+        """`options` amend the delivery's own. With none, its source's present options are used, if it has any."""
+        given = {name: value for name, value in options.items() if value is not None}
+
         def again(batch: Batch) -> None:
             old = batch.ledger.find(reference)
             source = self.settings.sources.get(old.source)
-            current = source.mapping if source and source.mapping != Mapping() else None
-            self._read_again(batch, old, mapping or current, accept)
+            before = as_before(old).mapping
+            if source and source.mapping != Mapping() and not given:
+                mapping = source.mapping
+                new = {name: value for name, value in vars(mapping).items() if value != getattr(before, name)}
+            else:
+                mapping = before.amended(given)
+                new = {name: getattr(mapping, name) for name in given}
+            self._read_again(batch, old, mapping, accept, Mapping(**new))
 
         self.in_batch(again)
         return self.result

@@ -2,9 +2,11 @@
 
 import csv
 import io
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from meterlake.config.mapping import Mapping
 from meterlake.config.settings import Settings
 from meterlake.core.errors import DeliveryError
 from meterlake.formats import delimited
@@ -24,7 +26,25 @@ Additions = dict[str, dict[str, Cell]]
 """For each point, the cells of its row."""
 
 
-def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool) -> Additions:
+class Rereading(NamedTuple):
+    """A delivery is read again. The registry may have been corrected since, so its old options change no point."""
+
+    was_loaded: bool
+    """If so, the registry overrules its old options. If not, a difference still keeps it out."""
+    new_options: Mapping = Mapping()
+
+    def states(self, column: str, value: Cell) -> bool:
+        """Whether a cell of the registry comes from one of the new options."""
+        new = self.new_options
+        in_values = [part.strip() for spec in new.value for part in spec.rpartition("=")[2].split(":")[1:]]
+        if column == "data_type":
+            return str(value).casefold() in map(str.casefold, (new.type, *in_values))
+        return value == getattr(new, column) or (column == "unit" and value in in_values)
+
+
+def wanted(
+    rules: PointRules, layout: Layout, points: pa.Array, may_change: bool, again: Rereading | None = None
+) -> Additions:
     """The rows to add or change. A saved source may only type new points; a command may also correct its own rows."""
     mapping, found = layout.mapping, {}
     by_funcid = {mapping.funcid_prefix + item.funcid: item for item in layout.series if isinstance(item.funcid, str)}
@@ -46,7 +66,11 @@ def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool
                 found[key] = point | said | {"added_by": "mapping"}
             continue
         rule = timeline[-1]
-        if rule.stamp == "end" and not mapping.stamp and mapping.time:
+        old = {name for name, value in said.items() if again and not again.states(name, value)}
+        is_overruled = again is not None and again.was_loaded
+        if is_overruled:
+            said = {name: value for name, value in said.items() if name not in old}
+        if rule.stamp == "end" and not mapping.stamp and mapping.time and not is_overruled:
             cause = f"{keyset.label(key)} is stamped at the end of its intervals, and this mapping does not say so"
             raise DeliveryError(cause, rule.place, "Add --stamp end, or --stamp start to change the point.")
         held = {name: getattr(rule, name) for name in said} | (
@@ -58,6 +82,7 @@ def wanted(rules: PointRules, layout: Layout, points: pa.Array, may_change: bool
         clashing = [name for name in differing if getattr(rule, name) not in (None, 1.0)]
         if (
             len(timeline) == 1
+            and old.isdisjoint(differing)
             and (rule.place.startswith(f"{FILE},") or not has_exact_row)
             and (not clashing or (may_change and not rule.listed))
         ):

@@ -105,6 +105,8 @@ class LakeState(ProjectFacts):
     """How many points had readings when the registry was last applied to them; None if it must be applied again."""
     point_columns: dict[str, str] = field(default_factory=dict)
     """The user's own columns in registry/points, with their SQL types."""
+    registry_files: dict[str, str] = field(default_factory=dict)
+    """The digest of each registry file whose rows the lake was built with, by its path in the project."""
     text_points_digest: str = ""
     formulas_digest: str | None = None
     """Of all that the formulas were compiled from; None if they must be compiled again."""

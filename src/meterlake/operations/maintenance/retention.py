@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from meterlake.core.clock import NEVER, SECOND
+from meterlake.core.data_types import LEVELS
 from meterlake.fjd.points import Activity
 from meterlake.frames import changes as changed
+from meterlake.frames.arrays import Array
 from meterlake.frames.changes import Changes
-from meterlake.frames.rows import Rows
+from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
 from meterlake.ingest import activity, downsampling
 from meterlake.storage.table_files import Edit, TableFiles
@@ -17,14 +19,42 @@ from meterlake.storage.tables import DELIVERIES, ORIGINAL, POINT_ACTIVITY, POINT
 from meterlake.storage.transaction import Transaction
 
 
+def _spare(original: TableFiles, others: list[TableFiles], grid: str, unit: Selection) -> tuple[Rows, Array, Array]:
+    """The readings, their slots, and which can go. Readings that won a conflict or have been repaired stay."""
+    rows = original.read(unit)
+    slots = original.calendar.locate(grid, rows.time)[1]
+    spare = downsampling.surplus(rows, slots)
+    for table_files in others:
+        spare[rows.inside(table_files.read(unit, []).instants())] = False
+    return rows, slots, spare
+
+
+def _spiky_months(original: TableFiles, others: list[TableFiles], grid: str, unit: Selection) -> Selection:
+    rows, slots, spare = _spare(original, others, grid, unit)
+    spiky = rows.take(downsampling.would_move_mean(rows, slots, spare))
+    return original.calendar.align("1mo", spiky.instants()).compact()
+
+
+def _due(transaction: Transaction, others: list[TableFiles], settings: Rows, now: int) -> Selection:
+    """Coarser means weigh slots by their readings, so a level's month is reduced whole or not at all."""
+    calendar = transaction.calendar
+    is_level = among(settings.columns["data_type"], *LEVELS)
+    until = now - settings["keep_raw"].astype(np.int64) * SECOND
+    until = np.where(is_level, calendar.floor("1mo", until), calendar.floor("1d", until))
+    old = Selection.of(settings.keys, settings.code, NEVER, until).compact()
+    levels = Selection.of(settings.keys, settings.code[is_level], NEVER, until[is_level]).compact()
+    if not len(levels):
+        return old
+    work = partial(_spiky_months, transaction.files(ORIGINAL), others, transaction.state.grid)
+    runs = Activity.load(transaction.files(POINT_ACTIVITY), levels).plan(levels, transaction)
+    spiky = [months for units in runs for months in transaction.workers.map(work, units)]
+    return (old - Selection.union([Selection.whole([]), *spiky])).compact()
+
+
 def _reduce(
     original: TableFiles, points: TableFiles, others: list[TableFiles], grid: str, unit: Selection
 ) -> tuple[list[Edit], Rows]:
-    """Readings that won a conflict or have been repaired stay."""
-    rows = original.read(unit)
-    spare = downsampling.surplus(rows, original.calendar.locate(grid, rows.time)[1])
-    for table_files in others:
-        spare[rows.inside(table_files.read(unit, []).instants())] = False
+    rows, _, spare = _spare(original, others, grid, unit)
     gone = rows.take(spare)
     if not len(gone):
         return [], gone
@@ -37,17 +67,18 @@ def _reduce(
 
 
 def reduce(transaction: Transaction, now: int) -> Changes:
-    settings = transaction.files(POINT_SETTINGS).read(None, ["keep_raw"])
+    settings = transaction.files(POINT_SETTINGS).read(None, ["keep_raw", "data_type"])
     settings = settings.take(~np.isnan(settings["keep_raw"].astype(float)))
     if not len(settings):
         return changed.none()
-    until = transaction.calendar.floor("1d", now - settings["keep_raw"].astype(np.int64) * SECOND)
-    old = Selection.of(settings.keys, settings.code, NEVER, until).compact()
+    others = [transaction.files(SUPERSEDED[ORIGINAL.name]), transaction.files(REPAIRS)]
+    old = _due(transaction, others, settings, now)
+    if not len(old):
+        return changed.none()
     points = Activity.load(transaction.files(POINT_ACTIVITY), old)
     removed: Counter[str] = Counter()
     changes = []
     for units in points.plan(old, transaction):
-        others = [transaction.files(SUPERSEDED[ORIGINAL.name]), transaction.files(REPAIRS)]
         work = partial(
             _reduce, transaction.files(ORIGINAL), transaction.files(POINT_ACTIVITY), others, transaction.state.grid
         )
