@@ -7,7 +7,7 @@ from support import Site, csv_text, series
 from test_upgrade import released
 
 from meterlake.core.errors import LakeError
-from meterlake.storage import archive_records
+from meterlake.storage import archive_records, tables
 
 pytestmark = pytest.mark.slow
 FACTS = """SELECT (SELECT sum(data_value) FROM servicedata_1d), (SELECT count(*) FROM original),
@@ -111,6 +111,16 @@ def test_a_flipped_bit_is_not_rewritten_under_a_fresh_checksum(billed):
     code, text = billed.cli("run", billed.write("more.csv", csv_text(series([1, 2], "M2"))))
     assert (code, "is damaged" in text, file.path in text) == (2, True, True), text
     assert billed.workspace.snapshot().tables["original"].files == (file,)
+
+
+def test_rebuild_mends_every_derived_table_and_restates_nothing(billed):
+    stored, restated = billed.workspace.snapshot().tables, billed.rows("FROM restatements")
+    for name in ["doubled", *(table.name for table in tables.derived("1h"))]:
+        for file in stored[name].files:
+            flip(billed.folder / "lake" / file.path)
+    code, text = billed.cli("rebuild")
+    assert (code, billed.rows(FACTS), billed.rows("FROM restatements")) == (0, WHOLE, restated), text
+    assert (billed.one("SELECT sum(doubled) FROM doubled"), billed.cli("maintain")[0]) == (94, 0)
 
 
 @pytest.mark.parametrize(

@@ -260,6 +260,9 @@ class Writer:
         """Recompute everything, or every point between two instants."""
         with self.transaction() as transaction:
             changes = changed.none()
+            if damaged := transaction.drop_damaged_figures():
+                self.result.notes.append(f"Rebuilding every figure, to replace damaged files such as {damaged[0]}.")
+                begin = end = None
             if begin is not None and end is not None:
                 points = transaction.files(tables.POINT_SETTINGS).read(None, []).keys
                 changes = changed.of(Selection.whole(points, begin, end), "rebuild")
