@@ -2,5 +2,5 @@
 
 VERSION = 2
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "51546946547d7432"
+DIGEST = "a04a0d370a73e70e"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
