@@ -170,7 +170,8 @@ class Site:
 
     def figures(self, skip=()):
         """Every stored table that is not a log."""
-        names = [name for name in self.workspace.snapshot().tables if name not in LOGS and name not in skip]
+        snapshot = self.workspace.snapshot()
+        names = [name for name in snapshot.tables if name not in (*LOGS, *skip, *snapshot.state.retired)]
         with self.project.connect() as connection:
             return {
                 name: connection.sql(f"SELECT * FROM {name} ORDER BY ALL").to_arrow_table().to_pylist()
