@@ -200,7 +200,7 @@ def test_a_file_that_kills_the_process_is_rejected(site, tmp_path):
     assert (site.totals(), "ends the process" in site.one("SELECT max(reason) FROM deliveries")) == ([1] * 4, True)
 
 
-def test_a_file_that_breaks_the_build_is_found_and_rejected(site, monkeypatch):
+def test_a_build_that_breaks_on_one_point_rejects_no_file(site, monkeypatch):
     def compute(inputs, outputs, unit, real=grid.compute):
         assert "B\x1fM3\x1fPAP" not in unit.keys.to_pylist()
         return real(inputs, outputs, unit)
@@ -209,6 +209,8 @@ def test_a_file_that_breaks_the_build_is_found_and_rejected(site, monkeypatch):
         site.drop(f"{index}.csv", csv_text(series([1, 2], f"M{index}")))
     with monkeypatch.context() as patched:
         patched.setattr(grid, "compute", compute)
-        assert ([entry["name"] for entry in site.run().rejected], site.totals()) == (["3.csv"], [4] * 4)
-    site.project.replay("3.csv")
+        code, said = site.cli("run")
+    assert (code, "a fault in meterlake" in said, site.rows("FROM deliveries")) == (2, True, [])
+    assert len(list((site.folder / "inbox").glob("*.csv"))) == 5
+    site.run()
     assert site.totals() == [5] * 4
