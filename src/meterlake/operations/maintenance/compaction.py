@@ -9,11 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from meterlake.core.clock import FOREVER, NEVER
-from meterlake.core.errors import LakeError
-from meterlake.frames.rows import Rows
 from meterlake.frames.work_units import UNIT_ROWS
 from meterlake.ingest.buffer import RowBuffer, Share
-from meterlake.operations.maintenance.checksums import is_whole
 from meterlake.storage.schema import DataFile
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
@@ -65,15 +62,6 @@ def _windows(table_files: TableFiles, files: list[DataFile]) -> list[tuple[int, 
     return list(pairwise([*cuts, FOREVER]))
 
 
-def _read(table_files: TableFiles, file: DataFile) -> Rows:
-    """Damage must not be copied into a file with a good checksum."""
-    if not is_whole(table_files.store, file.path, file.crc32):
-        raise LakeError(
-            "A table file is damaged", table_files.store.url(file.path), "Restore it from a backup, or rebuild."
-        )
-    return table_files.read_file(file)
-
-
 def _write(table_files: TableFiles, share: Share) -> list[DataFile]:
     return table_files.write(rows) if len(rows := share.rows()) else []
 
@@ -87,7 +75,7 @@ def compact(transaction: Transaction) -> None:
             for begin, end in _windows(table_files, files):
                 buffer = RowBuffer(transaction.store.scratch)
                 inside = (one for one in files if begin <= one.last_time and one.first_time < end)
-                for rows in transaction.workers.map(partial(_read, replace(table_files, files=())), inside):
+                for rows in transaction.workers.map(replace(table_files, files=()).read_file, inside):
                     buffer.add(rows.take((rows.time >= begin) & (rows.time < end)))
                 for found in transaction.workers.map(partial(_write, replace(table_files, files=())), buffer.shares(1)):
                     written += found
