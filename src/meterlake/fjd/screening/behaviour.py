@@ -9,6 +9,7 @@ import numpy as np
 from meterlake.core.clock import DAY
 from meterlake.core.data_types import INTERVALS, RISING
 from meterlake.core.verdicts import Verdict
+from meterlake.fjd.register_rules.excursions import MOST
 from meterlake.fjd.register_rules.rates import NEAR_READINGS, WIDE_SEARCH
 from meterlake.fjd.screening.dial_steps import ORDINARY_FACTOR, is_usable
 from meterlake.fjd.screening.probe import NEIGHBOURS, Finding, Probe, Readings, Rule
@@ -24,8 +25,6 @@ FREQUENT_FALLS, FREQUENT_SHARE = 4, 0.2
 """So many falls near by, and such a share of the steps that move, are too many to be faults."""
 JITTER_SHARE = 0.3
 """Falls that are smaller than this share of the rises are a dial's jitter."""
-MOST = 0.5
-"""A restart loses more than this share of the reading."""
 BACK_SHARE = 0.99
 """A dial that shows this share of what it did before a fall may have come back from a glitch."""
 NEAR_ZERO_SHARE = 0.1

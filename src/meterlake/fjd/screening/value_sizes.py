@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from meterlake.core.clock import HOUR, SECOND
+from meterlake.core.quality import GAP_CYCLES
 from meterlake.fjd.screening.probe import Probe, Readings
 from meterlake.frames.arrays import Array
 
-GAP_STEPS = 1.5
-"""A step that is this many times as long as both steps beside it is a gap, and no interval."""
 LENGTH_READINGS = 2
 """An interval's length depends on this many readings on each side."""
 HOUSEHOLD_SHARE = 1 / 8
@@ -28,7 +27,7 @@ def hours_covered(readings: Readings, index: Array, is_amount: bool) -> Array:
     offsets = range(1 - LENGTH_READINGS, LENGTH_READINGS + 1)
     steps = np.nan_to_num([readings.beside(readings.apart, index, offset) for offset in offsets])
     beside = np.maximum(steps[:-2], steps[2:])
-    length = np.where((steps[1:-1] > GAP_STEPS * beside) & (beside > 0), beside, steps[1:-1]).max(axis=0)
+    length = np.where((steps[1:-1] > GAP_CYCLES * beside) & (beside > 0), beside, steps[1:-1]).max(axis=0)
     length = np.maximum(length, readings.setting("collect_cycle", index) * SECOND)
     # Pulses come when they come, and a reading on its own shows no length.
     length = np.where((readings.setting("pulse", index) > 0) | (length == 0), np.maximum(length, HOUR), length)
