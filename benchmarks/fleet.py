@@ -20,6 +20,8 @@ class Fleet:
     """time, meter or random."""
     faulty: float = 0
     """The share of readings that are missing or wrong, half each. A series' ends are always sound."""
+    waves: tuple = ((0.5, DAY / 2 / np.pi), (0.4, 411))
+    """What moves usage, as sizes that sum to under 1 and seconds for a radian: a daily swing and a faster ripple."""
 
     def __post_init__(self):
         chance, count = np.random.default_rng(self.meters), self.meters * self.funcids
@@ -31,11 +33,8 @@ class Fleet:
         self.lag, self.phase = chance.integers(0, min(self.cycle, 60) // 2, count), chance.uniform(0, 6, count)
 
     def dial(self, second):
-        """Always rising, with a daily swing and a faster ripple."""
-        waves = sum(
-            size * np.sin(second / period + self.phase) * period
-            for size, period in ((0.5, DAY / 2 / np.pi), (0.4, 411))
-        )
+        """Always rising."""
+        waves = sum(size * np.sin(second / period + self.phase) * period for size, period in self.waves)
         return np.round(self.first + self.rate * (second + waves), 2)
 
     def usage(self, seconds):

@@ -40,22 +40,17 @@ def found(values, expected=None):
     return planted.episodes(days).select("kind", "first", "last").rows()
 
 
-@pytest.mark.parametrize(
-    ("load", "outages"),
-    [
-        (planted.tuning_series, {"toon import", "toon use", "toon gas"}),
-        (planted.held_out_series, {"dsmr export", "dsmr gas"}),
-    ],
-)
-def test_the_score_on_real_series(load, outages):
-    score = planted.score(load(), each=8)
-    assert score.share("zero", "stuck", "night base load") >= 0.87
-    assert score.share("unusual day") >= 0.72
-    assert score.share("level shift") >= 0.55
+def test_the_score_on_real_series():
+    score = planted.score(planted.first_series() | planted.other_series(), each=8)
+    assert score.noticed.total() >= 0.9 * score.planted.total()
+    assert score.share("zero", "stuck") >= 0.97
+    assert score.share("night base load", "unusual day") >= 0.85
+    assert score.share("level shift") >= 0.68
     # These meters did stand still for weeks.
+    outages = {"toon import", "toon use", "toon gas", "dsmr export", "dsmr gas"}
     is_outage = pl.col("meter").is_in(outages) & (pl.col("kind") == "zero") & (pl.col("last") - pl.col("first") > 20)
     assert set(score.alarms.filter(is_outage)["meter"]) == outages
-    assert len(score.alarms.filter(~is_outage)) < score.years
+    assert len(score.alarms.filter(~is_outage)) < 0.9 * score.years
 
 
 def test_the_score_on_generated_offices_with_holidays():
@@ -142,3 +137,15 @@ def test_only_ended_covered_and_measured_days_are_judged():
     )
     days = anomaly_days.features(hours).collect()
     assert days.select("day", "usage", "night", "swing").rows() == [(dt.date(2024, 1, 1), 300, 1, 23)]
+
+
+def test_an_earlier_outage_does_not_hide_the_next():
+    values = solar(0)
+    values[120:140] = values[160:174] = 0
+    assert found(values) == [("zero", 120, 139), ("zero", 160, 173)]
+
+
+def test_a_leak_that_keeps_nights_and_days_in_proportion_is_still_a_leak():
+    values = office(1)
+    values[:, :6] += 2
+    assert found(planted.plant(values, "night base load", 77)) == [("night base load", 77, 97)]

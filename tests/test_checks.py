@@ -273,3 +273,15 @@ def test_a_late_reading_recomputes_the_same_slots_in_a_week_as_in_a_year(new_sit
     assert logs[1].pop("anomaly_findings_1d", (0, 0)) <= (1, 5)
     assert logs[0] == logs[1]
     assert logs[0]["fjd_15min"] == (1, 53)
+
+
+def test_a_billed_meter_is_silent_only_when_its_next_bill_is_overdue(new_site):
+    site = new_site("*,*,PAP,Interval", grid="1d")
+    bills = [("BILLED", "PAP", dt.datetime(2024, month, 1), 300 + month) for month in (1, 2, 3, 4)]
+    daily = series([5, 6, 7] * 60, "DAILY", start=dt.datetime(2024, 1, 1), step=86400)
+    site.now = "2024-05-26"
+    site.load(bills + daily[:146])
+    assert ("silent_points", None) not in failing(site)
+    site.now = "2024-06-29"
+    site.load(daily[146:])
+    assert "B/BILLED/PAP: silent" in detail(site, "silent_points")

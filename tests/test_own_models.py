@@ -263,3 +263,20 @@ def test_a_sample_shows_a_header_that_promises_too_much(site, monkeypatch, sampl
     assert (site.run().exit_code, site.column(failing)) == (0, [])
     site.load([("M1", "PAP", hours(48), 171.5)])
     assert site.cli("check")[0] == 0
+
+
+def test_a_polars_model_gives_the_same_when_its_input_is_read_on_demand(site, monkeypatch):
+    model = """
+    import polars as pl
+
+    def shares(servicedata_1h):
+        total = servicedata_1h.filter(pl.col("data_value") > 1.5).group_by("day").agg(total=pl.col("data_value").sum())
+        rows = servicedata_1h.group_by("meter", "day").agg(pl.col("data_value").sum()).join(total, on="day")
+        few = servicedata_1h.head(7).select(few=pl.len())
+        return rows.join(servicedata_1h.select(pl.len()), how="cross").join(few, how="cross")
+    """
+    site.write("sql/shares.py", model)
+    site.load(rising("M1") + rising("M2", scale=2))
+    assert site.rows("SELECT DISTINCT len, few FROM shares") == [(288, 7)]
+    monkeypatch.setattr("meterlake.models.user_runner._LARGE_INPUT_ROWS", 0)
+    site.assert_equals_rebuild()

@@ -20,4 +20,4 @@ def anomaly_findings_1d(
     since: dt.date | None,
 ) -> pl.DataFrame:
     days = anomaly_days.with_expected(anomaly_features_1d, baseline_1d, anomaly_baselines)
-    return anomaly_days.findings(days.collect(), since)
+    return anomaly_days.findings(days, since)

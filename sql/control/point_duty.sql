@@ -5,6 +5,7 @@
 -- Column cycle: Seconds between readings, as declared or else as last seen.
 -- Column threshold: The point's min_completeness, or else the project's.
 -- Column is_latest: Whether this is the point's last stretch, after which it is still expected.
+-- Column last_lasts: The seconds that the last reading stands for after its stamp, as a bill does that is dated at its start.
 -- Column expected_from: The stretch's start; for a listed point's last stretch, its building's if that is earlier.
 -- Column heard_from: Where the time that the stretch's readings stand for begins.
 -- Column heard_until: Where it ends.
@@ -34,6 +35,7 @@ duty AS (
             ELSE first_time
         END AS start_time,
         CASE WHEN stamp = 'end' THEN coalesce(cycle, 0) * 1000000::BIGINT ELSE 0 END AS lead_us,
+        CASE WHEN type_is_interval(data_type) AND stamp IS DISTINCT FROM 'end' THEN coalesce(cycle, 0) ELSE 0 END AS last_lasts,
         (stamp IS DISTINCT FROM 'end')::INT AS last_instant_us
     FROM point_settings AS setting
     LEFT JOIN span USING (building, meter, funcid)
@@ -46,7 +48,7 @@ duty AS (
     WHERE type_is_numeric(data_type) AND NOT pulse
 )
 SELECT
-    building, meter, funcid, time_begin, time_end, first_time, last_time, cycle, threshold, is_latest,
+    building, meter, funcid, time_begin, time_end, first_time, last_time, cycle, threshold, is_latest, last_lasts,
     make_timestamptz(greatest(epoch_us(time_begin), epoch_us(start_time) - lead_us)) AS expected_from,
     make_timestamptz(epoch_us(first_time) - lead_us) AS heard_from,
     make_timestamptz(epoch_us(last_time) + last_instant_us) AS heard_until

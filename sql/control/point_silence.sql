@@ -10,7 +10,8 @@ WITH duty AS (
         min(expected_from) AS since,
         max(least(time_end, lake_clock())) AS until,
         -- One reading shows no cycle, and may be a monthly meter's first.
-        greatest(86400, gap_cycles() * coalesce(arg_max(cycle, least(time_end, lake_clock())), 31 * 86400)) AS allowed_seconds
+        greatest(86400, coalesce(arg_max(gap_cycles() * cycle + last_lasts, least(time_end, lake_clock())), gap_cycles() * 31 * 86400))
+            AS allowed_seconds
     FROM point_duty
     WHERE is_latest AND threshold > 0 AND expected_from < least(time_end, lake_clock())
     GROUP BY ALL

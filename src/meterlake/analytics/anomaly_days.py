@@ -58,7 +58,7 @@ def features(figures: pl.LazyFrame, grid: str = "1h") -> pl.LazyFrame:
     return judged.select(*POINT, "day", "usage", pl.when(cycle <= HOUR_SECONDS).then(pl.col("night", "swing")))
 
 
-def with_expected(days: pl.LazyFrame, baseline_days: pl.LazyFrame, baseline_points: pl.LazyFrame) -> pl.LazyFrame:
+def with_expected(days: pl.LazyFrame, baseline_days: pl.LazyFrame, baseline_points: pl.LazyFrame) -> pl.DataFrame:
     """Add what its baseline expects of each point, in the point's own unit."""
     expected = (
         baseline_days.filter(pl.col("left_out").is_null())
@@ -67,28 +67,46 @@ def with_expected(days: pl.LazyFrame, baseline_days: pl.LazyFrame, baseline_poin
         .select("meter", "funcid", "day", building="building_of_point", expected=pl.col("expected") / pl.col("weight"))
         .collect()
     )
+    held = days.select(*POINT, "day", "usage", "night", "swing").collect()
     if expected.is_empty():
-        return days.with_columns(expected=pl.lit(None, pl.Float64))
-    return days.join(expected.lazy(), on=[*POINT, "day"], how="left", maintain_order="left")
+        return held.with_columns(expected=pl.lit(None, pl.Float64))
+    # Most points have no baseline, and a test of one column costs a fraction of a join on four.
+    may_have = held["meter"].is_in(expected["meter"].unique().implode())
+    joined = held.filter(may_have).join(expected, on=[*POINT, "day"], how="left", maintain_order="left")
+    return pl.concat([held.filter(~may_have), joined], how="diagonal")
+
+
+def _point_numbers(days: pl.DataFrame) -> np.ndarray:
+    """Numbers the points from 0. Stored rows come in runs of one point, so only each run's first row is looked up."""
+    run = days.select(pl.struct(POINT).rle_id()).to_series().to_numpy()
+    starts = np.flatnonzero(np.diff(run, prepend=np.uint32(1)))
+    numbered = days.select(POINT)[starts].with_row_index("run")
+    first_run = numbered.select(pl.col("run").first().over(POINT)).to_series().to_numpy()
+    return (np.cumsum(first_run == np.arange(len(starts))) - 1)[first_run][run]
+
+
+def _all_windows(days: pl.DataFrame, point: np.ndarray, column: np.ndarray) -> list[np.ndarray]:
+    """For each field of `Windows`, the window that ends with each point's each day, as a view of one matrix."""
+    shape = point.max() + 1, column.max() + WINDOW
+    place = np.ravel_multi_index((point, column + (WINDOW - 1)), shape)
+    views = []
+    for name in Windows._fields:
+        matrix = np.broadcast_to(np.nan, shape)
+        if days[name].null_count() < len(days):
+            matrix = matrix.copy()
+            matrix.ravel()[place] = days[name].to_numpy()
+        views.append(sliding_window_view(matrix, WINDOW, axis=1))
+    return views
 
 
 def findings(days: pl.DataFrame, since: dt.date | None = None) -> pl.DataFrame:
     """What each day from `since` on shows, given the features and `expected`: at most one row of each kind."""
-    days = days.with_columns(point=pl.struct(POINT).rle_id(), number=pl.col("day").cast(pl.Int32))
-    # Stored rows come in runs of one point, so only the first row of each run has its text compared.
-    runs = days.filter(pl.col("point").diff().fill_null(1) > 0).select(pl.struct(POINT).rank("dense") - 1)
-    point = runs.to_series().to_numpy()[days["point"].to_numpy()]
-    number = days["number"].to_numpy()
     wanted = np.flatnonzero((days["day"] >= (since or dt.date.min)).to_numpy())
     parts = [pl.DataFrame(schema=_FOUND)]
     if len(wanted):
+        point, number = _point_numbers(days), days["day"].cast(pl.Int32).to_numpy()
         column = number - number.min()
-        views = []
-        for name in Windows._fields:
-            matrix = np.full((point.max() + 1, column.max() + WINDOW), np.nan)
-            if days[name].null_count() < len(days):
-                matrix[point, column + WINDOW - 1] = days[name].to_numpy()
-            views.append(sliding_window_view(matrix, WINDOW, axis=1))
+        views = _all_windows(days, point, column)
         for begin in range(0, len(wanted), WINDOWS_AT_ONCE):
             rows = wanted[begin : begin + WINDOWS_AT_ONCE]
             for found in judge(Windows(*(view[point[rows], column[rows]] for view in views))):

@@ -27,11 +27,15 @@ LEAST_HISTORY = 14
 LONGEST_PAUSE = 28
 """A run of zeros or of one value is judged in its first four weeks, by the six before. Later days only extend it."""
 PAUSES = 3
-"""Such a run is a fault when it is this many times the point's longest so far, and some days more."""
+"""Such a run is a fault when it is this many times the point's usual pause, and some days more."""
+JUST_BEFORE = 2 * WEEK
+"""A pause within so many days counts as usual. An older one must have a like: alone, it was an outage or a season."""
 IDLE = 0.05
 """A day below this share of the mean day is a pause."""
 FADED = 0.4
 """A point whose last week was below this share of its usual level was going out of season, like a heater in spring."""
+STEADY = 0.7
+"""Unless that week kept this share of the one before, with no pause, like a boiler that heats water in summer."""
 SAME = 1e-6
 """Amounts within this relative difference are equal. Differences of a large register carry rounding error."""
 
@@ -39,19 +43,23 @@ LEAST_LEAK = 0.12
 """The least rise of the night's lowest hour, as a share of the mean hour."""
 LEAST_NIGHT_RISE = 0.3
 """The same, as a share of the night's lowest hour before."""
-LEAK_SPREADS = 2.2
-"""The same, in interquartile ranges of the nights. A leak is steady, and heating is not."""
-OUT_OF_PROPORTION = 1.07
-"""Nights must rise this much faster than whole days, or it is the level that has shifted."""
+LEAK_SPREADS = 2.5
+"""The same, in the spread of the quieter nights (10th to 60th percentile). A leak is steady, and heating is not."""
+SWING_EXPONENT = 0.35
+"""A leak leaves the day's swing alone. If that grew by the night's ratio to this power, the level has shifted."""
+OUT_OF_PROPORTION = 1.6
+"""Unless nights rose this much faster than whole days."""
 
 UNUSUAL = 1.6
 """An unusual day is at least this many times the usual one."""
-PLAIN_EXCESSES = 7
+PLAIN_EXCESSES = 5
 """It is told at once if its excess is this many times the second largest before, which one earlier peak cannot hide."""
 PEAK_CHANGES = 5
 """Otherwise it must stand above both its neighbours by this many of the point's usual changes from day to day."""
 RECENT = 4 * WEEK
 """The days that those changes are taken from. Earlier ones belong to another season."""
+OPEN_ALL_DAY = 1.5
+"""A peak is also unusual if its night, kept up for a day, passes every recent night by this many mean days."""
 RARELY_USED = 0.5
 """A point whose median day is below this share of its mean, such as a car's charger, has no usual day."""
 
@@ -66,8 +74,10 @@ def _run_start(holds: np.ndarray, usage: np.ndarray) -> np.ndarray:
     return (holds & (last_other[:, None] < COLUMNS)).argmax(axis=1)
 
 
-def _longest_run(holds: np.ndarray) -> np.ndarray:
-    return (COLUMNS - np.maximum.accumulate(np.where(holds, -1, COLUMNS), axis=1)).max(axis=1)
+def _run_lengths(holds: np.ndarray) -> np.ndarray:
+    """The length of each run of days at its last day, and 0 elsewhere."""
+    so_far = COLUMNS - np.maximum.accumulate(np.where(holds, -1, COLUMNS), axis=1)
+    return np.where(np.diff(so_far, axis=1, append=0) < 0, so_far, 0)
 
 
 def _before_run(values: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -90,11 +100,16 @@ def zero(windows: Windows) -> Found:
     first = _run_start(days.usage == 0, days.usage)
     before = _before_run(np.abs(days.usage), first)
     level = mean(before)
-    pause = _longest_run(before < IDLE * level[:, None])
+    last_week, week_before = mean(between(before, first - WEEK)), mean(between(before, first - 2 * WEEK, first - WEEK))
+    pauses = _run_lengths(before < IDLE * np.fmin(level, last_week)[:, None])
+    last_pause = np.where(first[:, None] - JUST_BEFORE <= COLUMNS, pauses, 0).max(axis=1)
+    pause = np.maximum(last_pause, _second_highest(pauses))
     never_idle = quantile(_before_run(days.night, first), 0) > 0
     never_idle &= quantile(before, 0) > FADED * level
     needed = np.where(never_idle, 1, 3 + PAUSES * pause)
-    in_season = mean(between(before, first - WEEK)) > FADED * level
+    in_season = (last_week > FADED * level) | ((last_week > STEADY * week_before) & (last_pause == 0))
+    # A heater that has been off before, and whose last two days dwindled, is off again.
+    in_season &= ~((pauses.max(axis=1) > 1) & (mean(between(before, first - 2)) < FADED * level))
     expected = mean(between(days.expected, first))
     in_season = np.where(np.isnan(expected), in_season, expected > FADED * mean(_before_run(days.expected, first)))
     is_long = count(between(days.usage, first)) >= needed
@@ -113,11 +128,12 @@ def stuck(windows: Windows) -> Found:
     # A day of 23 or 25 equal hours has another total, but belongs to the run.
     first = _run_start(is_same | (is_flat & is_flat[:, -1:]), days.usage)
     before = _before_run(days.usage, first)
-    repeats = np.abs(np.diff(before, axis=1, prepend=np.nan)) <= tolerance
-    pause = _longest_run(repeats | (is_flat & ~np.isnan(before)))
+    in_use = before != 0  # Days without usage repeat, but say nothing of whether amounts vary.
+    repeats = in_use & (np.abs(np.diff(before, axis=1, prepend=np.nan)) <= tolerance)
+    pause = _run_lengths(repeats | (is_flat & ~np.isnan(before))).max(axis=1)
     # Whole numbers from a small meter repeat by chance, the more so the fewer different ones there are.
     different = (np.diff(np.sort(before, axis=1), axis=1) > tolerance).sum(axis=1) + 1
-    is_coarse = different < count(before) / 2
+    is_coarse = different < count(np.where(in_use, before, np.nan)) / 2
     needed = np.where(is_flat[:, -1], 2, 3) + PAUSES * pause + WEEK * is_coarse
     return _runs(Kind.STUCK, rows, days, first, count(between(days.usage, first)) >= needed)
 
@@ -137,11 +153,13 @@ def night_base_load(windows: Windows) -> Iterator[Found]:
         days, rise = windows.take(rows), now - usual
         old, new = days.night[:, :split], days.night[:, split:]
         old_usage, new_usage = mean(days.usage[:, :split]), mean(days.usage[:, split:])
-        noise = np.maximum(quantile(old, 0.75) - quantile(old, 0.25), quantile(new, 0.75) - quantile(new, 0.25))
+        noise = np.maximum(*(quantile(part, 0.6) - quantile(part, 0.1) for part in (old, new)))
         is_leak = (count(old) >= LEAST_HISTORY) & (count(new) >= weeks * (WEEK - 2))
         is_leak &= (24 * rise > LEAST_LEAK * old_usage) & (rise > LEAK_SPREADS * noise)
         is_leak &= quantile(new, 0) > usual + rise / 2
-        is_leak &= (mean(new) * old_usage > OUT_OF_PROPORTION * mean(old) * new_usage) & (old_usage > 0)
+        swing_ratio = quantile(days.swing[:, split:], 0.5) / quantile(days.swing[:, :split], 0.5)
+        is_added = ~(swing_ratio >= (now / usual) ** SWING_EXPONENT)
+        is_leak &= (is_added | (mean(new) * old_usage > OUT_OF_PROPORTION * mean(old) * new_usage)) & (old_usage > 0)
         # Colder weeks raise a heater's nights too. A baseline accounts for that part; with none this is NaN.
         by_weather = mean(days.expected[:, split:]) - mean(days.expected[:, :split])
         half_leak = 24 * rise / 2
@@ -198,8 +216,10 @@ def unusual_yesterday(windows: Windows) -> Found:
     excess = days.usage - usual
     peak = _above_neighbours(excess)
     all_day = np.clip(24 * np.nan_to_num(_above_neighbours(days.night)), 0, peak)
-    change = np.sqrt(mean(np.diff(excess[:, -2 - RECENT : -2]) ** 2))
-    stands_out = peak + all_day > PEAK_CHANGES * change
+    recent = slice(-2 - RECENT, -2)
+    stands_out = peak + all_day > PEAK_CHANGES * np.sqrt(mean(np.diff(excess[:, recent]) ** 2))
+    above_nights = days.night[:, -2] - np.fmax.reduce(days.night[:, recent], axis=1)
+    stands_out |= (24 * above_nights > OPEN_ALL_DAY * mean(days.usage[:, recent])) & (peak > 0) & (2 * all_day > peak)
     return _unusual(rows, WINDOW - 2, days.usage[:, -2], usual[:, -2], stands_out)
 
 

@@ -35,10 +35,14 @@ PEAK_DAYS = 14
 """So many days nearly always include one on which a solar array or a boiler runs at full power."""
 LEAST_ERROR = 0.02
 """No measure of a level is trusted more than this, however steady it has been."""
-SHIFT_ERRORS = 5.5
+SHIFT_ERRORS = 5
 """A shift is this many standard errors. With fewer, the seasons of heaters and solar arrays pass for shifts."""
 PLAIN_ERRORS = 8
 """A rise of this many need not wait for its third week."""
+CHANGE_DAYS = (1, 2, 3)
+"""How a level's measures move together is told from their changes over so many days."""
+SHRINKAGE = 0.02
+"""Added to each measure's variance as a share of it, so that two measures that are nearly one get no wild weights."""
 
 _NEARNESS = FADING ** np.abs(COLUMNS - COLUMNS[:, None] + 0.5)
 """The weight of each day, in a row for each column at which a step may be."""
@@ -81,10 +85,20 @@ def _precision(errors: np.ndarray) -> np.ndarray:
 
 
 def _common_level(*levels: np.ndarray) -> np.ndarray:
-    """The mean of several measures of one level, in which the steadiest from day to day counts most."""
-    stacked = np.stack(levels)
-    weight = _precision(np.diff(stacked))[..., None]
-    return np.where(weight > 0, weight * stacked, 0).sum(axis=0) / weight.sum(axis=0)
+    """The weighted mean of several measures of one level that is steadiest from day to day.
+
+    A weight may be negative. Weather moves usage more than it moves the day's swing, and so can be cancelled out.
+    """
+    stacked = np.stack(levels, axis=1)
+    is_measure = count(stacked) > 0
+    stacked[~is_measure] = 0
+    changes = np.concatenate([stacked[..., days:] - stacked[..., :-days] for days in CHANGE_DAYS], axis=2)
+    is_known = ~np.isnan(changes).any(axis=1, keepdims=True)
+    changes = np.where(is_known, changes, 0)
+    covariance = changes @ changes.swapaxes(1, 2) / np.maximum(is_known.sum(axis=2, keepdims=True), 1)
+    covariance += np.eye(len(levels)) * (SHRINKAGE * covariance + LEAST_ERROR**2)
+    weight = np.linalg.solve(covariance, is_measure[..., None].astype(float))
+    return (weight * stacked).sum(axis=1) / weight.sum(axis=1)
 
 
 def _mean_steps(level: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table, column_names
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+_LARGE_INPUT_ROWS = 100_000
 
 
 def _stored_type(kind: str) -> str:
@@ -72,7 +73,11 @@ def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calen
     connection.execute("SET search_path = 'bound,main'")
 
 
-def _call(model: UserModel, connection: duckdb.DuckDBPyConnection, since: dt.date | None) -> pa.Table:
+def _is_large(session: Session, name: str) -> bool:
+    return sum(stored.rows for stored in time_series.behind(session, [name])) > _LARGE_INPUT_ROWS
+
+
+def _call(model: UserModel, session: Session, since: dt.date | None) -> pa.Table:
     """`since` is the first day wanted, if not all are. A function with that keyword can skip its look-back's days."""
     name = f"meterlake_model_{model.name}"
     spec = importlib.util.spec_from_loader(name, None)
@@ -80,9 +85,10 @@ def _call(model: UserModel, connection: duckdb.DuckDBPyConnection, since: dt.dat
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     import polars as pl
 
-    frames = [
-        pl.DataFrame(connection.sql(f"FROM {identifier(table)}").to_arrow_table()).lazy() for table in model.inputs
-    ]
+    from meterlake.models.polars_inputs import PolarsInputs
+
+    inputs = PolarsInputs(session.connection)
+    frames = [inputs.on_demand(table) if _is_large(session, table) else inputs.whole(table) for table in model.inputs]
     try:
         exec(compile(model.sql, model.place, "exec"), vars(module))
         functions = {key.lower(): value for key, value in vars(module).items()}
@@ -143,7 +149,7 @@ def run(session: Session, model: UserModel, wanted: Selection, calendar: Calenda
         _bind(session, model, wanted, calendar)
         begin = int(wanted.begin.min())
         since = to_date(calendar.day_number(begin)) if model.time and begin > 0 else None
-        result = _call(model, connection, since) if model.is_python else connection.sql(model.sql).to_arrow_table()
+        result = _call(model, session, since) if model.is_python else connection.sql(model.sql).to_arrow_table()
         names = [
             name.lower() if name.lower() in (*model.key, model.time, "day", "local_time") else name
             for name in column_names(result.column_names, ())
