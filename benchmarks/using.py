@@ -194,12 +194,44 @@ def features(work):
         yield name, f"1,000 meters {usual[name]:.3f} s; 10,000 meters {took:.3f} s"
 
 
+def _views(client, meter):
+    """What the page asks for in each view. Each is timed when it is first asked, with nothing of it kept."""
+    point = {"layer": "servicedata", "building": "LN", "sign": meter, "part": "P0"}
+    day = dict.fromkeys(("first", "last"), f"{moment(DAY):%F}")
+    for view, questions in {
+        "the overview": [("subject", {"layer": "portfolio"})],
+        "a building": [("subject", {"layer": "building", "building": "LN"})],
+        "a search": [("search", {"text": meter[:5]})],
+        "a meter": [("subject", point), ("curve", point)],
+        "a week of its curve": [("curve", point | {"first": day["first"], "last": f"{moment(7 * DAY):%F}"})],
+        "its explain": [("files", point), ("readings", point | day)],
+        "events": [("log", {})],
+        "a meter, in another period": [("subject", point | day), ("curve", point | day)],
+        "the overview, in that period": [("subject", {"layer": "portfolio"} | day)],
+    }.items():
+        took = sum(
+            client.get(name, params=asked).raise_for_status().elapsed.total_seconds() for name, asked in questions
+        )
+        yield f"  {view}", f"{took * 1e3:.0f} ms"
+
+
 def large_report(work):
-    (bench := Bench(work / "project")).load_days(Fleet(100_000, cycle=3600, ids="楼{:d}号"), 2)
-    yield (
-        "100,000 points",
-        f"{bench.cli('report')}; {(bench.folder / 'reports/report.html').stat().st_size / 1e6:.1f} MB",
-    )
+    """100,000 points: two days of quarter hours, and two months of days."""
+    for grid, cycle, days in (("15min", 3600, 2), ("1d", DAY, 62)):
+        fleet, bench = Fleet(100_000, cycle, ids="楼{:d}号"), Bench(work / "project", days, grid=grid)
+        fleet.rows(0, days * DAY).write_parquet(file := work / "all.parquet")
+        bench.project.run(file, building="LN")
+        yield from _report_times(bench, fleet.points[50_000, 0])
+
+
+def _report_times(bench, meter):
+    timing = bench.cli("report")
+    yield "the file", f"{timing}; {(bench.folder / 'reports/report.html').stat().st_size / 1e6:.1f} MB"
+    started = time.perf_counter()
+    with bench.project.serve_report() as address:
+        yield "  starting to serve", f"{time.perf_counter() - started:.1f} s"
+        with httpx.Client(base_url=address.removesuffix("report.html"), trust_env=False, timeout=60) as client:
+            yield from _views(client, meter)
 
 
 def invoices(work):

@@ -20,8 +20,6 @@ from dagster._core.events import EngineEventData
 from meterlake_dagster import dead_runs, reloading
 from support import efile, free_port, is_listening, series, wait_for
 
-from meterlake.report.serving import serving
-
 pytestmark = pytest.mark.slow
 
 AS_A_BACKGROUND_JOB = ["sh", "-c", "trap '' INT HUP; exec \"$@\"", "sh"]
@@ -101,7 +99,8 @@ def test_the_ui_recovers_from_kills_follows_the_lake_and_outlasts_wrong_settings
         wait_for(lambda: ui.status(second) == "FAILURE", 40)
         wait_for(lambda: time.sleep(1) or site.totals() == [23] * 4, 50)
         assert ui.report_url == report_url
-        assert httpx.get(report_url, trust_env=False, timeout=60).status_code == 200
+        live = httpx.get(httpx.URL(report_url).join("subject?layer=portfolio"), trust_env=False, timeout=60).json()
+        assert live["answer"]["totals"]["items"][0]["value"] == 23
 
         site.write("sql/total.sql", "SELECT sum(data_value) AS usage FROM servicedata_1d")
         site.write("sql/checks/own_limit.sql", "SELECT * FROM servicedata_1d WHERE data_value > 1e9")
@@ -216,15 +215,3 @@ def test_definitions_that_a_published_model_breaks_come_back_when_its_file_is_de
     assert not reloads
     model.unlink()
     wait_for(lambda: reloads)
-
-
-def test_the_reports_address_is_secret_and_moves_only_if_its_port_is_taken(tmp_path):
-    (page := tmp_path / "report.html").write_text("figures")
-    kept = tmp_path / "address"
-    with serving(lambda: page, "127.0.0.1", kept) as first, serving(lambda: page, "127.0.0.1", kept) as moved:
-        assert moved != first and httpx.URL(moved).path == httpx.URL(first).path
-        assert httpx.get(moved, trust_env=False).text == "figures"
-        assert httpx.get(httpx.URL(moved).join("/report.html"), trust_env=False).status_code == 404
-    with serving(lambda: page, "127.0.0.1", tmp_path / "another") as another:
-        assert httpx.URL(another).path != httpx.URL(first).path
-    assert kept.stat().st_mode & 0o077 == 0

@@ -1,58 +1,331 @@
-"""The HTML report in a real browser, and the statements beside it."""
+"""The report in a real browser that can reach no network: as a file, live, on a phone and on paper."""
+
+import contextlib
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import browser
+import httpx
+import pypdf
 import pytest
+import report_sites
 from playwright.sync_api import expect
 from python_calamine import CalamineWorkbook
-from support import Site, series
+from support import Site, free_port, series
 
-from meterlake import Project
+from meterlake import Project, report
+from meterlake.report import offline
 
 pytestmark = pytest.mark.slow
 
-
-def opened(page, path):
-    """Opens a report, and returns what went wrong or was fetched."""
-    trouble = []
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or trouble.append(request))
-    page.goto(path.as_uri())
-    return trouble
+WEB = Path(report.__file__).with_name("web")
+ANNEX = "subject?layer=energydata&building=NORTH&sign=power&part=annex"
+HOME = "subject?layer=servicedata&building=B&sign=HOME&part=kWh"
 
 
-def test_the_demo_report_draws_every_chart_offline(tmp_path):
-    project, _ = Project.demo(tmp_path / "demo", now="2024-07-20")
-    report, statements = project.report()
-    with browser.page() as page:
-        trouble = opened(page, report)
-        expect(page.locator("#tree0 .sankey-node").get_by_text("空调 Air conditioning")).to_be_visible()
-        page.get_by_label("Which curve").select_option(index=1)
-        assert page.evaluate("curve.data.map(trace => trace.y.some(value => value !== null))") == [True, True]
-        for chart in ("#calendar .heatmaplayer image", "#systems .bars path"):
-            expect(page.locator(chart).first).to_be_attached()
-        expect(page.get_by_role("cell", name="rollover")).to_be_visible()
-        assert trouble == []
-    totals = CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals", load_merged_cells=False).to_python()[1:]
-    expected = Site(project.folder, "2024-07-20").one("SELECT sum(amount)::DOUBLE FROM statements")
-    assert sum(row[3] for row in totals) == pytest.approx(expected)
+class Reader:
+    """Fails on any script error, and on any request but to the page's own address."""
 
-
-def test_names_stay_text_and_an_empty_lake_has_a_report(site):
-    name = "</script><img src=x onerror=document.title='taken'>"
-    with browser.page() as page:
-        assert opened(page, site.project.report()[0]) == []
-        site.load(series([1, 2, 4]))
-        site.write("registry/tariffs.csv", "tariff,price\nt,1")
-        site.write(
-            "registry/energy_model.csv", f"building,node_sign,parent,name,formula\nB,top,,{name},M1\nB,a,top,{name},M1"
+    def __init__(self, page):
+        self.page, self.trouble, self.base = page, [], ""
+        page.set_default_timeout(20_000)
+        page.on("pageerror", self.trouble.append)
+        page.on("console", lambda message: "Content Security" in message.text and self.trouble.append(message.text))
+        page.on(
+            "request", lambda asked: asked.url.startswith(self.base.rpartition("/")[0]) or self.trouble.append(asked)
         )
-        site.write("registry/tenants.csv", "building,tenant_sign,formula,tariff\nB,=1+1,M1,t")
-        site.run()
-        report, statements = site.project.report()
-        assert opened(page, report) == []
-        expect(page.locator("#tree0").get_by_text(name).first).to_be_visible()
-        assert page.title() != "taken"
+
+    def open(self, base, view=""):
+        self.page.goto("about:blank")
+        self.base = base.as_uri() if isinstance(base, Path) else base
+        self.page.goto(f"{self.base}#/{view}")
+        return self.text()
+
+    def text(self):
+        self.page.wait_for_function("() => document.querySelector('main').dataset.shows === location.hash")
+        assert self.trouble == []
+        return self.page.locator("body").inner_text()
+
+    def click(self, name, role="link"):
+        self.page.get_by_role(role, name=name).first.click()
+        return self.text()
+
+    def all(self, selector):
+        return [" ".join(text.split()) for text in self.page.locator(selector).all_inner_texts()]
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.page() as page:
+        yield page.context.browser
+
+
+@pytest.fixture
+def reader(chromium):
+    with contextlib.closing(chromium.new_page(viewport={"width": 1200, "height": 900}, locale="en-GB")) as page:
+        yield Reader(page)
+
+
+@pytest.fixture(scope="module")
+def one_meter(tmp_path_factory):
+    return report_sites.one_meter(tmp_path_factory.mktemp("report") / "home")
+
+
+@pytest.fixture(scope="module")
+def two_buildings(tmp_path_factory):
+    return report_sites.two_buildings(tmp_path_factory.mktemp("report") / "campus")
+
+
+@pytest.fixture(scope="module")
+def hundred_tenants(tmp_path_factory):
+    return report_sites.hundred_tenants(tmp_path_factory.mktemp("report") / "mall")
+
+
+@pytest.fixture(params=["file", "live"])
+def march(request, two_buildings):
+    """The address of the two buildings' report on March."""
+    if request.param == "file":
+        yield two_buildings.project.report(period="2024-03")[0]
+    else:
+        with two_buildings.project.serve_report(period="2024-03") as address:
+            yield address
+
+
+def used(site, layer, where, month=3):
+    return site.one(f"SELECT sum(data_value) FROM {layer}_1d WHERE {where} AND month(day) = {month}")
+
+
+def test_each_building_and_root_has_its_own_total_which_agrees_with_sql(reader, march, two_buildings):
+    reader.open(march)
+    north, south, annex, water = reader.all(".card")
+    main = "building = 'NORTH' AND node_sign = 'main'"
+    now, before = (used(two_buildings, "energydata", main, month) for month in (3, 2))
+    assert north.startswith(f"NORTH · Mains power/main {now:,.0f} kWh Of the period: 100% covered, 100% measured")
+    assert f"+{now / before - 1:.1%} from {before:,.0f} kWh" in north
+    assert f"{now * 0.25:,.2f} EUR" in north and f"{now * 0.5:,.0f} kg CO₂" in north
+    assert annex.startswith("NORTH · Annex")
+    assert water.startswith(f"W, all buildings {used(two_buildings, 'servicedata', 'funcid = $$W$$'):.2f} m3")
+    # Half a month is never called whole, nor compared with a whole one, and its priced part is still shown.
+    assert south.startswith("SOUTH · Mains") and "48.3% covered, 48.3% measured" in south
+    priced = two_buildings.one("SELECT sum(amount) FROM cost WHERE building = 'SOUTH' AND period = '2024-03'")
+    assert f"{priced:,} EUR plus usage without a price" in south and "% from" not in south
+
+
+def test_a_figure_is_found_followed_to_its_lines_and_left_by_back(reader, march):
+    reader.open(march)
+    reader.page.get_by_role("searchbox").press_sequentially("lifts")
+    assert "Found for “lifts”: 1" in reader.text()
+    assert "Days by hours" in reader.click("NORTH · Lifts")
+    reader.page.locator(".card svg a").nth(4).click()
+    text = reader.text()
+    assert "NORTH · Lifts · 2024-03-05" in text and "0.001 × NORTH · LIFT/WH" in text
+    first = 2 + 1441 + 24 * (29 + 4)  # after the header and the main meter's rows
+    assert f"2024-03-05 {first} to {first + 23} 24" in reader.all("details tbody tr")[1]
+    reader.page.reload()
+    assert reader.text() == text
+    reader.page.go_back()
+    reader.page.go_back()
+    assert "Found for “lifts”: 1" in reader.text()
+    reader.page.go_back()
+    assert "SOUTH · Mains" in reader.text()
+
+
+def test_a_curve_is_stepped_through_by_week_with_its_anomaly_marked(reader, march):
+    reader.open(march, ANNEX)
+    assert "2024-02-26 to 2024-03-03" in reader.click("First week")
+    marked = []
+    for _ in range(3):
+        reader.click("Week after")
+        marked.append(reader.page.locator("svg .anomaly").count())
+    assert marked == [0, 1, 1]
+    assert reader.page.locator("svg .peak").text_content().startswith("Peak 0 kW")
+
+
+def test_a_meter_without_a_tree_shows_its_usage_and_keeps_its_peak_over_a_year(reader, one_meter):
+    (path,) = one_meter.project.report(first_day="2024-02-01")
+    assert f"{one_meter.totals()[0]:,.0f} kWh" in reader.open(path)
+    reader.open(path, HOME)
+    assert reader.page.locator("svg .peak").text_content() == "Peak 19 kW at 2024-05-11 12:00"
+    top = "document.querySelector('svg .measured').getBBox().y - document.querySelector('svg circle').cy.baseVal.value"
+    assert reader.page.evaluate(top) == pytest.approx(0, abs=0.1)
+    # The days on which the clocks change have 23 and 25 hours, and the slots after them keep their times.
+    reader.open(path, f"{HOME}&week=2024-10-28")
+    peak = "SELECT arg_max(local_time, data_value) FROM servicedata_1h WHERE day BETWEEN '2024-10-28' AND '2024-11-03'"
+    assert reader.page.locator("svg .peak").text_content().endswith(f"{one_meter.one(peak):%Y-%m-%d %H:%M}")
+
+
+def test_days_without_figures_are_not_called_well(reader, one_meter, site):
+    text = reader.open(one_meter.project.report(period="2023-06")[0])
+    assert "No figures on these days." in text and "The lake has figures from 2024-02-01 to 2024-11-26." in text
+    assert "Nothing needs attention" not in text and "100%" not in text
+    assert "The lake has no figures yet" in reader.open(site.project.report()[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "days", "kind"),
+    [("two_buildings", {"period": "2024-03"}, "Gone to zero"), ("one_meter", {}, "Usage missing for 24 h")],
+)
+def test_the_command_of_an_entry_settles_it(reader, request, tmp_path, shape, days, kind):
+    made = request.getfixturevalue(shape)
+    site = Site(shutil.copytree(made.folder, tmp_path / "copy"), made.now)
+    with site.project.serve_report(**days) as address:
+        reader.open(address, "attention")
+        stakes = [float(text.split()[0].replace(",", "")) for text in reader.all(".stake") if "kWh" in text]
+        assert stakes == sorted(stakes, reverse=True)
+        command = reader.page.locator("li", has_text=kind).locator("code").inner_text()
+        code, said = site.cli(*shlex.split(command)[1:])
+        assert code == 0, said
+        assert kind not in reader.open(address, "attention")
+
+
+def test_a_check_names_its_day_and_no_column(reader, one_meter):
+    reader.open(one_meter.project.report()[0], "attention")
+    (entry,) = (text for text in reader.all("li") if "Readings are missing" in text)
+    assert "Readings are missing · 2024-11-17" in entry and "B/HOME/kWh · 0 of 24 readings" in entry
+
+
+def test_every_bill_tree_and_restatement_is_there(reader, hundred_tenants):
+    path, statements = hundred_tenants.project.report()
+    reader.open(path)
+    assert len(set(reader.all(".card h3"))) == 6 + 1
+    reader.open(path, "bills")
+    reader.click("Show all 100", "button")
+    amounts = [float(text.replace(",", "")) for text in reader.all("tbody td:last-child")]
+    expected = hundred_tenants.one("SELECT sum(amount)::DOUBLE FROM statements WHERE period = '2024-03'")
+    assert (len(amounts), sum(amounts)) == (100, pytest.approx(expected))
+    totals = CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals", load_merged_cells=False).to_python()[1:]
+    assert sum(row[3] for row in totals) == pytest.approx(expected)
+    assert f"Show all {hundred_tenants.one('SELECT count(*) FROM restatements')}" in reader.open(path, "log")
+    assert re.search(r"[\d,.]+ kWh\s+0.8\s", reader.open(path, "subject?layer=tenant&building=B&sign=商户 007"))
+
+
+def test_the_file_says_what_it_leaves_out_and_the_live_page_has_it(reader, hundred_tenants, monkeypatch, tmp_path):
+    for name, value in {"MOST_LISTED": 30, "MOST_SUBJECT_DAYS": 31 * 40, "MOST_SLOTS": 1, "MOST_SEARCHED": 50}.items():
+        monkeypatch.setattr(offline, name, value)
+    path = hundred_tenants.project.report(tmp_path / "small.html")[0]
+    text = reader.open(path, "bills")
+    assert "70 more are not listed here." in text and "202 curves, 269 pages" in text
+    meter = "subject?layer=servicedata&building=B&sign=M50&part=E"
+    assert "This file leaves this page out" in reader.open(path, meter)
+    assert "names out of its search" in reader.open(path, "search?text=M50")
+    with hundred_tenants.project.serve_report() as address:
+        assert "Peak" in reader.open(address, meter)
+        assert "70 more are not listed here." in reader.open(address, "bills?limit=30")
+        assert "not listed" not in reader.click("Load more")
+        assert "2.csv" in reader.open(address, f"{meter.replace('subject', 'explain')}&day=2024-03-10")
+        assert len(reader.all("section:last-child tbody tr")) == 25
+
+
+VIEWS = (
+    "",
+    "subject?layer=building&building=NORTH",
+    ANNEX,
+    ANNEX.replace("subject", "explain"),
+    "attention",
+    "bills",
+    "log",
+)
+TOO_WIDE = """[...document.querySelectorAll('main *')].filter(element =>
+    !element.ownerSVGElement && element.getBoundingClientRect().right > document.documentElement.clientWidth + 1
+).map(element => element.outerHTML.slice(0, 80))"""
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('main :is(text, small, td, .month div)')].map(
+    element => parseFloat(getComputedStyle(element).fontSize) * (element.getScreenCTM?.().a ?? 1)))"""
+
+
+def test_every_view_fits_a_phone_and_is_in_chinese_too(reader, two_buildings):
+    path = two_buildings.project.report(period="2024-03")[0]
+    reader.page.set_viewport_size({"width": 390, "height": 800})
+    for view in VIEWS:
+        reader.open(path, view)
+        assert reader.page.evaluate(TOO_WIDE) == [], view
+        assert reader.page.evaluate(SMALLEST_TEXT) >= 11.9, view
+        assert "待处理" in reader.click("中文") and reader.page.evaluate(TOO_WIDE) == [], view
+
+
+def test_every_phrase_has_its_chinese(reader, one_meter):
+    reader.open(one_meter.project.report()[0])
+    known = set(reader.page.evaluate("Object.keys(CHINESE)"))
+    scripts = "".join(path.read_text().partition("const CHINESE")[0] for path in WEB.glob("*.js"))
+    assert set(re.findall(r'\bt\("([^"]+)"', scripts)) - known == set()
+    assert {phrase for phrase in known if f'"{phrase}"' not in scripts} == set()
+
+
+def test_paper_has_whole_charts_and_every_row(reader, hundred_tenants, tmp_path):
+    path = hundred_tenants.project.report()[0]
+
+    def printed(view):
+        reader.open(path, view)
+        reader.page.pdf(path=tmp_path / "page.pdf", format="A4")
+        return "".join(page.extract_text() for page in pypdf.PdfReader(tmp_path / "page.pdf").pages)
+
+    assert printed("bills").count("2024-03") > 100
+    # The peak is written at the chart's right edge.
+    meter = printed("subject?layer=servicedata&building=B&sign=M1&part=E")
+    assert re.search(r"Peak [\d.]+ kW at 2024-03-\d\d \d\d:00", meter), meter
+    reader.page.emulate_media(media="print")
+    reader.page.set_viewport_size({"width": 700, "height": 1000})
+    assert reader.page.evaluate(TOO_WIDE) == []
+
+
+def test_the_demo_has_its_baseline_flow_events_and_refused_file(reader, tmp_path):
+    project, _ = Project.demo(tmp_path / "demo", now="2024-07-20")
+    path = project.report()[0]
+    query = "SELECT sum(actual) / sum(expected) - 1 FROM baseline_counted_days WHERE day >= '2024-06-22'"
+    assert f"Against baseline −{-Site(project.folder, '2024-07-20').one(query):.1%}" in " ".join(
+        reader.open(path).split()
+    )
+    assert re.fullmatch(r"meterlake replay \w+ --accept", reader.all("li code")[0])
+    reader.click("LN ›")
+    expect(reader.page.get_by_label("Where it went").get_by_text("空调 Air conditioning")).to_be_visible()
+    reader.open(path, "subject?layer=servicedata&building=LN&sign=CHILLER&part=PAP")
+    assert reader.page.locator("svg .event").count() == 2 and reader.page.locator("svg .estimated").get_attribute("d")
+    assert "Rollover 1" in reader.open(path, "log")
+
+
+def test_names_stay_text(reader, site):
+    name = "</script><img src=x onerror=document.title='taken'>{0}&a=#?"
+    site.load(series([1, 2, 4]) + series([1, 2, 3], "it's #1&2"))
+    site.write("registry/tariffs.csv", "tariff,price\nt,1")
+    site.write(
+        "registry/energy_model.csv", f"building,node_sign,parent,name,formula\nB,top,,{name},M1\nB,a,top,{name},M1"
+    )
+    site.write("registry/tenants.csv", "building,tenant_sign,formula,tariff\nB,=1+1,M1,t")
+    site.run()
+    path, statements = site.project.report()
+    with site.project.serve_report() as address:
+        for base in (path, address):
+            assert name in reader.open(base) and name in reader.click("B ›")
+            assert "Peak 1 " in reader.click("it's #1&2") and reader.page.title() != "taken"
     assert (
         CalamineWorkbook.from_path(statements).get_sheet_by_name("Totals", load_merged_cells=False).to_python()[1][1]
         == "=1+1"
     )
+
+
+def test_the_command_serves_on_loopback_behind_a_lasting_token_and_changes_nothing(one_meter):
+    port, version = free_port(), one_meter.workspace.snapshot().version
+    command = [sys.executable, "-m", "meterlake", "--project", one_meter.folder, "report", "--serve", "--port", port]
+    with (
+        browser.running(command, port, stdout=subprocess.PIPE, text=True) as process,
+        httpx.Client(trust_env=False) as client,
+    ):
+        address = httpx.URL(process.stdout.readline().split()[1])
+        assert (address.host, client.get(address).status_code) == ("127.0.0.1", 200)
+        for path in ("/", "/report.html", "/bills", f"/{'x' * 16}/bills"):
+            assert client.get(address.join(path)).status_code == 404
+        assert client.post(address.join("bills")).status_code == 501
+        for days, cause in [("first=soon", "is not a day"), ("first=1990-01-01", "at most 3,660 days")]:
+            refusal = client.get(address.join(f"bills?{days}"))
+            assert (refusal.status_code, cause in refusal.json()["error"]) == (400, True)
+        code, said = one_meter.cli("report", "--serve", "--port", port)
+        assert (code, "cannot listen" in said) == (2, True)
+        with one_meter.project.serve_report() as moved:  # Its port is taken.
+            assert httpx.URL(moved).path == address.path and httpx.URL(moved).port != port
+        process.terminate()
+        assert process.wait(10) == 0
+    assert (one_meter.folder / report.ADDRESS_FILE).stat().st_mode & 0o077 == 0
+    assert one_meter.workspace.snapshot().version == version

@@ -6,6 +6,7 @@
 -- Column last_day: Its last day so far.
 -- Column found_on: The day whose figures first showed it.
 -- Column at_stake: Usage in the episode less what was usual, in unit. Negative where usage is missing.
+-- Column usual: What is usual over its days, in unit. NULL for a night base load, which is judged by its nights alone.
 -- Column unit: The unit of the point's figures.
 -- Column detail: The episode in a sentence.
 WITH finding AS (
@@ -84,6 +85,7 @@ SELECT
         CAST(began AS VARCHAR), CAST(ended AS VARCHAR),
         rtrim(rtrim(format('{:.3f}', daily.actual), '0'), '.'), rtrim(rtrim(format('{:.3f}', daily.usual), '0'), '.'),
         coalesce(' ' || nullif(data_unit, ''), '')
-    ) AS detail
+    ) AS detail,
+    CASE WHEN kind <> 'night base load' THEN daily.usual * (ended - began + 1) END AS usual
 FROM told
 LEFT JOIN (SELECT building, meter, funcid, data_unit FROM points) USING (building, meter, funcid);

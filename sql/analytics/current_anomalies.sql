@@ -6,6 +6,7 @@
 -- Column last_day: Its last day so far.
 -- Column found_on: The day whose figures first showed it.
 -- Column at_stake: Usage in the episode less what was usual, in unit. Negative where usage is missing.
+-- Column usual: What is usual over its days, in unit. NULL for a night base load.
 -- Column unit: The unit of the point's figures.
 -- Column detail: The episode in a sentence.
 SELECT *

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -260,11 +261,26 @@ class Project:
         It covers the days or the billing period given, or else the last 31 days with figures. Returns the paths
         written, the report's first.
         """
-        from meterlake.report import write
+        from meterlake import report
 
-        return write(
-            self._workspace, Path(out) if out else self.folder / "reports" / "report.html", first_day, last_day, period
-        )
+        asked = report.days_asked(self._workspace, first_day, last_day, period)
+        return report.write(self._workspace, Path(out) if out else self.folder / "reports" / "report.html", asked)
+
+    def serve_report(
+        self,
+        *,
+        port: int | None = None,
+        first_day: Moment | None = None,
+        last_day: Moment | None = None,
+        period: str | None = None,
+    ) -> AbstractContextManager[str]:
+        """Serve the report on the live lake, on loopback, for the length of a `with` block that gets its address.
+
+        The address holds a token, and stays the same from one time to the next. The days are those that it opens on.
+        """
+        from meterlake import report
+
+        return report.serve(self._workspace, report.days_asked(self._workspace, first_day, last_day, period), port)
 
     def invoices(
         self,

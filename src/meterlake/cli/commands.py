@@ -5,11 +5,13 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from argparse import Namespace
 from pathlib import Path
 from typing import cast
 
 from meterlake.cli import text
+from meterlake.cli.supervisor import POLL_SECONDS, stop_signals
 from meterlake.config.keywords import ExportOptions, MappingOptions
 from meterlake.core.errors import UsageError
 from meterlake.core.results import Result
@@ -208,8 +210,16 @@ def invoices(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     days = {name: getattr(arguments, name) for name in ("first_day", "last_day", "period")}
-    for path in _project(arguments).report(arguments.out, **days):
-        print(f"Wrote {path}")
+    if arguments.serve:
+        with stop_signals() as received, _project(arguments).serve_report(port=arguments.port, **days) as address:
+            print(f"Report: {address}   (Ctrl-C stops it)", flush=True)
+            while not received:
+                time.sleep(POLL_SECONDS)
+    elif arguments.port is not None:
+        raise UsageError("--port was given without --serve", "", "Add --serve, or leave --port out.")
+    else:
+        for path in _project(arguments).report(arguments.out, **days):
+            print(f"Wrote {path}")
 
 
 def serve(arguments: Namespace) -> None:
@@ -238,4 +248,4 @@ def ui(arguments: Namespace) -> None:
     from meterlake.cli.ui import run_ui
 
     workspace = Workspace(arguments.project or ".", now=arguments.now, cluster=arguments.cluster)
-    run_ui(workspace, arguments.host, arguments.port, lambda: _project(arguments).report()[0])
+    run_ui(workspace, arguments.host, arguments.port)

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
+POLL_SECONDS = 0.2
+"""How often a command that runs until it is stopped looks for a signal."""
 STOP_SECONDS = 10
 """How long the program has to stop by itself before it is killed."""
 

@@ -29,7 +29,7 @@ def tour(project: Project, result: Result, command: str) -> str:
             "SELECT meter, kind, day, last_day, round(at_stake), unit FROM anomalies ORDER BY day"
         ).fetchall()
     steps = (
-        ("report", "charts, cost and carbon in one page, and the tenants' statements"),
+        ("report", "use, cost and carbon in one page, and the tenants' statements; add --serve to see it live"),
         ("ui", "the Dagster UI"),
         (f"explain energydata_1d LN electricity 01B00 {day}", "one figure, down to file and line"),
         ('sql "SELECT meter, local_time, kind, detail FROM events"', "any DuckDB query"),

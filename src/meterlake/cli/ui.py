@@ -5,20 +5,19 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from meterlake.cli.supervisor import stop_signals, supervised
+from meterlake.cli.supervisor import POLL_SECONDS, stop_signals, supervised
 from meterlake.core import clock
 from meterlake.core.errors import MeterlakeError, UsageError
 from meterlake.core.resources import packaged
 from meterlake.operations.workspace import Workspace
+from meterlake.report.live import Live
 from meterlake.report.serving import serving
 
 EVENT_BATCH_SIZE = 1000
-POLL_SECONDS = 0.2
 _RELEASED_SETTINGS = {"7acf9efb00d43c725a7e377a944e765796bfae24be439a0509ef9057b4d3abf3"}
 """The SHA-256 of each dagster.yaml that an earlier release wrote."""
 
@@ -68,7 +67,7 @@ def _answers(host: str, port: int) -> bool:
         return False
 
 
-def run_ui(workspace: Workspace, host: str, port: int, write_report: Callable[[], Path]) -> None:
+def run_ui(workspace: Workspace, host: str, port: int) -> None:
     """Run Dagster, and serve the report beside it, until SIGINT or SIGTERM."""
     _require_free_port(host, port)
     workspace.snapshot()
@@ -78,7 +77,7 @@ def run_ui(workspace: Workspace, host: str, port: int, write_report: Callable[[]
     command, environment = dagster_command(workspace, home, host, port)
     with (
         stop_signals() as received,
-        serving(write_report, host, home / "report_address") as report_url,
+        serving(Live(workspace), home / "report_address", host) as report_url,
         supervised(command, environment | {"METERLAKE_REPORT_URL": report_url}) as dagster,
     ):
         announced = False

@@ -91,6 +91,10 @@ class Explainer:
         parts = find_point(key, keys).split(SEPARATOR)
         if table.startswith("original"):
             return self._reading(table, parts, time)
+        return self.of_key(table, layer, parts, time)
+
+    def of_key(self, table: str, layer: str, parts: Key, time: int) -> Explanation:
+        """For a table of figures and a key that are known to exist."""
         grid = table.rsplit("_", 1)[1]
         begin = self.calendar.start(grid, time)
         return self._node(table, layer, parts, begin, self.calendar.finish(grid, begin))

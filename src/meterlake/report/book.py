@@ -1,0 +1,97 @@
+"""One version of the lake, opened for the report."""
+
+import datetime as dt
+from typing import TYPE_CHECKING
+
+from meterlake.core import data_types, units
+from meterlake.core.clock import show, to_datetime
+from meterlake.frames.calendar import Calendar
+from meterlake.models.session import configure
+from meterlake.query.reader import Connection
+from meterlake.report.period import Days, Period, script
+from meterlake.storage import soundness
+from meterlake.storage.schema import DataFile, Row
+
+if TYPE_CHECKING:
+    from meterlake.operations.workspace import Workspace
+
+DEFAULT_DAYS = 31
+KEPT_PERIODS = 4
+Key = tuple[str, str, str, str]
+"""A subject's layer, building, sign and part."""
+PORTFOLIO: Key = ("portfolio", "", "", "")
+
+
+class Book:
+    def __init__(self, workspace: "Workspace", verified: set[DataFile] | None = None) -> None:
+        """`verified` has the files whose checksums need no second look. Those of this version are added to it."""
+        self.workspace, self.settings, self.store = workspace, workspace.settings, workspace.lake.store
+        self.snapshot = workspace.snapshot()
+        # Readings and the finer grids are too large to verify for each report. That is left to `maintain`.
+        small = (name for name, stored in self.snapshot.tables.items() if stored.table.partition != "month")
+        soundness.require(self.store, self.snapshot, small, verified)
+        self.calendar = Calendar(self.snapshot.state.timezone)
+        self.filled = {name for name, stored in self.snapshot.tables.items() if stored.files}
+        self._database = workspace.connect()
+        self._database.execute("SET GLOBAL parquet_metadata_cache = true")
+        self._periods: dict[Days, Period] = {}
+        self.connection = self._cursor()
+        self._size_units()
+        self.connection.execute(script("subjects"))
+        ((self.oldest, self.newest),) = self.connection.sql("SELECT min(day), max(day) FROM servicedata_1d").fetchall()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _cursor(self) -> Connection:
+        """It reads the lake, and creates its tables in memory."""
+        cursor = self._database.cursor()
+        configure(cursor, self.store, self.calendar.zone)
+        cursor.execute("SET search_path = 'memory.main,lake.main'")
+        for name, types in (("usage_types", data_types.WITH_USAGE), ("estimable_types", data_types.ESTIMABLE)):
+            cursor.execute(f"SET VARIABLE {name} = ?", [list(map(str, types))])
+        return cursor
+
+    def _size_units(self) -> None:
+        """Each unit's size in kWh, m3 or kg, so that amounts in Wh and in MWh can be ranked together."""
+        query = "SELECT data_unit FROM point_settings UNION SELECT unit FROM formulas"
+        names = [unit for (unit,) in self.connection.execute(query).fetchall() if unit]
+        self.connection.execute(
+            "CREATE TABLE unit_size AS SELECT unnest($1::VARCHAR[]) AS unit, unnest($2::DOUBLE[]) AS size",
+            [names, [units.measure(unit)[1] for unit in names]],
+        )
+
+    def days(self, first: dt.date | None, last: dt.date | None) -> Days:
+        """What is not given comes from the last 31 days that have figures."""
+        last = last or self.newest or to_datetime(self.workspace.clock(), self.calendar.zone).date()
+        return Days(first or max(last - dt.timedelta(DEFAULT_DAYS - 1), min(self.oldest or last, last)), last)
+
+    def period(self, days: Days) -> Period:
+        period = self._periods.pop(days, None) or Period(self._cursor(), days, self.settings.billing_day, self.filled)
+        self._periods[days] = period
+        if len(self._periods) > KEPT_PERIODS:
+            self._periods.pop(next(iter(self._periods))).connection.close()
+        return period
+
+    def find(self, key: Key) -> int | None:
+        query = "SELECT id FROM subject WHERE layer = ? AND building = ? AND sign = ? AND part = ?"
+        return next((id for (id,) in self.connection.execute(query, key).fetchall()), None)
+
+    def frame(self, days: Days) -> Row:
+        """What every view shows around its content."""
+        billing_day = self.settings.billing_day
+        return {
+            "title": self.workspace.folder.name,
+            "version": self.snapshot.version,
+            "published": show(self.snapshot.published_at, self.calendar.zone),
+            "zone": self.calendar.zone,
+            "grid": self.snapshot.state.grid,
+            "currency": self.settings.currency,
+            "oldest": self.oldest,
+            "newest": self.newest,
+            "first": days.first,
+            "last": days.last,
+            "before": days.moved(-1, billing_day),
+            "after": days.moved(1, billing_day),
+            "periods": days.billing_periods(billing_day),
+        }

@@ -1,0 +1,118 @@
+// Accounts for a figure of a day or of the period: through formulas and their operands, down to files and lines.
+
+const OPENED_OPERANDS = 6;
+/** Operands open by themselves until an explanation has drawn so many figures. */
+const OPENED_FIGURES = 25;
+
+function figureOn(row, days, day) {
+  if (!day) return row;
+  const at = daysFrom(frame.first, day);
+  return { value: days?.value[at], coverage: days?.coverage[at], measured: days?.measured[at] };
+}
+
+function figureInWords(row, days, day) {
+  if (day && !days) return null;
+  const { value, coverage, measured } = figureOn(row, days, day);
+  return value == null ? soft(t("no figures")) : [h("b", {}, amount(value, row.unit, 3)), " ", soft(`(${sharesInWords(coverage, measured)})`)];
+}
+
+const applies = ({ since, until }, day) => !day || ((!since || since.slice(0, 10) <= day) && (!until || until > `${day}T00:00:00`));
+function validity({ since, until }) {
+  const isInside = (time) => time && time > `${frame.first}T00:00:00` && time.slice(0, 10) <= frame.last;
+  return between(" ", [isInside(since) && t("from {0} on", minute(since)), isInside(until) && t("until {0}", minute(until))]).join("");
+}
+
+/** The days' files, and those of the readings on each side, which a register's usage also rests on. */
+function filesOf(list, row, day) {
+  const [first, last] = day ? [day, day] : [frame.first, frame.last];
+  const own = list.items.filter((sent) => sent.day >= first && sent.day <= last);
+  const [before, after] = [list.items.findLast((sent) => sent.day < first), list.items.find((sent) => sent.day > last)];
+  const byDelivery = [...Map.groupBy(own, (sent) => sent.delivery_id).values()].map((days) => ({
+    ...days[0], when: span(days[0].day, days.at(-1).day), readings: days.reduce((sum, sent) => sum + sent.readings, 0),
+    first_line: Math.min(...days.map((sent) => sent.first_line)), last_line: Math.max(...days.map((sent) => sent.last_line)),
+  }));
+  const beside = (sent, line, words) => sent && (row.data_type !== "Interval" || !own.length) &&
+    { ...sent, first_line: sent[line], last_line: sent[line], readings: 1, when: t(words, sent.day) };
+  const items = [beside(before, "closing_line", "the reading before, on {0}"), ...byDelivery, beside(after, "opening_line", "the reading after, on {0}")].filter(Boolean);
+  if (!items.length) return note(t("No readings lie near these days."));
+  return table({ count: items.length + list.count - list.items.length, items, isCapped: true }, [
+    [t("File"), (sent) => [sent.file, h("small", {}, t("delivery {0}", sent.delivery_id))]], [t("When"), (sent) => sent.when],
+    [t("Lines"), (sent) => span(sent.first_line, sent.last_line), "number"], [t("Readings"), (sent) => number(sent.readings), "number"],
+  ], 5);
+}
+
+/** Takes `opened`, a count that the whole explanation shares. */
+async function derivation(page, day, opened) {
+  const { row } = page;
+  if (row.layer === "servicedata") {
+    const files = await ask("files", keyOf(row));
+    return files ? filesOf(files, row, day) : note(t("No readings lie near these days."));
+  }
+  const isSum = !row.layer.endsWith("data");
+  const list = (isSum ? page.parts : page.operands) ?? whole([]);
+  const operands = list.items.filter((operand) => applies(operand, day));
+  const formulas = (page.formulas?.items ?? []).filter((formula) => applies(formula, day));
+  const method = (formula) => (formula.is_sum ? t("a weighted sum") : formula.additive ? t("computed slot by slot, and summed") : t("computed for each day"));
+  const written = formulas.map((formula) => h("p", {}, formula.formula ? h("code", {}, formula.formula) : roleName(formula.role), " ",
+    soft(between(", ", [formula.role === "share" && formula.formula && roleName("share"), method(formula), validity(formula)]))));
+  const isOpen = operands.length <= OPENED_OPERANDS && (opened.count += operands.length) <= OPENED_FIGURES;
+  const branches = await Promise.all(operands.map((operand) => branch(operand, day, opened, isOpen)));
+  const more = list.count - list.items.length;
+  return [written, !isSum && !formulas.length && note(t("No formula applies on these days.")), branches, more > 0 && note(t("{0} more are not listed here.", number(more)))];
+}
+
+async function branch(operand, day, opened, isOpen) {
+  const weight = operand.weight != null && operand.weight !== 1 && `${number(operand.weight, 6)} × `;
+  const value = operand.is_dial ? soft(operand.next_period ? t("its dial at the end") : t("its dial at the start")) : figureInWords(operand, operand.days, day);
+  const box = h("details", { open: isOpen }, h("summary", {}, weight, link(explainOf(operand, day), fullName(operand)), " ", value, " ", soft(validity(operand))));
+  const fill = async () => {
+    box.ontoggle = null;
+    const page = operand.layer === "servicedata" ? { row: operand } : await ask("subject", keyOf(operand));
+    const isHeld = page && (isLive || fromFile("subject", keyOf(operand)));
+    filled(box, {}, [isHeld ? await derivation(page, day, opened) : leftOut()]);
+  };
+  if (isOpen) await fill();
+  else box.ontoggle = fill;
+  return box;
+}
+
+/** Only the live lake has each reading. */
+async function readingsOf(row, day) {
+  const found = await ask("readings", keyOf(row), { first: day, last: day });
+  if (!found) return null;
+  const listed = (title, list, columns, shown) => list.count > 0 && section(title, table({ ...list, isCapped: true }, columns, shown));
+  const time = [t("When"), (item) => item.time, "short"];
+  return [
+    listed(t("Events"), found.events, [time, [t("Kind"), (event) => kindName(event.kind)], [t("What was found"), (event) => event.detail, "wide"]]),
+    listed(t("Repairs"), found.repairs, [time, [t("Kind"), (repair) => kindName(repair.kind)], [t("Value"), (repair) => repair.value != null && number(repair.value, 3), "number"],
+      [t("By"), (repair) => repair.author], [t("Reason"), (repair) => `${repair.reason} (${repair.repair_id})`, "wide"]]),
+    listed(t("Readings"), found.readings, [time, [t("Value"), (reading) => String(reading.data), "number"], [t("Lines"), (reading) => String(reading.line), "number"],
+      [t("Use made of it"), (reading) => statusName(reading.status)], [t("File"), (reading) => reading.file, "wide"]], 8),
+  ];
+}
+
+const shellWord = (word) => (/^[\p{L}\p{N}_./:@%+=,-]+$/u.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
+
+function explainSteps(day) {
+  const step = (other, text) => h("a", { class: "button", href: other >= frame.first && other <= frame.last ? here({ day: other }) : null }, text);
+  return day && h("div", { class: "steps" }, h("a", { class: "button", href: here({ day: null }) }, t("Whole period")),
+    step(addDays(day, -1), t("‹ Day before")), step(addDays(day, 1), t("Day after ›")));
+}
+
+async function explainView(params) {
+  const page = await ask("subject", keyOf(params));
+  if (!page) return missing(params);
+  const { row } = page, day = params.day >= frame.first && params.day <= frame.last ? params.day : null;
+  const command = `meterlake explain ${row.layer}_1d ${shellWord(keyText(row))} ${day ?? frame.last}`;
+  const isPointsDay = day && row.layer === "servicedata";
+  return [
+    heading(row, t("How this figure was made"), [link(pageOf(row), nameOf(row))]),
+    section([`${fullName(row)} · ${day ?? span(frame.first, frame.last)}`],
+      row.layer !== "tenant" && h("p", {}, figureInWords(row, page.days, day)), explainSteps(day),
+      !day && row.value != null && [dayBars(row, page.days, 130), note(t("Choose a bar to explain that day."))],
+      await derivation(page, day, { count: 0 }),
+      row.layer.endsWith("data") && [note(isPointsDay && !isLive ? t("This file leaves single readings out. This command lists them:") : t("On the command line:")), h("code", {}, command)]),
+    isPointsDay && (await readingsOf(row, day)),
+    !day && page.charges?.count > 0 && section(costTitle(), chargeTable(page.charges, row.layer === "tenant")),
+  ];
+}
