@@ -329,3 +329,26 @@ def test_the_command_serves_on_loopback_behind_a_lasting_token_and_changes_nothi
         assert process.wait(10) == 0
     assert (one_meter.folder / report.ADDRESS_FILE).stat().st_mode & 0o077 == 0
     assert one_meter.workspace.snapshot().version == version
+
+
+def test_a_dated_operand_counts_its_own_days_and_estimated_steps_have_commands_that_settle_them(reader, site):
+    values = [100 + 10 * hour + hour % 3 for hour in range(97)]
+    leaping = [value + 90_000 * (hour > 30) for hour, value in enumerate(values)]
+    restarting = [value + 5000 if hour <= 50 else value - 600 for hour, value in enumerate(values)]
+    site.write(
+        "registry/energy_model.csv",
+        "building,node_sign,formula,time_begin,time_end\nB,top,M1,,2024-03-05\nB,top,M2,2024-03-05,",
+    )
+    site.load(series(values) + series(leaping, "M2") + series(restarting, "M3"))
+    with site.project.serve_report() as address:
+        reader.open(address, "explain?layer=energydata&building=B&sign=energy&part=top")
+        total, *operands = (float(text) for text in reader.all("section p > b, summary b"))
+        assert (operands[0], sum(operands)) == (240, pytest.approx(total))
+        reader.open(address, "attention")
+        filled_in = {"USAGE": "11", "OLD_FINAL": "5606", "NEW_INITIAL": "4"}
+        commands = [shlex.split(text)[1:] for text in reader.all("li code") if "repair" in text]
+        assert len(commands) == 2
+        for command in commands:
+            code, said = site.cli(*(filled_in.get(word, word) for word in command))
+            assert code == 0, said
+        assert "meterlake repair" not in reader.open(address, "attention")

@@ -71,7 +71,7 @@ def _for_point(entry: Row, book: Book) -> str:
         return _command("repair", point, *days, "--usage", usage, "--override", "--reason", f"meter fault: {kind}")
     since, until = (to_instant(entry[name], calendar.zone) for name in ("since", "until"))
     if kind == "swap":
-        time = show(until, calendar.zone)
+        time = show((since + until) // 2, calendar.zone)
         return _command("repair", point, "--time", time, "--swap", "OLD_FINAL", "NEW_INITIAL", "--reason", "meter swap")
     edges = calendar.start(grid, since), calendar.finish(grid, until - 1)
     slots = "--time", show(edges[0], calendar.zone), "--until", show(edges[1], calendar.zone)

@@ -16,7 +16,7 @@ _YEARS = range(1900, 2200)
 _ROWS = """
 SELECT
     own.id, own.layer, own.building, own.sign, own.part, own.name, own.unit, own.measure, own.role, own.parent,
-    parent.name AS parent_name, own.floor_area, own.data_type, own.collect_cycle,
+    parent.name AS parent_name, own.floor_area, own.data_type, own.collect_cycle, own.stamp,
     total.* EXCLUDE (id, is_due, was_due), tariff, carrier,
     (SELECT count(*) FROM leaf WHERE leaf.id = own.id) AS leaves,
     if(twin.id <> own.id, {{'layer': twin.layer, 'building': twin.building, 'sign': twin.sign, 'part': twin.part,

@@ -86,7 +86,7 @@ function dayBars(row, days, height) {
   });
   return [bars, legend(
     [colour("measured"), row.measure === "mean" ? t("Daily mean") : t("Each day")],
-    states.has("estimated") && [colour("estimated"), t("Partly estimated")],
+    states.has("estimated") && [colour("estimated"), t("With estimates")],
     states.has("partial") && [colour("partial"), t("Partly missing")],
     hasBaseline && [colour("baseline"), t("Baseline")])];
 }
@@ -96,7 +96,12 @@ const MOST_BRANCHES = 12;
 
 /** A tree's top levels as a flow diagram. `node.children` are its parts. */
 function flow(root) {
-  const drawn = (node) => node.children.filter((child) => child.value > 0 && child.unit === root.unit).slice(0, MOST_BRANCHES);
+  const drawn = (node) => {
+    const parts = node.children.filter((child) => child.value > 0 && child.unit === root.unit).slice(0, MOST_BRANCHES);
+    const rest = node.value - parts.reduce((sum, part) => sum + part.value, 0);
+    const name = node.children.length > MOST_BRANCHES ? t("Further nodes") : t("Not in any part's figures");
+    return parts.length && rest > 0.005 * root.value ? [...parts, { ...node, name, role: null, value: rest, children: [] }] : parts;
+  };
   const room = (node, depth) => (depth && drawn(node).length ? drawn(node).reduce((sum, child) => sum + room(child, depth - 1), 0) : 1);
   const height = Math.max(200, 26 * room(root, 2) + 60);
   return chart(t("Where it went"), height, (width) => {

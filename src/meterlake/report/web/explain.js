@@ -4,36 +4,49 @@ const OPENED_OPERANDS = 6;
 /** Operands open by themselves until an explanation has drawn so many figures. */
 const OPENED_FIGURES = 25;
 
-function figureOn(row, days, day) {
-  if (!day) return row;
-  const at = daysFrom(frame.first, day);
-  return { value: days?.value[at], coverage: days?.coverage[at], measured: days?.measured[at] };
+// `range` is the first and last day explained. `linkDay` is what a link to another figure of that range asks for.
+const isPeriod = ([first, last]) => first === frame.first && last === frame.last;
+const linkDay = ([first, last]) => (first === last ? first : null);
+
+function figureIn(row, days, range) {
+  if (isPeriod(range)) return row;
+  const [begin, end] = [daysFrom(frame.first, range[0]), daysFrom(frame.first, range[1]) + 1];
+  const sum = (values) => values.slice(begin, end).reduce((total, value) => total + (value ?? 0), 0);
+  const value = row.measure === "mean" ? sum(days.value.map((mean, at) => mean * days.coverage[at])) / sum(days.coverage) : sum(days.value);
+  const hasValue = days.value.slice(begin, end).some((own) => own != null);
+  return { value: hasValue ? value : null, coverage: sum(days.coverage) / (end - begin), measured: sum(days.measured) / (end - begin) };
 }
 
-function figureInWords(row, days, day) {
-  if (day && !days) return null;
-  const { value, coverage, measured } = figureOn(row, days, day);
+function figureInWords(row, days, range) {
+  if (!days && !isPeriod(range)) return null;
+  const { value, coverage, measured } = figureIn(row, days, range);
   return value == null ? soft(t("no figures")) : [h("b", {}, amount(value, row.unit, 3)), " ", soft(`(${sharesInWords(coverage, measured)})`)];
 }
 
-const applies = ({ since, until }, day) => !day || ((!since || since.slice(0, 10) <= day) && (!until || until > `${day}T00:00:00`));
+/** The days of a range on which a formula or operand counts, or null. */
+function narrowed({ since, until }, [first, last]) {
+  const final = until && addDays(until.slice(0, 10), until.endsWith("T00:00:00") ? -1 : 0);
+  const range = [since?.slice(0, 10) > first ? since.slice(0, 10) : first, final && final < last ? final : last];
+  return range[0] <= range[1] ? range : null;
+}
+
 function validity({ since, until }) {
   const isInside = (time) => time && time > `${frame.first}T00:00:00` && time.slice(0, 10) <= frame.last;
   return between(" ", [isInside(since) && t("from {0} on", minute(since)), isInside(until) && t("until {0}", minute(until))]).join("");
 }
 
-/** The days' files, and those of the readings on each side, which a register's usage also rests on. */
-function filesOf(list, row, day) {
-  const [first, last] = day ? [day, day] : [frame.first, frame.last];
+/** The days' files, and those of the readings on each side, where the figure rests on them. */
+function filesOf(list, row, [first, last]) {
   const own = list.items.filter((sent) => sent.day >= first && sent.day <= last);
   const [before, after] = [list.items.findLast((sent) => sent.day < first), list.items.find((sent) => sent.day > last)];
   const byDelivery = [...Map.groupBy(own, (sent) => sent.delivery_id).values()].map((days) => ({
     ...days[0], when: span(days[0].day, days.at(-1).day), readings: days.reduce((sum, sent) => sum + sent.readings, 0),
     first_line: Math.min(...days.map((sent) => sent.first_line)), last_line: Math.max(...days.map((sent) => sent.last_line)),
   }));
-  const beside = (sent, line, words) => sent && (row.data_type !== "Interval" || !own.length) &&
-    { ...sent, first_line: sent[line], last_line: sent[line], readings: 1, when: t(words, sent.day) };
-  const items = [beside(before, "closing_line", "the reading before, on {0}"), ...byDelivery, beside(after, "opening_line", "the reading after, on {0}")].filter(Boolean);
+  const isInterval = row.data_type === "Interval";
+  const needsBefore = !isInterval || (row.stamp !== "end" && own[0]?.day !== first), needsAfter = !isInterval || row.stamp === "end";
+  const beside = (sent, line, words) => sent && { ...sent, first_line: sent[line], last_line: sent[line], readings: 1, when: t(words, sent.day) };
+  const items = [needsBefore && beside(before, "closing_line", "the reading before, on {0}"), ...byDelivery, needsAfter && beside(after, "opening_line", "the reading after, on {0}")].filter(Boolean);
   if (!items.length) return note(t("No readings lie near these days."));
   return table({ count: items.length + list.count - list.items.length, items, isCapped: true }, [
     [t("File"), (sent) => [sent.file, h("small", {}, t("delivery {0}", sent.delivery_id))]], [t("When"), (sent) => sent.when],
@@ -42,34 +55,34 @@ function filesOf(list, row, day) {
 }
 
 /** Takes `opened`, a count that the whole explanation shares. */
-async function derivation(page, day, opened) {
+async function derivation(page, range, opened) {
   const { row } = page;
   if (row.layer === "servicedata") {
     const files = await ask("files", keyOf(row));
-    return files ? filesOf(files, row, day) : note(t("No readings lie near these days."));
+    return files ? filesOf(files, row, range) : note(t("No readings lie near these days."));
   }
   const isSum = !row.layer.endsWith("data");
   const list = (isSum ? page.parts : page.operands) ?? whole([]);
-  const operands = list.items.filter((operand) => applies(operand, day));
-  const formulas = (page.formulas?.items ?? []).filter((formula) => applies(formula, day));
+  const operands = list.items.filter((operand) => narrowed(operand, range));
+  const formulas = (page.formulas?.items ?? []).filter((formula) => narrowed(formula, range));
   const method = (formula) => (formula.is_sum ? t("a weighted sum") : formula.additive ? t("computed slot by slot, and summed") : t("computed for each day"));
   const written = formulas.map((formula) => h("p", {}, formula.formula ? h("code", {}, formula.formula) : roleName(formula.role), " ",
     soft(between(", ", [formula.role === "share" && formula.formula && roleName("share"), method(formula), validity(formula)]))));
   const isOpen = operands.length <= OPENED_OPERANDS && (opened.count += operands.length) <= OPENED_FIGURES;
-  const branches = await Promise.all(operands.map((operand) => branch(operand, day, opened, isOpen)));
+  const branches = await Promise.all(operands.map((operand) => branch(operand, narrowed(operand, range), opened, isOpen)));
   const more = list.count - list.items.length;
   return [written, !isSum && !formulas.length && note(t("No formula applies on these days.")), branches, more > 0 && note(t("{0} more are not listed here.", number(more)))];
 }
 
-async function branch(operand, day, opened, isOpen) {
+async function branch(operand, range, opened, isOpen) {
   const weight = operand.weight != null && operand.weight !== 1 && `${number(operand.weight, 6)} × `;
-  const value = operand.is_dial ? soft(operand.next_period ? t("its dial at the end") : t("its dial at the start")) : figureInWords(operand, operand.days, day);
-  const box = h("details", { open: isOpen }, h("summary", {}, weight, link(explainOf(operand, day), fullName(operand)), " ", value, " ", soft(validity(operand))));
+  const value = operand.is_dial ? soft(operand.next_period ? t("its dial at the end") : t("its dial at the start")) : figureInWords(operand, operand.days, range);
+  const box = h("details", { open: isOpen }, h("summary", {}, weight, link(explainOf(operand, linkDay(range)), fullName(operand)), " ", value, " ", soft(validity(operand))));
   const fill = async () => {
     box.ontoggle = null;
     const page = operand.layer === "servicedata" ? { row: operand } : await ask("subject", keyOf(operand));
     const isHeld = page && (isLive || fromFile("subject", keyOf(operand)));
-    filled(box, {}, [isHeld ? await derivation(page, day, opened) : leftOut()]);
+    filled(box, {}, [isHeld ? await derivation(page, range, opened) : leftOut()]);
   };
   if (isOpen) await fill();
   else box.ontoggle = fill;
@@ -104,13 +117,14 @@ async function explainView(params) {
   if (!page) return missing(params);
   const { row } = page, day = params.day >= frame.first && params.day <= frame.last ? params.day : null;
   const command = `meterlake explain ${row.layer}_1d ${shellWord(keyText(row))} ${day ?? frame.last}`;
+  const range = day ? [day, day] : [frame.first, frame.last];
   const isPointsDay = day && row.layer === "servicedata";
   return [
     heading(row, t("How this figure was made"), [link(pageOf(row), nameOf(row))]),
-    section([`${fullName(row)} · ${day ?? span(frame.first, frame.last)}`],
-      row.layer !== "tenant" && h("p", {}, figureInWords(row, page.days, day)), explainSteps(day),
+    section([`${fullName(row)} · ${span(...range)}`],
+      row.layer !== "tenant" && h("p", {}, figureInWords(row, page.days, range)), explainSteps(day),
       !day && row.value != null && [dayBars(row, page.days, 130), note(t("Choose a bar to explain that day."))],
-      await derivation(page, day, { count: 0 }),
+      await derivation(page, range, { count: 0 }),
       row.layer.endsWith("data") && [note(isPointsDay && !isLive ? t("This file leaves single readings out. This command lists them:") : t("On the command line:")), h("code", {}, command)]),
     isPointsDay && (await readingsOf(row, day)),
     !day && page.charges?.count > 0 && section(costTitle(), chargeTable(page.charges, row.layer === "tenant")),

@@ -47,7 +47,7 @@ function againstBaseline(row, inFull) {
 }
 
 function costOf(row, inFull) {
-  if (row.cost == null && !row.is_unpriced) return inFull && soft(row.tariff ? t("no figures") : t("no tariff"));
+  if (row.cost == null && !row.is_unpriced) return inFull && soft(row.tariff || row.value == null ? t("no figures") : t("no tariff"));
   return [
     row.cost != null && link(explainOf(row), money(row.cost)),
     row.is_unpriced && h("small", { class: "warn" }, row.cost == null ? t("no price") : t("plus usage without a price")),
@@ -103,8 +103,8 @@ function cards(list) {
 
 function subjectTable(list, { withBuilding = true, name = (row) => subjectLink(row, withBuilding), shown } = {}) {
   const value = (row) => row.value != null ? [link(explainOf(row), valueText(row, row.value)), row.measure === "mean" && h("small", {}, t("on average"))]
-    : row.layer !== "tenant" && soft(t("no figures"));
-  const covered = (row) => row.coverage != null && row.measure !== "changes" &&
+    : row.layer !== "tenant" && soft(row.layer === "servicedata" && !row.measure ? t("text, or no type yet") : t("no figures"));
+  const covered = (row) => row.coverage != null && (row.measure || row.layer === "tenant") &&
     [h("span", { class: row.coverage < 0.99 && "warn" }, percent(row.coverage)), row.measured < row.coverage - 1e-3 && h("small", {}, t("{0} measured", percent(row.measured)))];
   return table(list, [
     [t("Name"), name], [t("Use"), value, "number"], [t("Period before"), againstBefore, "number"], [t("Against baseline"), againstBaseline, "number"],
@@ -123,8 +123,8 @@ function chargeTable(list, withItem) {
   return [list.count === list.items.length && byPeriod, table(list, [
     [t("Charge"), (line) => [withItem && `${line.item}: `, line.charge, h("small", {}, kind(line))]],
     [t("Period"), (line) => line.period, "short"],
-    [t("Quantity"), (line) => amount(line.quantity, line.unit, 2), "number"],
-    [t("Rate"), (line) => line.price != null && number(line.price, 6), "number"],
+    [t("Quantity"), (line) => amount(line.quantity, line.unit && countedName(line.unit), 2), "number"],
+    [t("Rate"), (line) => line.price != null && `${number(line.price, 6)}${["percent", "power_factor"].includes(line.kind) ? "%" : ""}`, "number"],
     [t("Amount"), (line) => (line.amount == null ? h("span", { class: "warn" }, t("no price")) : money(line.amount)), "number"],
   ], 20)];
 }

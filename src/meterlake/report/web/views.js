@@ -120,7 +120,7 @@ function billTable(list) {
 
 async function billsView() {
   const { accounts, statements } = await ask("bills");
-  const about = note(t("By whole billing periods, as far as they have figures."));
+  const about = note(t("By whole billing periods, as far as they have figures. Shares are of the time billed, for the least covered item."));
   if (!hasRows(accounts) && !hasRows(statements)) return section(t("Bills"), note(t("Nothing has a cost on these days. Give a node or a tenant a tariff.")));
   return [about, hasRows(accounts) && section(t("What the site pays"), billTable(accounts)), hasRows(statements) && section(t("Tenants' statements"), billTable(statements))];
 }

@@ -42,6 +42,8 @@ const columnName = lookUp({
   amount_difference: ["difference in amount", "金额差"], tolerance: ["tolerance", "容差"], coverage: ["share covered", "覆盖率"],
 });
 
+const countedName = lookUp({ period: ["period", "期"], day: ["day", "天"], days: ["days", "天"] });
+
 function statusName(status) {
   if (!isChinese()) return status;
   return status === "used" ? "采用" : status.includes("aside") ? "弃用" : status.includes("estimated") ? "供方估算" : status;
@@ -53,9 +55,9 @@ const CONCERNS = {
   zero: [null, IF_DEAD], stuck: [null, IF_DEAD], "level shift": [null, IF_AT_FAULT], "unusual day": [null, IF_AT_FAULT],
   "night base load": [null, ["Look for a leak, or something left on. The figures need no repair; this shows their readings:", "请排查泄漏或未关闭的设备。数据无需修正，可用此命令查看读数："]],
   gap: [["Spread over gaps of {0}", "数据中断 {0}，用量已分摊"], ["The total is right, but not when it was used. Load the missing readings:", "总量无误，但时段分布为估算。请补录缺失的读数："]],
-  missing: [["Usage missing for {0}", "缺失 {0} 的用量"], ["Load the missing readings, or estimate them from similar days:", "请补录缺失的读数，或按相似日估算："]],
+  missing: [["Usage missing for {0}", "用量缺失 {0}"], ["Load the missing readings, or estimate them from similar days:", "请补录缺失的读数，或按相似日估算："]],
   silent: [["Silent for {0}", "已失联 {0}"], ["Look at the meter. If it is out of use, give its row in registry/points a time_end. Otherwise:", "请检查表计。如已停用，请在 registry/points 中填写 time_end；否则："]],
-  swap: [["A swap without a record", "换表未登记"], ["The step is estimated. Record the two meters' readings:", "该段用量为估算。请登记新旧表的止码和起码："]],
+  swap: [["The dial started anew, with no swap on record", "表码重新起算，但没有换表记录"], ["That step is estimated. If the meter was swapped, record both readings:", "该段用量为估算。如已换表，请登记旧表止码和新表起码："]],
   jump: [["The dial leapt", "表码跳变"], ["The step is estimated. If you know its usage, set it:", "该段用量为估算。如已知实际用量，请录入："]],
   unpriced: [["Usage without a price", "用量未定价"], ["Give the tariff {1} a price for that time in registry/tariffs, then:", "请在 registry/tariffs 中为费率 {1} 补上该时段的价格，然后运行："]],
 };
@@ -138,7 +140,7 @@ const CHINESE = {
   Buildings: "建筑",
   By: "操作人",
   "By the energy at stake. Words in capitals in a command are for you to fill in.": "按涉及的能源量排序。命令中的大写单词需要您自行填写。",
-  "By whole billing periods, as far as they have figures.": "按整个计费周期统计，以已有的数据为限。",
+  "By whole billing periods, as far as they have figures. Shares are of the time billed, for the least covered item.": "按整个计费周期统计，以已有的数据为限。比例按计费时间计算，取覆盖最少的费用项。",
   Carbon: "碳排放",
   Cause: "原因",
   Change: "变化",
@@ -207,6 +209,7 @@ const CHINESE = {
   "no value": "无数据",
   "None on these days.": "这些日期没有记录。",
   "Not allocated to a tenant": "未分摊给租户",
+  "Not in any part's figures": "未计入任何分项",
   "not known": "数量未知",
   "Nothing has a cost on these days. Give a node or a tenant a tariff.": "这些日期没有费用。请为节点或租户指定费率。",
   "Nothing needs attention.": "没有待处理的事项。",
@@ -220,7 +223,6 @@ const CHINESE = {
   "open, with figures for {0} of it": "未出账，{0} 的时间有数据",
   "other days": "其他日期",
   Overview: "总览",
-  "Partly estimated": "部分为估算",
   "Partly missing": "部分缺失",
   "Peak {0} at {1}": "峰值 {0}，{1}",
   "Per m²": "每平方米",
@@ -253,6 +255,7 @@ const CHINESE = {
   "the reading before, on {0}": "之前的读数，{0}",
   "The server does not answer. Start it again with: meterlake report --serve": "服务器没有响应。请重新运行 meterlake report --serve",
   "The share of all points' time that rests on readings.": "全部计量点的时间中，有实测读数的比例。",
+  "text, or no type yet": "文本，或未登记类型",
   "This file leaves {0} names out of its search.": "本文件的搜索不含另外 {0} 个名称。",
   "This file leaves out: {0}. For all of it, run meterlake report --serve.": "本文件不含：{0}。运行 meterlake report --serve 可查看全部。",
   "This file leaves single readings out. This command lists them:": "本文件不含单条读数，可用此命令列出：",
@@ -272,4 +275,5 @@ const CHINESE = {
   When: "时间",
   "Where it went": "能源流向",
   "Whole period": "整个期间",
+  "With estimates": "含估算",
 };
