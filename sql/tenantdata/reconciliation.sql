@@ -16,7 +16,7 @@ SELECT
     -- The 1e-9 is for floating-point error, which would fail a tolerance of 0.
     abs(quantity_difference) <= (tolerance + 1e-9) * abs(billed_quantity) + 1e-9 AS quantity_agrees,
     tariff, billed_amount, tariff_amount,
-    billed_amount - tariff_amount AS amount_difference,
+    CAST(billed_amount - tariff_amount AS DECIMAL(18, 2)) AS amount_difference,
     abs(amount_difference) <= greatest(tolerance * abs(billed_amount), 0.01) AS amount_agrees,
     pricing, tolerance, coverage, measured_share
 FROM utility_bills

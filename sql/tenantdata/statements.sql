@@ -26,8 +26,8 @@ adjustment AS (
         (SELECT min(after_closed.period) FROM after_closed WHERE after_closed.period > for_period) AS period,
         for_period, tariff, charge, kind,
         sum(quantity) AS quantity, CAST(sum(amount) AS DECIMAL(18, 2)) AS amount, NULL AS measured_share, NULL AS coverage,
-        max(unit) AS unit, if(min(price) = max(price) AND count(price) = count(*), min(price), NULL) AS price,
-        arg_max(is_tax, (is_present, period)) AS is_tax, NULL AS ratcheted, NULL AS prorated, NULL AS accepted_incomplete
+        max(unit) AS unit, CASE WHEN min(price) = max(price) AND count(price) = count(*) THEN min(price) END AS price,
+        arg_max(is_tax, concat(is_present, period)) AS is_tax, NULL AS ratcheted, NULL AS prorated, NULL AS accepted_incomplete
     FROM (
         SELECT *, true AS is_present FROM present WHERE period IN (SELECT period FROM closed_periods)
         UNION ALL
