@@ -130,3 +130,16 @@ def test_materialize_all_takes_three_runs(site):
         run_of[asset.key] = max(later, default=1)
     assert set(run_of.values()) == {1, 2, 3}
     assert len({graph.get(key).backfill_policy for key in run_of}) == 1
+
+
+def test_a_removed_model_leaves_dagster_but_another_asset_under_its_key_stays(site, instance):
+    model = site.write("sql/total.sql", "SELECT count(*) AS days FROM servicedata_1d")
+    site.load(series([1, 2]))
+    run_job(site, instance)
+    (key,) = [key for key in instance.all_asset_keys() if key.path[-1] == "total"]
+    model.unlink()
+    run_job(site, instance)
+    assert not instance.has_asset_key(key)
+    instance.report_runless_asset_event(dg.AssetMaterialization(key))
+    run_job(site, instance)
+    assert instance.has_asset_key(key)

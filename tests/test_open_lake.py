@@ -47,6 +47,15 @@ def test_an_open_reader_does_not_block_a_writer_and_keeps_its_version(site):
         assert site.totals() == [3] * 4
 
 
+def test_a_connection_to_a_snapshot_shows_it_also_after_a_later_publish(site):
+    site.load(series([1, 2]))
+    earlier = site.workspace.snapshot()
+    site.load(series([1, 2, 4]))
+    for snapshot, total in ((earlier, 1), (site.workspace.snapshot(), 3)):
+        with site.workspace.connect_to(snapshot) as reader:
+            assert reader.execute("SELECT data_value FROM servicedata_1d").fetchall() == [(total,)]
+
+
 def test_delta_readers_agree_also_through_checkpoints(site, monkeypatch):
     monkeypatch.setattr(delta, "CHECKPOINT_EVERY", 3)
     monkeypatch.setattr(log, "CHECKPOINT_EVERY", 2)

@@ -121,8 +121,11 @@ class Report:
         """Dagster goes on listing an asset that has events, also when its table is gone."""
         gone = {*self.snapshot.state.retired, *self.heard.failed} - self.graph.nodes.keys()
         keys = [dg.AssetKey([layer, specs.dagster_name(name)]) for name in gone for layer in specs.LAYERS]
-        if keys and (records := self.writer.instance.get_asset_records(keys)):
-            self.writer.instance.wipe_assets([record.asset_entry.asset_key for record in records])
+        instance = self.writer.instance
+        for record in instance.get_asset_records(keys) if keys else ():
+            last = record.asset_entry.last_materialization
+            if not metadata.is_foreign(last.asset_materialization if last else None):
+                instance.wipe_assets([record.asset_entry.asset_key])
 
     def _attempt_held(self, selected: Selected) -> None:
         """Marks what is held back as failed in this run, with its reason. The run must then fail."""
@@ -176,7 +179,7 @@ def _evaluation(
 def reporting(writer: EventWriter, workspace: Workspace) -> Iterator[Report]:
     """Of the newest version."""
     snapshot = workspace.snapshot()
-    with workspace.connect() as connection:
+    with workspace.connect_to(snapshot) as connection:
         yield Report(writer, workspace, snapshot, connection)
 
 

@@ -49,6 +49,11 @@ def provenance(graph: Graph, name: str, version: int) -> dict[str, str]:
     return tags | {data_version.DATA_VERSION_TAG: _IN_STEP if is_read_whole else f"v{version}"}
 
 
+def is_foreign(materialization: dg.AssetMaterialization | None) -> bool:
+    """Whether it is of someone else's asset, which has a key that one of our tables once had."""
+    return materialization is not None and (materialization.tags or {}).get(data_version.CODE_VERSION_TAG) != _IN_STEP
+
+
 def materializations(
     connection: Connection, snapshot: Snapshot, graph: Graph, name: str, parts: set[Part]
 ) -> Iterator[dg.AssetMaterialization]:

@@ -169,6 +169,15 @@ class Workspace:
             return reader.connect(lake, zone, reader.as_of(lake, zone, version=int(as_of[1:])))
         return reader.connect(lake, zone, reader.as_of(lake, zone, self.instant(as_of, "--as-of")) if as_of else None)
 
+    def connect_to(self, snapshot: Snapshot) -> "duckdb.DuckDBPyConnection":
+        """A connection to just that version, also while a writer publishes."""
+        if self.lake.shown_version() == snapshot.version:
+            connection = self.connect()
+            if self.lake.snapshot().version == snapshot.version:
+                return connection
+            connection.close()
+        return self.connect(f"v{snapshot.version}")
+
     def graph(self) -> "Graph":
         """The lake's tables and checks, and what each is made from."""
         from meterlake.query import graph
