@@ -2,6 +2,7 @@
 --   The time after a point's last reading is left to silent_points and freshness.
 -- Layer: fjd
 -- Daily: yes
+-- Scope: point
 SELECT
     day, building, meter, funcid,
     CASE

@@ -2,6 +2,7 @@
 --   whole day within 30 days. Such usage is booked all the same.
 -- Layer: servicedata
 -- Daily: yes
+-- Scope: point
 -- Days around: 30
 -- Remedy: if it is not real, set the reading aside with repair --set-aside, or declare a max_rate
 WITH peak AS (

@@ -59,15 +59,26 @@ def equal(table_files: TableFiles, rows: Rows, found: Array, expected: Array, sc
         raise fail(CONSERVED, table_files, rows.take(wrong), what)
 
 
+def _values(rows: Rows) -> Array:
+    values = rows["data_value"]
+    return values if np.isfinite(values).all() else np.nan_to_num(values)
+
+
+def _have_same_places(one: Rows, other: Rows) -> bool:
+    return np.array_equal(one.code, other.code) and np.array_equal(one.time, other.time)
+
+
 def _agree(table_files: TableFiles, coarse: Rows, fine: Rows, source: str) -> None:
     """Each period's value is the sum of the finer rows in it."""
+    found, values = _values(coarse), _values(fine)
+    if _have_same_places(coarse, fine):
+        equal(table_files, coarse, found, values, np.abs(values), source)
+        return
     edges, period = table_files.calendar.locate(table_files.table.grid or "", fine.time)
     starts = run_starts(fine.code, period)
-    values = np.nan_to_num(fine["data_value"])
     sums = [np.add.reduceat(column, starts) if len(starts) else column for column in (values, np.abs(values))]
     expected = Rows.of(fine.keys, fine.code[starts], edges[period[starts]], value=sums[0], scale=sums[1])
-    found = np.nan_to_num(coarse["data_value"])
-    if not (np.array_equal(coarse.code, expected.code) and np.array_equal(coarse.time, expected.time)):
+    if not _have_same_places(coarse, expected):
         lost, extra = expected.outside(coarse.instants()), coarse.outside(expected.instants())
         what = f"no row, though {source} has some" if len(lost) else f"a row, though {source} has none"
         raise fail(CONSERVED, table_files, lost if len(lost) else extra, [what] * 5)
@@ -104,11 +115,16 @@ def _audit_unit(fjd: TableFiles | None, by_grid: list[TableFiles], withheld: Sel
         _agree(table_files, coarse, fine, finer.table.name)
 
 
-def audit(transaction: Transaction, layer: str, selection: Selection, withheld: Selection) -> None:
-    """Read a layer's files back, on every grid, wherever the selection touches them."""
+def audit(
+    transaction: Transaction, layer: str, selection: Selection, withheld: Selection, from_disk: bool = False
+) -> None:
+    """Audit a layer on every grid, wherever the selection touches it.
+
+    A build audits the rows in memory, and checksums guard their bytes from then on. `from_disk` reads those back.
+    """
     grids, workers = grids_from(transaction.state.grid), transaction.workers
-    by_grid = [replace(transaction.files(tables.figures(layer, grid)), from_disk=True) for grid in grids]
-    fjd = replace(transaction.files(tables.fjd(grids[0])), from_disk=True) if layer == "servicedata" else None
+    by_grid = [replace(transaction.files(tables.figures(layer, grid)), from_disk=from_disk) for grid in grids]
+    fjd = replace(transaction.files(tables.fjd(grids[0])), from_disk=from_disk) if layer == "servicedata" else None
     # Up to the hour a small change is audited in a small range; each longer period is read from the grid below it.
     cuts = sorted({0, *(grids.index(grid) for grid in ("1h", "1d", "1mo") if grid in grids)})
     for first, last in pairwise(cuts):

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from meterlake.cli import commands
+from meterlake.cli import commands, process
 from meterlake.cli.arguments import parser
 from meterlake.core.errors import MeterlakeError
 
@@ -40,11 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def console() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Nothing here multiplies matrices, and starting OpenBLAS's threads costs time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow and NumPy then reuse each other's freed memory, which lowers the peak by a fifth.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    gc.set_threshold(50_000)
+    process.tune()
     code = main()
     gc.freeze()  # spares the collector a last pass over every module
     sys.exit(code)

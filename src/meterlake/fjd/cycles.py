@@ -38,7 +38,7 @@ def one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -
 
 def learned(series: Series, alone: int) -> Array:
     """The lower median of the step after each reading and the four on either side; `alone` for a lone reading."""
-    steps = np.diff(series.time, append=0)
+    steps = series.to_next.copy()
     lasts = np.flatnonzero(~series.has_next)
     lone = np.isin(lasts, series.start)
     steps[lasts] = np.where(lone, alone, steps[lasts - 1])

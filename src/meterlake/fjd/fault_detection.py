@@ -43,7 +43,7 @@ class FaultDetection:
         self.new_initials = np.flatnonzero(series.mark == Mark.NEW_INITIAL)
         self.dial_starts = np.union1d(series.start, self.new_initials)
         """Where each meter's run of readings starts: at a lane's start, and at each recorded swap."""
-        rising = ~(points.signed | points.restarting)[series.code]
+        rising = np.repeat(~(points.signed | points.restarting)[series.lanes.code], np.diff(series.start))
         falls = self._in_scope(suspects.find_falls(value, self.dial_starts))
         falls = falls[rising[falls]]
         self._apply(classify_falls, falls, falls - 1, falls)

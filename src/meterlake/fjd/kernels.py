@@ -1,21 +1,26 @@
 """Runs the register rules: as plain Python for a little work, compiled by numba for much.
 
-Loading numba takes about a second, which is more than a few thousand faults take in plain Python.
+Loading numba takes a third of a second, as a few thousand faults do in plain Python. Compiling the rules, once on each
+machine, takes a quarter of a minute.
 """
 
 import hashlib
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from meterlake.core.machine_code import cache_folder
 from meterlake.fjd import register_rules
 
 COMPILE_AFTER = 20_000
-"""How many items a process handles in plain Python before compiling pays. With 0, every call is compiled."""
+"""How many items a process handles in plain Python before it compiles. With 0, every call is compiled."""
+LOAD_AFTER = 4_000
+"""The same, once this machine has compiled them."""
 SMALL_CALL = 500
 """A call with no more items stays in plain Python, so that a service fed small batches never waits for numba."""
 
@@ -55,6 +60,12 @@ def _compiled(function: Callable[..., None]) -> Callable[..., None]:
     return numba.njit(cache=True, nogil=True)(entry)
 
 
+def _mark(function: Callable[..., None]) -> Path:
+    """A file that says, without loading numba, that its cache has the function."""
+    place = hashlib.sha256(__file__.encode()).hexdigest()[:8]
+    return cache_folder() / f"{function.__name__}-{_RULES_DIGEST}-{place}.compiled"
+
+
 def run(function: Callable[..., None], items: int, *arguments: Any) -> None:
     """Call a function of `register_rules` that handles `items` suspect steps."""
     global _handled
@@ -62,6 +73,10 @@ def run(function: Callable[..., None], items: int, *arguments: Any) -> None:
         return
     with _lock:
         _handled += items
-        worth_compiling = _handled > COMPILE_AFTER and (items > SMALL_CALL or not COMPILE_AFTER)
-        chosen = _compiled(function) if worth_compiling else function
+        is_worth_it = _handled > COMPILE_AFTER or (_handled > LOAD_AFTER and _mark(function).exists())
+        chosen = _compiled(function) if is_worth_it and (items > SMALL_CALL or not COMPILE_AFTER) else function
     chosen(*arguments)
+    if chosen is not function:
+        with suppress(OSError):
+            cache_folder().mkdir(0o700, parents=True, exist_ok=True)
+            _mark(function).touch()

@@ -9,7 +9,7 @@ from meterlake.fjd import stated
 from meterlake.fjd.cycles import one_cycle, snap
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.series import Mark, Series, counted
-from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
+from meterlake.fjd.slots import Slots, Steps, step_flags
 from meterlake.frames.arrays import Array, run_lengths, run_starts, sum_by
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
@@ -24,7 +24,7 @@ class Levels:
     def __init__(self, series: Series, points: Points, cycle: Array, inputs: Inputs) -> None:
         self.series, self.points = series, points
         calendar, clock = inputs.original.calendar, inputs.clock
-        code, apart = series.code, to_next(series)
+        code, apart = series.code, series.to_next
         pulse, state = points.pulse[code], points.are(*STATES)[code]
         per_interval = (points.are(*INTERVALS) | (points.stamped & ~points.are(*STATES)))[code]
         with_length, own_length = self._stated_lengths(inputs)
@@ -77,7 +77,7 @@ class Levels:
         `own` is less than `whole` for what an overlap has left of an interval. Corrects `gaps` too.
         """
         step = at - backwards[at]
-        apart = to_next(self.series)[step]
+        apart = self.series.to_next[step]
         length = np.where(apart > 0, np.minimum(own, apart), own)
         cycle = cycle.copy()
         cycle[at] = snap(whole)

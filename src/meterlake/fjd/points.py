@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +69,11 @@ class Activity:
         columns = (first, FOREVER), (last, NEVER), (spacing, HOUR), (cycle, 0)
         return Activity(rows.keys, *(per_key(rows, values, default) for values, default in columns))
 
+    def rows(self, windows: Selection, at_most: int = FOREVER) -> Array:
+        """About how many readings each window has, or rows at one every `at_most` if that is more."""
+        code = windows.code
+        return work_units.rows_in(windows, self.first[code], self.last[code], np.minimum(self.spacing[code], at_most))
+
     def plan(self, selection: Selection, transaction: Transaction, at_most: int = FOREVER) -> Iterator[list[Selection]]:
         """Units sized for these points' readings, or for a row every `at_most` if that is more."""
         spacing = np.minimum(self.spacing, at_most)
@@ -125,6 +131,11 @@ def in_force(repairs: Rows) -> Rows:
     return repairs.take(~revoking & ~among(repairs.columns["repair_id"], *repairs.take(revoking)["revokes"]))
 
 
+def _constant(value: np.generic, count: int) -> Array:
+    """Zeros cost nothing until they are read."""
+    return np.full(count, value) if value else np.zeros(count, value.dtype)
+
+
 def _by_unit(column: pa.Array, fact: Callable[[str | None], float]) -> Array:
     facts = np.array([*map(fact, column.dictionary.to_pylist()), fact(None)], float)
     return facts[column.indices.fill_null(-1).to_numpy()]
@@ -149,6 +160,8 @@ class Points:
         rows = _in_first_unit(inputs.settings.read(whole, _SETTINGS))
         self.rules = Rows(rows.keys, rows.code, filled(rows, "time_begin", NEVER), rows.columns).sorted()
         """Each point's stretches of validity, with `time` as their begin."""
+        self._settings: dict[str, tuple[Array, Array | None]] = {}
+        self._rule_timeline = Timeline(self.rules.code, self.rules.time)
         self.rule_end = filled(self.rules, "time_end", FOREVER)
         types = rows.columns["data_type"]
         kinds = np.array([DATA_TYPES.index(name) for name in types.dictionary.to_pylist()], np.int8)
@@ -174,7 +187,7 @@ class Points:
         return swaps.take(np.roll(~swaps.repeats(), -1) & self.are(*REGISTERS)[swaps.code])
 
     def are(self, *types: DataType) -> Array:
-        return np.isin(self.kind, [DATA_TYPES.index(name) for name in types])
+        return np.array([*(name in types for name in DATA_TYPES), False])[self.kind]
 
     @property
     def gridded(self) -> Array:
@@ -190,15 +203,25 @@ class Points:
         rows = self.repairs.take(among(self.repairs.columns["kind"], kind))
         return rows.take(np.lexsort((rows["sequence"], rows.time, rows.code)))
 
+    @cached_property
+    def _first_rule(self) -> Array:
+        return self.rules.key_starts()
+
+    def _setting_of_rules(self, name: str) -> tuple[Array, Array | None]:
+        """A setting by rule; and by point too, if it does not depend on the time."""
+        values = filled(self.rules, name, 0)
+        is_fixed = not values.any() or np.diff(self._first_rule).max() == 1
+        return values, per_key(self.rules, values, 0) if is_fixed else None
+
     def setting(self, name: str, code: Array, time: Array) -> Array:
         """A numeric setting at each instant, 0 where it is not given. Outside every rule, the nearest one counts."""
-        values = filled(self.rules, name, 0)
-        if not values.any():
-            return np.zeros(len(code), values.dtype)
-        first = np.searchsorted(self.rules.code, np.arange(len(self.keys) + 1))
-        if np.diff(first).max() == 1:
-            return per_key(self.rules, values, 0)[code]
-        index = np.maximum(Timeline(self.rules.code, self.rules.time).through(code, time) - 1, first[code])
+        if name not in self._settings:
+            self._settings[name] = self._setting_of_rules(name)
+        values, by_point = self._settings[name]
+        if by_point is not None:
+            is_same = len(code) > len(by_point) and by_point.min() == by_point.max()
+            return _constant(by_point[0], len(code)) if is_same else by_point[code]
+        index = np.maximum(self._rule_timeline.through(code, time) - 1, self._first_rule[code])
         return values[np.minimum(index, len(values) - 1)]
 
     def gives_rate(self, code: Array, time: Array) -> Array:

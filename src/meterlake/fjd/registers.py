@@ -10,7 +10,7 @@ from meterlake.core.quality import GAP_CYCLES
 from meterlake.core.verdicts import Effect, Verdict, with_effect
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
-from meterlake.fjd.slots import Slots, Steps, step_flags, to_next
+from meterlake.fjd.slots import Slots, Steps, step_flags
 from meterlake.frames.arrays import Array, expand, owners, sum_by
 from meterlake.frames.rows import Rows
 
@@ -18,6 +18,8 @@ Shape = tuple[Array, Array]
 """Instants in a gap, and the share of its usage up to each."""
 
 
+_CUTS_AT_ONCE = 32_000
+"""Keeps the interpolation's many arrays within the processor's cache."""
 END_SLOPE_LIMIT = 3
 """A cubic whose end slope is more than this many times its mean rate would overshoot."""
 
@@ -30,12 +32,10 @@ def _slope(near: Array, far: Array, near_rate: Array, far_rate: Array) -> Array:
     """The slope at the reading between two steps (Fritsch and Butland, 1984), as SciPy's PCHIP has it."""
     near_weight, far_weight = 2 * far + near, far + 2 * near
     product = near_rate * far_rate
-    return np.divide(
-        (near_weight + far_weight) * product,
-        near_weight * far_rate + far_weight * near_rate,
-        out=np.zeros(len(product)),
-        where=product > 0,
-    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        slope = (near_weight + far_weight) * product / (near_weight * far_rate + far_weight * near_rate)
+    slope[~(product > 0)] = 0
+    return slope
 
 
 def progress(length: Array, amount: Array, step: Array, into: Array) -> Array:
@@ -68,7 +68,7 @@ class Register:
     def __init__(self, series: Series, points: Points, verdicts: Rows, cycle: Array) -> None:
         self.points, self.series = points, series
         self.sign = points.direction.astype(float)
-        length, flag = to_next(series), step_flags(series)
+        length, flag = series.to_next, step_flags(series)
         self.amount = np.diff(series.value, append=0.0)
         if points.are(*BALANCES).any():
             self.amount *= self.sign[series.code]
@@ -91,7 +91,9 @@ class Register:
         """`shapes` gives a better course than the interpolation for some of the gaps that it is asked about."""
         step, moved = slots.step, np.zeros(len(slots.step))
         inside = np.flatnonzero(slots.into)
-        moved[inside] = progress(self.steps.length, self.amount, step[inside], slots.into[inside])
+        for begin in range(0, len(inside), _CUTS_AT_ONCE):
+            part = inside[begin : begin + _CUTS_AT_ONCE]
+            moved[part] = progress(self.steps.length, self.amount, step[part], slots.into[part])
         first, end = np.searchsorted(step, self.gaps), np.searchsorted(step, self.gaps, "right")
         spans = dict(zip(self.gaps.tolist(), zip(first.tolist(), end.tolist(), strict=True), strict=True))
         for gap, (times, shares) in shapes(self.gaps[first < end]):

@@ -72,6 +72,14 @@ class Series:
         following[self.start[1:][np.diff(self.start) > 0] - 1] = False
         return following
 
+    @cached_property
+    def to_next(self) -> Array:
+        """The time from each reading to the next, and 0 for a lane's last."""
+        apart = np.empty_like(self.time)
+        np.subtract(self.time[1:], self.time[:-1], out=apart[:-1])
+        apart[self.start[1:][np.diff(self.start) > 0] - 1] = 0
+        return apart
+
     def keep(self, mask: Array) -> "Series":
         if mask.all():
             return self
@@ -91,12 +99,12 @@ class Series:
 
     def broken_at_long_gaps(self, unbroken: Array) -> "Series":
         """With a lane for each side of a step that is too long to fill, except for the points flagged."""
-        after = np.flatnonzero(np.diff(self.time) > LONGEST_GAP) + 1
-        after = after[self.has_next[after - 1] & ~unbroken[self.code[after]]] if len(after) else after
+        after = np.flatnonzero(self.to_next > LONGEST_GAP) + 1
+        after = after[~unbroken[self.code[after]]] if len(after) else after
         if not len(after):
             return self
         lanes, at = self.lanes, self.lane[after]
-        middle = self.time[after - 1] + np.diff(self.time)[after - 1] // 2
+        middle = self.time[after - 1] + self.to_next[after - 1] // 2
         begin, end = np.insert(lanes.begin, at + 1, middle + DAY), np.insert(lanes.end, at, middle - DAY)
         return replace(
             self,

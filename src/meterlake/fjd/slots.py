@@ -26,6 +26,11 @@ class Steps:
     flag: Array
     cycle: Array
 
+    @property
+    def are_unbroken(self) -> bool:
+        """Whether each step runs from its reading to the next, as a register's do."""
+        return self.begin is self.series.time and self.length is self.series.to_next
+
 
 class Slots:
     """Slot k runs from cut `left[k]` to the next cut. Cuts are slot edges, held within the data and the rule."""
@@ -80,13 +85,15 @@ class Slots:
 
     def time_in(self, mask: Array | None = None) -> Array:
         """How much of each slot the steps, or the flagged ones, speak for."""
+        if mask is not None and not mask.any():
+            return np.zeros(len(self), np.int64)
         length = self.steps.length if mask is None else self.steps.length * mask
         into = self.into if mask is None else self.into * mask[self.step]
         return self.across((np.cumsum(length) - length)[self.step] + into)
 
     @cached_property
     def covered(self) -> Array:
-        return self.time_in()
+        return self.across(self.cut) if self.steps.are_unbroken else self.time_in()
 
     def pieces(self) -> tuple[Array, Array, Array, Array]:
         """Every overlap of a slot and a step: the slot, the step, and from where to where within the step."""
@@ -108,9 +115,12 @@ class Slots:
         """Readings that come much sooner than their cycle count in part, so that a burst cannot hide a silence."""
         steps, series = self.steps, self.steps.series
         sent = series.mark < Mark.REPAIRED
+        apart = series.to_next[:-1] if steps.begin is series.time else np.diff(steps.begin)
+        soon = np.flatnonzero((apart < steps.cycle[:-1]) & series.has_next[:-1])
+        soon = soon[(apart[soon] * 4 < steps.cycle[soon] * 3) & sent[soon] & sent[soon + 1]]
+        if not len(soon) and sent.all():
+            return self.across(self.ahead).astype(float)
         credit = sent * np.int64(_CREDIT)
-        apart = np.diff(steps.begin)
-        soon = np.flatnonzero((apart * 4 < steps.cycle[:-1] * 3) & series.has_next[:-1] & sent[:-1] & sent[1:])
         credit[soon + 1] = apart[soon] / steps.cycle[soon] * _CREDIT
         received = self.across(np.r_[0, np.cumsum(credit)][self.ahead]) / _CREDIT
         return received.round(4) if len(soon) else received
@@ -148,10 +158,3 @@ def step_flags(series: Series) -> Array:
         return np.zeros(len(series), np.int8)
     mark = series.mark * (series.mark <= Mark.REPAIRED)
     return np.maximum(mark, np.roll(mark, -1) * series.has_next).astype(np.int8)
-
-
-def to_next(series: Series) -> Array:
-    """The time from each reading to the next, and 0 for a lane's last."""
-    apart = np.diff(series.time, append=0)
-    apart[~series.has_next] = 0
-    return apart

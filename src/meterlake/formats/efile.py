@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
@@ -99,7 +99,7 @@ def open_efile(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> lis
 
 
 def _is_ascii(values: pa.Array) -> bool:
-    return pc.all(pc.string_is_ascii(values.view(pa.string())), min_count=0).as_py()
+    return bool(np.frombuffer(values.buffers()[2] or b"", np.uint8).max(initial=0) < 128)
 
 
 def _as_text(encoding: str, columns: list[pa.Array]) -> list[pa.Array] | None:

@@ -1,8 +1,12 @@
-"""Delimited text in blocks: pyarrow parses runs of regular lines, and the csv module the lines around odd ones."""
+"""Delimited text in blocks.
+
+Regular lines are split by the compiled scanner if the file is large and has no quotes, and otherwise by pyarrow.
+The csv module takes the odd lines.
+"""
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from meterlake.formats import limits
+from meterlake.formats import limits, scanner
 from meterlake.formats.sheet import Block, Line
 from meterlake.frames.rows import flat
 
 BLOCK_BYTES = 24 * 1024**2
 _SMALL_BYTES = 16 * 1024
+SCAN_BYTES = 8 * 1024**2
+"""From this size of file, loading the scanner pays."""
+COMPILE_BYTES = 128 * 1024**2
+"""From this size, it is compiled if this machine has not done so before. That takes about two seconds."""
 _CODES = pa.dictionary(pa.int32(), pa.binary())
 
 csv.field_size_limit(limits.LINE_BYTES)
@@ -29,10 +37,11 @@ class Span:
     begin: int
     end: int
 
-    def __call__(self) -> bytes:
+    def __call__(self, beyond: int = 0) -> bytes:
+        """With so many of the bytes that follow, or line feeds where the file has none."""
         with self.path.open("rb") as file:
             file.seek(self.begin)
-            return file.read(self.end - self.begin)
+            return file.read(wanted := self.end - self.begin + beyond).ljust(wanted, b"\n")
 
     def __reduce__(self) -> tuple[Callable[..., Callable[[], bytes]], tuple[bytes]]:
         return _held, (self(),)
@@ -45,7 +54,7 @@ def _held(data: bytes) -> Callable[[], bytes]:
 def cut_after(data: bytes, position: int, quoted: bool) -> int:
     """The first line end at or after a position that is not inside quotes, or -1."""
     end = first = data.find(b"\n", position)
-    quotes = data.count(b'"', 0, end) if quoted else 0
+    quotes = data.count(b'"', 0, end) if quoted and b'"' in data else 0
     for _ in range(100):
         if end < 0 or quotes % 2 == 0:
             break
@@ -65,7 +74,7 @@ def spans(path: Path, begin: int, quoted: bool) -> Iterator[Span]:
         end = size
         if begin + step < size:
             start = begin if quoted else begin + step
-            data = Span(path, start, begin + step + limits.LINE_BYTES)()
+            data = Span(path, start, min(begin + step + limits.LINE_BYTES, size))()
             cut = cut_after(data, begin + step - start, quoted)
             if cut < 0 and start + len(data) < size:
                 raise long_line()
@@ -116,11 +125,37 @@ class Dialect:
 
 
 def parse(read: Callable[[], bytes], dialect: Dialect, first_line: int = 1) -> Block:
+    if isinstance(read, Span) and (scanned := _scanned(read, dialect)):
+        return _shift(scanned, first_line - 1)
     blocks, done = [], first_line - 1
     for block in _pieces(read(), dialect):
         blocks.append(_shift(block, done))
         done = block.span
     return join(blocks, dialect, done)
+
+
+def _scanned(span: Span, dialect: Dialect) -> Block | None:
+    size = span.path.stat().st_size
+    if size < SCAN_BYTES or not scanner.LOOP.is_ready(may_compile=size >= COMPILE_BYTES):
+        return None
+    data = span(scanner.PADDING)
+    if dialect.quoted and b'"' in data:
+        return None
+    found = scanner.scan(data, dialect.separator, dialect.width, dialect.varied)
+    if not found or not (columns := dialect.decode(found.columns)):
+        return None
+    numbers, count = found.doubted[:, 0], len(columns[0]) + len(found.doubted)
+    regular = Block(columns, np.arange(1, count + 1), [], count, dialect.separator)
+    if not len(numbers):
+        return regular
+    end = len(data) - scanner.PADDING
+    odd = dialect.closely(
+        b"".join(data[begin : min(until, end)] for _, begin, until in found.doubted.tolist()), dialect
+    )
+    odd.lines, regular.lines = numbers[odd.lines - 1], np.delete(regular.lines, numbers - 1)
+    odd.broken = [row._replace(line=int(numbers[row.line - 1])) for row in odd.broken]
+    both = join([regular, odd], dialect, count)
+    return both.take(np.argsort(both.lines, kind="stable")) if len(odd.lines) else both
 
 
 def _pieces(data: bytes, dialect: Dialect) -> Iterator[Block]:
@@ -172,12 +207,19 @@ def _shift(block: Block, lines: int) -> Block:
     return block
 
 
+def _joined(pieces: Sequence[pa.Array]) -> pa.Array:
+    """In the form of the longest: a few odd lines must not undo the dictionary of many."""
+    if pa.types.is_dictionary(max(pieces, key=len).type):
+        return pa.concat_arrays([piece.dictionary_encode() for piece in pieces])
+    return pa.concat_arrays([piece.cast(pa.string()) for piece in pieces])
+
+
 def join(blocks: list[Block], dialect: Dialect, span: int) -> Block:
     """One block from several whose lines are already numbered alike."""
     columns = blocks[0].columns
     if len(blocks) > 1:
         parts = zip(*(block.columns for block in blocks), strict=True)
-        columns = [pa.concat_arrays([piece.cast(pa.string()) for piece in part]) for part in parts]
+        columns = [_joined(part) for part in parts]
     broken = [row for block in blocks for row in block.broken]
     return Block(columns, np.concatenate([block.lines for block in blocks]), broken, span, dialect.separator)
 

@@ -1,11 +1,22 @@
 """Operations on NumPy arrays that hold many groups end to end."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
 Array = npt.NDArray[Any]
+
+
+_ROWS_FOR_A_BISECTION = 60
+_ZEROS = np.zeros(1 << 22, np.int32)
+_ZEROS.flags.writeable = False
+
+
+def zeros(count: int) -> Array:
+    """Codes that are all 0, and read-only. Up to a large count they share their memory."""
+    return _ZEROS[:count] if count <= len(_ZEROS) else np.zeros(count, np.int32)
 
 
 def clamp(values: Array | int, low: int, high: int) -> Array:
@@ -89,25 +100,49 @@ class Timeline:
     """Finds instants among rows that are sorted by group and then time."""
 
     def __init__(self, group: Array, time: Array) -> None:
-        self._floor = int(time.min()) - 1 if len(time) else 0
-        self._span = (int(time.max()) if len(time) else 0) - self._floor + 2
-        self._groups = int(group.max()) + 1 if len(group) else 0
-        self.position = self._position(group, time)
+        self._group, self._time = group, time
+
+    @cached_property
+    def _range(self) -> tuple[int, int, int]:
+        """A time below all, a span beyond all, and the number of groups."""
+        if not len(self._time):
+            return 0, 2, 0
+        floor = int(self._time.min()) - 1
+        return floor, int(self._time.max()) - floor + 2, int(self._group.max()) + 1
+
+    @cached_property
+    def position(self) -> Array:
+        """One number for each row that sorts as its group and time do."""
+        return self._position(self._group, self._time)
 
     def _position(self, group: Array, time: Array) -> Array:
-        if (self._groups + 1) * self._span >= 2**62:
+        _, span, groups = self._range
+        if (groups + 1) * span >= 2**62:
             return group + 1j * time  # NumPy orders complex numbers by real part, then imaginary
-        position = np.multiply(group, self._span, dtype=np.int64)
+        position = np.multiply(group, span, dtype=np.int64)
         position += time
         return position
 
-    def _probe(self, group: Array, time: Array) -> Array:
-        return self._position(np.minimum(group, self._groups), clamp(time, self._floor, self._floor + self._span - 1))
+    def _bisect(self, group: Array, time: Array, is_passed: np.ufunc) -> Array:
+        """Searches each group's own rows, which for a few instants is less work than `position`."""
+        group = np.asarray(group, self._group.dtype)
+        low, high = np.searchsorted(self._group, group), np.searchsorted(self._group, group, "right")
+        for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):
+            further = low + (1 << bit)
+            low = np.where((further <= high) & is_passed(self._time.take(further - 1, mode="clip"), time), further, low)
+        return low
+
+    def _search(self, group: Array, time: Array, side: Literal["left", "right"]) -> Array:
+        if len(self._time) > _ROWS_FOR_A_BISECTION * (np.size(group) + 500) and "position" not in vars(self):
+            return self._bisect(group, time, np.less if side == "left" else np.less_equal)
+        floor, span, groups = self._range
+        probe = self._position(np.minimum(group, groups), clamp(time, floor, floor + span - 1))
+        return np.searchsorted(self.position, probe, side)
 
     def before(self, group: Array, time: Array) -> Array:
         """How many rows come before each instant: the index of the first row at or after it."""
-        return np.searchsorted(self.position, self._probe(group, time), "left")
+        return self._search(group, time, "left")
 
     def through(self, group: Array, time: Array) -> Array:
         """How many rows come before or at each instant."""
-        return np.searchsorted(self.position, self._probe(group, time), "right")
+        return self._search(group, time, "right")

@@ -60,6 +60,9 @@ class Calendar:
         edges = self.edges(grid, int(time.min()), int(time.max()))
         if len(edges) == 2:
             return edges, np.zeros(len(time), np.int64)
+        step = int(edges[1] - edges[0])
+        if len(time) > len(edges) and (np.diff(edges) == step).all():
+            return edges, (time - edges[0]) // step
         return edges, np.searchsorted(edges, time, "right") - 1
 
     def floor(self, grid: str, time: Array) -> Array:
@@ -88,8 +91,10 @@ class Calendar:
 
     def days(self, time: Array) -> Array:
         """The local day number of each instant."""
+        if len(time) and (first := self.day_number(int(time.min()))) == self.day_number(int(time.max())):
+            return np.full(len(time), first, np.int32)
         edges, period = self.locate("1d", time)
-        return (period + self.day_number(int(edges[0]) + DAY // 2)).astype(np.int32)
+        return period.astype(np.int32) + np.int32(self.day_number(int(edges[0]) + DAY // 2))
 
     def dates(self, periods: list[tuple[int, int]]) -> list[dt.date]:
         """The local days that these stretches of time touch."""

@@ -9,6 +9,9 @@ from meterlake.frames.arrays import last_of_runs, run_starts
 from meterlake.frames.rows import Rows, labels, repeated
 from meterlake.frames.selection import Selection
 
+APART = 2 * DAY
+"""Readings further apart than this are changes of their own."""
+
 Changes = Rows
 """`time` is the first instant changed, `until` the one after the last, and `cause` says why."""
 
@@ -29,9 +32,9 @@ def merge(parts: Iterable[Changes]) -> Changes:
 def from_readings(rows: Rows) -> Changes:
     """Sorted readings as changes caused by their deliveries."""
     delivery = rows.columns["delivery_id"]
-    starts = run_starts(rows.code, delivery.indices.to_numpy())
-    apart = np.flatnonzero(np.diff(rows.time) > 2 * DAY) + 1
-    starts = np.union1d(starts, apart) if len(apart) else starts
+    starts = run_starts(rows.code, *[delivery.indices.to_numpy()] * (len(delivery.dictionary) > 1))
+    if (rows.time[last_of_runs(starts, len(rows))] - rows.time[starts] > APART).any():
+        starts = np.union1d(starts, np.flatnonzero(np.diff(rows.time) > APART) + 1)
     lasts = last_of_runs(starts, len(rows))
     names = [f"delivery {name}" for name in delivery.dictionary.to_pylist()]
     cause = labels(names, delivery.indices.to_numpy()[starts])

@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from meterlake.frames.arrays import Array
+from meterlake.frames.arrays import Array, run_starts
 
 # Sorts before every printable character, so joined keys sort as their columns do. Intake refuses it in ids.
 SEPARATOR = "\x1f"
+
+_LONG_RUNS = 16
+"""With so many rows to a key, they mostly come in runs, and it pays to look at the first of each."""
 
 Keys: TypeAlias = pa.Array
 """Joined keys, sorted and distinct. Rows refer to them by position, their `code`."""
@@ -84,7 +87,7 @@ def locate(keys: Keys, joined: pa.Array) -> Array:
 def compact(keys: Keys, code: Array) -> tuple[Keys, Array]:
     """Drop the keys that no code refers to."""
     used = np.zeros(len(keys), bool)
-    used[code] = True
+    used[code[run_starts(code)] if len(code) > _LONG_RUNS * len(keys) else code] = True
     if used.all():
         return keys, code
     return keys.filter(used), (np.cumsum(used, dtype=np.int32) - 1)[code]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, Timeline, expand, group_order, last_of_runs, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, group_order, last_of_runs, run_starts, zeros
 from meterlake.frames.keys import Keys
 from meterlake.frames.selection import Selection
 
@@ -18,7 +18,7 @@ TEXT = pa.dictionary(pa.int32(), pa.string())
 
 def repeated(text: str, count: int) -> pa.Array:
     """A text column with one value."""
-    return labels([text], np.zeros(count, np.int32))
+    return labels([text], zeros(count))
 
 
 def labels(texts: Sequence[str] | pa.Array, index: Array) -> pa.Array:
@@ -43,7 +43,7 @@ def gather(column: pa.Array, index: Array) -> pa.Array:
 
     A few rows are still copied, or they would keep the whole column in memory:
 
-    >>> gather(repeated("kWh", 100_000), np.arange(2)).get_total_buffer_size() < 100
+    >>> gather(labels(["kWh"], np.zeros(100_000)), np.arange(2)).get_total_buffer_size() < 100
     True
     """
     is_text = column.type == TEXT
@@ -78,12 +78,15 @@ class Rows:
         return rows.assign(**columns)
 
     @staticmethod
-    def merge(parts: Iterable["Rows"]) -> "Rows":
-        """Concatenate and sort. Rows of one key and instant keep the order of the parts."""
+    def merge(parts: Iterable["Rows"], are_sorted: bool = False) -> "Rows":
+        """Concatenate and sort. Rows of one key and instant keep the order of the parts.
+
+        `are_sorted` promises that each part is, which spares a lone one the check.
+        """
         parts = list(parts)
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
-            return parts[0].sorted()
+            return parts[0] if are_sorted else parts[0].sorted()
         keys, codes = keyset.unify([part.keys for part in parts], [part.code for part in parts])
         columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
         return Rows(keys, np.concatenate(codes), np.concatenate([part.time for part in parts]), columns).sorted()
@@ -166,11 +169,16 @@ class Rows:
         first = timeline.before(selection.code, selection.begin)
         return expand(first, timeline.before(selection.code, selection.end) - first)
 
+    def key_starts(self) -> Array:
+        """Where each key's rows begin, and lastly their number."""
+        return np.searchsorted(self.code, np.arange(len(self.keys) + 1, dtype=np.int32))
+
     def _is_within(self, selection: Selection) -> bool:
         """A quick look at only each key's first and last row."""
         if len(self) < 20 * len(self.keys):
             return False
-        bounds = np.unique(np.searchsorted(self.code, np.arange(len(self.keys) + 1, dtype=np.int32)))
+        bounds = self.key_starts()
+        bounds = bounds[run_starts(bounds)]
         code, first, last = self.code[bounds[:-1]], self.time[bounds[:-1]], self.time[bounds[1:] - 1]
         _, _, begin, end = selection.cut(code, first, last + 1)
         return len(begin) == len(code) and np.array_equal(begin, first) and np.array_equal(end, last + 1)
@@ -182,6 +190,8 @@ class Rows:
         return self if len(index) == len(self) else self.take(index)
 
     def outside(self, selection: Selection) -> "Rows":
+        if not len(self) or not len(selection):
+            return self
         keep = np.ones(len(self), bool)
         keep[self.inside(selection)] = False
         return self.take(keep)

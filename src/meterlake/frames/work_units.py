@@ -23,6 +23,8 @@ UNIT_ROWS = 1_300_000
 SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
 
+ROWS_FOR_A_WINDOW = 8
+"""What a window of a key weighs beyond its rows, for the context that is read around it."""
 LARGE_BYTES = 1024**3
 
 Item = TypeVar("Item")
@@ -76,6 +78,22 @@ class Workers:
         self._executor.shutdown(wait=not self.remote)
 
 
+class OneWorker(Workers):
+    """For work that is already on a worker's thread."""
+
+    def __init__(self) -> None:
+        self.count, self.remote = 1, False
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return map(function, items)
+
+
+def rows_in(windows: Selection, first: Array, last: Array, spacing: Array) -> Array:
+    """About how many rows each window has, given when its key's begin and end, and how far apart they are."""
+    begin, end = np.maximum(windows.begin, first), np.minimum(windows.end, last)
+    return np.where(end >= begin, (end - begin) / spacing + 1, 0)
+
+
 def plan(
     selection: Selection,
     calendar: Calendar,
@@ -95,9 +113,9 @@ def plan(
     spacing, first, last = (np.broadcast_to(value, len(selection.keys)) for value in (spacing, first, last))
 
     def rows(part: Selection, since: int = NEVER, until: int = FOREVER) -> Array:
-        begin = np.maximum(np.maximum(part.begin, since), first[part.code])
-        end = np.minimum(np.minimum(part.end, until), last[part.code])
-        return np.where(end >= begin, (end - begin) / spacing[part.code] + 1, 0)
+        return rows_in(
+            part, np.maximum(first[part.code], since), np.minimum(last[part.code], until), spacing[part.code]
+        )
 
     cuts = [NEVER]
     if rows(selection).sum() > 2 * UNIT_ROWS:
@@ -115,7 +133,7 @@ def plan(
     for begin, end in pairwise([*cuts, FOREVER]):
         part = selection.clip(begin, end)
         if len(part):
-            yield [part.take(piece).compact() for piece in share(part.code, rows(part) + 8, workers)]
+            yield [part.take(piece).compact() for piece in share(part.code, rows(part) + ROWS_FOR_A_WINDOW, workers)]
 
 
 def on_grid(selection: Selection, calendar: Calendar, workers: int, reading: str, writing: str) -> list[Selection]:

@@ -38,7 +38,7 @@ def _combine(older: Rows, newer: Rows) -> Rows:
 
 
 def after_adding(table_files: TableFiles, in_force: Rows, new_instants: Rows) -> Edit:
-    summary = _summary(in_force, np.bincount(new_instants.on(in_force.keys).code, minlength=len(in_force.keys)))
+    summary = _summary(in_force, np.diff(new_instants.on(in_force.keys).key_starts()))
     points = Selection.of(summary.keys, summary.code)
     return table_files.put(_combine(table_files.read(points), summary), points)
 

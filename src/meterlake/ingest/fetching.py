@@ -1,6 +1,7 @@
 """Copies files to scratch and takes their checksums, a little ahead of their being read."""
 
 import hashlib
+import mmap
 import threading
 from collections import deque
 from collections.abc import Iterable
@@ -17,8 +18,13 @@ Copy = tuple[Path, str]
 
 
 def checksum(file: Path) -> str:
+    """Mapping the file spares a copy. It is mapped in parts, or all of it would count as the process's memory."""
+    digest, size = hashlib.sha256(), file.stat().st_size
     with file.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
+        for begin in range(0, size, LARGE_BYTES):
+            with mmap.mmap(handle.fileno(), min(LARGE_BYTES, size - begin), prot=mmap.PROT_READ, offset=begin) as part:
+                digest.update(part)
+    return digest.hexdigest()
 
 
 def _sync_early(path: Path) -> None:

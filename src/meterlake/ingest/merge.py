@@ -106,13 +106,14 @@ def add(tables: MergeTables, share: Share) -> Merged:
     original = tables.original
     names = [column.name for column in original.table.columns]
     new = parquet.conform(original.table, share.rows())
-    held = original.read(changed.selection(changed.from_readings(new)), [])
+    changes = changed.from_readings(new)
+    held = original.read(changed.selection(changes), [])
     clash = new.repeats()
     if len(held):
         timeline = Timeline(held.code, held.time)
         clash |= timeline.before(new.code, new.time) < timeline.through(new.code, new.time)
     if not clash.any():
-        return Merged([original.put(new), activity.after_adding(tables.activity, new, new)], changed.from_readings(new))
+        return Merged([original.put(new), activity.after_adding(tables.activity, new, new)], changes)
 
     contested = new.take(clash).instants()
     old = original.read(contested)

@@ -123,7 +123,7 @@ def derive(
 ) -> Applied:
     """Recompute the periods of a model that a selection touches, leaving out the rows in `without`."""
     reading, writing = transaction.files(source), transaction.files(output)
-    if not len(selection) or not (reading.files or writing.files):
+    if not len(selection) or (reading.is_empty and writing.is_empty):
         return Applied()
     assert source.grid and output.grid
     parts = work_units.on_grid(selection, transaction.calendar, transaction.workers.count, source.grid, output.grid)

@@ -1,6 +1,12 @@
 """A DuckDB connection over one snapshot, published or not, that creates views only as queries need them."""
 
+import os
+import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
 
 import duckdb
 
@@ -10,8 +16,10 @@ from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.state import View
+from meterlake.storage.tables.columns import POINT
 
 Wanted = Callable[[Table, DataFile], bool]
+_numbers, _opening = count(), threading.Lock()
 
 
 def _every_file(table: Table, file: DataFile) -> bool:
@@ -32,11 +40,36 @@ def fetch_rows(
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
+def _spill_folder(store: ObjectStore) -> Path:
+    return store.local / "_scratch" / "duckdb"
+
+
+@lru_cache(maxsize=1)
+def _instance(_process: int, store: ObjectStore, macros: tuple[str, ...]) -> duckdb.DuckDBPyConnection:
+    """Starting DuckDB and creating the models' macros takes as long as a small load's queries, so sessions share that.
+
+    The macros call the lake's constants, and find those of the session that calls them.
+    """
+    scratch = str(_spill_folder(store))
+    instance = duckdb.connect(
+        config={"memory_limit": "700MB", "temp_directory": scratch, "enable_external_file_cache": False}
+    )
+    instance.execute(";".join([*catalog.macros(Snapshot()).values(), *macros]))
+    return instance
+
+
 class Session:
-    def __init__(self, store: ObjectStore, snapshot: Snapshot, shared: Collection[str] = ()) -> None:
-        """The `shared` views are computed when first bound and kept as tables, so no later query plans them again."""
+    def __init__(
+        self, store: ObjectStore, snapshot: Snapshot, shared: Collection[str] = (), meters: Collection[str] = ()
+    ) -> None:
+        """The `shared` views are computed when first bound and kept as tables, so no later query plans them again.
+
+        With `meters`, the tables of points show only those.
+        """
         self.store, self.snapshot = store, snapshot
-        self._shared = shared
+        self._shared, self._meters = shared, meters
+        self.database = f"session_{next(_numbers)}"
+        """Its own, within an instance of DuckDB that outlives it."""
         self.views = {view.name: view for view in snapshot.state.views}
         self._macros = catalog.macros(snapshot)
         self._bound: dict[str, str] = {}
@@ -46,17 +79,35 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._connection is not None:
-            self._connection.close()
+            with closing(self._connection), suppress(duckdb.Error):
+                self._connection.execute(f"USE memory; DETACH {self.database}")
+            self._connection = None
+            if _spill_folder(self.store).exists():  # It is about to be cleared, and DuckDB would not make it again.
+                _instance.cache_clear()
+
+    def look_in(self, *schemas: str) -> None:
+        """Find names in these of its schemas first."""
+        path = [*(f"{self.database}.{schema}" for schema in (*schemas, "main")), "memory.main"]
+        self.connection.execute(f"SET search_path = '{','.join(path)}'")
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
         """Opened on first use, since a small load often finds that it has nothing to ask."""
         if self._connection is None:
-            scratch = str(self.store.local / "_scratch" / "duckdb")
-            self._connection = duckdb.connect(config={"memory_limit": "700MB", "temp_directory": scratch})
+            constants = [
+                statement for name, statement in self._macros.items() if name not in self.snapshot.state.macros
+            ]
+            with _opening:
+                instance = _instance(os.getpid(), self.store, tuple(self.snapshot.state.macros.values()))
+                self._connection = instance.cursor()
             configure(self._connection, self.store, self.snapshot.state.timezone)
-            self._connection.execute(";".join(self._macros.values()))
+            self._connection.execute(f"ATTACH ':memory:' AS {self.database}")
+            self.look_in()
+            self._connection.execute(";".join(constants))
         return self._connection
 
     def stored_behind(self, names: Iterable[str]) -> set[str]:
@@ -65,6 +116,12 @@ class Session:
         for name in names:
             found |= self.stored_behind(self.views[name].inputs) if name in self.views else {name}
         return found
+
+    def reads_any(self, names: Iterable[str], views: Collection[str]) -> bool:
+        """Whether these tables and views are, or come down to, any of those views."""
+        return any(
+            name in views or (name in self.views and self.reads_any(self.views[name].inputs, views)) for name in names
+        )
 
     def bind(self, names: Iterable[str], wanted: Wanted = _every_file) -> None:
         """Make these tables and views, over only the wanted files."""
@@ -77,7 +134,10 @@ class Session:
             else:
                 stored = self.snapshot.tables[name]
                 files = (file for file in stored.files if wanted(stored.table, file))
-                self._create_view(name, catalog.scan(self.store, stored.table, files))
+                query = catalog.scan(self.store, stored.table, files)
+                if self._meters and stored.table.key[: len(POINT)] == POINT:
+                    query = f"FROM ({query}) WHERE meter IN ({', '.join(map(catalog.literal, self._meters))})"
+                self._create_view(name, query)
 
     def _create_view(self, name: str, query: str) -> None:
         if self._bound.get(name) != query:

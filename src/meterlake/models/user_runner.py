@@ -54,14 +54,15 @@ def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calen
         )
 
     # Cut views that an earlier model left would stand in for those that this model's views read whole.
-    connection.execute("SET search_path = 'main'; DROP SCHEMA IF EXISTS bound CASCADE; CREATE SCHEMA bound")
+    session.look_in()
+    connection.execute("DROP SCHEMA IF EXISTS bound CASCADE; CREATE SCHEMA bound")
     session.bind(model.inputs, needed)
     if scoped := model.scope and wanted.keys[0].as_py():
         connection.register(
             "_scope", pa.table(dict(zip(model.scope, keyset.split(wanted.keys, len(model.scope)), strict=True)))
         )
     for name in model.inputs:
-        query, series = f"SELECT * FROM memory.main.{identifier(name)}", time_series.of(session, name)
+        query, series = f"SELECT * FROM {session.database}.main.{identifier(name)}", time_series.of(session, name)
         if scoped and set(model.scope) <= set(connection.sql(query).columns):
             query += f" SEMI JOIN _scope USING ({', '.join(model.scope)})"
         if series and (begin, end) != (NEVER, FOREVER):
@@ -70,7 +71,7 @@ def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calen
             query += f" WHERE {time} >= make_timestamptz({max(since, -(2**53))})"
             query += f" AND {time} < make_timestamptz({min(end, model.until, 2**53)})"
         connection.execute(f"CREATE OR REPLACE VIEW bound.{identifier(name)} AS {query}")
-    connection.execute("SET search_path = 'bound,main'")
+    session.look_in("bound")
 
 
 def _is_large(session: Session, name: str) -> bool:
@@ -172,7 +173,7 @@ def run(session: Session, model: UserModel, wanted: Selection, calendar: Calenda
     except duckdb.Error as error:
         raise model.error(f"It fails: {str(error).rstrip('.')}\n") from error
     finally:
-        connection.execute("SET search_path = 'main'")
+        session.look_in()
     return table, rows
 
 

@@ -71,7 +71,9 @@ def audit(writer: Writer) -> None:
                 if layer == "original":
                     _original(transaction)
                 else:
-                    integrity.audit(transaction, layer, _held(transaction, layer), points.withheld(transaction))
+                    integrity.audit(
+                        transaction, layer, _held(transaction, layer), points.withheld(transaction), from_disk=True
+                    )
                 failures = {}
             except CheckFailedError as error:
                 failures = {error.check: (len(error.times) or 1, "; ".join(error.faults[: reporting.EXAMPLES]))}

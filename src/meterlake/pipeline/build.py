@@ -11,6 +11,7 @@ from meterlake.config.settings import Settings
 from meterlake.core.clock import BASE_GRIDS
 from meterlake.core.errors import LakeError, MeterlakeError, RegistryError, SettingsError
 from meterlake.core.results import Outcome, Result
+from meterlake.fjd.points import Activity
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.rows import Rows
@@ -21,6 +22,7 @@ from meterlake.pipeline import (
     baseline_series,
     cost,
     formulas,
+    point_ranges,
     points,
     reconciling,
     registry,
@@ -33,7 +35,7 @@ from meterlake.pipeline import (
 from meterlake.pipeline.analytic_tables import AnalyticTables
 from meterlake.pipeline.asked import NOTHING, Asked
 from meterlake.pipeline.checking import Checker
-from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.journal import Journal, Notes
 from meterlake.pipeline.user_tables import UserTables
 from meterlake.registry import lost_files
 from meterlake.registry.points import PointRules
@@ -296,19 +298,31 @@ class Build:
                 transaction.tables[table.name] = transaction.base.tables[table.name]
                 transaction.extend(table)
 
-    def _layers(self, changes: Changes) -> None:
+    def _points(self, selection: Selection) -> None:
+        """Build fjd and servicedata."""
         transaction, journal, library = self.transaction, self.journal, self.library
-        reason = journal.reason = changed.summary(changes) or self.asked.reason
-        if len(changes):
-            log.info("Building the figures of %s points", f"{len(changes.extent()):,}")
-        points.build_fjd(transaction, changed.selection(changes).compact(), journal)
+        drafted: list[Notes] = []
+        if len(selection := points.with_overlaps_resolved(transaction, selection, journal)):
+            activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), selection)
+            points.expect_next_delivery(transaction, activity)
+            drafted, stale = point_ranges.build(transaction, library, journal, selection, activity)
+            if len(stale):
+                points.build_grids(transaction, stale, activity, journal)
         registry.refuse_contradicted(transaction, self._swaps)
         points.derive(transaction, library, journal, "fjd")
+        journal.reason = journal.reason or "completeness"
         blocks = self.settings.completeness_blocks
-        journal.reason = reason or "completeness"
-        points.build_servicedata(
-            transaction, library, journal, self._checker().completeness_days()[0] if blocks else [], blocks
-        )
+        days = self._checker().completeness_days(drafted).days if blocks else []
+        released = points.update_withheld(transaction, days, blocks)
+        points.build_servicedata(transaction, library, journal, points.withheld(transaction), released)
+        journal.take_in(drafted)
+
+    def _layers(self, changes: Changes) -> None:
+        transaction, journal, library = self.transaction, self.journal, self.library
+        journal.reason = changed.summary(changes) or self.asked.reason
+        if len(changes):
+            log.info("Building the figures of %s points", f"{len(changes.extent()):,}")
+        self._points(changed.selection(changes).compact())
         causes = {"servicedata": changes}
         for layer in formulas.LAYERS:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)

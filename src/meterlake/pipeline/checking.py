@@ -1,22 +1,25 @@
 """Decides which checks a build has to run, on which days, and records their results."""
 
 import datetime as dt
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 
 from meterlake.checks import integrity, reporting
 from meterlake.checks.failure import CheckFailedError
 from meterlake.checks.reporting import StoredResults
-from meterlake.core.clock import DAY, SECOND
+from meterlake.core.clock import DAY, NEVER, SECOND
 from meterlake.core.errors import ModelError
 from meterlake.core.results import Outcome
+from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline import spans, strays
-from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.journal import Journal, Notes
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import UserCheck
@@ -25,6 +28,8 @@ from meterlake.storage.transaction import Transaction
 
 GROWTH = 1.05
 """A check that compares the points with each other runs again when one load adds this much to the readings."""
+FEW_POINTS = 0.01
+"""If at most this share of the points has changed, a check of single points may look at those alone."""
 SHORTEST_SILENCE = DAY
 """As in the view point_silence: no point counts as silent sooner."""
 
@@ -49,20 +54,29 @@ class Checker:
         held = spans.time_held([file for stored in versions if table in stored for file in stored[table].files])
         return self.transaction.calendar.dates((spans.time_selected(self.journal.touched[table]) & held).periods())
 
-    def completeness_days(self) -> spans.CompletenessDays:
+    def completeness_days(self, drafted: Sequence[Notes]) -> spans.CompletenessDays:
+        """`drafted` is what the journal has yet to take in."""
         with Session(self.transaction.store, self.transaction.snapshot()) as session:
-            return self._completeness_days(session)
+            return self._completeness_days(session, drafted)
 
-    def _completeness_days(self, session: Session) -> spans.CompletenessDays:
-        received = self.journal.touched[tables.RECEPTION.name]
-        return spans.completeness_days(self.transaction, session, received, self.everything)
+    def _completeness_days(self, session: Session, drafted: Sequence[Notes] = ()) -> spans.CompletenessDays:
+        name = tables.RECEPTION.name
+        received = [
+            self.journal.touched[name],
+            *(notes.recomputed[name] for notes in drafted if name in notes.recomputed),
+        ]
+        return spans.completeness_days(self.transaction, session, Selection.union(received), self.everything)
+
+    def _stored_days(self, check: Model, passed: bool) -> list[dt.date]:
+        """The days of the check's passing, or failing, rows in `checks`."""
+        key = Selection.whole([check.name + SEPARATOR + check.layer])
+        rows = self.transaction.files(tables.CHECKS).read(key, ["passed"])
+        return self.transaction.calendar.dates(
+            [(time, time + 1) for time in rows.time[rows["passed"] == passed].tolist()]
+        )
 
     def _stored_failures(self, check: Model) -> list[dt.date]:
-        """The days of the check's failing rows in `checks`."""
-        rows = self.transaction.files(tables.CHECKS).read(
-            Selection.whole([check.name + SEPARATOR + check.layer]), ["passed"]
-        )
-        return self.transaction.calendar.dates([(time, time + 1) for time in rows.time[~rows["passed"]].tolist()])
+        return self._stored_days(check, passed=False)
 
     def _is_new_day(self) -> bool:
         day_start = self.transaction.calendar.day_start
@@ -148,7 +162,30 @@ class Checker:
         else:
             days = sorted({day for table in timed for day in self.days_built(table.name)})
             days = self._with_days_around(check, days, timed)
-        return reporting.run(session, check, days, check.says("blocking"))
+        return self._on_days(session, check, days, check.says("blocking"), afresh)
+
+    def _on_days(
+        self, session: Session, check: Model, days: list[dt.date], blocking: bool, afresh: bool
+    ) -> list[Outcome]:
+        if not afresh and days and (meters := self._only_meters_at_issue(check, days)):
+            with Session(session.store, session.snapshot, meters=meters) as few:
+                return reporting.run(few, check, days, blocking)
+        return reporting.run(session, check, days, blocking)
+
+    def _only_meters_at_issue(self, check: Model, days: list[dt.date]) -> list[str]:
+        """The few meters that changed, if the check judges each point alone and has passed on these days."""
+        transaction = self.transaction
+        is_by_point = check.header.get("scope") == "point" and check.layer != LAYER
+        if not is_by_point or self._is_new_day() or self._have_points_changed() or not transaction.base.state.settled:
+            return []
+        if transaction.differs("completeness", "completeness_blocks") or transaction.has_changed(tables.REPAIRS.name):
+            return []
+        changed = self.journal.touched[tables.fjd(transaction.state.grid).name].compact().keys
+        if not 0 < len(changed) <= FEW_POINTS * transaction.tables[tables.POINT_ACTIVITY.name].rows:
+            return []
+        if not set(days) <= set(self._stored_days(check, passed=True)):
+            return []
+        return keyset.split(changed, len(tables.POINT))[1].unique().to_pylist()
 
     def run_user_checks(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
         """Raises if a blocking check fails. A check that cannot be run is added to `errors`."""
@@ -218,13 +255,26 @@ class Checker:
         ]
         outcomes = [*known, *passed_audits]
         outcomes += [outcome for error in failures for outcome in reporting.failures(error, transaction)]
-        with Session(transaction.store, transaction.snapshot(), library.shared_views) as session:
+        # Planning takes most of their time, on one thread. Those that need no shared view go on a second.
+        snapshot = transaction.snapshot()
+        with (
+            Session(transaction.store, snapshot, library.shared_views) as session,
+            Session(transaction.store, snapshot) as second,
+            ThreadPoolExecutor(1) as beside,
+        ):
+            afresh = self.everything or not transaction.base.version
+            apart = (check for check in library.checks if not session.reads_any(check.inputs, library.shared_views))
+            started = {check.name: beside.submit(self._run, second, check, afresh) for check in apart}
             completeness = self._completeness_days(session)
+            found = {}
             for check in library.checks:
                 if check.name == "completeness":
-                    outcomes += reporting.run(session, check, completeness.days, transaction.state.completeness_blocks)
-                else:
-                    outcomes += self._run(session, check, self.everything or not transaction.base.version)
+                    blocks, of_all = transaction.state.completeness_blocks, afresh or completeness.since == NEVER
+                    found[check.name] = self._on_days(session, check, completeness.days, blocks, of_all)
+                elif check.name not in started:
+                    found[check.name] = self._run(session, check, afresh)
+            found |= {name: future.result() for name, future in started.items()}
+        outcomes += [outcome for check in library.checks for outcome in found[check.name]]
         outdated = [StoredResults(f"completeness{SEPARATOR}fjd", begin=completeness.since), *self._outdated(failures)]
         reporting.save(transaction, outcomes, now, outdated)
         return outcomes

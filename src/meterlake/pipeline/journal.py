@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from meterlake.core import day_ranges
 from meterlake.core.clock import grids_from
@@ -13,6 +14,14 @@ from meterlake.frames.selection import Selection
 from meterlake.pipeline.asked import NOTHING, Asked, really_changed
 from meterlake.storage import tables
 from meterlake.storage.transaction import Applied, Transaction
+
+
+class Notes(NamedTuple):
+    """A worker's own journal, by table, to be sent back."""
+
+    recomputed: dict[str, Selection]
+    rows: dict[str, int]
+    seconds: dict[str, float]
 
 
 class Journal:
@@ -46,6 +55,15 @@ class Journal:
             self.touched[table] |= really_changed(self.transaction, table, applied.touched)
         else:
             self.touched[table] = self.recomputed[table]
+
+    def take_in(self, others: Sequence["Notes"]) -> None:
+        for table in {table for other in others for table in other.recomputed}:
+            touched = Selection.union(other.recomputed[table] for other in others if table in other.recomputed)
+            self.note(table, Applied(touched, sum(other.rows.get(table, 0) for other in others)))
+            self.seconds[table] += sum(other.seconds.get(table, 0) for other in others)
+
+    def notes(self) -> "Notes":
+        return Notes(dict(self.recomputed), dict(self.rows), dict(self.seconds))
 
     def to_audit(self, layer: str) -> Selection:
         """Where a layer's figures are new. The coarser grids follow the base grid, unless they were asked for."""

@@ -83,7 +83,7 @@ class InputChanges:
 
     def close(self) -> None:
         if self._published:
-            self._published.connection.close()
+            self._published.close()
 
     def of_model(self, model: UserModel) -> Selection:
         """The keys of the model's scope, and the times, at which anything that it reads has changed."""

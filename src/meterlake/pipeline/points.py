@@ -1,4 +1,4 @@
-"""Builds fjd and servicedata."""
+"""The steps from readings to fjd and servicedata. Each works on a transaction, or on a worker's draft."""
 
 import datetime as dt
 from collections.abc import Iterator
@@ -101,28 +101,35 @@ def _save_cycles(transaction: Transaction, cycles: list[Rows]) -> None:
         transaction.put(tables.POINT_ACTIVITY, rows, Selection.of(rows.keys, rows.code))
 
 
-def build_fjd(transaction: Transaction, changed: Selection, journal: Journal) -> None:
+def with_overlaps_resolved(transaction: Transaction, changed: Selection, journal: Journal) -> Selection:
     with stages.running(transaction, stages.SCREENING), journal.timing(tables.OVERLAPS.name):
-        if len(moved := _resolve_overlaps(transaction, changed, journal)):
-            changed = (changed | moved).compact()
-    if not len(changed):
-        return
-    activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), changed)
+        moved = _resolve_overlaps(transaction, changed, journal)
+    return (changed | moved).compact() if len(moved) else changed
+
+
+def judge_readings(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+    """Screen and validate. Returns where the grid is stale."""
     with stages.running(transaction, stages.SCREENING), journal.timing(tables.SCREENING.name):
         changed = _screen(transaction, changed, activity, journal)
     with stages.running(transaction, stages.VALIDATION), journal.timing(tables.VERDICTS.name):
-        stale = _validate(transaction, changed, activity, journal)
+        return _validate(transaction, changed, activity, journal)
+
+
+def build_grids(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
     with stages.running(transaction, stages.grid(transaction.state.grid)):
         _put_on_grid(transaction, stale, activity, journal)
     finer_grids.build(transaction, stale, activity, journal)
 
 
-def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
-    base = transaction.state.grid
+def expect_next_delivery(transaction: Transaction, activity: Activity) -> None:
     has_readings = activity.last > NEVER
     if has_readings.any():
         cycle = np.where(activity.cycle > 0, activity.cycle, activity.spacing)[has_readings]
         transaction.tail = int(np.median(activity.last[has_readings]) - TAIL_CYCLES * np.median(cycle))
+
+
+def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
+    base = transaction.state.grid
     written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base), tables.ESTIMATES
     work = partial(grid.compute, Inputs.of(transaction), grid.Outputs(*map(transaction.files, written)))
     cycles = []
@@ -188,15 +195,16 @@ def withheld(transaction: Transaction) -> Selection:
     return days | strays.withheld(transaction)
 
 
+def update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool) -> Selection:
+    """`days` are those whose completeness may have changed. Returns what is newly withheld, or no longer."""
+    return _update_withheld(transaction, days, blocks) | strays.update(transaction)
+
+
 def build_servicedata(
-    transaction: Transaction, library: Library, journal: Journal, days: list[dt.date], blocks: bool
+    transaction: Transaction, library: Library, journal: Journal, held: Selection, also: Selection | None = None
 ) -> None:
-    """`days` are those whose completeness may have changed."""
-    released = _update_withheld(transaction, days, blocks) | strays.update(transaction)
-    held = withheld(transaction)
-    derive(transaction, library, journal, "servicedata", released, held)
-    base = transaction.state.grid
-    touched = journal.touched[tables.fjd(base).name] | journal.to_audit("servicedata")
+    derive(transaction, library, journal, "servicedata", also, held)
+    touched = journal.touched[tables.fjd(transaction.state.grid).name] | journal.to_audit("servicedata")
     integrity.audit(transaction, "servicedata", touched, held)
 
 

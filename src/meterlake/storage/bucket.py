@@ -185,7 +185,8 @@ class BucketStore(ObjectStore):
     def prepare(self, connection: Any) -> None:
         files, known = _query_filesystem(self.access, self.root, os.getpid())
         known.clear()  # A file may have been removed, or put back from a backup, since the last connection.
-        connection.register_filesystem(files)
+        if not connection.filesystem_is_registered("s3"):
+            connection.register_filesystem(files)
 
     def _holder(self) -> str:
         """The name in the lock, which is empty once it is released."""

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -32,16 +33,32 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def scan(store: ObjectStore, table: Table, files: Iterable[DataFile]) -> str:
-    """The query that shows a table's files."""
+def _paths(store: ObjectStore, files: Iterable[DataFile]) -> str:
+    """An SQL list, or nothing if there are no files."""
     paths = ", ".join(literal(re.sub(r"([*?\[])", r"[\1]", store.url(file.path))) for file in files)
-    if paths:
-        source = f"read_parquet([{paths}], hive_partitioning = false)"
-    else:
-        nulls = ", ".join(f"NULL::{SQL_TYPES[column.type]} AS {identifier(column.name)}" for column in table.stored)
-        source = f"(SELECT {nulls} WHERE false)"
+    return paths and f"[{paths}]"
+
+
+def shown(table: Table, source: str) -> str:
     local = f", timezone(lake_zone(), {identifier(table.time.name)}) AS local_time" if table.time else ""
     return f"SELECT *{local} FROM {source}"
+
+
+def one_row(table: Table, cell: str, condition: str) -> str:
+    """A source with the table's columns and no files."""
+    cells = ", ".join(f"{cell}::{SQL_TYPES[column.type]} AS {identifier(column.name)}" for column in table.stored)
+    return f"(SELECT {cells} WHERE {condition})"
+
+
+def _scan_of(table: Table, paths: str) -> str:
+    return shown(
+        table, f"read_parquet({paths}, hive_partitioning = false)" if paths else one_row(table, "NULL", "false")
+    )
+
+
+def scan(store: ObjectStore, table: Table, files: Iterable[DataFile]) -> str:
+    """The query that shows a table's files."""
+    return _scan_of(table, _paths(store, files))
 
 
 def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
@@ -132,6 +149,20 @@ def disk_errors() -> Iterator[None]:
         raise
 
 
+def _with_lists_apart(store: ObjectStore, snapshot: Snapshot) -> tuple[dict[str, str], dict[str, str]]:
+    """The catalog's macros and queries. A table's files are listed by a macro, which is far quicker to replace than
+    a view with its comments. The view is made again, and so opens a file, if its table or the lake's place changes.
+    """
+    lists, views = {}, {}
+    for name, stored in snapshot.tables.items():
+        if name not in snapshot.state.retired:
+            macro, paths = identifier(f"lake_files_{name}"), _paths(store, stored.files)
+            lists[f"lake_files_{name}"] = f"CREATE OR REPLACE MACRO {macro}() AS {paths or '[]'}"
+            about = zlib.crc32(repr((paths and store.url(""), stored.table)).encode())
+            views[name] = f"{_scan_of(stored.table, paths and f'{macro}()')} /* {about} */"
+    return macros(snapshot) | lists, views | {view.name: view.sql for view in snapshot.state.views}
+
+
 def refresh(store: ObjectStore, snapshot: Snapshot, known: dict[str, str]) -> dict[str, str]:
     """Replace the catalog file, creating only what differs from the digests `known`. Returns the new digests."""
     import duckdb
@@ -141,7 +172,7 @@ def refresh(store: ObjectStore, snapshot: Snapshot, known: dict[str, str]) -> di
         shutil.copyfile(target, partial)
     else:
         known = {}
-    shared, views = macros(snapshot), queries(store, snapshot)
+    shared, views = _with_lists_apart(store, snapshot)
     platform = {_platform_name(view): view for view in platform_views.of(snapshot)}
     texts = shared | views | {name: view.sql for name, view in platform.items()}
     digests = {name: hashlib.sha1(text.encode()).hexdigest()[:12] for name, text in texts.items()}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from meterlake.core.data_types import INTERVALS
 from meterlake.frames import keys as keyset
-from meterlake.frames.rows import Rows, among
+from meterlake.frames.rows import TEXT, Rows, among, repeated
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
 
@@ -37,7 +37,9 @@ class UnitSource(NamedTuple):
         position = np.full(len(rows.keys), -1)
         position[declared.code] = np.arange(len(declared))
         by_key = unit.take(pa.array(position, mask=position < 0)).dictionary_encode()
-        return rows.assign(data_unit=by_key.take(rows.code))
+        if len(by_key.dictionary) == 1 and not by_key.null_count:
+            return rows.assign(data_unit=repeated(by_key.dictionary[0].as_py(), len(rows)))
+        return rows.assign(data_unit=by_key.take(rows.code) if len(by_key.dictionary) else pa.nulls(len(rows), TEXT))
 
 
 def source_of(table: Table) -> UnitSource | None:

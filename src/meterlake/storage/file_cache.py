@@ -5,24 +5,27 @@ import threading
 from meterlake.frames.rows import Rows
 
 MOST_BYTES = 160 * 1024**2
+MOST_FILES = 1000
 
 _lock = threading.Lock()
 _held: dict[str, tuple[Rows, int]] = {}
+_bytes = 0
 verified: set[str] = set()
 """The files that this command has written, or has compared with their checksums."""
 
 
 def keep(path: str, rows: Rows) -> None:
     """A file's name is never used twice and its rows never change, so what is kept cannot go out of date."""
+    global _bytes
     if (held := find(path)) and len(held) == len(rows):
         rows = held.assign(**rows.columns)
-    rows = rows.compact()
+    rows = rows.compact() if len(rows.keys) > 1 else rows
     size = rows.code.nbytes + rows.time.nbytes + sum(column.get_total_buffer_size() for column in rows.columns.values())
     with _lock:
+        _bytes += size - _held.pop(path, (None, 0))[1]
         _held[path] = rows, size
-        total = sum(size for _, size in _held.values())
-        while total > MOST_BYTES or len(_held) > 1000:
-            total -= _held.pop(next(iter(_held)))[1]
+        while _bytes > MOST_BYTES or len(_held) > MOST_FILES:
+            _bytes -= _held.pop(next(iter(_held)))[1]
 
 
 def find(path: str) -> Rows | None:
@@ -30,6 +33,8 @@ def find(path: str) -> Rows | None:
 
 
 def forget() -> None:
+    global _bytes
     with _lock:
+        _bytes = 0
         _held.clear()
         verified.clear()

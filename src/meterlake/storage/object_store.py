@@ -7,6 +7,7 @@ import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,9 @@ from typing import Any
 from meterlake.config.settings import LOCK_TIMEOUT
 from meterlake.core.clock import SECOND
 from meterlake.core.errors import LakeError
+
+MANY_SYNCS = 64
+SYNCS_AT_ONCE = 8
 
 
 class ObjectStore(ABC):
@@ -193,8 +197,10 @@ class FolderStore(ObjectStore):
 
     def sync(self, paths: Iterable[str]) -> None:
         files = [Path(path) for path in paths]
-        for path in [*files, *{folder for file in files for folder in file.parents}]:
-            sync_path(self.local / path)
+        wanted = [self.local / path for path in [*files, *{folder for file in files for folder in file.parents}]]
+        # Syncs that wait together share the file system's commits.
+        with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
+            list(pool.map(sync_path, wanted) if len(wanted) > MANY_SYNCS else map(sync_path, wanted))
 
     def exists(self, path: str) -> bool:
         return (self.local / path).exists()

@@ -1,7 +1,7 @@
 """Turns rows into one Parquet file, and back."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import run_lengths, run_starts
+from meterlake.frames.arrays import Array, run_lengths, run_starts, zeros
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
 from meterlake.storage.schema import Column, Row, Table
 
 ROW_GROUP = 131_072
+PAGE_BYTES = 64 * 1024
+"""zstd packs readings a tenth tighter in pages of this size than in larger ones, and no slower."""
+GRID_PAGE_BYTES = 256 * 1024
+_SMALL_DICTIONARY = 64
 INSTANT = pa.timestamp("us", "UTC")
 MEMORY_TYPES = {
     "text": TEXT,
@@ -73,36 +77,60 @@ def to_records(table: Table, rows: Rows) -> list[Row]:
     return pa.table(columns | ({table.time.name: rows.time} if table.time else {}) | rows.columns).to_pylist()
 
 
-def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
-    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
+def _key_columns(table: Table, rows: Rows) -> dict[str, tuple[pa.Array, Array]]:
+    """For each column of the key, its distinct values, and each row's position among them."""
     starts = run_starts(rows.code)
     lengths = run_lengths(starts, len(rows))
     columns = {}
     for column, part in zip(table.key, keyset.split(rows.keys.take(rows.code[starts]), len(table.key)), strict=True):
         encoded = part.dictionary_encode()
-        columns[column.name] = labels(encoded.dictionary, np.repeat(encoded.indices.to_numpy(), lengths))
+        is_constant = len(encoded.dictionary) == 1
+        columns[column.name] = (
+            encoded.dictionary,
+            zeros(len(rows)) if is_constant else encoded.indices.to_numpy().repeat(lengths),
+        )
+    return columns
+
+
+def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
+    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
+    columns = {name: labels(*column) for name, column in _key_columns(table, rows).items()}
     if table.time:
         columns[table.time.name] = pa.array(rows.time).view(INSTANT)
     for column in table.columns:
         if (values := rows.columns.get(column.name)) is not None:
-            if column.type == "text" and len(values.dictionary) > 64:
-                values = values.dictionary_decode().dictionary_encode()
             columns[column.name] = values.view(INSTANT) if column.type == "timestamp" else values
     if table.time:
         columns["day"] = pa.array(calendar.days(rows.time)).view(pa.date32())
     return pa.table(columns)
 
 
-def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
-    """Keys and times get statistics, which is what lets readers skip row groups."""
+def _with_own_values(column: pa.Array) -> pa.Array:
+    """Each row group stores the whole of a text column's dictionary, so a large one is cut to the values in use."""
+    if column.type != TEXT or len(column.dictionary) <= _SMALL_DICTIONARY:
+        return column
+    if column.null_count:
+        return column.dictionary_decode().dictionary_encode()
+    index = column.indices.to_numpy()
+    low, high = int(index.min()), int(index.max())
+    return labels(*keyset.compact(column.dictionary[low : high + 1], index - np.int32(low)))
+
+
+def encode(table: Table, rows: Rows, calendar: Calendar, optional: Collection[str] = ()) -> pa.Buffer:
+    """Keys and times get statistics, which is what lets readers skip row groups.
+
+    Columns without NULLs, but for the `optional`, are written as required. That spares writer and reader their levels.
+    """
     times = [table.time.name] if table.time else []
-    rising = times + [column.name for column in table.columns if column.name in _RISING and column.type == "long"]
-    # Columns without NULLs are written as required, which spares the writer and every reader their levels.
-    optional = {name for name, column in rows.columns.items() if column.null_count}
+    rising = [column.name for column in table.columns if column.name in _RISING and column.type == "long"]
+    # A grid's times repeat from key to key, which zstd packs as well as delta encoding does, in a fifth of the time.
+    rising += [] if table.grid else times
+    optional = {*optional, *(name for name, column in rows.columns.items() if column.null_count)}
     names = [column.name for column in table.stored]
-    groups = (to_arrow(table, piece, calendar) for piece in rows.pieces(ROW_GROUP))
-    first = next(groups)
-    schema = pa.schema(field.with_nullable(field.name in optional) for field in first.schema)
+    data = to_arrow(table, rows, calendar)
+    schema = pa.schema(field.with_nullable(field.name in optional) for field in data.schema)
+    size = math.ceil(len(rows) / math.ceil(len(rows) / ROW_GROUP))
+    page_bytes = GRID_PAGE_BYTES if table.grid else PAGE_BYTES
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -110,29 +138,46 @@ def encode(table: Table, rows: Rows, calendar: Calendar) -> pa.Buffer:
         compression="zstd",
         compression_level=1,
         store_schema=False,
-        write_batch_size=16384,
+        write_batch_size=page_bytes // 8,
+        data_page_size=page_bytes,
         max_rows_per_page=ROW_GROUP,
         use_dictionary=[column.name for column in table.stored if column.type == "text"],
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=[*(column.name for column in table.key), *times, *_SEARCHED.intersection(names)],
     ) as writer:
-        for group in chain([first], groups):
-            writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
+        for begin in range(0, len(rows), size):
+            columns = [_with_own_values(flat(column)) for column in data.slice(begin, size).columns]
+            writer.write_table(pa.Table.from_arrays(columns, schema=schema))
     return sink.getvalue()
 
 
-def decode(table: Table, source: Any, names: Sequence[str], wanted: Selection | None) -> Rows:
-    """Read a file's key, time and named columns, from the row groups that may hold wanted keys."""
+def open_file(table: Table, source: Any) -> pq.ParquetFile:
     text = [column.name for column in table.stored if column.type == "text"]
-    with pq.ParquetFile(source, read_dictionary=text, pre_buffer=not isinstance(source, str)) as file:
-        groups = list(range(file.num_row_groups))
-        if wanted is not None and table.key and len(groups) > 1:
-            groups = [group for group in groups if _may_hold(file.metadata.row_group(group), len(table.key), wanted)]
-        stored = [*(column.name for column in table.key), *([table.time.name] if table.time else []), *names]
-        rows = from_arrow(table, file.read_row_groups(groups, columns=stored, use_threads=False))
+    return pq.ParquetFile(source, read_dictionary=text, pre_buffer=not isinstance(source, str))
+
+
+def groups_holding(table: Table, file: pq.ParquetFile, wanted: Selection | None) -> list[int]:
+    """The row groups that may hold wanted keys."""
+    groups = list(range(file.num_row_groups))
+    if wanted is None or not table.key or len(groups) == 1:
+        return groups
+    return [group for group in groups if _may_hold(file.metadata.row_group(group), len(table.key), wanted)]
+
+
+def decode(table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]) -> Rows:
+    """Read the key, time and named columns of some row groups."""
+    stored = [*(column.name for column in table.key), *([table.time.name] if table.time else []), *names]
+    rows = from_arrow(table, file.read_row_groups(groups, columns=stored, use_threads=False))
     # A lake that is only read may be from a release that had fewer columns.
     lacking = [column for column in table.columns if column.name in names and column.name not in rows.columns]
     return rows.assign(**{column.name: _cast(None, column, len(rows)) for column in lacking})
+
+
+def time_span(table: Table, data: bytes) -> tuple[int, int]:
+    """A file's first and last instant, from its statistics."""
+    footer = pq.read_metadata(pa.BufferReader(data))
+    found = [footer.row_group(group).column(len(table.key)).statistics for group in range(footer.num_row_groups)]
+    return min(one.min_raw for one in found), max(one.max_raw for one in found)
 
 
 def _may_hold(group: pq.RowGroupMetaData, width: int, wanted: Selection) -> bool:

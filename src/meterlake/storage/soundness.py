@@ -40,6 +40,6 @@ def refusing_damaged_tables(store: ObjectStore, snapshot: Snapshot) -> Snapshot:
         if fault := next(_faults(store, stored.files), None):
             # Each cell raises too, since DuckDB answers a filter on a constant without running the rest.
             refusal = f"error({catalog.literal(str(fault))})"
-            query = catalog.scan(store, stored.table, []).replace("NULL::", f"{refusal}::")
-            views.append(View(name, query.replace(" WHERE false", f" WHERE {refusal}"), [], "", {}))
+            query = catalog.shown(stored.table, catalog.one_row(stored.table, refusal, refusal))
+            views.append(View(name, query, [], "", {}))
     return replace(snapshot, state=replace(snapshot.state, views=[*snapshot.state.views, *views]))

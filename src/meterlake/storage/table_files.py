@@ -4,12 +4,13 @@ import math
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from meterlake.core.clock import FOREVER, SECOND, to_datetime
 from meterlake.core.errors import LakeError
@@ -18,7 +19,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.storage import figure_units, file_cache, parquet
+from meterlake.storage import figure_units, file_cache, parquet, row_groups
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
@@ -64,12 +65,18 @@ class TableFiles:
     files: Sequence[DataFile]
     tail: int = FOREVER
     from_disk: bool = False
-    """For audits, which must see what was really written."""
+    """For `check`, which must see what was really written."""
+    is_read_again: bool = True
+    """Whether this command is likely to read the rows that it writes, so that they are worth keeping in memory."""
     unit_files: Sequence[DataFile] = ()
     """For a table of figures, the files of the registry's table that has their units."""
 
     def empty(self) -> Rows:
         return _no_rows(self.table)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.files
 
     def holding(self, selection: Selection, *, by_reach: bool = False) -> list[tuple[DataFile, Selection]]:
         """The files that may hold selected rows, earliest first, each with its share of the selection."""
@@ -92,28 +99,44 @@ class TableFiles:
         return found
 
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
+        """At least the rows of the wanted keys."""
         names = [column.name for column in self.table.columns] if names is None else names
-        if not self.from_disk and (rows := file_cache.find(file.path)) and rows.columns.keys() >= set(names):
-            return rows.select(names)
-        try:
-            rows = parquet.decode(self.table, self._verified_source(file), names, wanted)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise LakeError(
-                f"A table file cannot be read: {error}", self.store.url(file.path), DAMAGE_REMEDY
-            ) from error
-        if len(rows) == file.rows < parquet.ROW_GROUP * 4 and not self.from_disk:
-            file_cache.keep(file.path, rows)
+        if (rows := self._cached(file.path, names)) is not None:
+            return rows
+        with self._opened(file) as opened:
+            groups = parquet.groups_holding(self.table, opened, wanted)
+            name = file.path if len(groups) == opened.num_row_groups else f"{file.path} {groups}"
+            if (rows := self._cached(name, names)) is None:
+                rows = parquet.decode(self.table, opened, groups, names)
+                if not self.from_disk:
+                    file_cache.keep(name, rows)
         return rows
+
+    def _cached(self, name: str, columns: Sequence[str]) -> Rows | None:
+        rows = None if self.from_disk else file_cache.find(name)
+        return rows.select(columns) if rows is not None and rows.columns.keys() >= set(columns) else None
+
+    @contextmanager
+    def _opened(self, file: DataFile) -> Iterator[pq.ParquetFile]:
+        try:
+            with parquet.open_file(self.table, self._verified_source(file)) as opened:
+                yield opened
+        except (OSError, pa.ArrowInvalid) as error:
+            cause = f"A table file cannot be read: {error}"
+            raise LakeError(cause, self.store.url(file.path), DAMAGE_REMEDY) from error
 
     def _verified_source(self, file: DataFile) -> object:
         """A command's first read of a file checks it, so that damage is never copied into one with a good checksum."""
         if file.path in file_cache.verified:
             return self.store.source(file.path, file.size)
+        return pa.BufferReader(self._checked_bytes(file))
+
+    def _checked_bytes(self, file: DataFile) -> bytes:
         data = self.store.read(file.path)
         if zlib.crc32(data) != file.crc32:
             raise LakeError("A table file is damaged", self.store.url(file.path), DAMAGE_REMEDY)
         file_cache.verified.add(file.path)
-        return pa.BufferReader(data)
+        return data
 
     def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
         """The selected rows, sorted, over the selection's own keys; or all rows."""
@@ -124,7 +147,7 @@ class TableFiles:
             self.read_file(file, names, share).on(selection.keys).within(share)
             for file, share in self.holding(selection)
         ]
-        return Rows.merge([nothing.on(selection.keys), *parts])
+        return Rows.merge([nothing.on(selection.keys), *parts], are_sorted=True)
 
     def read_reaching(self, selection: Selection) -> Rows:
         """The rows that depend on a selected instant, in a table with reach columns."""
@@ -149,6 +172,33 @@ class TableFiles:
                 else:
                     edit.loose.append(piece.compact())
         return edit
+
+    def without_few(self, file: DataFile, selection: Selection) -> list[DataFile] | None:
+        """A large file less the selected rows, with only their row groups encoded again. None if those are most."""
+        if file.rows <= parquet.ROW_GROUP or not self.table.time or self.table.partition is None:
+            return None
+        with self._opened(file) as opened:
+            groups = parquet.groups_holding(self.table, opened, selection)
+            if 2 * len(groups) > opened.num_row_groups:
+                return None
+            optional = [column.name for column in opened.schema_arrow if column.nullable]
+            names = [column.name for column in self.table.columns]
+            left = {group: parquet.decode(self.table, opened, [group], names).outside(selection) for group in groups}
+            count = file.rows - sum(opened.metadata.row_group(group).num_rows - len(left[group]) for group in groups)
+        encoded = {
+            group: parquet.encode(self.table, rows, self.calendar, optional).to_pybytes() if len(rows) else None
+            for group, rows in left.items()
+        }
+        data = row_groups.replaced(self._checked_bytes(file), encoded)
+        times = parquet.time_span(self.table, data)
+        # Its keys and reach may now be wider than its rows', which only costs a needless read.
+        reach = (
+            times
+            if (file.reach_begin, file.reach_end) == (file.first_time, file.last_time)
+            else (file.reach_begin, file.reach_end)
+        )
+        path = self._store_file(file.partition, memoryview(data))
+        return [DataFile(path, count, len(data), zlib.crc32(data), file.first_key, file.last_key, *times, *reach)]
 
     def _with_unit(self, rows: Rows) -> Rows:
         if not len(rows) or not (source := figure_units.source_of(self.table)):
@@ -185,12 +235,17 @@ class TableFiles:
         """Write sorted rows of one partition."""
         return [self._write_file(piece) for piece in rows.pieces(2 * UNIT_ROWS)]
 
-    def _write_file(self, rows: Rows) -> DataFile:
-        data = memoryview(parquet.encode(self.table, rows, self.calendar))
-        path = "/".join(filter(None, (self.table.name, self.partition(rows), f"{uuid.uuid4().hex[:20]}.parquet")))
+    def _store_file(self, partition: str, data: memoryview) -> str:
+        path = "/".join(filter(None, (self.table.name, partition, f"{uuid.uuid4().hex[:20]}.parquet")))
         self.store.write(path, data)
         file_cache.verified.add(path)
-        file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
+        return path
+
+    def _write_file(self, rows: Rows) -> DataFile:
+        data = memoryview(parquet.encode(self.table, rows, self.calendar))
+        path = self._store_file(self.partition(rows), data)
+        if self.is_read_again:
+            file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
         keys = rows.keys[int(rows.code[0])].as_py(), rows.keys[int(rows.code[-1])].as_py()
         reach = times = int(rows.time.min()), int(rows.time.max())
         if "reach_begin" in rows.columns:

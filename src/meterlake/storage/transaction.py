@@ -1,10 +1,12 @@
 """A set of changes to the lake that no reader sees until it is published."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from meterlake.core.clock import FOREVER, GRIDS
 from meterlake.frames.calendar import Calendar
@@ -20,6 +22,7 @@ from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.table_files import Edit, TableFiles, is_whole
 
 ALWAYS_MERGE_ROWS = 20_000
+SHARED_JOB_ROWS = 10_000
 GRIDDED_VIEWS = ("fjd", "energydata_per_area", *(f"{layer}_max" for layer in built_in.LAYER_KEYS))
 """The views of figures that exist once for each grid, as `<name>_<grid>`."""
 
@@ -172,7 +175,26 @@ class Transaction:
             if edit.table.name not in writers:
                 writers[edit.table.name] = _TableWriter(self, self.files(edit.table))
             writers[edit.table.name].add(edit)
+        self._share_out([job for writer in writers.values() for job in writer.removals()])
+        self._share_out([job for writer in writers.values() for job in writer.merges()])
         return defaultdict(Applied, {name: writer.finish() for name, writer in writers.items()})
+
+    def _share_out(self, jobs: list["_Job"]) -> None:
+        """Small jobs stay on this thread. They are mostly Python, and two threads would only wait for each other."""
+        shared = [job for job in jobs if job.rows >= SHARED_JOB_ROWS]
+        for job, outcome in zip(shared, self.workers.map(operator.call, [job.work for job in shared]), strict=True):
+            job.take(outcome)
+        for job in jobs:
+            if job.rows < SHARED_JOB_ROWS:
+                job.take(job.work())
+
+
+class _Job(NamedTuple):
+    rows: int
+    work: Callable[[], Any]
+    """For a worker."""
+    take: Callable[[Any], None]
+    """For the transaction's own thread, with what the worker gave."""
 
 
 class _TableWriter:
@@ -211,16 +233,29 @@ class _TableWriter:
         self.new += files
         self.transaction.written.update(file.path for file in files)
 
-    def finish(self) -> Applied:
-        bare, workers = replace(self.table_files, files=()), self.transaction.workers
-        hit = self.table_files.holding(Selection.union(self.removed)) if self.old else []
-        for (file, _), outcome in zip(hit, workers.map(partial(_remove_rows, bare), hit), strict=True):
+    def removals(self) -> list[_Job]:
+        def take(file: DataFile, outcome: tuple[Edit, Selection] | None) -> None:
             if outcome:
                 del self.old[file]
                 self._keep(*outcome)
-        jobs = [(parts, self._absorb(partition, parts)) for partition, parts in self.loose.items()]
-        for files in workers.map(partial(_write_merged, bare), jobs):
-            self._adopt(files)
+
+        bare = replace(self.table_files, files=())
+        hit = self.table_files.holding(Selection.union(self.removed)) if self.old else []
+        return [_Job(job[0].rows, partial(_remove_rows, bare, job), partial(take, job[0])) for job in hit]
+
+    def merges(self) -> list[_Job]:
+        bare = replace(self.table_files, files=())
+        jobs = ((parts, self._absorb(partition, parts)) for partition, parts in self.loose.items())
+        return [
+            _Job(
+                sum(map(len, parts)) + sum(file.rows for file in files),
+                partial(_write_merged, bare, (parts, files)),
+                self._adopt,
+            )
+            for parts, files in jobs
+        ]
+
+    def finish(self) -> Applied:
         self.transaction.set_files(self.table_files.table, (*self.old, *self.new))
         return Applied(Selection.union(self.touched).hull(), self.rows)
 
@@ -248,6 +283,8 @@ def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tu
             return None
         if len(selected) == file.rows:
             return Edit(table_files.table), selected.extent()
+        if files := table_files.without_few(file, selection):
+            return Edit(table_files.table, files=files), selected.extent()
     rows = table_files.read_file(file)
     selected = rows.select([]).within(selection)
     return (table_files.put(rows.outside(selection)), selected.extent()) if len(selected) else None

@@ -110,7 +110,7 @@ class RiseSearch:
 
     def find(self, max_rate: Array, burst_ceiling: Array, any_prepaid: bool, likely_swaps: Array) -> Array:
         """The readings that end a rise which some rule might object to. The limits are those at each reading."""
-        time, value, still = self.time, self.value, self.standstills
+        time, value, still, apart = self.time, self.value, self.standstills, np.diff(self.time)
         padded = np.zeros(len(time) + 1, bool)  # a standstill or a swap may point one past the last reading
         suspect = padded[:-1]
         suspect[1:] = value[1:] > JUMP_FACTOR * np.abs(value[:-1])
@@ -119,8 +119,8 @@ class RiseSearch:
         if any_prepaid:
             suspect |= value == 0
         if max_rate.any():
-            suspect[1:] |= (max_rate[1:] > 0) & (self.rise[1:] * HOUR > max_rate[1:] * np.diff(time))
-        suspect[self._steep(burst_ceiling)] = suspect[self._after_long_gaps()] = True
+            suspect[1:] |= (max_rate[1:] > 0) & (self.rise[1:] * HOUR > max_rate[1:] * apart)
+        suspect[self._steep(burst_ceiling, apart)] = suspect[self._after_long_gaps(apart)] = True
         return np.flatnonzero(suspect & (self.rise > 0))
 
     def _beside(self, after: Array) -> tuple[Array, Array]:
@@ -129,18 +129,18 @@ class RiseSearch:
         rises = np.where(index != after, self.rise[index], np.nan)
         return rises, np.where(np.isnan(rises), np.nan, (self.time[index] - self.time[index - 1]) / HOUR)
 
-    def _steep(self, burst_ceiling: Array) -> Array:
+    def _steep(self, burst_ceiling: Array, apart: Array) -> Array:
         """Rises that are more than an appliance could draw, and far steeper than a step beside them."""
         if not burst_ceiling.any():
             return np.zeros(0, np.int64)
         ceiling = burst_ceiling[1:]
-        after = np.flatnonzero((self.rise[1:] * HOUR > ceiling * np.diff(self.time)) & (ceiling > 0)) + 1
+        after = np.flatnonzero((self.rise[1:] * HOUR > ceiling * apart) & (ceiling > 0)) + 1
         rises, hours = self._beside(after)
         rate = self.rise[after] * HOUR / (self.time[after] - self.time[after - 1])
         return after[rate > STEEP_FACTOR * np.fmin(*(rises / hours))]
 
-    def _after_long_gaps(self) -> Array:
-        after = np.flatnonzero(np.diff(self.time) >= DAY) + 1
+    def _after_long_gaps(self, apart: Array) -> Array:
+        after = np.flatnonzero(apart >= DAY) + 1
         hours = (self.time[after] - self.time[after - 1]) / HOUR
         return after[hours >= GAP_STEPS * np.fmin(*self._beside(after)[1])]
 

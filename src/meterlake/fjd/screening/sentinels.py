@@ -26,7 +26,12 @@ def _known() -> Array:
     return np.unique(np.r_[sizes[sizes != SMALLEST], -sizes, -1, -127, -128])
 
 
+def _hash(values: Array) -> Array:
+    return (values.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(48)).view(np.int64)
+
+
 _KNOWN = _known()
+_MAY_BE_KNOWN = np.bincount(_hash(_KNOWN), minlength=2**16) > 0
 
 
 def is_sentinel(values: Array) -> Array:
@@ -35,7 +40,10 @@ def is_sentinel(values: Array) -> Array:
     >>> is_sentinel(np.array([65535, 214748364.7, -9999, 999.9, -1, 3.4e38, 65000, 99, 0])).astype(int).tolist()
     [1, 1, 1, 1, 1, 1, 0, 0, 0]
     """
-    found = _KNOWN.take(np.searchsorted(_KNOWN, values), mode="clip") == values
+    values = np.asarray(values, float)
+    found = _MAY_BE_KNOWN.take(_hash(values))
+    at = np.flatnonzero(found)
+    found[at] = _KNOWN.take(np.searchsorted(_KNOWN, values[at]), mode="clip") == values[at]
     if len(values) and max(values.max(), -values.min()) >= HUGE:
         found |= np.abs(values) >= HUGE
     return found

@@ -1,11 +1,9 @@
 """The tables behind the view `anomalies`."""
 
-from dataclasses import replace
-
 from meterlake.storage.schema import Column
 from meterlake.storage.tables.columns import POINT, on_grid
 
-_FEATURES = on_grid(
+ANOMALY_FEATURES = on_grid(
     "anomaly_features",
     "What anomalies are judged by, for each usage point and day that has ended, is covered and is mostly measured.",
     POINT,
@@ -16,8 +14,6 @@ _FEATURES = on_grid(
         Column("swing", "double", "Its highest hour less its lowest; NULL for such a point."),
     ),
 )
-ANOMALY_FEATURES = replace(_FEATURES, partition="month")
-"""Each day's run reads ten weeks of it, and by month that is a fraction of the files."""
 
 ANOMALY_FINDINGS = on_grid(
     "anomaly_findings",
