@@ -1,4 +1,4 @@
-"""The other peers' job, tuned as far as pyarrow and NumPy go: arrow_peer.py EFILE OUT_FOLDER.
+"""The other peers' job, tuned as far as pyarrow and NumPy go: arrow_peer.py EFILE_OR_CSV OUT_FOLDER.
 
 It trusts its input entirely: one funcid, rows in time order, straight lines between readings, no checks, no fsync.
 """
@@ -27,18 +27,20 @@ import pyarrow.parquet as pq  # noqa: E402
 def main(source, out):
     out.mkdir(parents=True, exist_ok=True)
     coded = pa.dictionary(pa.int32(), pa.binary())
-    types = dict.fromkeys(("ID", "AREA", "TYPE", "TIME", "DESC"), coded) | {"CONTENT": pa.float64()}
+    is_csv = source.endswith(".csv")
+    names = ("AREA ID TYPE TIME CONTENT" if is_csv else "@ ID AREA TYPE TIME CONTENT DESC").split()
+    types = {name: coded for name in names if name != "@"} | {"CONTENT": pa.float64()}
     table = csv.read_csv(
         source,
-        csv.ReadOptions(block_size=16 << 20),
-        csv.ParseOptions(delimiter="\t", quote_char=False),
+        csv.ReadOptions(block_size=16 << 20, column_names=names, skip_rows=1),
+        csv.ParseOptions(delimiter="," if is_csv else "\t", quote_char=False),
         csv.ConvertOptions(column_types=types, include_columns=list(types)),
     ).combine_chunks()
     columns = {name: table[name].chunk(0) for name in types}
     stamps = [text.decode() for text in columns["TIME"].dictionary.to_pylist()]
-    instants = np.array([f"{s[:4]}-{s[4:6]}-{s[6:8]}T{s[8:10]}:{s[10:12]}:{s[12:]}" for s in stamps], "M8[s]").astype(
-        int
-    )
+    if not is_csv:
+        stamps = [f"{s[:4]}-{s[4:6]}-{s[6:8]}T{s[8:10]}:{s[10:12]}:{s[12:]}" for s in stamps]
+    instants = np.array(stamps, "M8[s]").astype(int)
     code = columns["ID"].indices.to_numpy()
     order = np.argsort(code.astype(np.uint16) if code.max() < 2**16 else code, kind="stable")
     code, value = code.take(order), columns["CONTENT"].to_numpy().take(order)
@@ -55,7 +57,7 @@ def main(source, out):
         )
 
     def original():
-        labels = {name: text(name, columns[name].indices.take(order)) for name in ("AREA", "TYPE", "DESC")}
+        labels = {name: text(name, columns[name].indices.take(order)) for name in columns.keys() - {"ID", "CONTENT"}}
         write("original", code, time, value, **labels)
 
     with ThreadPoolExecutor(1) as pool:

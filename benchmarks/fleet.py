@@ -56,13 +56,24 @@ class Fleet:
             return table.sample(fraction=1, shuffle=True, seed=1)
         return table.sort("meter", "funcid", maintain_order=True) if self.order == "meter" else table
 
+    def _pieces(self, begin, end):
+        step = max(2_000_000 // len(self.points), 1) * self.cycle
+        return (self.rows(since, min(since + step, end), (begin, end)) for since in range(begin, end, step))
+
+    def csv(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (path := folder / "day.csv").open("wb") as file:
+            for number, rows in enumerate(self._pieces(0, DAY)):
+                cells = rows.select(pl.lit("LN").alias("building"), pl.all())
+                cells.write_csv(file, include_header=not number, datetime_format="%F %T", float_precision=2)
+        return path
+
     def efile(self, folder, begin=0, end=DAY):
         folder.mkdir(parents=True, exist_ok=True)
-        count, step = 0, max(2_000_000 // len(self.points), 1) * self.cycle
+        count = 0
         with (partial := folder / "partial.tmp").open("wb") as file:
             file.write(b"@\tID\tAREA\tTYPE\tTIME\tCONTENT\tDESC\r\n")
-            for since in range(begin, end, step):
-                rows = self.rows(since, min(since + step, end), (begin, end))
+            for rows in self._pieces(begin, end):
                 stamp = pl.col("receivetime").dt.strftime("%Y%m%d%H%M%S")
                 cells = rows.select(
                     a=pl.lit("#"), b="meter", c=pl.lit("SY"), d="funcid", e=stamp, f="data", g=pl.lit("*")

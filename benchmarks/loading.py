@@ -10,51 +10,59 @@ import sys
 import time
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import polars as pl
 from fleet import DAY, Fleet, moment
 from harness import METERLAKE, SCRIPTS, Bench, median, seconds, timed
 
 
-def _against_peers(work, file, usage, peers, repeats, exact=True):
-    """Turn by turn, so that all see the same machine. The first turn only warms the caches."""
+def _against_peers(work, file, usage, peers, turns, exact=True):
+    """Turn by turn, so that all see the same machine."""
     commands = {name: [SCRIPTS / "peers.py", name] for name in peers} | {"arrow": [SCRIPTS / "arrow_peer.py"]}
     found = {name: [] for name in ("meterlake", *commands)}
-    for _ in range(repeats + 1):
+    for _ in range(turns):
         found["meterlake"].append((bench := Bench(work / "project")).cli("run", file))
         bench.agrees(usage)
         for name, command in commands.items():
             found[name].append(timed(sys.executable, *command, file, work / name))
             assert not exact or abs(float(found[name][-1].output) - usage) < 1e-6 * usage, name
-    rows, ours = bench.one("SELECT count(*) FROM original"), median(found["meterlake"][1:]).seconds
+    rows = bench.one("SELECT count(*) FROM original")
     for name, timings in found.items():
         size = bench.size("original") if name == "meterlake" else (work / name / "original.parquet").stat().st_size
-        timing = median(timings[1:])
-        yield (
-            name,
-            f"{timing}; {timing.seconds / ours:.2f} of meterlake's time; original {size / rows:.2f} bytes a reading",
-        )
+        yield f"  {name}", f"{median(timings)}; original {size / rows:.2f} bytes a reading"
+    file.unlink()
 
 
 def _day(work, meters):
     made = json.loads(timed(sys.executable, SCRIPTS / "make_efile.py", work / "in", "--meters", meters).output)
-    return made["path"], made["usage"]
+    return Path(made["path"]), made["usage"]
+
+
+def _four_files(work, meters, peers, turns):
+    """The peers book faults as they are, so on a faulty file only meterlake's total is checked."""
+    Bench(work / "project").cli("run", Fleet(17_361, faulty=0.02).efile(work / "warm"))  # compiles what is needed
+    clean, faulty = Fleet(meters), Fleet(meters, faulty=0.02)
+    for name, make in {
+        "E-file": lambda: _day(work, meters),
+        "CSV": lambda: (clean.csv(work / "in"), clean.usage(DAY)),
+        "faulty E-file": lambda: (faulty.efile(work / "in"), faulty.usage(DAY)),
+        "faulty CSV": lambda: (faulty.csv(work / "in"), faulty.usage(DAY)),
+    }.items():
+        yield name, ""
+        yield from _against_peers(work, *make(), peers, turns, exact="faulty" not in name)
 
 
 def peers_5m(work):
-    yield from _against_peers(work, *_day(work, 17_361), ("clickhouse", "polars", "duckdb", "pandas"), 5)
+    yield from _four_files(work, 17_361, ("clickhouse", "polars"), 3)
 
 
 def peers_50m(work):
-    yield from _against_peers(work, *_day(work, 173_610), ("clickhouse", "polars"), 1)
+    yield from _four_files(work, 173_610, ("clickhouse",), 1)
 
 
-def peers_faulty(work):
-    """The peers book the faults as they are, so only meterlake's total is checked."""
-    fleet = Fleet(17_361, faulty=0.02)
-    yield from _against_peers(
-        work, fleet.efile(work / "in"), fleet.usage(DAY), ("clickhouse", "polars"), 3, exact=False
-    )
+def slow_peers(work):
+    yield from _against_peers(work, *_day(work, 17_361), ("duckdb", "pandas"), 1)
 
 
 def shapes(work):
@@ -109,6 +117,12 @@ def startup(work):
     fleet = Fleet(1, cycle=900)
     fleet.rows(0, 3653 * DAY).write_csv(file := work / "decade.csv")
     yield "ten years of one meter", median(Bench(work / "project", days=3653).cli("run", file) for _ in range(3))
+    Fleet(1, cycle=DAY).rows(0, 10_958 * DAY).write_csv(file)
+    for grid in ("15min", "1d"):
+        yield (
+            f"thirty years of one daily meter, grid {grid}",
+            Bench(work / "project", 10_958, grid=grid).cli("run", file),
+        )
     yield "the demo", median(timed(METERLAKE, "demo", work / f"demo{turn}") for turn in range(3))
     yield "--help", median(timed(METERLAKE, "--help") for _ in range(5))
     timed(METERLAKE, "--project", work / "demo0", "run")
@@ -270,6 +284,6 @@ def backfill(work):
 
 
 BENCHMARKS = [
-    *(peers_5m, peers_50m, peers_faulty, shapes, memory, increments, startup, formats),
+    *(peers_5m, peers_50m, slow_peers, shapes, memory, increments, startup, formats),
     *(cluster, upkeep, dagster, backfill),
 ]

@@ -1,6 +1,7 @@
 """What an engineer would write instead: E-file to sorted readings, a 15-minute grid and usage, all as Parquet.
 
 usage: peers.py {clickhouse,duckdb,polars,pandas} EFILE OUT_FOLDER
+ClickHouse and Polars also take a CSV file of building, meter, funcid, receivetime and data.
 Each prints the total usage. They do less than meterlake (no ledger, checksum, quarantine, register cleaning or
 checks, and all but pandas interpolate in straight lines), so they are a hard baseline. Needs the peer's own package
 (chdb for ClickHouse; scipy and pyarrow with pandas).
@@ -20,13 +21,17 @@ def clickhouse(efile: Path) -> float:
     db = session.Session()
     db.query("""SET input_format_tsv_crlf_end_of_line=1, input_format_tsv_skip_first_lines=1,
         engine_file_truncate_on_insert=1""")
+    time = "YYYYMMDDhhmmssToDateTime(time, 'UTC')"
+    source = "TSV, 'mark String, meter String, area String, funcid String, time UInt64, data Float64, note String'"
+    labels = "any(area) AS area, convertCharset(any(note), 'GB18030', 'UTF-8') AS note"
+    if efile.suffix == ".csv":
+        time, labels = "receivetime", "any(building) AS area, '' AS note"
+        source = "CSVWithNames, 'building String, meter String, funcid String, receivetime DateTime, data Float64'"
     db.query(f"""
         CREATE TEMPORARY TABLE series ENGINE = Memory AS
-        SELECT meter, funcid, any(area) AS area, convertCharset(any(note), 'GB18030', 'UTF-8') AS note,
-               groupArray(toUInt32(YYYYMMDDhhmmssToDateTime(time, 'UTC'))) AS t0, groupArray(data) AS v0,
+        SELECT meter, funcid, {labels}, groupArray(toUInt32({time})) AS t0, groupArray(data) AS v0,
                arraySort(t0) AS t, arraySort((x, y) -> y, v0, t0) AS v
-        FROM file('{efile}', TSV,
-                  'mark String, meter String, area String, funcid String, time UInt64, data Float64, note String')
+        FROM file('{efile}', {source})
         GROUP BY meter, funcid""")
     db.query("""INSERT INTO FUNCTION file('original.parquet')
         SELECT meter, funcid, area, note, toDateTime(ts, 'UTC') AS time, data
@@ -98,13 +103,17 @@ def polars(efile: Path) -> float:
     import polars as pl
 
     key = ["meter", "funcid"]
-    types = [pl.Categorical] * 4 + [pl.Categorical, pl.Float64, pl.Categorical]
-    text = efile.read_bytes().decode("gb18030").encode()
-    original = (
-        pl.read_csv(text, separator="\t", skip_rows=1, has_header=False, schema=dict(zip(COLUMNS, types, strict=True)))
-        .select(*key, "area", "note", pl.col("time").cast(pl.String).str.to_datetime("%Y%m%d%H%M%S"), "data")
-        .sort(pl.col("meter").to_physical(), pl.col("funcid").to_physical(), "time")
+    if efile.suffix == ".csv":
+        schema = dict.fromkeys(["building", *key], pl.Categorical) | {"time": pl.String, "data": pl.Float64}
+        rows, spelling = pl.read_csv(efile, skip_rows=1, has_header=False, schema=schema), "%Y-%m-%d %H:%M:%S"
+    else:
+        schema = dict.fromkeys(COLUMNS, pl.Categorical) | {"data": pl.Float64}
+        text, spelling = efile.read_bytes().decode("gb18030").encode(), "%Y%m%d%H%M%S"
+        rows = pl.read_csv(text, separator="\t", skip_rows=1, has_header=False, schema=schema).drop("mark")
+    original = rows.with_columns(pl.col("time").cast(pl.String).str.to_datetime(spelling)).sort(
+        pl.col("meter").to_physical(), pl.col("funcid").to_physical(), "time"
     )
+    del rows
     original.write_parquet("original.parquet", compression_level=1)
     t, v, t0, v0, s = (pl.col(name) for name in ("t", "data", "t0", "v0", "s"))
     first = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()))

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import duckdb
 import httpx
@@ -42,45 +44,45 @@ def _body(fleet, begin, end):
 def year(work):
     """100 M readings: a year of 950 meters, a file a day, for meterlake and for the fastest peer."""
     fleet, bench, days = Fleet(950), Bench(work / "project"), 366
-    for day in range(days):
-        file, bench.now = fleet.efile(work / "in", day * DAY, (day + 1) * DAY), moment((day + 1) * DAY)
-        bench.project.run(file)
-        timed(sys.executable, SCRIPTS / "peers.py", "clickhouse", file, work / "peer" / f"{moment(day * DAY):%F}")
-        file.unlink()
+    with ThreadPoolExecutor(1) as beside:
+        for day in range(days):
+            file, bench.now = fleet.efile(work / "in", day * DAY, (day + 1) * DAY), moment((day + 1) * DAY)
+            peer = SCRIPTS / "peers.py", "clickhouse", file, work / "peer" / f"{moment(day * DAY):%F}"
+            theirs = beside.submit(timed, sys.executable, *peer)
+            bench.project.run(file)
+            theirs.result()
+            file.unlink()
     bench.agrees(fleet.usage(days * DAY))
     yield "maintain", bench.cli("maintain")
-    meter, june = fleet.points[475, 0], "day BETWEEN '2024-06-01' AND '2024-06-30'"
-    quarters, daily = (f"'{work}/peer/{{}}/servicedata_{grid}.parquet'" for grid in ("15min", "1d"))
-    for name, ours, theirs in (
-        (
-            "one point's month",
-            f"SELECT data_time, data_value FROM servicedata_15min WHERE meter = '{meter}' AND {june}",
-            f"SELECT time, value FROM {quarters.format('2024-06-*')} WHERE meter = '{meter}'",
-        ),
-        (
-            "one day's total",
-            "SELECT sum(data_value) FROM servicedata_1d WHERE day = '2024-06-10'",
-            f"SELECT sum(total) FROM {daily.format('2024-06-10')}",
-        ),
-        (
-            "the top 20 of a month",
-            "SELECT meter, data_value FROM servicedata_1mo WHERE day = '2024-06-01' ORDER BY 2 DESC LIMIT 20",
-            f"SELECT meter, sum(total) FROM {daily.format('2024-06-*')} GROUP BY 1 ORDER BY 2 DESC LIMIT 20",
-        ),
-        (
-            "a year of daily totals",
-            "SELECT day, sum(data_value) FROM servicedata_1d GROUP BY 1",
-            f"SELECT period, sum(total) FROM {daily.format('*')} GROUP BY 1",
-        ),
-    ):
-        found = []
-        for database, query in ((bench.folder / "lake/catalog.duckdb", ours), (":memory:", theirs)):
-            with duckdb.connect(database, read_only=database != ":memory:") as connection:
-                found.append(
-                    seconds(lambda query=query, connection=connection: connection.sql(query).to_arrow_table(), 21)
-                )
-        yield name, f"{found[0] * 1e3:.1f} ms; the peer's files {found[1] * 1e3:.1f} ms"
+    yield from _queries(bench, work / "peer", fleet.points[475, 0])
     yield from _answers_during_a_rebuild(bench, fleet)
+
+
+def _queries(bench, peer, meter):
+    """The same SQL on our catalog, and on views with our names over the peer's files, which have no months."""
+    month = f"meter = '{meter}' AND day BETWEEN '2024-06-01' AND '2024-06-30'"
+    top = "day = '2024-06-01' ORDER BY 2 DESC LIMIT 20"
+    with duckdb.connect(bench.folder / "lake/catalog.duckdb", read_only=True) as ours, duckdb.connect() as theirs:
+        theirs.execute(f"""
+            SET TimeZone = 'UTC';
+            CREATE VIEW servicedata_15min AS SELECT meter, time AS data_time, time::DATE AS day, value AS data_value
+            FROM '{peer}/*/servicedata_15min.parquet';
+            CREATE VIEW servicedata_1d AS SELECT meter, period::DATE AS day, total AS data_value
+            FROM '{peer}/*/servicedata_1d.parquet';
+            CREATE VIEW servicedata_1mo AS SELECT meter, date_trunc('month', day) AS day, sum(data_value) AS data_value
+            FROM servicedata_1d GROUP BY ALL""")
+        for name, query in {
+            "one point's month": f"SELECT data_time, data_value FROM servicedata_15min WHERE {month}",
+            "one day's total": "SELECT sum(data_value) FROM servicedata_1d WHERE day = '2024-06-10'",
+            "the top 20 of a month": f"SELECT meter, data_value FROM servicedata_1mo WHERE {top}",
+            "a year of daily totals": "SELECT day, sum(data_value) FROM servicedata_1d GROUP BY 1",
+        }.items():
+            found = [seconds(partial(_answer, connection, query), 21) for connection in (ours, theirs)]
+            yield name, f"{found[0] * 1e3:.1f} ms; the peer's files {found[1] * 1e3:.1f} ms"
+
+
+def _answer(connection, query):
+    assert len(connection.sql(query).to_arrow_table())
 
 
 def _answers_during_a_rebuild(bench, fleet):
