@@ -44,8 +44,9 @@ def find(buffer: RowBuffer, mark: int, file_rows: int, wide: bool) -> Repeats | 
     systematic = False
     for share in buffer.shares(1, mark):
         rows = share.rows_of(suspects)
-        if not len(rows):
+        if not len(rows) or not len(odd := _odd_points(rows)):
             continue
+        rows = rows.take(np.isin(rows.code, odd))
         rows = _latest_issues(rows.take(np.lexsort((rows["line"], rows.time, rows.code))))
         switches = np.bincount(rows.code[1:][_area_changes(rows)], minlength=1)
         if switches.max() >= AREA_SWITCHES:
@@ -67,6 +68,8 @@ def find(buffer: RowBuffer, mark: int, file_rows: int, wide: bool) -> Repeats | 
         rank = np.select([is_series[rows.code[starts]], contested], [0, 1], 2)
         repeated = rows.assign(rank=np.repeat(rank, sizes)).take(np.repeat(sizes > 1, sizes))
         samples.append(_most_suspect(repeated))
+    if not samples:
+        return None
     sample = _most_suspect(Rows.merge(samples))
     if not len(sample) and not mixed_areas:
         return None
@@ -140,6 +143,11 @@ def _area_changes(rows: Rows) -> Array:
     return changes
 
 
+def _odd_points(rows: Rows) -> Array:
+    """The codes of the points that repeat an instant or change area in these sorted rows."""
+    return np.unique(rows.code[1:][rows.repeats()[1:] | _area_changes(rows)])
+
+
 def _suspects(buffer: RowBuffer, mark: int) -> pa.Array | None:
     """The points that may collide, found without sorting the file, so that a sound file costs next to nothing.
 
@@ -147,9 +155,8 @@ def _suspects(buffer: RowBuffer, mark: int) -> pa.Array | None:
     """
     found, keys, codes, firsts, lasts = [], [], [], [], []
     for part in buffer.parts(mark):
-        odd = part.repeats()[1:] | _area_changes(part)
-        if odd.any():
-            found.append(part.keys.take(np.unique(part.code[1:][odd])))
+        if len(odd := _odd_points(part)):
+            found.append(part.keys.take(odd))
         if buffer.end - mark > 1:
             ends = run_lasts(part.code)
             keys.append(part.keys)
