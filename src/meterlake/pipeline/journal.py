@@ -57,8 +57,9 @@ class Journal:
             self.touched[table] = self.recomputed[table]
 
     def take_in(self, others: Sequence["Notes"]) -> None:
-        for table in {table for other in others for table in other.recomputed}:
-            touched = Selection.union(other.recomputed[table] for other in others if table in other.recomputed)
+        """Their selections are taken out of them, so that none is held twice."""
+        for table in sorted({table for other in others for table in other.recomputed}):
+            touched = Selection.union(other.recomputed.pop(table) for other in others if table in other.recomputed)
             self.note(table, Applied(touched, sum(other.rows.get(table, 0) for other in others)))
             self.seconds[table] += sum(other.seconds.get(table, 0) for other in others)
 

@@ -80,5 +80,6 @@ class Draft(Transaction):
         while self._changed:
             _, own = self._changed.popitem()
             stored = replace(super().files(own.table), is_read_again=False)
-            found.append(stored.put(own.added, own.removed))
+            # Whoever applied the edits to the draft has been told where they are, and for many keys that is large.
+            found.append(replace(stored.put(own.added, own.removed), added=None))
         return found

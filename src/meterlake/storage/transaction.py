@@ -175,6 +175,8 @@ class Transaction:
             if edit.table.name not in writers:
                 writers[edit.table.name] = _TableWriter(self, self.files(edit.table))
             writers[edit.table.name].add(edit)
+            if edit.loose and sum(writer.loose_rows for writer in writers.values()) > UNIT_ROWS:
+                max(writers.values(), key=lambda writer: writer.loose_rows).write_fullest()
         self._share_out([job for writer in writers.values() for job in writer.removals()])
         self._share_out([job for writer in writers.values() for job in writer.merges()])
         return defaultdict(Applied, {name: writer.finish() for name, writer in writers.items()})
@@ -207,7 +209,7 @@ class _TableWriter:
         self.loose: dict[str, list[Rows]] = defaultdict(list)
         self.removed: list[Selection] = []
         self.touched: list[Selection] = []
-        self.rows = 0
+        self.rows = self.loose_rows = 0
 
     def add(self, edit: Edit) -> None:
         self.rows += edit.rows
@@ -225,9 +227,15 @@ class _TableWriter:
             self.touched = [Selection.union(self.touched).hull()]
         for rows in edit.loose:
             self.loose[self.table_files.partition(rows)].append(rows)
-        if edit.loose and sum(len(rows) for parts in self.loose.values() for rows in parts) > UNIT_ROWS:
-            fullest = max(self.loose, key=lambda partition: sum(map(len, self.loose[partition])))
-            self._adopt(_write_merged(self.table_files, (self.loose.pop(fullest), [])))
+            self.loose_rows += len(rows)
+        if self.loose_rows > UNIT_ROWS:
+            self.write_fullest()
+
+    def write_fullest(self) -> None:
+        """Free the memory of the partition that has the most rows waiting."""
+        parts = self.loose.pop(max(self.loose, key=lambda partition: sum(map(len, self.loose[partition]))))
+        self.loose_rows -= sum(map(len, parts))
+        self._adopt(_write_merged(self.table_files, (parts, [])))
 
     def _adopt(self, files: list[DataFile]) -> None:
         self.new += files
