@@ -1,13 +1,14 @@
 """Two series under one point: refused with a command that loads them, while corrections and copies load."""
 
 import json
+import random
 import shlex
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
-from support import Site, hours
+from support import Site, csv_text, hours, series
 
 from meterlake.formats import sheet
 from meterlake.frames.rows import Rows
@@ -159,3 +160,16 @@ def test_messages_are_stored_and_a_check_names_the_point(site):
 def test_the_count_in_the_answer_to_a_message_leaves_out_copies():
     rows = Rows.of(pa.array(["a", "b"]), [0, 0, 0, 1, 1], [5, 5, 5, 5, 5], data=[1.0, 1.0, 2.0, 3.0, 3.0])
     assert collisions.count_superseded(rows) == 1
+
+
+@pytest.mark.parametrize("spans_held", [0, 10**6])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_second_series_is_found_however_far_down_a_large_file_it_begins(site, monkeypatch, spans_held, repeats):
+    monkeypatch.setattr("meterlake.formats.text.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("meterlake.ingest.collisions.SPANS_HELD", spans_held)
+    readings = [one for meter in range(30) for one in series(range(100), f"M{meter}")]
+    random.Random(0).shuffle(readings)
+    second = series(range(500, 600), "M7" if repeats else "M30")
+    result = site.run(site.write("large.csv", csv_text(readings + second)))
+    assert len(result.rejected) == repeats
+    assert site.one("SELECT count(*) FROM original") == (0 if repeats else 3100)

@@ -20,6 +20,7 @@ from meterlake.frames.rows import flat
 
 BLOCK_BYTES = 24 * 1024**2
 _SMALL_BYTES = 16 * 1024
+_HUGE_BYTES = 1024**3
 SCAN_BYTES = 8 * 1024**2
 """From this size of file, loading the scanner pays."""
 COMPILE_BYTES = 128 * 1024**2
@@ -68,7 +69,9 @@ def cut_after(data: bytes, position: int, quoted: bool) -> int:
 def spans(path: Path, begin: int, quoted: bool) -> Iterator[Span]:
     """Cut a file from an offset into an even number of blocks of whole lines."""
     size = path.stat().st_size
-    count = 1 if size - begin < 2 * 1024**2 else 2 * -((size - begin) // (-2 * BLOCK_BYTES))
+    # A huge file has many points, and each block pays for sorting their ids.
+    block = BLOCK_BYTES * (2 if size > _HUGE_BYTES else 1)
+    count = 1 if size - begin < 2 * 1024**2 else 2 * -((size - begin) // (-2 * block))
     step = (size - begin) // count + 1
     while begin < size:
         end = size

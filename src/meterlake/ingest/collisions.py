@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from meterlake.core.clock import FOREVER
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, run_lasts, run_lengths, run_starts
+from meterlake.frames.arrays import Array, run_lengths, run_starts
 from meterlake.frames.rows import Rows
 from meterlake.ingest.buffer import RowBuffer
 from meterlake.ingest.merge import are_repeats, comparable_values
@@ -20,6 +20,8 @@ AREA_SWITCHES = 3
 """A meter may move to another area and back. One that switches this often within a file is two meters."""
 SAMPLE_ROWS = 100_000
 """About so many repeated rows are kept, to find the column that tells them apart."""
+SPANS_HELD = 2_000_000
+"""So many spans of a point in a block are compared at once, which bounds the memory."""
 
 
 @dataclass
@@ -153,20 +155,22 @@ def _suspects(buffer: RowBuffer, mark: int) -> pa.Array | None:
 
     They repeat an instant or change area within a block, or their times in two blocks overlap.
     """
-    found, keys, codes, firsts, lasts = [], [], [], [], []
-    for part in buffer.parts(mark):
+    found, spans = [], []
+    for number, part in enumerate(buffer.parts(mark), mark + 1):
         if len(odd := _odd_points(part)):
             found.append(part.keys.take(odd))
-        if buffer.end - mark > 1:
-            ends = run_lasts(part.code)
-            keys.append(part.keys)
-            codes.append(part.code[ends])
-            firsts.append(part.time[np.r_[0, ends[:-1] + 1]])
-            lasts.append(part.time[ends])
-    if keys:
-        all_keys, codes = keyset.unify(keys, codes)
-        spans = Rows.of(all_keys, np.concatenate(codes), np.concatenate(firsts), last=np.concatenate(lasts)).sorted()
-        overlaps = (spans.code[1:] == spans.code[:-1]) & (spans.time[1:] <= spans["last"][:-1])
-        if overlaps.any():
-            found.append(all_keys.take(np.unique(spans.code[1:][overlaps])))
-    return keyset.encode(pa.concat_arrays(found).unique())[0] if found else None
+        own = part.extent()
+        spans.append(Rows.of(part.keys, own.code, own.begin, end=own.end))
+        if len(spans) > 1 and (number == buffer.end or sum(map(len, spans[1:])) > SPANS_HELD):
+            hulls, overlapping = _joined_spans(Rows.merge(spans))
+            spans = [hulls]
+            found.append(overlapping)
+    return keyset.encode(pa.concat_arrays(found).unique())[0] if any(map(len, found)) else None
+
+
+def _joined_spans(spans: Rows) -> tuple[Rows, pa.Array]:
+    """One span for each point, over all of its own; and the points whose spans overlap."""
+    code, end, starts = spans.code, spans["end"], run_starts(spans.code)
+    overlaps = (code[1:] == code[:-1]) & (spans.time[1:] < end[:-1])
+    hulls = Rows.of(spans.keys, code[starts], spans.time[starts], end=np.maximum.reduceat(end, starts))
+    return hulls, spans.keys.take(np.unique(code[1:][overlaps]))
