@@ -11,6 +11,7 @@ MOST_LISTED = 2000
 MOST_LISTED_BELOW = 200
 """Rows of a list on any other page."""
 MOST_SEARCHED = 20_000
+MOST_PAGES = 3000
 MOST_SUBJECT_DAYS = 40_000
 """The subjects that have a page, times the days of the period."""
 MOST_SLOTS = 1_500_000
@@ -37,7 +38,8 @@ def answers(book: Book, days: Days) -> Row:
     ((subjects, with_figures),) = top.connection.execute(
         "SELECT count(*), count(*) FILTER (layer LIKE '%data') FROM subject"
     ).fetchall()
-    chosen = top.connection.execute(f"{_BY_INTEREST} LIMIT {max(MOST_SUBJECT_DAYS // len(days), 20)}").fetchall()
+    most = min(max(MOST_SUBJECT_DAYS // len(days), 20), MOST_PAGES)
+    chosen = top.connection.execute(f"{_BY_INTEREST} LIMIT {most}").fetchall()
     keys = {id: "\x1f".join(key) for id, *key in chosen}
     places = [id for id, layer, *_ in chosen if layer == "portfolio"]
     drawn = [id for id, layer, *_ in chosen if layer.endswith("data")]
