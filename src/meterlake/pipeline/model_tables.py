@@ -24,8 +24,8 @@ from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
 from meterlake.storage.transaction import Applied, Transaction
 
-_ROW_WEIGHT = 4
-"""A piece holds a quarter as many input rows as a unit of work for the built-in models."""
+_SQL_UNITS = 4
+"""A piece of an SQL model reads so many units of work. A Polars model holds its inputs in memory, and gets one."""
 _LEAST_SPACING = 1e-3
 """In microseconds. Keeps the time between rows above zero."""
 
@@ -72,7 +72,7 @@ class ModelTables(ABC):
             return
         first, last = min(file.first_time for file in held), max(file.last_time for file in held)
         time_per_row = (last - first + GRIDS[model.grain]) / sum(file.rows for file in held)
-        spacing = max(time_per_row * _ROW_WEIGHT, _LEAST_SPACING)
+        spacing = max(time_per_row * (1 if model.is_python else _SQL_UNITS), _LEAST_SPACING)
         for begin, end in stale.periods():
             runs = work_units.plan(
                 Selection.whole([EVERY_KEY], begin, end),
