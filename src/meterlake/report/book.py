@@ -32,7 +32,7 @@ class Book:
         soundness.require(self.store, self.snapshot, small, verified)
         self.calendar = Calendar(self.snapshot.state.timezone)
         self.filled = {name for name, stored in self.snapshot.tables.items() if stored.files}
-        self._database = workspace.connect()
+        self._database = workspace.connect_to(self.snapshot)
         self._database.execute("SET GLOBAL parquet_metadata_cache = true")
         self._periods: dict[Days, Period] = {}
         self.connection = self._cursor()
