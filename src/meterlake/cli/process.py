@@ -22,7 +22,7 @@ class _WithoutUnusedLibraries:
 
 
 def tune() -> None:
-    # Nothing here multiplies matrices, and starting OpenBLAS's threads costs time.
+    # Nothing here multiplies large matrices, and starting OpenBLAS's threads costs time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow and NumPy then reuse each other's freed memory, which lowers the peak by a fifth.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

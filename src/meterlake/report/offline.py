@@ -1,5 +1,6 @@
 """Chooses what the offline file holds. Its size is bounded, so with many points it leaves some out, and says so."""
 
+from meterlake.frames.keys import SEPARATOR
 from meterlake.report import series
 from meterlake.report.book import Book
 from meterlake.report.period import Days
@@ -40,7 +41,7 @@ def answers(book: Book, days: Days) -> Row:
     ).fetchall()
     most = min(max(MOST_SUBJECT_DAYS // len(days), 20), MOST_PAGES)
     chosen = top.connection.execute(f"{_BY_INTEREST} LIMIT {most}").fetchall()
-    keys = {id: "\x1f".join(key) for id, *key in chosen}
+    keys = {id: SEPARATOR.join(key) for id, *key in chosen}
     places = [id for id, layer, *_ in chosen if layer == "portfolio"]
     drawn = [id for id, layer, *_ in chosen if layer.endswith("data")]
     drawn = drawn[: max(MOST_SLOTS // len(series.slot_edges(book, days)), 4)]

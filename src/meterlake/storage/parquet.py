@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, run_lengths, run_starts, zeros
+from meterlake.frames.arrays import run_lengths, run_starts, zeros
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
@@ -77,24 +77,15 @@ def to_records(table: Table, rows: Rows) -> list[Row]:
     return pa.table(columns | ({table.time.name: rows.time} if table.time else {}) | rows.columns).to_pylist()
 
 
-def _key_columns(table: Table, rows: Rows) -> dict[str, tuple[pa.Array, Array]]:
-    """For each column of the key, its distinct values, and each row's position among them."""
+def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
+    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
     starts = run_starts(rows.code)
     lengths = run_lengths(starts, len(rows))
     columns = {}
     for column, part in zip(table.key, keyset.split(rows.keys.take(rows.code[starts]), len(table.key)), strict=True):
         encoded = part.dictionary_encode()
-        is_constant = len(encoded.dictionary) == 1
-        columns[column.name] = (
-            encoded.dictionary,
-            zeros(len(rows)) if is_constant else encoded.indices.to_numpy().repeat(lengths),
-        )
-    return columns
-
-
-def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
-    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
-    columns = {name: labels(*column) for name, column in _key_columns(table, rows).items()}
+        index = zeros(len(rows)) if len(encoded.dictionary) == 1 else encoded.indices.to_numpy().repeat(lengths)
+        columns[column.name] = labels(encoded.dictionary, index)
     if table.time:
         columns[table.time.name] = pa.array(rows.time).view(INSTANT)
     for column in table.columns:
