@@ -11,7 +11,7 @@ from support import SEEDS, Site, assert_same_figures, csv_text, hours, series
 from meterlake.models.library import Library
 from meterlake.models.session import Session
 from meterlake.pipeline import checking, point_ranges
-from meterlake.storage import catalog, row_groups
+from meterlake.storage import catalog, splicing
 
 pytestmark = pytest.mark.slow
 
@@ -89,7 +89,7 @@ def test_short_cuts_give_the_figures_and_checks_of_the_long_way(new_site, monkey
 
         monkeypatch.setattr(owner, name, counting)
 
-    spied = {"replaced": row_groups, "_build_range": point_ranges, "_only_meters_at_issue": checking.Checker}
+    spied = {"with_row_groups": splicing, "_build_range": point_ranges, "_only_meters_at_issue": checking.Checker}
     for name, owner in spied.items():
         count(owner, name)
     for step, (now, readings) in enumerate(deliveries(random.Random(seed))):

@@ -1,5 +1,6 @@
 """Operations on NumPy arrays that hold many groups end to end."""
 
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -48,6 +49,12 @@ def last_of_runs(starts: Array, total: int) -> Array:
 def run_lasts(*columns: Array) -> Array:
     """The last row of each run of equal rows."""
     return last_of_runs(run_starts(*columns), len(columns[0]))
+
+
+def equal_runs(count: int, most: int) -> list[slice]:
+    """As few equal runs of rows as keep each within `most`."""
+    size = math.ceil(count / math.ceil(count / most))
+    return [slice(at, at + size) for at in range(0, count, size)]
 
 
 def expand(begin: Array, count: Array) -> Array:

@@ -1,6 +1,5 @@
 """Rows of a table in memory: a key, an instant and Arrow columns."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import Array, Timeline, expand, group_order, last_of_runs, run_starts, zeros
+from meterlake.frames.arrays import Array, Timeline, equal_runs, expand, group_order, last_of_runs, run_starts, zeros
 from meterlake.frames.keys import Keys
 from meterlake.frames.selection import Selection
 
@@ -122,8 +121,7 @@ class Rows:
 
     def pieces(self, most: int) -> Iterator["Rows"]:
         """As few equal runs of rows as keep each within `most`."""
-        size = math.ceil(len(self) / math.ceil(len(self) / most))
-        return (self.take(slice(at, at + size)) for at in range(0, len(self), size))
+        return map(self.take, equal_runs(len(self), most))
 
     def sorted(self) -> "Rows":
         code, time, order = self.code, self.time, None

@@ -1,6 +1,5 @@
 """Turns rows into one Parquet file, and back."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from meterlake.frames import keys as keyset
-from meterlake.frames.arrays import run_lengths, run_starts, zeros
+from meterlake.frames.arrays import equal_runs, run_lengths, run_starts, zeros
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
+from meterlake.storage import line_numbers, splicing
 from meterlake.storage.schema import Column, Row, Table
+from meterlake.storage.tables.columns import LINE
 
 ROW_GROUP = 131_072
 PAGE_BYTES = 64 * 1024
@@ -32,7 +33,8 @@ MEMORY_TYPES = {
     "date": pa.date32(),
     "money": pa.decimal128(18, 2),
 }
-_RISING = {"line"}
+_MANY_LINES = 20_000
+"""From this many rows, packing their line numbers is worth editing the file."""
 _SEARCHED = {"data", "data_value", "delivery_id", "day"}
 
 
@@ -107,39 +109,44 @@ def _with_own_values(column: pa.Array) -> pa.Array:
     return labels(*keyset.compact(column.dictionary[low : high + 1], index - np.int32(low)))
 
 
-def encode(table: Table, rows: Rows, calendar: Calendar, optional: Collection[str] = ()) -> pa.Buffer:
+def encode(table: Table, rows: Rows, calendar: Calendar, optional: Collection[str] = ()) -> memoryview:
     """Keys and times get statistics, which is what lets readers skip row groups.
 
     Columns without NULLs, but for the `optional`, are written as required. That spares writer and reader their levels.
     """
-    times = [table.time.name] if table.time else []
-    rising = [column.name for column in table.columns if column.name in _RISING and column.type == "long"]
-    # A grid's times repeat from key to key, which zstd packs as well as delta encoding does, in a fifth of the time.
-    rising += [] if table.grid else times
     optional = {*optional, *(name for name, column in rows.columns.items() if column.null_count)}
-    names = [column.name for column in table.stored]
-    data = to_arrow(table, rows, calendar)
+    if LINE not in table.columns or LINE.name in optional or len(rows) < _MANY_LINES:
+        return _written(table, to_arrow(table, rows, calendar), optional)
+    blank = rows.assign(line=np.zeros(len(rows), np.int64))
+    pages = (line_numbers.page(rows[LINE.name][group]) for group in equal_runs(len(rows), ROW_GROUP))
+    file = _written(table, to_arrow(table, blank, calendar), optional)
+    return splicing.with_column(file, table.stored.index(LINE), pages)
+
+
+def _written(table: Table, data: pa.Table, optional: Collection[str]) -> memoryview:
+    times = [table.time.name] if table.time else []
+    # A grid's times repeat from key to key, which zstd packs as well as delta encoding does, in a fifth of the time.
+    rising = [*([] if table.grid else times), *([LINE.name] if LINE in table.columns else [])]
     schema = pa.schema(field.with_nullable(field.name in optional) for field in data.schema)
-    size = math.ceil(len(rows) / math.ceil(len(rows) / ROW_GROUP))
     page_bytes = GRID_PAGE_BYTES if table.grid else PAGE_BYTES
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
         schema,
         compression="zstd",
-        compression_level=1,
+        compression_level=1 if table.grid else 2,
         store_schema=False,
         write_batch_size=page_bytes // 8,
         data_page_size=page_bytes,
         max_rows_per_page=ROW_GROUP,
         use_dictionary=[column.name for column in table.stored if column.type == "text"],
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
-        write_statistics=[*(column.name for column in table.key), *times, *_SEARCHED.intersection(names)],
+        write_statistics=[*(column.name for column in table.key), *times, *_SEARCHED.intersection(schema.names)],
     ) as writer:
-        for begin in range(0, len(rows), size):
-            columns = [_with_own_values(flat(column)) for column in data.slice(begin, size).columns]
+        for group in equal_runs(len(data), ROW_GROUP):
+            columns = [_with_own_values(flat(column)) for column in data[group].columns]
             writer.write_table(pa.Table.from_arrays(columns, schema=schema))
-    return sink.getvalue()
+    return memoryview(sink.getvalue())
 
 
 def open_file(table: Table, source: Any) -> pq.ParquetFile:
@@ -164,7 +171,7 @@ def decode(table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Seq
     return rows.assign(**{column.name: _cast(None, column, len(rows)) for column in lacking})
 
 
-def time_span(table: Table, data: bytes) -> tuple[int, int]:
+def time_span(table: Table, data: memoryview) -> tuple[int, int]:
     """A file's first and last instant, from its statistics."""
     footer = pq.read_metadata(pa.BufferReader(data))
     found = [footer.row_group(group).column(len(table.key)).statistics for group in range(footer.num_row_groups)]

@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from meterlake.core.clock import FOREVER, SECOND, to_datetime
+from meterlake.core.clock import FOREVER, NEVER, SECOND, to_datetime
 from meterlake.core.errors import LakeError
 from meterlake.frames import keys as keyset
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.storage import figure_units, file_cache, parquet, row_groups
+from meterlake.storage import figure_units, file_cache, parquet, splicing
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
@@ -27,6 +27,8 @@ OWN_FILE_ROWS = 100_000
 """Fewer rows than this wait to be written together with others."""
 TAIL_ROWS = 50_000
 """From this many rows, the newest ones, which the next delivery will rewrite, get a file of their own."""
+_KEPT_CONTEXT = 4
+"""Later steps of a build look further back than the first, so the cache keeps this many times what it asks for."""
 DAMAGE_REMEDY = (
     "Run `meterlake rebuild` if it holds figures. Otherwise put it back from a backup, "
     "or move the lake's folder aside and run `meterlake restore FOLDER`."
@@ -99,17 +101,25 @@ class TableFiles:
         return found
 
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
-        """At least the rows of the wanted keys."""
+        """At least the wanted rows."""
         names = [column.name for column in self.table.columns] if names is None else names
         if (rows := self._cached(file.path, names)) is not None:
             return rows
         with self._opened(file) as opened:
             groups = parquet.groups_holding(self.table, opened, wanted)
             name = file.path if len(groups) == opened.num_row_groups else f"{file.path} {groups}"
-            if (rows := self._cached(name, names)) is None:
-                rows = parquet.decode(self.table, opened, groups, names)
-                if not self.from_disk:
-                    file_cache.keep(name, rows)
+            if (rows := self._cached(name, names)) is not None:
+                return rows
+            since = NEVER if wanted is None else int(wanted.begin.min())
+            if (rows := self._cached(f"{name} newest", names)) and rows.time.min() <= since:
+                return rows
+            rows = parquet.decode(self.table, opened, groups, names)
+        # New readings need a few of those before them. Whole files of those would push each other out of the cache.
+        kept_span = _KEPT_CONTEXT * (file.last_time - since)
+        if 0 <= kept_span < (file.last_time - file.first_time) / 2:
+            name, rows = f"{name} newest", rows.take(rows.time >= file.last_time - kept_span)
+        if not self.from_disk:
+            file_cache.keep(name, rows)
         return rows
 
     def _cached(self, name: str, columns: Sequence[str]) -> Rows | None:
@@ -153,7 +163,7 @@ class TableFiles:
         """The rows that depend on a selected instant, in a table with reach columns."""
         parts = [self.empty().on(selection.keys)]
         for file, share in self.holding(selection, by_reach=True):
-            rows = self.read_file(file, None, share).on(selection.keys)
+            rows = self.read_file(file, None, share.moved(NEVER, FOREVER)).on(selection.keys)
             parts.append(rows.take(share.overlaps(rows.code, rows["reach_begin"], rows["reach_end"] + 1)))
         return Rows.merge(parts)
 
@@ -186,10 +196,10 @@ class TableFiles:
             left = {group: parquet.decode(self.table, opened, [group], names).outside(selection) for group in groups}
             count = file.rows - sum(opened.metadata.row_group(group).num_rows - len(left[group]) for group in groups)
         encoded = {
-            group: parquet.encode(self.table, rows, self.calendar, optional).to_pybytes() if len(rows) else None
+            group: parquet.encode(self.table, rows, self.calendar, optional) if len(rows) else None
             for group, rows in left.items()
         }
-        data = row_groups.replaced(self._checked_bytes(file), encoded)
+        data = splicing.with_row_groups(memoryview(self._checked_bytes(file)), encoded)
         times = parquet.time_span(self.table, data)
         # Its keys and reach may now be wider than its rows', which only costs a needless read.
         reach = (
@@ -197,7 +207,7 @@ class TableFiles:
             if (file.reach_begin, file.reach_end) == (file.first_time, file.last_time)
             else (file.reach_begin, file.reach_end)
         )
-        path = self._store_file(file.partition, memoryview(data))
+        path = self._store_file(file.partition, data)
         return [DataFile(path, count, len(data), zlib.crc32(data), file.first_key, file.last_key, *times, *reach)]
 
     def _with_unit(self, rows: Rows) -> Rows:
@@ -242,7 +252,7 @@ class TableFiles:
         return path
 
     def _write_file(self, rows: Rows) -> DataFile:
-        data = memoryview(parquet.encode(self.table, rows, self.calendar))
+        data = parquet.encode(self.table, rows, self.calendar)
         path = self._store_file(self.partition(rows), data)
         if self.is_read_again:
             file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
