@@ -70,7 +70,8 @@ def test_line_numbers_of_any_count_and_size_are_read_back(count, bits, tmp_path)
     options = {"compression": "zstd", "use_dictionary": ["after"], "column_encoding": {"line": "DELTA_BINARY_PACKED"}}
     pq.write_table(blank, file := io.BytesIO(), **options)
     data = splicing.with_column(file.getbuffer(), 0, [line_numbers.page(lines)])
-    assert np.array_equal(lines_read(data, path := tmp_path / "table.parquet"), lines)
+    path = tmp_path / "table.parquet"
+    assert np.array_equal(lines_read(data, path), lines)
     assert pq.read_table(path)["after"].to_pylist() == list(range(count))
 
 
@@ -82,7 +83,8 @@ def test_with_rows_missing_a_line_number_takes_under_a_byte(tmp_path):
     keys = pa.array([f"B\x1fM{number:04}\x1fP" for number in range(meters)])
     rows = Rows.of(keys, code, time, line=np.arange(len(code)) + 2).sorted()
     data = parquet.encode(tables.ORIGINAL, parquet.conform(tables.ORIGINAL, rows), Calendar("UTC"))
-    assert np.array_equal(lines_read(data, path := tmp_path / "table.parquet"), rows["line"])
+    path = tmp_path / "table.parquet"
+    assert np.array_equal(lines_read(data, path), rows["line"])
     sizes = f"SELECT count(*), sum(total_compressed_size) FROM parquet_metadata('{path}') WHERE path_in_schema = 'line'"
     ((groups, size),) = duckdb.sql(sizes).fetchall()
     assert groups == 3

@@ -19,9 +19,13 @@ from meterlake.frames.selection import Selection
 INTERPOLATED = "interpolated"
 
 
-def knots(inputs: Inputs, begin: int, end: int) -> Array:
-    edges = inputs.original.calendar.edges(inputs.grid, begin, end)
-    return np.r_[begin, edges[(edges > begin) & (edges < end)], end]
+def _knots(edges: Array, begin: int, end: int) -> Array:
+    return np.concatenate([[begin], edges[edges.searchsorted(begin, "right") : edges.searchsorted(end)], [end]])
+
+
+def _method(course: shapes.Course, today: int) -> str:
+    models = ", ".join(str(to_date(today - back)) for back in sorted(course.days_back))
+    return f"shaped like {models}" if models else "spread evenly"
 
 
 class Shaper:
@@ -44,22 +48,29 @@ class Shaper:
         end = begin + register.steps.length[gaps]
         if not len(gaps):
             return
+        edges = calendar.edges(self.inputs.grid, begin.min(), end.max())
         wanted = Selection.of(points.keys, code, begin - shapes.LOOK_BACK, end + shapes.BESIDE + 1)
         held = np.minimum(wanted.end, points.last[wanted.code]) - np.maximum(wanted.begin, points.first[wanted.code])
         for piece in work_units.share(wanted.code, np.maximum(held, 0) / points.activity.spacing[wanted.code] + 1, 1):
             part = wanted.take(piece)
             history = loading.load(self.inputs, points, part)
             rows = np.flatnonzero((code >= part.code[0]) & (code <= part.code[-1]))
-            for row, lane in zip(rows, history.lanes.overlapping(code[rows], begin[rows], end[rows])[0], strict=True):
-                own, gap = slice(*history.start[lane : lane + 2]), int(gaps[row])
-                dial = shapes.History(history.time[own], history.value[own] * register.sign[code[row]])
-                times = knots(self.inputs, begin[row], end[row])
-                if found := shapes.similar_days(dial, times, register.amount[gap], register.steps.cycle[gap], calendar):
-                    shares, days_back = found
-                    today = calendar.day_number(begin[row])
-                    models = ", ".join(str(to_date(today - back)) for back in sorted(days_back))
-                    self.methods[gap] = f"shaped like {models}" if models else "spread evenly"
-                    yield gap, (times, shares)
+            lanes = history.lanes.overlapping(code[rows], begin[rows], end[rows])[0]
+            dial = history.value * register.sign[history.code] if (register.sign < 0).any() else history.value
+            asked = [
+                shapes.Gap(
+                    _knots(edges, begin[row], end[row]),
+                    register.amount[gaps[row]],
+                    register.steps.cycle[gaps[row]],
+                    history.time[first:after],
+                    dial[first:after],
+                )
+                for row, first, after in zip(rows, history.start[lanes], history.start[lanes + 1], strict=True)
+            ]
+            for gap, one, course in zip(gaps[rows].tolist(), asked, shapes.similar_days(asked, calendar), strict=True):
+                if course:
+                    self.methods[gap] = _method(course, calendar.day_number(one.knots[0]))
+                    yield gap, (one.knots, course.shares)
 
 
 def listed(steps: Steps, gaps: Array, windows: Selection, shaper: Shaper | None) -> Rows:

@@ -1,13 +1,15 @@
 """The course of usage inside a gap, taken from the most similar of the days before. The gap's total is known."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from meterlake.core.clock import DAY, HOUR
 from meterlake.core.quality import GAP_CYCLES
-from meterlake.frames.arrays import Array
+from meterlake.frames.arrays import Array, equal_runs
 from meterlake.frames.calendar import Calendar
 
 DAYS = 28
@@ -22,14 +24,30 @@ AGE_PENALTY = 0.1
 """Both are small beside a difference in usage, so they only decide between days that are otherwise alike."""
 UNKNOWN_PENALTY = 0.5
 """For a day with no sound readings just before or after: midway between alike (0) and unlike (1)."""
+TRUSTS = np.array([0, 0.5, 0.75, 1])
+"""How far similar days may count against a straight line."""
+_KNOTS_AT_ONCE = 20_000
+"""Gaps with equally many knots are shaped together, in arrays that fit the processor's cache."""
+_DAYS_BACK = np.arange(DAYS + 1)
+_REACH = np.array([BESIDE, BESIDE // 4])
+_BEFORE, _WITHIN, _AFTER = range(3)
 
 
-@dataclass(frozen=True)
-class History:
-    """A rising dial's readings as sent, so that no shape depends on a distant verdict."""
-
+class Gap(NamedTuple):
+    knots: Array
+    """From the last reading before the gap to the first after it."""
+    total: float
+    cycle: int
     time: Array
     value: Array
+    """A rising dial's readings as sent, so that no shape depends on a distant verdict."""
+
+
+class Course(NamedTuple):
+    shares: Array
+    """The share of a gap's usage up to each knot."""
+    days_back: list[int]
+    """How long before the gap its models lie. It has none if they were not trusted over a straight line."""
 
 
 def is_shaped(length: Any, slot: int) -> Any:
@@ -37,65 +55,96 @@ def is_shaped(length: Any, slot: int) -> Any:
     return (length >= max(SHORTEST, slot + 1)) & (length <= LONGEST)
 
 
-def similar_days(
-    history: History, knots: Array, total: float, cycle: int, calendar: Calendar
-) -> tuple[Array, list[int]] | None:
-    """The share of a gap's usage up to each knot, and how many days back the models for it lie; None without any.
+def similar_days(gaps: Sequence[Gap], calendar: Calendar) -> list[Course | None]:
+    """None for a gap that has no similar day."""
+    by_size = defaultdict(list)
+    for number, gap in enumerate(gaps):
+        by_size[len(gap.knots)].append(number)
+    found: dict[int, Course | None] = {}
+    for size, numbers in by_size.items():
+        for run in equal_runs(len(numbers), _KNOTS_AT_ONCE // size + 1):
+            found.update(zip(numbers[run], _courses([gaps[number] for number in numbers[run]], calendar), strict=True))
+    return [found[number] for number in range(len(gaps))]
 
-    The knots run from the last reading before the gap to the first after it.
+
+@lru_cache(maxsize=1024)
+def _day_shifts(calendar: Calendar, today: int) -> Array:
+    midnights = calendar.midnights(today - _DAYS_BACK)
+    return midnights - midnights[0]
+
+
+def _earlier_usage(gap: Gap, probes: Array, calendar: Calendar) -> tuple[Array, Array]:
+    """On the gap's day and each before it: the usage between the probes, which count from the gap's begin; and whether
+    it was measured before, within and after the gap's hours.
     """
-    begin, end = int(knots[0]), int(knots[-1])
-    window = slice(
-        np.searchsorted(history.time, begin - LOOK_BACK), np.searchsorted(history.time, end + BESIDE, "right")
-    )
-    time, value = history.time[window] - begin, history.value[window]
+    begin, end = int(gap.knots[0]), int(gap.knots[-1])
+    window = slice(gap.time.searchsorted(begin - LOOK_BACK), gap.time.searchsorted(end + BESIDE, "right"))
+    time, value = gap.time[window] - begin, gap.value[window]
     if len(time) < 3:
-        return None
-    rise = np.diff(value)
-    faults = np.r_[0, np.cumsum((rise < 0) | (np.diff(time) > GAP_CYCLES * cycle) | ((value[:-1] == 0) & (rise > 0)))]
-    today = calendar.day_number(begin)
-    midnights = calendar.midnights(np.arange(today, today - DAYS - 1, -1))
-    shift = midnights - midnights[0]
-    reach = np.array([BESIDE, BESIDE // 4])
-    probes = np.r_[-reach, knots - begin, end - begin + reach[::-1]] + shift[:, None]
+        return np.zeros((DAYS + 1, len(probes) - 1)), np.zeros((DAYS + 1, 3), bool)
+    rise, faults = value[1:] - value[:-1], np.zeros(len(time), np.int64)
+    is_faulty = (rise < 0) | (time[1:] - time[:-1] > GAP_CYCLES * gap.cycle) | ((value[:-1] == 0) & (rise > 0))
+    is_faulty.cumsum(out=faults[1:])
+    shifts = _day_shifts(calendar, calendar.day_number(begin))[:, None]
+    low = time.searchsorted(shifts + probes[[0, 2, -3]], "right") - 1
+    high = time.searchsorted(shifts + probes[[2, -3, -1]])
+    is_measured = (low >= 0) & (high < len(time)) & (faults.take(low, mode="clip") == faults.take(high, mode="clip"))
+    dial = np.interp(shifts + probes, time, value)
+    is_measured[:, _WITHIN] &= shifts[:, 0] < 0
+    return dial[:, 1:] - dial[:, :-1], is_measured
 
-    def measured(first: int, last: int) -> Array:
-        low, high = np.searchsorted(time, probes[:, first], "right") - 1, np.searchsorted(time, probes[:, last])
-        return (low >= 0) & (high < len(time)) & (faults.take(low, mode="clip") == faults.take(high, mode="clip"))
 
-    usage = np.diff(np.interp(probes, time, value), axis=1)
-    inner, totals = usage[:, 2:-2], usage[:, 2:-2].sum(axis=1)
-    days = np.flatnonzero(measured(2, -3) & (totals > 0) & (shift < 0))
-    if not len(days):
-        return None
-    # Days are alike if their totals are, and their usage just before and after; then the same weekday, and recency.
-    rates, mean_rate = usage / np.diff(probes[0]), total / (end - begin)
-    distance = (
-        np.abs(np.log(totals[days] / total)) + OTHER_WEEKDAY_PENALTY * (days % 7 != 0) + AGE_PENALTY * days / DAYS
-    )
-    for known, columns in ((measured(0, 2), [0, 1]), (measured(-3, -1), [-1, -2])):
-        if known[0]:
-            own, other = rates[0, columns], rates[days][:, columns]
-            unlike = np.abs(other - own) / (other + own + mean_rate / 2)
-            distance += np.where(known[days], unlike.mean(axis=1), UNKNOWN_PENALTY)
-    days = days[np.argsort(distance, kind="stable")[:ALIKE]]
-    course, trust = _blend(inner[days] / totals[days, None], np.diff(knots) / (end - begin))
-    return np.r_[0, np.cumsum(course)].clip(0, 1), days.tolist() if trust else []
+def _courses(gaps: list[Gap], calendar: Calendar) -> list[Course | None]:
+    """The arrays go by gap, then by days back, then by slot."""
+    knots, total = np.array([gap.knots - gap.knots[0] for gap in gaps]), np.array([[gap.total] for gap in gaps])
+    length = knots[:, -1:]
+    probes = np.hstack([np.tile(-_REACH, (len(gaps), 1)), knots, length + _REACH[::-1]])
+    earlier = [_earlier_usage(gap, own, calendar) for gap, own in zip(gaps, probes, strict=True)]
+    usage, is_measured = map(np.array, zip(*earlier, strict=True))
+    inner = usage[:, :, 2:-2]
+    totals = inner.sum(axis=2)
+    is_model = is_measured[:, :, _WITHIN] & (totals > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = _distances(totals / total, usage / np.diff(probes)[:, None], total / length, is_measured)
+    ranked = np.argsort(np.where(is_model, distance, np.inf), axis=1, kind="stable")
+    counts, line = np.minimum(is_model.sum(axis=1), ALIKE), np.diff(knots) / length
+    found: list[Course | None] = [None] * len(gaps)
+    for count in np.unique(counts[counts > 0]):
+        rows = np.flatnonzero(counts == count)
+        models = rows[:, None], ranked[rows, :count]
+        courses, trusts = _blend(inner[models] / totals[models][:, :, None], line[rows])
+        shares = np.pad(courses.cumsum(axis=1), ((0, 0), (1, 0))).clip(0, 1)
+        for row, own, days, trust in zip(rows, shares, models[1].tolist(), trusts, strict=True):
+            found[row] = Course(own, days if trust else [])
+    return found
+
+
+def _distances(total_ratio: Array, rates: Array, mean_rate: Array, is_measured: Array) -> Array:
+    """Days are alike if their totals are, and their usage just before and after; then the same weekday, and recency."""
+    distance = np.abs(np.log(total_ratio)) + OTHER_WEEKDAY_PENALTY * (_DAYS_BACK % 7 != 0)
+    distance += AGE_PENALTY * _DAYS_BACK / DAYS
+    for side, columns in ((_BEFORE, [0, 1]), (_AFTER, [-1, -2])):
+        is_known, own, other = is_measured[:, :, side], rates[:, :1, columns], rates[:, :, columns]
+        unlike = (np.abs(other - own) / (other + own + mean_rate[:, None] / 2)).mean(axis=2)
+        distance += np.where(is_known[:, :1], np.where(is_known, unlike, UNKNOWN_PENALTY), 0)
+    return distance
 
 
 def _typical(shapes: Array) -> Array:
     """Slot by slot the median of some days' shares, topped up from their mean where the medians fall short of 1."""
-    median = np.median(shapes, axis=-2)
+    ordered, count = np.sort(shapes, axis=-2), shapes.shape[-2]
+    median = (ordered[..., (count - 1) // 2, :] + ordered[..., count // 2, :]) / 2
     median += np.maximum(1 - median.sum(axis=-1, keepdims=True), 0) * shapes.mean(axis=-2)
     return median / median.sum(axis=-1, keepdims=True)
 
 
-def _blend(shapes: Array, line: Array) -> tuple[Array, float]:
-    """Trust the similar days over a straight line only as far as they would have predicted each other."""
-    count = len(shapes)
+def _blend(shapes: Array, line: Array) -> tuple[Array, Array]:
+    """Trust each gap's similar days over a straight line only as far as they would have predicted each other."""
+    gaps, count, _ = shapes.shape
     if count < 3:
-        trust = 0.5
+        trust = np.full((gaps, 1), 0.5)
     else:
-        others = _typical(shapes[(np.arange(count)[:, None] + np.arange(1, count)) % count])
-        trust = min((0, 0.5, 0.75, 1), key=lambda share: np.abs(share * others + (1 - share) * line - shapes).sum())
-    return trust * _typical(shapes) + (1 - trust) * line, trust
+        others = _typical(shapes[:, (np.arange(count)[:, None] + np.arange(1, count)) % count])
+        misses = (np.abs(share * others + (1 - share) * line[:, None] - shapes) for share in TRUSTS)
+        trust = TRUSTS[np.argmin([miss.reshape(gaps, -1).sum(axis=1) for miss in misses], axis=0), None]
+    return trust * _typical(shapes) + (1 - trust) * line, trust[:, 0]

@@ -42,16 +42,16 @@ def narrow(text: str) -> str:
 
 
 def narrow_column(ids: pa.Array) -> pa.Array:
-    """`narrow` for a column of ids. It never changes ASCII, so only the other ids are passed through it.
+    """`narrow` for a column of ids. It changes neither ASCII nor common Chinese, so those are not passed to it.
 
-    >>> narrow_column(pa.array(["M1", "Ｍ２", None])).to_pylist()
-    ['M1', 'M2', None]
+    >>> narrow_column(pa.array(["M1", "楼Ｍ２", "楼3", None])).to_pylist()
+    ['M1', '楼M2', '楼3', None]
     """
-    non_ascii = pc.invert(pc.string_is_ascii(ids)).fill_null(False)
-    if not non_ascii.true_count:
+    if not pc.string_is_ascii(ids).false_count:
         return ids
-    narrowed = pa.array([narrow(text) for text in ids.filter(non_ascii).to_pylist()], ids.type)
-    return pc.replace_with_mask(ids, non_ascii, narrowed)
+    unusual = pc.match_substring_regex(ids, r"[^\x00-\x7f\x{4e00}-\x{9fff}]").fill_null(False)
+    narrowed = pa.array([narrow(text) for text in ids.filter(unusual).to_pylist()], ids.type)
+    return pc.replace_with_mask(ids, unusual, narrowed)
 
 
 def tidy_column(texts: pa.Array, ids: bool) -> pa.Array:

@@ -45,18 +45,14 @@ def errors(
             continue
         near = np.arange(*np.searchsorted(edges, [edges[first] - shapes.LOOK_BACK, edges[last] + shapes.BESIDE + 1]))
         near = near[(is_reading[near] & ((near < first) | (near > last))) | (near == first) | (near == last)]
-        knots, history = edges[first : last + 1], shapes.History(edges[near], dial[near])
-        found = (
-            shapes.similar_days(history, knots, total, max(cycle, step), calendar)
-            if shapes.is_shaped(length * step, step)
-            else None
-        )
-        if found:
-            filled = np.diff(found[0]) * total
+        knots = edges[first : last + 1]
+        gap = shapes.Gap(knots, total, max(cycle, step), edges[near], dial[near])
+        if shapes.is_shaped(length * step, step) and (course := shapes.similar_days([gap], calendar)[0]):
+            filled = np.diff(course.shares) * total
         else:
-            steps = np.diff(history.time, append=history.time[-1]), np.diff(history.value, append=history.value[-1])
-            gap = np.full(len(knots), np.searchsorted(history.time, knots[0]))
-            filled = np.diff(registers.progress(*steps, gap, knots - knots[0]))
+            steps = np.diff(gap.time, append=gap.time[-1]), np.diff(gap.value, append=gap.value[-1])
+            in_gap = np.full(len(knots), np.searchsorted(gap.time, knots[0]))
+            filled = np.diff(registers.progress(*steps, in_gap, knots - knots[0]))
         line, truth = total * np.diff(knots) / (knots[-1] - knots[0]), usage[first:last]
         totals += total, np.abs(filled - truth).sum(), np.abs(line - truth).sum()
         tried += 1

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.config.settings import Export
 from meterlake.core.clock import to_datetime
@@ -84,12 +86,13 @@ def write(
         raise UsageError("A system code or source table has other signs than letters, digits and _", "", "Correct it.")
     files: list[_File] = []
     for batch in connection.sql(_lines(connection, export)).to_arrow_reader(100_000):
-        provinces, dates, texts = (batch[name].to_pylist() for name in ("province", "date", "text"))
+        provinces, dates, texts = batch["province"], batch["date"], batch["text"]
         if unfit := np.flatnonzero(batch["unfit"].to_numpy(zero_copy_only=False))[:1].tolist():
             cause = "An E-file cannot hold a fraction of a second, a missing time, or a tab or line end in a field"
-            raise UsageError(cause, repr(texts[unfit[0]]), "Round or replace it in a query. Nothing was sent.")
-        for begin, end in pairwise([*run_starts(np.array(provinces, object), np.array(dates)).tolist(), len(texts)]):
-            _append(files, folder, provinces[begin], dates[begin], _encoded(texts[begin:end], export))
+            raise UsageError(cause, repr(texts[unfit[0]].as_py()), "Round or replace it in a query. Nothing was sent.")
+        codes = (column.dictionary_encode("encode").indices.to_numpy() for column in (provinces, dates))
+        for begin, end in pairwise([*run_starts(*codes).tolist(), len(texts)]):
+            _append(files, folder, provinces[begin].as_py(), dates[begin].as_py(), _encoded(texts[begin:end], export))
     issued = f"{to_datetime(now, efile.ZONE):%Y%m%d%H%M%S}"
     for number, file in enumerate(files, secrets.randbelow(100)):
         parts = (
@@ -104,10 +107,11 @@ def write(
         yield file.path, "-".join(filter(None, parts)) + ".txt", file.rows
 
 
-def _encoded(texts: list[str], export: Export) -> bytes:
+def _encoded(texts: pa.Array, export: Export) -> bytes:
     encoding = export.encoding or "gb2312"
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\r\n")[0].as_py()
     try:
-        return "\r\n".join([*texts, ""]).encode(encoding)
+        return f"{joined}\r\n".encode(encoding)
     except UnicodeEncodeError as error:
         remedy = "If the receiver reads it, give --encoding gb18030. Nothing was sent."
         raise UsageError(f"{error.object[error.start]!r} is not in {encoding}", "", remedy) from error
