@@ -6,9 +6,12 @@ from pathlib import Path
 
 import baselines
 import loading
+import tenfold
 import using
 
-KNOWN = {benchmark.__name__: benchmark for benchmark in (*loading.BENCHMARKS, *using.BENCHMARKS, *baselines.BENCHMARKS)}
+KNOWN = {
+    benchmark.__name__: benchmark for module in (loading, using, tenfold, baselines) for benchmark in module.BENCHMARKS
+}
 
 
 def main(names):

@@ -1,7 +1,6 @@
-"""A lake in use: queries, each feature at a usual size and at ten times that, and the service."""
+"""A lake in use: queries, the service, the report and invoices."""
 
 import contextlib
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,8 +14,6 @@ import numpy as np
 import orjson
 from fleet import DAY, Fleet, moment
 from harness import METERLAKE, SCRIPTS, Bench, seconds, timed
-
-from meterlake.operations.repairs import Repair
 
 
 @contextlib.contextmanager
@@ -37,7 +34,7 @@ def serving(bench):
             server.terminate()
 
 
-def _body(fleet, begin, end):
+def readings_body(fleet, begin, end):
     return orjson.dumps({"building": "LN", "points": fleet.rows(begin, end).to_dicts()})
 
 
@@ -111,7 +108,7 @@ def _answers_during_a_rebuild(bench, fleet):
 def intake_by_http(work):
     """10 M readings in batches of 20,000, as fast as they are acknowledged, with the builder running."""
     fleet, bench = Fleet(20_000, cycle=60), Bench(work / "project")
-    bodies = [_body(fleet, start, start + 60) for start in range(0, 500 * 60, 60)]
+    bodies = [readings_body(fleet, start, start + 60) for start in range(0, 500 * 60, 60)]
     with serving(bench) as client:
         sending = seconds(lambda: [client.post("/readings", content=body) for body in bodies])
         started = time.perf_counter()
@@ -121,79 +118,6 @@ def intake_by_http(work):
     bench.agrees(fleet.usage(500 * 60))
     yield "acknowledged", f"{1e7 / sending:,.0f} readings a second"
     yield "the last in servicedata", f"{behind:.0f} s after its answer; {1e7 / (sending + behind):,.0f} a second in all"
-
-
-def _features(work, meters):
-    fleet, bench = Fleet(meters, cycle=900, ids="楼{:d}号"), Bench(work / "project")
-    bench.load_days(fleet, 7)
-    names, project = fleet.points["meter"].to_list(), bench.project
-    yield "rebuild", seconds(project.rebuild)
-    yield (
-        "  of which computing fjd and servicedata",
-        bench.one("SELECT sum(seconds) FROM compute_log WHERE reason = 'rebuild'"),
-    )
-    bench.sheet(
-        "objects",
-        "building,object_sign,formula",
-        (f"LN,o{at},[{name}] + 0.5 * [{names[at - 1]}]" for at, name in enumerate(names)),
-    )
-    yield "a formula for each meter", seconds(project.run)
-    bench.sheet("tariffs", "tariff,charge,kind,price,hours", ("t,day,,1,", "t,night,,0.4,22-6", "t,peak,demand,30,"))
-    bench.sheet(
-        "tenants",
-        "building,tenant_sign,formula,tariff",
-        (f"LN,t{at},[{name}],t" for at, name in enumerate(names[::10])),
-    )
-    bench.sheet("energy_model", "building,node_sign,members,tariff", ["LN,all,true,t"])
-    yield "a tenant for every tenth, with a tariff", seconds(project.run)
-    (bench.folder / "sql/peaks.sql").write_text(
-        "-- Key: building, meter, funcid\n-- Time: day\n-- Grain: 1d\n-- Scope: point\n"
-        "SELECT building, meter, funcid, day, max(data_value) AS peak FROM servicedata_15min GROUP BY ALL"
-    )
-    yield "an own model", seconds(project.run)
-    bench.now = moment(9 * DAY)
-    fleet.rows(7 * DAY + DAY // 2, 8 * DAY).write_parquet(file := work / "after_outage.parquet")
-    project = bench.project
-    yield "a run after a 12-hour outage of all", seconds(lambda: project.run(file, building="LN"))
-    yield "explain a node", seconds(lambda: project.explain("energydata_1d", "LN/energy/all", moment(DAY), limit=12))
-    repairs = [Repair(f"LN/{name}/P0", "usage", "2024-03-06", 5, override=True) for name in names[::100]]
-    yield "repair every hundredth", seconds(lambda: project.repair(repairs, reason="bill"))
-    yield "report", seconds(project.report)
-    yield "check", seconds(project.check)
-    for kind, table in (
-        ("csv", "servicedata_1h"),
-        ("parquet", "servicedata_1h"),
-        ("json", "servicedata_1h"),
-        ("excel", "servicedata_1d"),
-        ("efile", "original"),
-    ):
-        shutil.rmtree(work / "out", ignore_errors=True)
-        yield (
-            f"export {table} as {kind}",
-            seconds(lambda kind=kind, table=table: project.export(table, to=f"{work}/out/", format=kind)),
-        )
-    yield "maintain", seconds(project.maintain)
-    point, master = {"building": "LN", "meter": names[0], "funcid": "P0"}, "/api/sys/masterdata/manage/WELL/DQ"
-    with serving(bench) as client:
-        for path, query in (
-            ("/history", point),
-            ("/figures/servicedata/1h", point),
-            ("/present", point),
-            ("/online", point),
-        ):
-            yield f"GET {path}", seconds(lambda path=path, query=query: client.get(path, params=query), 9)
-        rows = {"data": [{"name": name} for name in names]}
-        yield "register a row for each", seconds(lambda: client.post(f"{master}/register", json=rows))
-        yield "GET getpagedata", seconds(lambda: client.get(f"{master}/getpagedata"), 9)
-        body = _body(fleet, 8 * DAY, 8 * DAY + 900)
-        yield "POST a reading of each", seconds(lambda: client.post("/readings", content=body), 3)
-
-
-def features(work):
-    """A week of quarter hours, through Python and HTTP."""
-    usual = dict(_features(work, 1_000))
-    for name, took in _features(work, 10_000):
-        yield name, f"1,000 meters {usual[name]:.3f} s; 10,000 meters {took:.3f} s"
 
 
 def _views(client, meter):
@@ -258,4 +182,4 @@ def invoices(work):
     yield f"{len(points):,} invoices in Chinese", bench.cli("invoices", period, "--language", "zh")
 
 
-BENCHMARKS = [year, intake_by_http, features, large_report, invoices]
+BENCHMARKS = [year, intake_by_http, large_report, invoices]

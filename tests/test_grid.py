@@ -7,7 +7,8 @@ import pytest
 from scipy.interpolate import PchipInterpolator
 from support import START, hours, series
 
-from meterlake.core.clock import BASE_GRIDS, grids_from, to_instant
+from meterlake.core.clock import BASE_GRIDS, HOUR, grids_from, to_instant
+from meterlake.fjd import shapes
 from meterlake.frames.calendar import Calendar
 from meterlake.models import builtin_models
 
@@ -200,6 +201,22 @@ def test_a_gap_takes_its_shape_from_similar_days(site):
     site.load(series(dial))
     assert site.values("servicedata_1h") == pytest.approx(usage)
     assert "shaped like 2024-03-11" in site.one("SELECT detail FROM events")
+
+
+def test_a_gap_has_the_same_shape_whatever_gaps_are_shaped_with_it():
+    chance, gaps = np.random.default_rng(0), []
+    for days in chance.choice([0, 1, 2, 5, 30], 60):
+        before, length = 24 * days + 2, chance.choice([3, 19])
+        time, dial = np.arange(before + 30) * HOUR, 100 + chance.random(before + 30).cumsum()
+        known, last = np.r_[: before + 1, before + length : before + 30], before + length
+        gaps.append(shapes.Gap(time[before : last + 1], dial[last] - dial[before], HOUR, time[known], dial[known]))
+    together = shapes.similar_days(gaps, Calendar("UTC"))
+    assert [course is None for course in together] == [gap.knots[0] < 24 * HOUR for gap in gaps]
+    for gap, course in zip(gaps, together, strict=True):
+        if course:
+            (alone,) = shapes.similar_days([gap], Calendar("UTC"))
+            assert (course.shares.tolist(), course.days_back) == (alone.shares.tolist(), alone.days_back)
+            assert (course.shares[0], course.shares[-1]) == pytest.approx((0, 1))
 
 
 def test_changing_the_grid_or_zone_rebuilds(site):

@@ -8,10 +8,15 @@ import pytest
 from deltalake import DeltaTable
 from support import SEEDS, Site, assert_same_figures, csv_text, hours, series
 
+from meterlake.core.clock import HOUR
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
 from meterlake.pipeline import checking, point_ranges
-from meterlake.storage import catalog, splicing
+from meterlake.storage import catalog, file_cache, splicing
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.tables import ORIGINAL
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +49,17 @@ def test_a_move_makes_again_only_the_views_of_tables_with_files(site, tmp_path, 
     )
 
 
+def test_after_reading_the_end_of_a_file_every_other_part_of_it_is_still_read_whole(site):
+    site.load(series(range(200)) + series(range(150), "M2"))
+    snapshot, chance = site.workspace.snapshot(), random.Random(0)
+    files = TableFiles(site.workspace.lake.store, ORIGINAL, Calendar("UTC"), snapshot.tables[ORIGINAL.name].files)
+    every = files.read()
+    file_cache.forget()
+    for back in (2, 3, 8, 9, 10, 30, 199, 1, *(chance.randrange(60) for _ in range(20))):
+        wanted = Selection.whole(every.keys, every.time.max() - back * HOUR)
+        assert files.read(wanted, ["data"])["data"].tolist() == [*range(199 - back, 200), *range(199 - back, 150)]
+
+
 WAYS = {
     "through files": {
         "pipeline.point_ranges.MOST_ROWS": 0,
@@ -52,6 +68,7 @@ WAYS = {
     },
     "every short cut": {
         "storage.parquet.ROW_GROUP": 100,
+        "storage.parquet.MANY_LINES": 1,
         "storage.transaction.ALWAYS_MERGE_ROWS": 50,
         "pipeline.checking.FEW_POINTS": 0.2,
     },

@@ -4,7 +4,7 @@ Each local day is estimated by itself and only from measured slots, so no estima
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -93,9 +93,10 @@ def _place(time: Array, inputs: Inputs) -> tuple[Array, Array]:
     calendar = inputs.original.calendar
     edges, day = calendar.locate("1d", time)
     since_midnight = time - edges[day]
-    for at in np.flatnonzero(np.diff(edges)[day] != DAY).tolist():
-        wall = to_datetime(time[at], calendar.zone)
-        since_midnight[at] = (wall.hour * 3600 + wall.minute * 60) * SECOND
+    clocks_change = np.flatnonzero((np.diff(edges) != DAY)[day])
+    instants, which = np.unique(time[clocks_change], return_inverse=True)
+    walls = (to_datetime(instant, calendar.zone) for instant in instants.tolist())
+    since_midnight[clocks_change] = np.array([wall.hour * 3600 + wall.minute * 60 for wall in walls])[which] * SECOND
     return calendar.days(time), since_midnight // GRIDS[inputs.grid]
 
 
@@ -109,20 +110,24 @@ class _Day(NamedTuple):
 
 
 def _days(inputs: Inputs, missing: Rows, measured: Rows) -> Iterator[_Day]:
-    """The estimates for one point."""
+    """The estimates for each day of each point."""
     calendar = inputs.original.calendar
     (day, column), (known_day, known_column) = _place(missing.time, inputs), _place(measured.time, inputs)
-    days = np.union1d(day, known_day)
-    rates = np.full((len(days), DAY // GRIDS[inputs.grid]), np.nan)
-    rates[np.searchsorted(days, known_day), known_column] = measured["rate"]
-    for first, end in pairwise([*run_starts(day).tolist(), len(day)]):
-        today, columns = int(day[first]), column[first:end]
-        found = similar_days.estimate(rates, days, int(np.searchsorted(days, today)), columns)
-        before, after = (RECENT_DAYS, 0) if found.only_recent else (FURTHEST_DAYS, FURTHEST_DAYS)
-        since, until = calendar.midnights(np.array([today - before, today + after + 1])).tolist()
-        models = days[found.models].tolist()
-        cycle = measured["collect_cycle"][np.searchsorted(known_day, models[-1])] if models else 0
-        yield _Day(slice(first, end), found.rates[columns], cycle, models, (since, until - 1))
+    known_rate, known_cycle, known_starts = measured["rate"], measured["collect_cycle"], measured.key_starts()
+    spans = pairwise([*run_starts(missing.code, day).tolist(), len(day)])
+    for code, own_spans in groupby(spans, lambda span: missing.code[span[0]]):
+        slots, known = [slice(*span) for span in own_spans], slice(*known_starts[code : code + 2])
+        days = np.union1d([day[one.start] for one in slots], known_day[known][run_starts(known_day[known])])
+        rates = np.full((len(days), DAY // GRIDS[inputs.grid]), np.nan)
+        rates[days.searchsorted(known_day[known]), known_column[known]] = known_rate[known]
+        for one in slots:
+            today = int(day[one.start])
+            found = similar_days.estimate(rates, days, int(days.searchsorted(today)), column[one])
+            before, after = (RECENT_DAYS, 0) if found.only_recent else (FURTHEST_DAYS, FURTHEST_DAYS)
+            since, until = calendar.midnights(np.array([today - before, today + after + 1])).tolist()
+            models = days[found.models].tolist()
+            cycle = known_cycle[known][known_day[known].searchsorted(models[-1])] if models else 0
+            yield _Day(one, found.rates[column[one]], cycle, models, (since, until - 1))
 
 
 def _estimated(inputs: Inputs, points: Points, missing: Rows) -> Rows:
@@ -133,14 +138,13 @@ def _estimated(inputs: Inputs, points: Points, missing: Rows) -> Rows:
     rate, cycle = np.zeros(len(missing)), np.zeros(len(missing), np.int32)
     method, reach = np.zeros(len(missing), object), np.zeros((2, len(missing)), np.int64)
     for piece in work_units.share(history.code, (history.end - history.begin) / GRIDS[inputs.grid], 1):
-        measured = _measured(inputs, points, history.take(piece))
-        for code in np.unique(history.code[piece]).tolist():
-            own, known = (slice(*np.searchsorted(rows.code, [code, code + 1])) for rows in (missing, measured))
-            for day in _days(inputs, missing.take(own), measured.take(known)):
-                at = slice(own.start + day.slots.start, own.start + day.slots.stop)
-                rate[at], cycle[at] = day.rate, day.cycle
-                method[at] = ", ".join(str(to_date(model)) for model in day.models)
-                reach[0, at], reach[1, at] = day.reach
+        windows = history.take(piece)
+        own = slice(*missing.key_starts()[[windows.code[0], windows.code[-1] + 1]])
+        for day in _days(inputs, missing.take(own), _measured(inputs, points, windows)):
+            at = slice(own.start + day.slots.start, own.start + day.slots.stop)
+            rate[at], cycle[at] = day.rate, day.cycle
+            method[at] = ", ".join(str(to_date(model)) for model in day.models)
+            reach[0, at], reach[1, at] = day.reach
     method[np.isnan(rate)] = None
     return missing.assign(rate=rate, collect_cycle=cycle, models=method, reach_begin=reach[0], reach_end=reach[1])
 

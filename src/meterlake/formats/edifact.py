@@ -2,32 +2,34 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from meterlake.core.errors import DeliveryError
+from meterlake.formats.standard_readings import REPEATED_TEXTS
 
 _DEFAULT_ADVICE = "UNA:+.? '"
 """The component separator, element separator, decimal mark, release character, a spare, and the segment terminator."""
 _RELEASED = 0xF0000
 """While a text is split, a released character is moved this far up, into a private range of Unicode."""
 _CLOSED_BY = {"UNB": "UNZ", "UNG": "UNE", "UNH": "UNT"}
+_ENVELOPE_TAGS = {*_CLOSED_BY, *_CLOSED_BY.values()}
 _REFERENCE_ELEMENT = {"UNB": 5, "UNG": 5, "UNH": 1}
 
 
 class Segment(NamedTuple):
     position: int
     """In the file, from 1."""
+    tag: str
     elements: list[list[str]]
     """Each element's components. The tag is element 0."""
 
-    @property
-    def tag(self) -> str:
-        return self.elements[0][0]
-
     def get(self, element: int, component: int = 0) -> str:
         """Empty where it is left out."""
-        components = self.elements[element] if element < len(self.elements) else []
-        return components[component].strip() if component < len(components) else ""
+        try:
+            return self.elements[element][component].strip()
+        except IndexError:
+            return ""
 
     def error(self, cause: str, remedy: str = "Ask for the file again.") -> DeliveryError:
         return DeliveryError(cause, f"segment {self.position}", remedy)
@@ -43,11 +45,16 @@ def _split(interchange: str) -> Iterator[list[list[str]]]:
         body = body.replace("\r", "").replace("\n", "")  # some senders wrap lines, even within a segment
     restore = {_RELEASED + ord(mark): mark for mark in (component, element, release, terminator)}
     if release != " ":
-        hidden = {mark: chr(code) for code, mark in restore.items()}
-        body = re.sub(f"{re.escape(release)}(.)", lambda found: hidden.get(found[1], found[1]), body)
-    for segment in filter(None, map(str.strip, body.split(terminator))):
+        for mark in (release, component, element, terminator):
+            body = body.replace(release + mark, chr(_RELEASED + ord(mark)))
+        body = body.replace(release, "")
+
+    @lru_cache(maxsize=REPEATED_TEXTS)
+    def elements(segment: str) -> list[list[str]]:
         parts = (one.split(component) for one in segment.split(element))
-        yield [[text if text.isascii() else text.translate(restore) for text in part] for part in parts]
+        return [[text if text.isascii() else text.translate(restore) for text in part] for part in parts]
+
+    return map(elements, filter(None, map(str.strip, body.split(terminator))))
 
 
 def segments(text: str) -> Iterator[Segment]:
@@ -58,7 +65,7 @@ def segments(text: str) -> Iterator[Segment]:
     """
     interchanges = re.split(r"(?s)(?=UNA[^\w\s]{3}.{3}\s*UNB)", text.lstrip())
     split = (elements for interchange in interchanges for elements in _split(interchange))
-    return (Segment(position, elements) for position, elements in enumerate(split, 1))
+    return (Segment(position, elements[0][0], elements) for position, elements in enumerate(split, 1))
 
 
 def _check_trailer(header: Segment, trailer: Segment, count: int, what: str) -> None:
@@ -83,7 +90,7 @@ def messages(text: str) -> Iterator[tuple[Segment | None, list[Segment]]]:
             _check_trailer(message[0], segment, len(message) + 1, "segments")
             yield (envelopes[0] if envelopes else None), message
             message = []
-        elif message and segment.tag in (*_CLOSED_BY, *_CLOSED_BY.values()):
+        elif message and segment.tag in _ENVELOPE_TAGS:
             raise _cut_short(message[0])
         elif message:
             message.append(segment)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,12 +24,17 @@ class Resource(NamedTuple):
 
 
 def local_name(element: Element) -> str:
-    return str(element.tag).rpartition("}")[2].rpartition(":")[2]
+    return _without_namespace(element.tag)
+
+
+@lru_cache(maxsize=1024)
+def _without_namespace(tag: object) -> str:
+    return str(tag).rpartition("}")[2].rpartition(":")[2]
 
 
 def fields(element: Element) -> dict[str, str]:
     """The text of each element below this one, by its name without namespace."""
-    return {local_name(child): (child.text or "").strip() for child in element.iterdescendants()}
+    return {_without_namespace(child.tag): (child.text or "").strip() for child in element.iterdescendants()}
 
 
 def _path(href: str) -> str:

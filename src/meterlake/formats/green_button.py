@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count, pairwise
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,14 @@ from meterlake.core.units import is_rate
 from meterlake.formats import nested
 from meterlake.formats.espi_feed import Element, Links, Resource, fields, resources
 from meterlake.formats.sheet import Sheet
-from meterlake.formats.standard_readings import Reading, as_register, falls_like_usage, number, to_sheets
+from meterlake.formats.standard_readings import (
+    REPEATED_TEXTS,
+    Reading,
+    as_register,
+    falls_like_usage,
+    number,
+    to_sheets,
+)
 
 _AMOUNTS = {
     "72": ("kWh", -3),
@@ -86,6 +94,7 @@ def _data_type(facts: dict[str, str]) -> DataType:
     return DataType.INTERVAL if facts["uom"] in _AMOUNTS or is_mean_rate else DataType.INST
 
 
+@lru_cache(maxsize=REPEATED_TEXTS)
 def _instant(seconds: float) -> dt.datetime:
     return dt.datetime.fromtimestamp(int(seconds), dt.UTC)
 
@@ -106,7 +115,8 @@ def _block_readings(block: Resource, meter: str, facts: dict[str, str], lines: I
             raise ValueError(f"the usage at {_instant(start)} has no duration")
         if length == 0 and data_type == DataType.INTERVAL:
             continue
-        qualities = {(one.text or "").strip() for one in element.iter("{*}quality")} or {facts.get("defaultQuality")}
+        stated = element.iter("{*}quality") if "quality" in own else ()
+        qualities = {(one.text or "").strip() for one in stated} or {facts.get("defaultQuality")}
         end = None if data_type == DataType.INST else _instant(start + length)
         estimated = not _ESTIMATED.isdisjoint(qualities)
         yield Reading(next(lines), meter, funcid, data_type, unit, _instant(start), end, value, estimated)
@@ -171,11 +181,14 @@ def _uncovered(coarse: list[Reading], fine: list[Reading], lines: Iterator[int])
 
 def _join(channels: dict[str, list[Reading]], lines: Iterator[int]) -> list[Reading]:
     """Joins the MeterReadings that measure the same thing at one meter, such as by the hour and by the day."""
+    if len(channels) == 1:
+        return next(iter(channels.values()))
     joined: list[Reading] = []
     apart: list[Reading] = []
     joined_length = 0.0
-    for href, channel in sorted(channels.items(), key=lambda item: _usual_length(item[1])):
-        length = _usual_length(channel)
+    lengths = {href: _usual_length(channel) for href, channel in channels.items()}
+    for href in sorted(channels, key=lengths.__getitem__):
+        channel, length = channels[href], lengths[href]
         values = {one.time: one.value for one in joined}
         adds_up = channel[0].data_type == DataType.INTERVAL and not is_rate(channel[0].unit)
         if joined and adds_up and length > COARSER_RATIO * joined_length:

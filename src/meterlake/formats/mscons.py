@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from meterlake.config.mapping import Mapping
@@ -13,7 +14,14 @@ from meterlake.core.errors import DeliveryError
 from meterlake.formats import edifact, limits, obis
 from meterlake.formats.edifact import Segment
 from meterlake.formats.sheet import Sheet
-from meterlake.formats.standard_readings import Reading, as_register, falls_like_usage, number, to_sheets
+from meterlake.formats.standard_readings import (
+    REPEATED_TEXTS,
+    Reading,
+    as_register,
+    falls_like_usage,
+    number,
+    to_sheets,
+)
 
 _MEASURED = ("220", "46", "47", "79", "136", "Z31")
 """QTY qualifiers: true value, delivered, invoiced, summed, quantity of the period, and for the delivery note."""
@@ -108,6 +116,7 @@ def _nest(message: list[Segment]) -> _Group:
     return path[0]
 
 
+@lru_cache(maxsize=REPEATED_TEXTS)
 def _time(text: str, form: str, zone: dt.tzinfo | None) -> dt.datetime:
     """`zone` holds where the text has no offset.
 

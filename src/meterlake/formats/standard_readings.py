@@ -4,6 +4,7 @@ import datetime as dt
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from meterlake.formats.sheet import Sheet, of_records
 
 FALLING_SHARE = 0.25
 """Usage falls from one period to the next about half of the time. A dial falls only at a rollover or a swap."""
+REPEATED_TEXTS = 2**17
+"""Each channel has the times of the one before. A cache of this size holds those of a year of quarter hours."""
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d\d?)?")
 
 
@@ -38,6 +41,7 @@ class Reading(NamedTuple):
     """When the supplier issued this version of it."""
 
 
+@lru_cache(maxsize=REPEATED_TEXTS)
 def number(text: str, power_of_ten: int = 0) -> float:
     """These formats have no thousands separator, so either mark is decimal. Raises ValueError for other text.
 
@@ -86,16 +90,22 @@ def _sheet(format: str, readings: list[Reading], mapping: Mapping, zone: str) ->
     if zone:
         defaults["timezone"] = zone
     names = ["meter", "funcid", "time", "end", "value", "unit", "estimated", "issued"]
+
+    @cache
+    def spelled(time: dt.datetime, _: dt.tzinfo | None) -> str:
+        """The zone tells one instant's spellings apart."""
+        return time.isoformat(" ")
+
     rows = [
         (
             one.meter,
             one.funcid,
-            one.time.isoformat(" "),
-            one.end.isoformat(" ") if one.end else "",
+            spelled(one.time, one.time.tzinfo),
+            spelled(one.end, one.end.tzinfo) if one.end else "",
             one.value,
             one.unit,
             "yes" if one.estimated else "no",
-            one.issued.isoformat(" ") if one.issued else "",
+            spelled(one.issued, one.issued.tzinfo) if one.issued else "",
         )
         for one in readings
     ]

@@ -2,5 +2,5 @@
 
 VERSION = 2
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "6cef233b36594b61"
+DIGEST = "fba6997751cddd0b"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

@@ -33,7 +33,7 @@ MEMORY_TYPES = {
     "date": pa.date32(),
     "money": pa.decimal128(18, 2),
 }
-_MANY_LINES = 20_000
+MANY_LINES = 20_000
 """From this many rows, packing their line numbers is worth editing the file."""
 _SEARCHED = {"data", "data_value", "delivery_id", "day"}
 
@@ -115,7 +115,7 @@ def encode(table: Table, rows: Rows, calendar: Calendar, optional: Collection[st
     Columns without NULLs, but for the `optional`, are written as required. That spares writer and reader their levels.
     """
     optional = {*optional, *(name for name, column in rows.columns.items() if column.null_count)}
-    if LINE not in table.columns or LINE.name in optional or len(rows) < _MANY_LINES:
+    if LINE not in table.columns or LINE.name in optional or len(rows) < MANY_LINES:
         return _written(table, to_arrow(table, rows, calendar), optional)
     blank = rows.assign(line=np.zeros(len(rows), np.int64))
     pages = (line_numbers.page(rows[LINE.name][group]) for group in equal_runs(len(rows), ROW_GROUP))

@@ -134,7 +134,10 @@ class _Update:
         table = np.array([facts.get(name, (0,) * 5) for name in names], np.int64).reshape(-1, 5)
         rank, first, last, priority, issued_at = table[column.indices.to_numpy()].T.copy()
         rank = stated.ranks(rows, rank, priority, issued_at)
-        order = np.lexsort((stated.lengths(rows), rows["data"], rows["in_force"], rank, rows.time, rows.code))
+        order, repeats = np.arange(len(rows)), rows.repeats()
+        tied = np.flatnonzero(repeats | np.roll(repeats, -1))
+        sort_keys = stated.lengths(rows), rows["data"], rows["in_force"], rank, np.cumsum(~repeats)
+        order[tied] = tied[np.lexsort([key[tied] for key in sort_keys])]
         order = order[run_lasts(rows.code[order], rows.time[order], rank[order])]
         return rows.assign(rank=rank, first_time=first, last_time=last).take(order)
 

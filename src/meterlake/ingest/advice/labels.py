@@ -94,7 +94,7 @@ def _with(key: Array, column: Column) -> Array:
 
 
 def _repeats(key: Array) -> int:
-    return len(key) - len(np.unique(key))
+    return int((np.diff(np.sort(key)) == 0).sum())  # many times as fast as np.unique
 
 
 def _names_quantities(column: Column) -> bool:
