@@ -66,10 +66,14 @@ class Series:
     def timeline(self) -> Timeline:
         return Timeline(self.code, self.time)
 
+    @property
+    def _lane_lasts(self) -> Array:
+        return self.start[1:][np.diff(self.start) > 0] - 1
+
     @cached_property
     def has_next(self) -> Array:
         following = np.ones(len(self), bool)
-        following[self.start[1:][np.diff(self.start) > 0] - 1] = False
+        following[self._lane_lasts] = False
         return following
 
     @cached_property
@@ -77,7 +81,7 @@ class Series:
         """The time from each reading to the next, and 0 for a lane's last."""
         apart = np.empty_like(self.time)
         np.subtract(self.time[1:], self.time[:-1], out=apart[:-1])
-        apart[self.start[1:][np.diff(self.start) > 0] - 1] = 0
+        apart[self._lane_lasts] = 0
         return apart
 
     def keep(self, mask: Array) -> "Series":

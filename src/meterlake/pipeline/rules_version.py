@@ -2,5 +2,5 @@
 
 VERSION = 2
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "fba6997751cddd0b"
+DIGEST = "6aaf8066d7224327"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
