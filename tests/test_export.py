@@ -108,3 +108,15 @@ def test_someone_elses_file_is_overwritten_only_when_asked(loaded, tmp_path):
     command = ("export", "original", "--day", "2024-03-05", "--out", tmp_path / "a.csv")
     assert (loaded.cli(*command)[0], (tmp_path / "a.csv").read_text()) == (2, "mine")
     assert "1 row," in loaded.cli(*command, "--if-exists", "overwrite")[1]
+
+
+def test_one_province_never_merges_the_points_of_two_buildings(site, tmp_path):
+    site.run(site.drop("east.csv", csv_text(series([1, 2]), "East")))
+    site.run(site.drop("west.csv", csv_text(series([None, None, 70, 90]), "West")))
+    options = ("--to", tmp_path / "out", "--format", "efile", "--province", "LN")
+    code, text = site.cli("export", "original", *options)
+    assert (code, (tmp_path / "out").exists()) == (2, False)
+    assert "M1/PAP is in the buildings East and West" in text
+    assert site.cli("export", "SELECT * REPLACE (building || '_' || meter AS meter) FROM original", *options)[0] == 0
+    (file,) = (tmp_path / "out").iterdir()
+    assert [row.split("\t")[1] for row in file.read_text().splitlines()[1:]] == ["East_M1"] * 2 + ["West_M1"] * 2

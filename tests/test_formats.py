@@ -236,3 +236,9 @@ def test_ids_in_a_file_are_spelled_as_the_registry_spells_them(site):
     spellings = {"R\u2126": "R\u03a9", "\uf94c1": "\u6a131"}  # the ohm sign, and a CJK compatibility ideograph
     site.run(site.write("a.csv", csv_text([row for meter in spellings for row in series([1], meter)])))
     assert site.one("SELECT list(meter ORDER BY meter) FROM original") == list(spellings.values())
+
+
+def test_a_byte_that_is_not_text_is_shown_with_its_line(site):
+    text = csv_text(series(range(100))).encode().replace(b",57\n", b",57\xff\n")
+    (delivery,) = site.project.run(site.drop("a.csv", text)).rejected
+    assert "(after 'B,M1,PAP,2024-03-06 09:00:00,57')" in delivery.reason

@@ -7,7 +7,7 @@ import pytest
 from scipy.interpolate import PchipInterpolator
 from support import START, hours, series
 
-from meterlake.core.clock import BASE_GRIDS, HOUR, grids_from, to_instant
+from meterlake.core.clock import BASE_GRIDS, HOUR, grids_from, to_datetime, to_instant
 from meterlake.fjd import shapes
 from meterlake.frames.calendar import Calendar
 from meterlake.models import builtin_models
@@ -201,6 +201,19 @@ def test_a_gap_takes_its_shape_from_similar_days(site):
     site.load(series(dial))
     assert site.values("servicedata_1h") == pytest.approx(usage)
     assert "shaped like 2024-03-11" in site.one("SELECT detail FROM events")
+
+
+@pytest.mark.parametrize("change", ["2024-03-31", "2024-10-27"])
+@pytest.mark.parametrize(("first_hour", "hours"), [(-4, 48), (5, 7), (0, 12), (24, 12), (7 * 24, 12)])
+def test_a_gap_is_shaped_by_the_wall_clock_around_a_clock_change(change, first_hour, hours):
+    zone, first = "Europe/Berlin", 30 * 24 + first_hour
+    time = to_instant(change, zone) + np.arange(-30 * 24, 10 * 24) * HOUR
+    usage = np.array([40 if 8 <= to_datetime(instant, zone).hour < 16 else 4 for instant in time])
+    dial, known = 100 + np.cumsum(usage) - usage, np.r_[: first + 1, first + hours : len(time)]
+    hidden = usage[first : first + hours]
+    gap = shapes.Gap(time[first : first + hours + 1], hidden.sum(), HOUR, time[known], dial[known])
+    (course,) = shapes.similar_days([gap], Calendar(zone))
+    assert np.diff(course.shares) * hidden.sum() == pytest.approx(hidden)
 
 
 def test_a_gap_has_the_same_shape_whatever_gaps_are_shaped_with_it():

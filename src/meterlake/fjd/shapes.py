@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,15 +66,9 @@ def similar_days(gaps: Sequence[Gap], calendar: Calendar) -> list[Course | None]
     return [found[number] for number in range(len(gaps))]
 
 
-@lru_cache(maxsize=1024)
-def _day_shifts(calendar: Calendar, today: int) -> Array:
-    midnights = calendar.midnights(today - _DAYS_BACK)
-    return midnights - midnights[0]
-
-
 def _earlier_usage(gap: Gap, probes: Array, calendar: Calendar) -> tuple[Array, Array]:
-    """On the gap's day and each before it: the usage between the probes, which count from the gap's begin; and whether
-    it was measured before, within and after the gap's hours.
+    """On the gap's day and each before it, at the same times of the wall clock: the usage between the probes, which
+    count from the gap's begin; and whether it was measured before, within and after the gap's hours.
     """
     begin, end = int(gap.knots[0]), int(gap.knots[-1])
     window = slice(gap.time.searchsorted(begin - LOOK_BACK), gap.time.searchsorted(end + BESIDE, "right"))
@@ -85,13 +78,14 @@ def _earlier_usage(gap: Gap, probes: Array, calendar: Calendar) -> tuple[Array, 
     rise, faults = value[1:] - value[:-1], np.zeros(len(time), np.int64)
     is_faulty = (rise < 0) | (time[1:] - time[:-1] > GAP_CYCLES * gap.cycle) | ((value[:-1] == 0) & (rise > 0))
     is_faulty.cumsum(out=faults[1:])
-    shifts = _day_shifts(calendar, calendar.day_number(begin))[:, None]
-    low = time.searchsorted(shifts + probes[[0, 2, -3]], "right") - 1
-    high = time.searchsorted(shifts + probes[[2, -3, -1]])
+    since = calendar.on_earlier_days(begin + probes[:-1], DAYS) - begin
+    until = since + (probes[1:] - probes[:-1])
+    parts = [0, len(_REACH), since.shape[1] - len(_REACH)]
+    low = time.searchsorted(np.minimum.reduceat(since, parts, axis=1), "right") - 1
+    high = time.searchsorted(np.maximum.reduceat(until, parts, axis=1))
     is_measured = (low >= 0) & (high < len(time)) & (faults.take(low, mode="clip") == faults.take(high, mode="clip"))
-    dial = np.interp(shifts + probes, time, value)
-    is_measured[:, _WITHIN] &= shifts[:, 0] < 0
-    return dial[:, 1:] - dial[:, :-1], is_measured
+    is_measured[0, _WITHIN] = False
+    return np.interp(until, time, value) - np.interp(since, time, value), is_measured
 
 
 def _courses(gaps: list[Gap], calendar: Calendar) -> list[Course | None]:

@@ -23,7 +23,11 @@ class NotTextError(DeliveryError):
 
 def not_text(encoding: str, error: UnicodeError) -> NotTextError:
     remedy = "Save it as UTF-8, or name its encoding, such as --encoding gb18030, utf-16 or cp1252."
-    return NotTextError(f"It is not {encoding} text: {getattr(error, 'reason', error)}", "", remedy)
+    place = ""
+    if isinstance(error, UnicodeDecodeError):
+        before = error.object[: error.start].rpartition(b"\n")[2][-60:].decode(encoding, "ignore")
+        place = f"after {before!r}" if before else "at the start of a line"
+    return NotTextError(f"It is not {encoding} text: {getattr(error, 'reason', error)}", place, remedy)
 
 
 def as_utf8(path: Path, mapping: Mapping, scratch: Callable[[], Path], swaps: list[tuple[str, str]]) -> Path:

@@ -28,7 +28,9 @@ EXPLANATIONS = {
     Reason.TOO_OLD: "the time is before 1990",
     Reason.IN_FUTURE: "the time is more than a day after the file arrived",
     Reason.NO_SUCH_TIME: "the clocks skip this local time; if the file is in another zone, give --timezone",
-    Reason.AMBIGUOUS_TIME: "this local time occurs twice, and the file's order does not show which is meant",
+    Reason.AMBIGUOUS_TIME: (
+        "this local time occurs twice, and the file's order does not show which is meant; ask for times with an offset"
+    ),
     Reason.NOT_A_NUMBER: "the value is not a number",
     Reason.NO_VALUE: "the row has no value",
     Reason.TOTAL_ROW: "the last row is the sum of the rows above it",

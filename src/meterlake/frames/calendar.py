@@ -11,11 +11,19 @@ from meterlake.frames.arrays import Array, expand
 from meterlake.frames.selection import Selection
 
 _FIRST_DAY = dt.date(1970, 1, 1)
+_QUARTER_HOUR = GRIDS["15min"]
 
 
 @lru_cache(maxsize=1 << 17)
 def _midnight(zone: str, day: int) -> int:
     return to_instant(to_date(day), zone)
+
+
+@lru_cache(maxsize=1 << 14)
+def _offsets(zone: str, day: int) -> Array:
+    """How far the wall clock is ahead of UTC, in each quarter hour of a day of UTC."""
+    instants = range(day * DAY, (day + 1) * DAY, _QUARTER_HOUR)
+    return np.array([to_datetime(instant, zone).utcoffset() for instant in instants], "m8[us]").astype(np.int64)
 
 
 def midnight(day: dt.date, zone: str) -> int:
@@ -39,6 +47,26 @@ class Calendar:
 
     def midnights(self, days: Array) -> Array:
         return np.array([_midnight(self.zone, day) for day in days.tolist()], np.int64)
+
+    def on_earlier_days(self, time: Array, days: int) -> Array:
+        """The instants with these sorted ones' times on the wall clock: a row for each of 0 to `days` days before.
+
+        >>> noon = np.array([to_instant("2024-03-31 12:00", "Europe/Berlin")])
+        >>> ((noon - Calendar("Europe/Berlin").on_earlier_days(noon, 2)) // GRIDS["1h"]).tolist()
+        [[0], [23], [47]]
+        """
+        first_day = int(time[0]) // DAY - days - 1
+        offsets = np.concatenate([_offsets(self.zone, day) for day in range(first_day, int(time[-1]) // DAY + 1)])
+        unchanged = time - np.arange(days + 1)[:, None] * DAY
+        if offsets.min() == offsets.max():
+            return unchanged
+
+        def offset(instants: Array) -> Array:
+            return offsets[(instants - first_day * DAY) // _QUARTER_HOUR]
+
+        # The first guess may lie on the other side of a clock change.
+        wall = unchanged + offset(time)
+        return wall - offset(wall - offset(unchanged))
 
     def edges(self, grid: str, first: int, last: int) -> Array:
         """Period boundaries, from one at or before `first` to one after `last`. `1y` is accepted beside the grids."""

@@ -2,5 +2,5 @@
 
 VERSION = 2
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "6aaf8066d7224327"
+DIGEST = "0b9e31caa4ad82c8"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

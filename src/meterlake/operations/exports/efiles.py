@@ -31,6 +31,16 @@ _ROLES = {
 }
 
 
+def _refuse_merged_buildings(connection: duckdb.DuckDBPyConnection, point: str) -> None:
+    """An E-file has no building but its province, so under one province such points would be read back as one."""
+    query = f"""SELECT {point}, min(building) AS one, max(building) AS other FROM answer
+        GROUP BY {point} HAVING one <> other ORDER BY ALL LIMIT 1"""
+    for meter, funcid, one, other in connection.execute(query).fetchall():
+        cause = f"{meter}/{funcid} is in the buildings {one} and {other}, which one province's E-file cannot tell apart"
+        remedy = "Give them ids of their own in a query, as with: building || '_' || meter AS meter. Nothing was sent."
+        raise UsageError(cause, "", remedy)
+
+
 def _lines(connection: duckdb.DuckDBPyConnection, export: Export) -> str:
     present = {name.lower() for name in connection.view("answer").columns}
     columns = {
@@ -43,6 +53,8 @@ def _lines(connection: duckdb.DuckDBPyConnection, export: Export) -> str:
             )
     china = f"timezone('{efile.ZONE}', CAST({columns['TIME']} AS TIMESTAMPTZ))"
     province = literal(export.province) if export.province or "building" not in present else "building"
+    if export.province and "building" in present:
+        _refuse_merged_buildings(connection, f"{columns['ID']}, {columns['TYPE']}")
     cells = ", ".join(
         f"coalesce(nullif(CAST({'stamp' if role == 'TIME' else columns[role]} AS VARCHAR), ''), 'NULL')"
         for role in _ROLES
