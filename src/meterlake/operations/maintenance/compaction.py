@@ -1,6 +1,6 @@
 """Rewrites small and interleaved files as settled ones: a range of keys over a run of whole days."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -66,21 +66,34 @@ def _write(table_files: TableFiles, share: Share) -> list[DataFile]:
     return table_files.write(rows) if len(rows := share.rows()) else []
 
 
+def _rewritten(transaction: Transaction, table_files: TableFiles, files: list[DataFile]) -> Iterator[DataFile]:
+    """A window is read while those before it are being written, since most give work to only one thread."""
+    bare = replace(table_files, files=())
+    buffers: deque[RowBuffer] = deque()  # that of each share that is still to be written
+
+    def shares() -> Iterator[Share]:
+        for begin, end in _windows(table_files, files):
+            buffer = RowBuffer(transaction.store.scratch)
+            inside = (one for one in files if begin <= one.last_time and one.first_time < end)
+            for rows in transaction.workers.map(bare.read_file, inside):
+                buffer.add(rows.take((rows.time >= begin) & (rows.time < end)))
+            own = list(buffer.shares(1))
+            buffers.extend([buffer] * len(own))
+            yield from own
+
+    for written in transaction.workers.map(partial(_write, bare), shares()):
+        transaction.written.update(file.path for file in written)
+        if (buffer := buffers.popleft()) not in buffers:
+            buffer.back_to(0)
+        yield from written
+
+
 def compact(transaction: Transaction) -> None:
     """The transaction must change nothing else, as Delta readers are told that its rows are those they had."""
     for stored in list(transaction.tables.values()):
         table_files = transaction.files(stored.table)
         for files in _unsettled(table_files):
-            written = []
-            for begin, end in _windows(table_files, files):
-                buffer = RowBuffer(transaction.store.scratch)
-                inside = (one for one in files if begin <= one.last_time and one.first_time < end)
-                for rows in transaction.workers.map(replace(table_files, files=()).read_file, inside):
-                    buffer.add(rows.take((rows.time >= begin) & (rows.time < end)))
-                for found in transaction.workers.map(partial(_write, replace(table_files, files=())), buffer.shares(1)):
-                    written += found
-                    transaction.written.update(file.path for file in found)
-                buffer.back_to(0)
+            written = list(_rewritten(transaction, table_files, files))
             assert sum(file.rows for file in written) == sum(file.rows for file in files)
             transaction.state.compacted_in = transaction.base.version + 1
             gone = set(files)
