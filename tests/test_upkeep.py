@@ -54,6 +54,7 @@ def test_interleaved_files_become_ranges_of_points_and_then_stay(site, monkeypat
     for module in ("operations.maintenance.compaction", "frames.work_units"):
         monkeypatch.setattr(f"meterlake.{module}.UNIT_ROWS", 3000)
     monkeypatch.setattr(compaction, "SMALL_ROWS", 100)
+    monkeypatch.setattr("meterlake.ingest.buffer.MEMORY_ROWS", 1000)
     monkeypatch.setattr("meterlake.frames.work_units.SHARED_ROWS", 100)
     monkeypatch.setattr("meterlake.ingest.buffer._SAMPLE_EVERY", 16)
     for part in range(6):
