@@ -11,10 +11,8 @@ import pytest
 from meterlake.core.clock import DAY, to_instant
 from meterlake.core.differences import TableDifference
 from meterlake.frames import work_units
-from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import OneWorker
 from meterlake.query import differences
-from meterlake.storage import file_cache, parquet
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import FolderStore
 from meterlake.storage.schema import Column, Table
@@ -165,17 +163,3 @@ def test_counts_are_right_however_the_rows_are_cut_into_files_and_pieces(store, 
         if old.get(place, "absent") != new.get(place, "absent")
     )
     assert counts(found) == (kinds["added"], kinds["removed"], kinds["changed"])
-
-
-def test_row_groups_that_a_correction_copied_are_not_decoded(store, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP", 10)
-    monkeypatch.setattr("meterlake.storage.transaction.ALWAYS_MERGE_ROWS", 0)
-    table = keyed(kwh="double")
-    before = written(store, table, [(f"M{meter:02}", day, 1.0) for meter in range(50) for day in range(2)])
-    transaction = Transaction(store, before, ZONE, OneWorker())
-    transaction.insert(table, [{"meter": "M17", "at": FIRST, "kwh": 3.0}], Selection.whole(["M17"]))
-    file_cache.forget()
-    decode, decoded = parquet.decode, []
-    monkeypatch.setattr(parquet, "decode", lambda *arguments: decoded.append(rows := decode(*arguments)) or rows)
-    found = differences.between(store, before, transaction.snapshot())["t"]
-    assert (counts(found), sorted(map(len, decoded))) == ((0, 1, 1), [1, 8, 10])

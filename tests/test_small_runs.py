@@ -14,7 +14,7 @@ from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
 from meterlake.pipeline import checking, point_ranges
-from meterlake.storage import catalog, file_cache, splicing
+from meterlake.storage import catalog, file_cache
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import ORIGINAL
 
@@ -68,7 +68,6 @@ WAYS = {
     },
     "every short cut": {
         "storage.parquet.ROW_GROUP": 100,
-        "storage.parquet.MANY_LINES": 1,
         "storage.transaction.ALWAYS_MERGE_ROWS": 50,
         "pipeline.checking.FEW_POINTS": 0.2,
     },
@@ -106,7 +105,7 @@ def test_short_cuts_give_the_figures_and_checks_of_the_long_way(new_site, monkey
 
         monkeypatch.setattr(owner, name, counting)
 
-    spied = {"with_row_groups": splicing, "_build_range": point_ranges, "_only_meters_at_issue": checking.Checker}
+    spied = {"_build_range": point_ranges, "_only_meters_at_issue": checking.Checker}
     for name, owner in spied.items():
         count(owner, name)
     for step, (now, readings) in enumerate(deliveries(random.Random(seed))):

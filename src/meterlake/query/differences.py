@@ -20,7 +20,6 @@ from meterlake.frames.selection import Selection
 from meterlake.storage import file_cache, parquet, tables
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
-from meterlake.storage.row_groups import without_shared_groups
 from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table
 from meterlake.storage.table_files import TableFiles
 
@@ -182,7 +181,6 @@ class _Comparison:
 
     def add(self, before: TableFiles, after: TableFiles) -> None:
         """Compare the files that hold all the differing rows of some stretch of time."""
-        before, after = without_shared_groups(before, after)
         if before.is_empty or after.is_empty:
             side = after if before.is_empty else before
             for file in side.files:

@@ -1,6 +1,6 @@
 """Turns rows into one Parquet file, and back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from meterlake.frames.arrays import equal_runs, run_lengths, run_starts, zeros
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import TEXT, Rows, flat, labels, repeated
 from meterlake.frames.selection import Selection
-from meterlake.storage import line_numbers, splicing
 from meterlake.storage.schema import Column, Row, Table
 from meterlake.storage.tables.columns import LINE
 
@@ -33,8 +32,6 @@ MEMORY_TYPES = {
     "date": pa.date32(),
     "money": pa.decimal128(18, 2),
 }
-MANY_LINES = 20_000
-"""From this many rows, packing their line numbers is worth editing the file."""
 _SEARCHED = {"data", "data_value", "delivery_id", "day"}
 
 
@@ -109,25 +106,16 @@ def _with_own_values(column: pa.Array) -> pa.Array:
     return labels(*keyset.compact(column.dictionary[low : high + 1], index - np.int32(low)))
 
 
-def encode(table: Table, rows: Rows, calendar: Calendar, optional: Collection[str] = ()) -> memoryview:
+def encode(table: Table, rows: Rows, calendar: Calendar) -> memoryview:
     """Keys and times get statistics, which is what lets readers skip row groups.
 
-    Columns without NULLs, but for the `optional`, are written as required. That spares writer and reader their levels.
+    Columns without NULLs are written as required. That spares writer and reader their levels.
     """
-    optional = {*optional, *(name for name, column in rows.columns.items() if column.null_count)}
-    if LINE not in table.columns or LINE.name in optional or len(rows) < MANY_LINES:
-        return _written(table, to_arrow(table, rows, calendar), optional)
-    blank = rows.assign(line=np.zeros(len(rows), np.int64))
-    pages = (line_numbers.page(rows[LINE.name][group]) for group in equal_runs(len(rows), ROW_GROUP))
-    file = _written(table, to_arrow(table, blank, calendar), optional)
-    return splicing.with_column(file, table.stored.index(LINE), pages)
-
-
-def _written(table: Table, data: pa.Table, optional: Collection[str]) -> memoryview:
+    data = to_arrow(table, rows, calendar)
     times = [table.time.name] if table.time else []
     # A grid's times repeat from key to key, which zstd packs as well as delta encoding does, in a fifth of the time.
     rising = [*([] if table.grid else times), *([LINE.name] if LINE in table.columns else [])]
-    schema = pa.schema(field.with_nullable(field.name in optional) for field in data.schema)
+    schema = pa.schema(field.with_nullable(data[field.name].null_count > 0) for field in data.schema)
     page_bytes = GRID_PAGE_BYTES if table.grid else PAGE_BYTES
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
@@ -169,13 +157,6 @@ def decode(table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Seq
     # A lake that is only read may be from a release that had fewer columns.
     lacking = [column for column in table.columns if column.name in names and column.name not in rows.columns]
     return rows.assign(**{column.name: _cast(None, column, len(rows)) for column in lacking})
-
-
-def time_span(table: Table, data: memoryview) -> tuple[int, int]:
-    """A file's first and last instant, from its statistics."""
-    footer = pq.read_metadata(pa.BufferReader(data))
-    found = [footer.row_group(group).column(len(table.key)).statistics for group in range(footer.num_row_groups)]
-    return min(one.min_raw for one in found), max(one.max_raw for one in found)
 
 
 def _may_hold(group: pq.RowGroupMetaData, width: int, wanted: Selection) -> bool:

@@ -19,7 +19,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.storage import figure_units, file_cache, parquet, splicing
+from meterlake.storage import figure_units, file_cache, parquet
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
@@ -139,14 +139,11 @@ class TableFiles:
         """A command's first read of a file checks it, so that damage is never copied into one with a good checksum."""
         if file.path in file_cache.verified:
             return self.store.source(file.path, file.size)
-        return pa.BufferReader(self.checked_bytes(file))
-
-    def checked_bytes(self, file: DataFile) -> bytes:
         data = self.store.read(file.path)
         if zlib.crc32(data) != file.crc32:
             raise LakeError("A table file is damaged", self.store.url(file.path), DAMAGE_REMEDY)
         file_cache.verified.add(file.path)
-        return data
+        return pa.BufferReader(data)
 
     def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
         """The selected rows, sorted, over the selection's own keys; or all rows."""
@@ -183,33 +180,6 @@ class TableFiles:
                     edit.loose.append(piece.compact())
         return edit
 
-    def without_few(self, file: DataFile, selection: Selection) -> list[DataFile] | None:
-        """A large file less the selected rows, with only their row groups encoded again. None if those are most."""
-        if file.rows <= parquet.ROW_GROUP or not self.table.time or self.table.partition is None:
-            return None
-        with self._opened(file) as opened:
-            groups = parquet.groups_holding(self.table, opened, selection)
-            if 2 * len(groups) > opened.num_row_groups:
-                return None
-            optional = [column.name for column in opened.schema_arrow if column.nullable]
-            names = [column.name for column in self.table.columns]
-            left = {group: parquet.decode(self.table, opened, [group], names).outside(selection) for group in groups}
-            count = file.rows - sum(opened.metadata.row_group(group).num_rows - len(left[group]) for group in groups)
-        encoded = {
-            group: parquet.encode(self.table, rows, self.calendar, optional) if len(rows) else None
-            for group, rows in left.items()
-        }
-        data = splicing.with_row_groups(memoryview(self.checked_bytes(file)), encoded)
-        times = parquet.time_span(self.table, data)
-        # Its keys and reach may now be wider than its rows', which only costs a needless read.
-        reach = (
-            times
-            if (file.reach_begin, file.reach_end) == (file.first_time, file.last_time)
-            else (file.reach_begin, file.reach_end)
-        )
-        path = self._store_file(file.partition, data)
-        return [DataFile(path, count, len(data), zlib.crc32(data), file.first_key, file.last_key, *times, *reach)]
-
     def _with_unit(self, rows: Rows) -> Rows:
         if not len(rows) or not (source := figure_units.source_of(self.table)):
             return rows
@@ -245,15 +215,11 @@ class TableFiles:
         """Write sorted rows of one partition."""
         return [self._write_file(piece) for piece in rows.pieces(2 * UNIT_ROWS)]
 
-    def _store_file(self, partition: str, data: memoryview) -> str:
-        path = "/".join(filter(None, (self.table.name, partition, f"{uuid.uuid4().hex[:20]}.parquet")))
-        self.store.write(path, data)
-        file_cache.verified.add(path)
-        return path
-
     def _write_file(self, rows: Rows) -> DataFile:
         data = parquet.encode(self.table, rows, self.calendar)
-        path = self._store_file(self.partition(rows), data)
+        path = "/".join(filter(None, (self.table.name, self.partition(rows), f"{uuid.uuid4().hex[:20]}.parquet")))
+        self.store.write(path, data)
+        file_cache.verified.add(path)
         if self.is_read_again:
             file_cache.keep(path, rows.select(["data", "data_flag"]) if self.table.name == "original" else rows)
         keys = rows.keys[int(rows.code[0])].as_py(), rows.keys[int(rows.code[-1])].as_py()

@@ -293,8 +293,6 @@ def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tu
             return None
         if len(selected) == file.rows:
             return Edit(table_files.table), selected.extent()
-        if files := table_files.without_few(file, selection):
-            return Edit(table_files.table, files=files), selected.extent()
     rows = table_files.read_file(file)
     selected = rows.select([]).within(selection)
     return (table_files.put(rows.outside(selection)), selected.extent()) if len(selected) else None
