@@ -55,7 +55,7 @@ def seconds(function, repeats=1):
 class Bench:
     """A new project. Its clock stands at the end of the data."""
 
-    def __init__(self, folder, days=1, funcids=("PAP", *(f"P{index}" for index in range(20))), grid="15min"):
+    def __init__(self, folder, days=1, funcids=("PAP", *(f"P{index}" for index in range(20))), grid="auto"):
         shutil.rmtree(folder, ignore_errors=True)
         self.folder, self.now = folder, moment(days * DAY)
         Project.init(folder, timezone="Asia/Shanghai", grid=grid, now=moment(0))

@@ -74,12 +74,29 @@ def shapes(work):
         "long ids": Fleet(17_361, ids="plant/line-7/cabinet-{:x}/incomer-energy-register"),
         "20 funcids a meter": Fleet(868, funcids=20),
         "every 10 seconds": Fleet(579, cycle=10),
-        "hourly": Fleet(208_333, cycle=3600),
     }.items():
         timing = (bench := Bench(work / "project")).cli("run", file := fleet.efile(work / "in"))
         bench.agrees(fleet.usage(DAY))
         file.unlink()
         yield name, timing
+
+
+def cycles(work):
+    """5 M readings at each cycle, and a long history of monthly ones."""
+    for name, fleet, days in (
+        ("5 M five-minute readings", Fleet(17_361), 1),
+        ("5 M hourly readings of 208,333 meters", Fleet(208_333, cycle=3600), 1),
+        ("5 M hourly readings of 6,944 meters", Fleet(6_944, cycle=3600), 30),
+        ("5 M daily readings of 166,667 meters", Fleet(166_667, cycle=DAY), 30),
+        ("5 M daily readings of 13,699 meters", Fleet(13_699, cycle=DAY), 365),
+        ("20 years of 40 monthly meters", Fleet(40, cycle=30 * DAY), 243 * 30),
+        ("20 years of 1,000 monthly meters", Fleet(1_000, cycle=30 * DAY), 243 * 30),
+    ):
+        bench, file = Bench(work / "project", days), fleet.efile(work / "in", 0, days * DAY)
+        timing = bench.cli("run", file)
+        bench.agrees(fleet.usage(days * DAY))
+        yield name, f"{timing}, and {(bench.size() - bench.size('archive')) / 1e6:,.0f} MB of tables"
+        file.unlink()
 
 
 def memory(work):

@@ -44,6 +44,16 @@ CREATE OR REPLACE MACRO gap_edges_of(bits) AS
         ELSE 0
     END;
 
+-- The flag of an even part of a figure.
+CREATE OR REPLACE MACRO flag_of_part(flag) AS CAST(CASE WHEN flag_passed_on(flag) > 0 THEN flag ELSE flag_finer() END AS TINYINT);
+
+-- The gap_edges of an even part of a figure. If the figure has any, the edges between its parts count as in the gap.
+CREATE OR REPLACE MACRO gap_edges_of_part(gap_edges, seconds_before, seconds_after) AS
+    CAST(CASE WHEN gap_edges = 0 THEN 0 ELSE
+        CASE WHEN seconds_before > 0 THEN gap_at_start() ELSE gap_edges & gap_at_start() END
+        | CASE WHEN seconds_after > 0 THEN gap_at_end() ELSE gap_edges & gap_at_end() END
+    END AS TINYINT);
+
 -- How long a point's newest reading stands for its present value; NULL if it does so until the next.
 CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN stale_cycles() * CAST(cycle AS BIGINT) END;
 

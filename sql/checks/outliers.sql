@@ -3,6 +3,7 @@
 -- Layer: servicedata
 -- Daily: yes
 -- Scope: point
+-- Only stored: yes
 -- Days around: 30
 -- Remedy: if it is not real, set the reading aside with repair --set-aside, or declare a max_rate
 WITH peak AS (

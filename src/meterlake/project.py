@@ -60,7 +60,7 @@ class Project:
 
     @classmethod
     def init(
-        cls, folder: Location, *, timezone: str | None = None, grid: str = "15min", now: Moment | None = None
+        cls, folder: Location, *, timezone: str | None = None, grid: str = "auto", now: Moment | None = None
     ) -> "Project":
         """Make a new project, in the machine's time zone unless told."""
         from meterlake.operations import scaffold

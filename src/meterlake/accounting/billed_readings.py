@@ -14,6 +14,7 @@ from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.series import Mark, usable
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
+from meterlake.models import spread
 from meterlake.storage import tables
 from meterlake.storage.transaction import Transaction
 
@@ -51,7 +52,9 @@ def cuts(transaction: Transaction, point_keys: Sequence[str], boundaries: Iterab
     points = Points(inputs, Selection.whole(point_keys))
     for boundary in boundaries:
         windows = Selection.whole(point_keys, boundary - REACH, boundary + REACH + 1)
-        slots = transaction.files(tables.fjd(grid)).read(calendar.align("1d", windows), ["data_value", "slot_value"])
+        slots = spread.files(transaction, tables.fjd(grid)).read(
+            calendar.align("1d", windows), ["data_value", "slot_value"]
+        )
         dials, used = slots["data_value"], np.nan_to_num(slots["slot_value"])
         for series, _, done in usable(inputs, points, windows):
             near = np.flatnonzero(done.contains(series.code, series.time) & (series.mark < Mark.OLD_FINAL))

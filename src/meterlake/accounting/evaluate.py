@@ -20,7 +20,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.models import builtin_models
+from meterlake.models import builtin_models, spread
 from meterlake.models.library import Model
 from meterlake.storage import parquet, tables
 from meterlake.storage.schema import Column
@@ -210,7 +210,9 @@ class Layer:
         """Compute the selected formulas, and those that share with them. None may depend on another."""
         transaction, base = self.transaction, self.transaction.state.grid
         figures = {
-            (source, read): transaction.files(tables.fjd(base) if source == "dial" else tables.figures(source, read))
+            (source, read): spread.files(
+                transaction, tables.fjd(base) if source == "dial" else tables.figures(source, read)
+            )
             for source in ("dial", *tables.LAYER_KEYS)
             for read in (base, grid)
         }

@@ -14,7 +14,8 @@ from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, run_starts
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.storage import tables
+from meterlake.storage import stored_grids, tables
+from meterlake.storage.schema import Table
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 
@@ -115,16 +116,30 @@ def _audit_unit(fjd: TableFiles | None, by_grid: list[TableFiles], withheld: Sel
         _agree(table_files, coarse, fine, finer.table.name)
 
 
+def absent(transaction: Transaction, table: Table, selection: Selection) -> None:
+    """A point has no rows on a grid that it is not stored on. The catalog would show them beside the spread ones."""
+    table_files = replace(transaction.files(table), from_disk=True)
+    for unit in work_units.on_grid(selection, transaction.calendar, 1, "1d", "1d") if table_files.files else ():
+        if len(rows := table_files.read(unit, [])):
+            raise fail(UNIQUE, table_files, rows, ["a row, though the point is stored on another grid"] * 5)
+
+
 def audit(
-    transaction: Transaction, layer: str, selection: Selection, withheld: Selection, from_disk: bool = False
+    transaction: Transaction,
+    layer: str,
+    selection: Selection,
+    withheld: Selection,
+    from_disk: bool = False,
+    finest: str = "",
 ) -> None:
-    """Audit a layer on every grid, wherever the selection touches it.
+    """Audit a layer on every grid from `finest`, or from the base grid, wherever the selection touches it.
 
     A build audits the rows in memory, and checksums guard their bytes from then on. `from_disk` reads those back.
     """
-    grids, workers = grids_from(transaction.state.grid), transaction.workers
+    grids, workers = grids_from(finest or transaction.state.grid), transaction.workers
     by_grid = [replace(transaction.files(tables.figures(layer, grid)), from_disk=from_disk) for grid in grids]
-    fjd = replace(transaction.files(tables.fjd(grids[0])), from_disk=from_disk) if layer == "servicedata" else None
+    slots = transaction.files(stored_grids.fjd_tables(transaction.state)[grids[0]])
+    fjd = replace(slots, from_disk=from_disk) if layer == "servicedata" else None
     # Up to the hour a small change is audited in a small range; each longer period is read from the grid below it.
     cuts = sorted({0, *(grids.index(grid) for grid in ("1h", "1d", "1mo") if grid in grids)})
     for first, last in pairwise(cuts):

@@ -89,7 +89,7 @@ def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool)
         session.bind(check.inputs)
         found = {None: session.rows(f"SELECT {summary}")[0]}
     elif days:
-        session.bind(check.inputs, holding_days(days, session.snapshot.state.timezone))
+        session.bind(check.inputs, holding_days(days, session.snapshot.state.timezone), not check.says("only stored"))
         rows = session.rows(f"SELECT day, {summary} WHERE {on_days(days)} GROUP BY day")
         found = dict.fromkeys(days, _PASSED) | {row["day"]: row for row in rows}
     else:

@@ -8,7 +8,7 @@ from functools import partial
 
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import INVOICE_LANGUAGES, Export
-from meterlake.core.clock import BASE_GRIDS
+from meterlake.core.clock import AUTO_GRID, BASE_GRIDS
 
 Parser = argparse.ArgumentParser
 
@@ -97,7 +97,12 @@ def parser() -> Parser:
     sub = command("init", "make a new project")
     sub.add_argument("folder", metavar="DIR", nargs="?")
     sub.add_argument("--timezone", metavar="TZ", help="such as Asia/Shanghai (default: this machine's)")
-    sub.add_argument("--grid", choices=BASE_GRIDS, default="15min", help="the base grid (default: 15min)")
+    sub.add_argument(
+        "--grid",
+        choices=(AUTO_GRID, *BASE_GRIDS),
+        default=AUTO_GRID,
+        help="the base grid (default: auto, which stores each point as finely as it is read)",
+    )
     command("demo", "make a project for a generated site, and run it").add_argument("folder", metavar="DIR", nargs="?")
 
     sub = command("run", "take in the files named, or else every source; build what is stale; check")

@@ -69,7 +69,7 @@ def init(arguments: Namespace) -> None:
     folder = arguments.folder or arguments.project or "."
     settings = Project.init(folder, timezone=arguments.timezone, grid=arguments.grid, now=arguments.now).settings
     whose = "" if arguments.timezone else " (this machine's; change it in meterlake.toml)"
-    print(f"Made a project in {folder}, with the time zone {settings.timezone}{whose} and a {settings.grid} grid.")
+    print(f"Made a project in {folder}, with the time zone {settings.timezone}{whose} and the grid {arguments.grid}.")
     print("Next: say what your points are in registry/points.csv, put files in inbox/, and run `meterlake run` there.")
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from meterlake.config import options
 from meterlake.config.mapping import Mapping, encoding_name, pairs, unescape
 from meterlake.config.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
-from meterlake.core.clock import BASE_GRIDS, HOUR, SECOND, to_instant
+from meterlake.core.clock import AUTO_GRID, AUTO_GRIDS, BASE_GRIDS, HOUR, SECOND, to_instant
 from meterlake.core.errors import SettingsError, SourceError, UsageError
 from meterlake.core.json import Json
 
@@ -254,7 +254,10 @@ class Settings:
     journal: Journal
     regions: tuple[str, ...] = option(REGIONS, _regions)
     timezone: str = option("", zone)
-    grid: str = option("15min", one_of(*BASE_GRIDS))
+    grid: str = option("15min", one_of(AUTO_GRID, *BASE_GRIDS))
+    """Once loaded, the base grid."""
+    auto_grid: bool = False
+    """Whether `grid` was written as auto, so that a point may be stored on a coarser grid than the base."""
     lake: str = option("lake", lake_place)
     lock_timeout: int = option(LOCK_TIMEOUT, duration)
     settle_after: int = option(26 * HOUR, duration)
@@ -339,4 +342,4 @@ def load(folder: Path) -> Settings:
     settings = options.read(Settings, document, FILE, also=list(parts), folder=folder, **parts)
     if not settings.timezone:
         raise SettingsError("The project has no time zone", FILE, 'Add a line such as timezone = "Asia/Shanghai".')
-    return settings
+    return replace(settings, grid=AUTO_GRIDS[0], auto_grid=True) if settings.grid == AUTO_GRID else settings

@@ -13,6 +13,9 @@ FOREVER = 2**61
 
 GRIDS = {"1min": MINUTE, "5min": 5 * MINUTE, "15min": 15 * MINUTE, "1h": HOUR, "1d": DAY, "1mo": 30 * DAY}
 BASE_GRIDS = ("1min", "5min", "15min", "1h", "1d")
+AUTO_GRID = "auto"
+AUTO_GRIDS = ("15min", "1h", "1d")
+"""The grids that a point may be stored on if the project's is `auto`. The first is then the base grid."""
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _UNITS = {"": SECOND, "s": SECOND, "sec": SECOND, "second": SECOND, "m": MINUTE, "min": MINUTE, "minute": MINUTE}

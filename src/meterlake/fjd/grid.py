@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Gridded:
 
 
 class Unit:
-    """Points on the grid of `outputs.fjd`. Cycles and the shapes of gaps always go by the project's grid."""
+    """Points on the grid of `outputs.fjd`. Cycles and the shapes of gaps go by `inputs.grid`."""
 
     def __init__(self, inputs: Inputs, outputs: Outputs, selection: Selection) -> None:
         self.inputs, self.outputs, self.points = inputs, outputs, Points(inputs, selection)
@@ -87,7 +88,8 @@ class Unit:
             values, amounts = levels.values(slots), levels.amounts()
             self.parts["gaps"].append(gaps.listed(levels.steps, levels.gaps, windows, None))
             self.to_estimate |= estimates.short_gaps(levels, points) & windows
-            self.parts["extremes"].append(levels.extremes(slots, keys))
+            start_of = partial(self.calendar.floor, self.outputs.extremes.table.grid or "")
+            self.parts["extremes"].append(levels.extremes(slots, keys, start_of))
             self.parts["states"].append(levels.states(slots, keys))
         self._audit(slots, amounts, values.pop("usage"))
         columns = values | slots.quality() | {"adjustment": np.zeros(len(slots))}

@@ -1,5 +1,7 @@
 """Points that are not registers, on the grid: amounts per interval, levels such as power, and states."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from meterlake.core.clock import HOUR, SECOND
@@ -121,13 +123,14 @@ class Levels:
         nearest = np.where(holds | (distance[0] <= distance[1]), step, following)
         return np.where(holds | (distance.min(axis=0) <= STALE_CYCLES * slots.cycle), series.value[nearest], np.nan)
 
-    def extremes(self, slots: Slots, keys: Keys) -> Rows:
-        """Rows of fjd_statinst."""
+    def extremes(self, slots: Slots, keys: Keys, start_of: Callable[[Array], Array]) -> Rows:
+        """Rows of fjd_statinst. `start_of` gives the periods of that table, which may be finer than the slots."""
         slot, reading = slots.readings()
         wanted = self.points.are(*LEVELS)[slots.code[slot]]
         slot, reading = slot[wanted], reading[wanted]
         value, time = self.series.value[reading] * slots.multiplier[slot], self.series.time[reading]
-        starts = run_starts(slots.code[slot], slots.start[slot])
+        period = start_of(self.steps.begin[reading])
+        starts = run_starts(slots.code[slot], period)
         count = run_lengths(starts, len(slot))
         group = np.repeat(np.arange(len(starts)), count)
         columns = {"readings": count, "mean_value": sum_by(group, value, len(starts)) / count}
@@ -135,7 +138,7 @@ class Levels:
             found = extreme.reduceat(value, starts) if len(starts) else value
             hits = np.flatnonzero(value == found[group])
             columns |= {f"{name}_value": found, f"{name}_time": time[hits[run_starts(group[hits])]]}
-        return Rows.of(keys, slots.code[slot[starts]], slots.start[slot[starts]], **columns)
+        return Rows.of(keys, slots.code[slot[starts]], period[starts], **columns)
 
     def states(self, slots: Slots, keys: Keys) -> Rows:
         """Rows of servicedata_state."""

@@ -69,10 +69,10 @@ class Activity:
         columns = (first, FOREVER), (last, NEVER), (spacing, HOUR), (cycle, 0)
         return Activity(rows.keys, *(per_key(rows, values, default) for values, default in columns))
 
-    def rows(self, windows: Selection, at_most: int = FOREVER) -> Array:
+    def rows(self, windows: Selection, at_most: Array | int = FOREVER) -> Array:
         """About how many readings each window has, or rows at one every `at_most` if that is more."""
         code = windows.code
-        return work_units.rows_in(windows, self.first[code], self.last[code], np.minimum(self.spacing[code], at_most))
+        return work_units.rows_in(windows, self.first[code], self.last[code], np.minimum(self.spacing, at_most)[code])
 
     def plan(self, selection: Selection, transaction: Transaction, at_most: int = FOREVER) -> Iterator[list[Selection]]:
         """Units sized for these points' readings, or for a row every `at_most` if that is more."""

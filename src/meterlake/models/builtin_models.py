@@ -7,7 +7,7 @@ and reads its rows in key order, so that sums come out the same however the file
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -26,6 +26,7 @@ from meterlake.models.library import Model
 from meterlake.storage.parquet import INSTANT
 from meterlake.storage.schema import Table
 from meterlake.storage.table_files import Edit, TableFiles
+from meterlake.storage.tables import RECEPTION
 from meterlake.storage.tables.columns import DATA_UNIT
 from meterlake.storage.transaction import Applied, Transaction
 
@@ -85,8 +86,21 @@ def periods(calendar: Calendar, grid: str, slots: str, first: int, last: int) ->
     return pa.table({name: pa.array(time).view(INSTANT) for name, time in times.items()} | {"seconds": seconds})
 
 
-def query(sql: str, inputs: dict[str, pa.Table | Stream], output: Table, keys: Keys) -> Rows:
-    connection = _connection()
+def query(sql: str, inputs: Mapping[str, pa.Table | Stream], output: Table, keys: Keys) -> Rows:
+    return _query_on(_connection(), sql, inputs, output, keys)
+
+
+def query_apart(sql: str, inputs: Mapping[str, pa.Table], output: Table, keys: Keys) -> Rows:
+    """On a connection of its own, since the thread's may be in the middle of the query that asked for these rows."""
+    with _opening:
+        connection = _database(os.getpid()).cursor()
+    with connection:
+        return _query_on(connection, sql, inputs, output, keys)
+
+
+def _query_on(
+    connection: duckdb.DuckDBPyConnection, sql: str, inputs: Mapping[str, pa.Table | Stream], output: Table, keys: Keys
+) -> Rows:
     for name, data in inputs.items():
         connection.register(name, data)
     try:
@@ -113,13 +127,15 @@ def _run_unit(model: Model, source: TableFiles, output: TableFiles, without: Sel
     rows = source.read(selection, used)
     if not len(rows):
         return output.put(output.empty(), selection)
-    if len(without) and source.table.grid != output.table.grid:
+    if len(without) and output.table == RECEPTION:
         rows, without = _as_missing(rows, without), without.take(slice(0, 0))
-    inputs = {source.table.name: bind(source.table, rows)}
-    for name in model.inputs:
-        if name.startswith("periods_"):
-            span = int(rows.time.min()), int(rows.time.max())
-            inputs[name] = periods(source.calendar, name.removeprefix("periods_"), source.table.grid, *span)
+    span = source.table.grid, int(rows.time.min()), int(rows.time.max())
+    inputs = {
+        name: periods(source.calendar, name.removeprefix("periods_"), *span)
+        if name.startswith("periods_")
+        else bind(source.table, rows)
+        for name in model.inputs
+    }
     result = query(model.sql, inputs, output.table, selection.keys)
     return output.put(result.outside(without) if len(without) else result, selection)
 
@@ -132,7 +148,10 @@ def derive(
     selection: Selection,
     without: Selection | None = None,
 ) -> Applied:
-    """Recompute the periods of a model that a selection touches, leaving out the slots in `without`."""
+    """Recompute the periods of a model that a selection touches, leaving out the slots in `without`.
+
+    `source` and `output` stand for the tables that the model names, and may be on another grid.
+    """
     reading, writing = transaction.files(source), transaction.files(output)
     if not len(selection) or (reading.is_empty and writing.is_empty):
         return Applied()

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from graphlib import TopologicalSorter
+from itertools import pairwise
 
-from meterlake.core.clock import grids_from
+from meterlake.core.clock import AUTO_GRIDS, grids_from
 from meterlake.models import files
 from meterlake.models import submission_checks as submitted
 from meterlake.models.files import ModelFile
@@ -74,6 +75,8 @@ def _renamings(file: ModelFile, base: str, finer: list[str]) -> Iterator[tuple[s
     choices: list[dict[str, str]] = [{"15min": base} if serves == "base" else {}]
     if serves == "base and finer":
         choices = [{"15min": grid} for grid in (base, *finer)]
+    if serves == "spread":
+        choices = [{"1h": grid, "1d": coarser} for grid, coarser in pairwise(AUTO_GRIDS)]
     if serves in ("all", "coarser"):
         choices = [
             {"1d": grid, "1h": names[at - 1], "15min": base} for at, grid in enumerate(names) if at or serves == "all"
@@ -115,19 +118,24 @@ class Library:
         }
         """What each file reads, by its digest. A build saves this in the state, since loading sqlglot is slow."""
         models, checks = {}, []
+        self.spreads: list[Model] = []
+        """What is added to a table for the points that are stored on a coarser grid."""
         for file in files.built_in():
             for layer, rename in _renamings(file, state.grid, state.finer_grids):
                 inputs = tuple(dict.fromkeys(map(rename, self.file_inputs[file.digest])))
                 model = Model(rename(file.name), layer, rename(file.query), inputs, file.header)
                 if file.folder == "checks":
                     checks.append(model)
+                elif file.folder == "spread":
+                    self.spreads += [model] * state.auto_grid
                 else:
                     models[model.name] = model
         models |= {view.name: _of_submissions(view) for view in submitted.views(state)}
         models["points"] = _with_user_columns(models["points"], state.point_columns)
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
-        self.stored = {table.name: table for table in (*tables.KEPT, *tables.derived(state.grid, state.finer_grids))}
+        derived = tables.derived(state.grid, state.finer_grids, state.coarser_grids)
+        self.stored = {table.name: table for table in (*tables.KEPT, *derived)}
         self.checks = [check for check in checks if all(name in models or name in self.stored for name in check.inputs)]
         self.checks += map(_of_submissions, submitted.checks(state))
 

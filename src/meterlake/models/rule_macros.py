@@ -10,6 +10,7 @@ from meterlake.core.verdicts import Effect, Verdict
 
 _QUOTED = """chr(39) || replace(word, chr(39), chr(39) || '"' || chr(39) || '"' || chr(39)) || chr(39)"""
 """A word as `shlex.quote` writes it."""
+_DIRECTIONS = " ".join(f"WHEN '{one}' THEN {one.direction}" for one in data_types.REGISTERS)
 
 
 def _among(name: str, members: Iterable[str | int]) -> str:
@@ -34,6 +35,7 @@ def statements() -> dict[str, str]:
         "type_is_interval": _among("data_type", data_types.INTERVALS),
         "type_is_level": _among("data_type", data_types.LEVELS),
         "type_is_mean": _among("data_type", data_types.MEANS),
+        "type_direction": f"(data_type) AS CASE data_type {_DIRECTIONS} ELSE 0 END",
         "size_of_unit": f"(unit) AS {units.sql_size('unit')}",
         "unit_per_hour": f"(unit) AS {units.sql_per_hour('unit')}",
         "shell_word": f"(word) AS CASE WHEN regexp_full_match(word, '{PLAIN_WORD}') THEN word ELSE {_QUOTED} END",

@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from meterlake.storage import catalog
+from meterlake.storage import catalog, stored_grids
 from meterlake.storage.catalog import identifier
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
@@ -133,6 +133,8 @@ class Session:
         found = set()
         for name in names:
             found |= self.stored_behind(self.views[name].inputs) if name in self.views else {name}
+            if name not in self.views and (spread := stored_grids.spreads(self.snapshot).get(name)):
+                found |= self.stored_behind(spread.inputs)
         return found
 
     def reads_any(self, names: Iterable[str], views: Collection[str]) -> bool:
@@ -141,18 +143,20 @@ class Session:
             name in views or (name in self.views and self.reads_any(self.views[name].inputs, views)) for name in names
         )
 
-    def bind(self, names: Iterable[str], wanted: Wanted = _every_file) -> None:
-        """Make these tables and views, over only the wanted files."""
+    def bind(self, names: Iterable[str], wanted: Wanted = _every_file, spread: bool = True) -> None:
+        """Make these tables and views, over only the wanted files. Without `spread`, a table has only stored rows."""
         for name in names:
             if name in self._shared:
                 self._compute_once(self.views[name])
             elif name in self.views:
-                self.bind(self.views[name].inputs, wanted)
+                self.bind(self.views[name].inputs, wanted, spread)
                 self._create_view(name, self.views[name].sql)
             else:
                 stored = self.snapshot.tables[name]
                 files = (file for file in stored.files if wanted(stored.table, file))
-                query = catalog.scan(self.store, stored.table, files)
+                if coarser := stored_grids.spreads(self.snapshot).get(name) if spread else None:
+                    self.bind(coarser.inputs, wanted)
+                query = catalog.scan(self.store, stored.table, files, coarser)
                 if self._meters and stored.table.key[: len(POINT)] == POINT:
                     query = f"FROM ({query}) WHERE meter IN ({', '.join(map(catalog.literal, self._meters))})"
                 self._create_view(name, query)

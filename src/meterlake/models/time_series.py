@@ -21,6 +21,7 @@ READINGS = {tables.ORIGINAL.name, tables.ORIGINAL_TEXT.name}
 VIEW_GRIDS = {f"{stem}_{grid}": grid for stem in GRIDDED_VIEWS for grid in GRIDS} | {
     "baseline_inputs_1d": "1d",
     "emissions_1d": "1d",
+    "servicedata_of_daily_points": "1d",
 }
 """The views that are time series, each with its grid. A row of one depends only on its own key and period in the
 series that it reads, and not on the clock. A view that is left out is still read rightly, only at a higher cost."""

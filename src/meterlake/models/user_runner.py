@@ -73,7 +73,7 @@ def _bind(session: Session, model: UserModel, wanted: Selection, calendar: Calen
     # Cut views that an earlier model left would stand in for those that this model's views read whole.
     session.look_in()
     connection.execute("DROP SCHEMA IF EXISTS bound CASCADE; CREATE SCHEMA bound")
-    session.bind(model.inputs, needed)
+    session.bind(model.inputs, needed, spread=not (model.table and model.says("only stored")))
     if among:
         parts = keyset.split(among.keys, len(among.columns))
         connection.register("_scope", pa.table(dict(zip(among.columns, parts, strict=True))))

@@ -28,6 +28,7 @@ from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
 from meterlake.ingest import renames
 from meterlake.ingest.convert import EARLIEST
+from meterlake.models import spread
 from meterlake.operations import renaming
 from meterlake.pipeline import restatements, stages
 from meterlake.pipeline.build import Build
@@ -281,7 +282,7 @@ def _has_effect(record: RepairRecord, transaction: Transaction) -> bool:
     if record["kind"] == "top_up":
         verdicts = transaction.files(tables.VERDICTS).read_reaching(window.pad(DAY, DAY))
         return bool((verdicts["kind"] == Verdict.RECORDED_TOP_UP).any())
-    slots = transaction.files(tables.fjd(grid)).read(
+    slots = spread.files(transaction, tables.fjd(grid)).read(
         transaction.calendar.align(grid, window), ["data_flag", "slot_flag"]
     )
     return record["kind"] == "swap" or Flag.REPAIRED in slots["data_flag"] or Flag.REPAIRED in slots["slot_flag"]
@@ -350,7 +351,7 @@ def _for_each_point(repair: Repair, transaction: Transaction, now: int) -> list[
     )
     since = np.maximum(Activity.load(transaction.files(tables.POINT_ACTIVITY), valid).first, begin)
     due = valid.clip(since[valid.code], end)
-    slots = transaction.files(tables.fjd(grid)).read(calendar.align(grid, due), ["coverage"])
+    slots = spread.files(transaction, tables.fjd(grid)).read(calendar.align(grid, due), ["coverage"])
     missing = due - calendar.align(grid, slots.take(slots["coverage"] == 1).instants())
     return [
         (due.keys[code].as_py(), replace(repair, time=to_datetime(int(since[code])), until=to_datetime(end)))

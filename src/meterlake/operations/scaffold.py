@@ -1,11 +1,12 @@
 """Writes the files of a new project, and adds a source to its settings."""
 
+import re
 import shutil
 from pathlib import Path
 
 from meterlake.config import options, settings
 from meterlake.config.mapping import Mapping
-from meterlake.core.clock import BASE_GRIDS
+from meterlake.core.clock import AUTO_GRID, BASE_GRIDS
 from meterlake.core.errors import UsageError
 from meterlake.core.resources import packaged
 from meterlake.storage.object_store import save
@@ -19,7 +20,7 @@ def create(folder: Path, timezone: str | None, grid: str, template: str = "new")
 
         timezone = tzlocal.get_localzone_name() or "UTC"
     try:
-        timezone, grid = options.zone(timezone), options.one_of(*BASE_GRIDS)(grid)
+        timezone, grid = options.zone(timezone), options.one_of(AUTO_GRID, *BASE_GRIDS)(grid)
     except ValueError as problem:
         raise UsageError(str(problem), "", "Correct --timezone or --grid.") from problem
     for name in (settings.INBOX, "registry", "sql/checks"):
@@ -30,7 +31,7 @@ def create(folder: Path, timezone: str | None, grid: str, template: str = "new")
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
     text = (source / settings.FILE).read_text("utf-8").replace('timezone = "UTC"', f'timezone = "{timezone}"')
-    save(folder / settings.FILE, text.replace('grid = "15min"', f'grid = "{grid}"').encode())
+    save(folder / settings.FILE, re.sub(r'(?m)^grid = "\w+"', f'grid = "{grid}"', text).encode())
 
 
 def save_source(folder: Path, name: str, mapping: Mapping) -> None:

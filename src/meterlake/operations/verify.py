@@ -26,7 +26,7 @@ def _held(transaction: Transaction, layer: str) -> Selection:
     """Every key of a layer, over the time of its figures."""
     layer_tables = [
         transaction.files(table)
-        for table in tables.derived(transaction.state.grid)
+        for table in tables.derived(transaction.state.grid, (), transaction.state.coarser_grids)
         if table.key == tables.LAYER_KEYS[layer] and table.grid
     ]
     files = [file for table_files in layer_tables for file in table_files.files]
@@ -70,10 +70,10 @@ def audit(writer: Writer) -> None:
             try:
                 if layer == "original":
                     _original(transaction)
+                elif layer == "servicedata":
+                    points.audit(transaction, _held(transaction, layer), points.withheld(transaction), from_disk=True)
                 else:
-                    integrity.audit(
-                        transaction, layer, _held(transaction, layer), points.withheld(transaction), from_disk=True
-                    )
+                    integrity.audit(transaction, layer, _held(transaction, layer), Selection.whole([]), from_disk=True)
                 failures = {}
             except CheckFailedError as error:
                 failures = {error.check: (len(error.times) or 1, "; ".join(error.faults[: reporting.EXAMPLES]))}

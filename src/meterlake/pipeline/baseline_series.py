@@ -14,6 +14,7 @@ from meterlake.frames import work_units
 from meterlake.frames.arrays import Array, run_lengths, run_starts
 from meterlake.frames.rows import Rows, optional
 from meterlake.frames.selection import Selection
+from meterlake.models import spread
 from meterlake.models.library import Library, Model
 from meterlake.pipeline import stages
 from meterlake.pipeline.journal import Journal
@@ -118,7 +119,7 @@ class _Series:
         is_exacting = per_key(self.formulas, self.formulas["additive"] & (self.formulas["required_count"] > 0), False)
         grid_of = np.where(is_exacting | (tariff_of != ""), base, "1d")
         figures = {
-            (layer, grid): transaction.files(tables.figures(layer, grid))
+            (layer, grid): spread.files(transaction, tables.figures(layer, grid))
             for layer in tables.LAYER_KEYS
             for grid in (base, "1d")
         }

@@ -8,7 +8,7 @@ import numpy as np
 
 from meterlake.checks.failure import CheckFailedError
 from meterlake.config.settings import Settings
-from meterlake.core.clock import BASE_GRIDS
+from meterlake.core.clock import AUTO_GRIDS, BASE_GRIDS
 from meterlake.core.errors import LakeError, MeterlakeError, RegistryError, SettingsError
 from meterlake.core.results import Outcome, Result
 from meterlake.fjd.points import Activity
@@ -24,6 +24,7 @@ from meterlake.pipeline import (
     formulas,
     invoice_tables,
     mistyped_dials,
+    point_grids,
     point_ranges,
     points,
     reconciling,
@@ -51,6 +52,9 @@ ATTEMPTS = 3
 
 NEW_RULES = "new rules after an upgrade"
 """The cause of the restatements that an upgrade brings."""
+
+_LAYING_OUT = "timezone", "grid", "auto_grid"
+"""With any of these facts changed, no stored figure is where it belongs."""
 
 log = logging.getLogger("meterlake")
 
@@ -89,7 +93,9 @@ def _declare_derived(transaction: Transaction) -> None:
     derived = transaction.derived
     for table in derived:
         transaction.declare(table)
-    of_any_grid = {table.name for table in (*tables.derived(BASE_GRIDS[0]), *map(tables.fjd, BASE_GRIDS))}
+    of_any_grid = {
+        table.name for table in (*tables.derived(BASE_GRIDS[0], (), AUTO_GRIDS[1:]), *map(tables.fjd, BASE_GRIDS))
+    }
     known = (of_any_grid & transaction.tables.keys()) | set(transaction.state.retired)
     transaction.state.retired = sorted(known - {table.name for table in derived})
     for name in transaction.state.retired:
@@ -100,6 +106,7 @@ def install_models(transaction: Transaction) -> Library:
     library = Library(transaction.state)
     transaction.state.builtin_inputs = library.file_inputs
     transaction.state.views = [view.as_view() for view in library.views]
+    transaction.state.spreads = [model.as_view() for model in library.spreads]
     transaction.state.macros = files.macros()
     return library
 
@@ -129,9 +136,7 @@ class Build:
         transaction, result, base_version = self.transaction, self.result, self.transaction.base.version
         if self._is_upgrade:
             self._announce_upgrade()
-        self._everything = (
-            everything or self._is_upgrade or (bool(base_version) and transaction.differs("timezone", "grid"))
-        )
+        self._everything = everything or self._is_upgrade or (bool(base_version) and transaction.differs(*_LAYING_OUT))
         changes = changed.merge([changes, self._registry_changes(rules), self._waiting(), self._asked_of_fjd()])
         if self._everything:
             changes = changed.merge([changes, self._start_afresh()])
@@ -140,6 +145,7 @@ class Build:
             changes = changed.merge([changes, changed.of(running, "the clock")])
         self._compile()
         self._note_registry_files()
+        changes = changed.merge([changes, changed.of(point_grids.with_other_cuts(transaction), "registry: formulas")])
         failures = self._figures(changes)
         checker = self._checker()
         result.days = {
@@ -302,7 +308,7 @@ class Build:
                 if check != published.get(name)
             }
             transaction.state.user_errors = self.tried.state.user_errors
-        for table in transaction.derived if not transaction.differs("timezone", "grid") else ():
+        for table in transaction.derived if not transaction.differs(*_LAYING_OUT) else ():
             if table != tables.PENDING and table.name in transaction.base.tables:
                 transaction.tables[table.name] = transaction.base.tables[table.name]
                 transaction.extend(table)
@@ -314,6 +320,7 @@ class Build:
         dials_moved = Selection.whole([])
         if len(selection := points.with_overlaps_resolved(transaction, selection, journal)):
             activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), selection)
+            selection |= point_grids.update(transaction, selection, activity, journal)
             points.expect_next_delivery(transaction, activity)
             drafted, stale = point_ranges.build(transaction, library, journal, selection, activity)
             if len(stale):
@@ -328,6 +335,7 @@ class Build:
         released |= points.update_withheld(transaction, days, blocks)
         points.build_servicedata(transaction, library, journal, points.withheld(transaction), released)
         journal.take_in(drafted)
+        point_grids.note_spread(transaction, journal)
 
     def _layers(self, changes: Changes) -> None:
         transaction, journal, library = self.transaction, self.journal, self.library

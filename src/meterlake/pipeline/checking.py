@@ -24,6 +24,7 @@ from meterlake.pipeline.journal import Journal, Notes
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import UserCheck
+from meterlake.storage.stored_grids import spanning
 from meterlake.storage.tables.anomalies import ANOMALY_TABLES
 from meterlake.storage.transaction import Transaction
 
@@ -44,15 +45,15 @@ class Checker:
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
-        selection = spans.time_held([file for table in held for file in self.transaction.tables[table.name].files])
+        selection = spans.time_held([file for table in held for file in spanning(self.transaction, table.name)])
         if within is not None:
             selection &= spans.time_selected(within)
         return self.transaction.calendar.dates(selection.periods())
 
     def days_built(self, table: str) -> list[dt.date]:
         """The days that this build touched, within the time in which the table has figures or had any."""
-        versions = (self.transaction.tables, self.transaction.base.tables)
-        held = spans.time_held([file for stored in versions if table in stored for file in stored[table].files])
+        versions = (self.transaction, self.transaction.base)
+        held = spans.time_held([file for lake in versions if table in lake.tables for file in spanning(lake, table)])
         return self.transaction.calendar.dates((spans.time_selected(self.journal.touched[table]) & held).periods())
 
     def completeness_days(self, drafted: Sequence[Notes]) -> spans.CompletenessDays:

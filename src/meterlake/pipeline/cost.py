@@ -23,6 +23,7 @@ from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
+from meterlake.models import spread
 from meterlake.pipeline import tenancies
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, tables
@@ -373,7 +374,7 @@ def _build_charges(
     figures = {layer: transaction.files(tables.figures(layer, grid)) for layer in _LAYERS}
     runs = work_units.plan(stale, transaction.calendar, transaction.workers.count, GRIDS[grid] / pools.sizes)
     parts = (pools.members(part).compact() for run in runs for part in run)
-    points = transaction.files(tables.figures("servicedata", grid))
+    points = spread.files(transaction, tables.figures("servicedata", grid))
     pricing = Pricing(tariffs, figures, transaction.files(tables.CHARGES), grid, points)
     with journal.timing(tables.CHARGES.name):
         edits = transaction.workers.map(pricing, ((pools.accounts.on(part.keys), part) for part in parts))

@@ -31,6 +31,7 @@ from meterlake.frames.selection import Selection
 from meterlake.pipeline import stages
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, tables
+from meterlake.storage.schema import Table
 from meterlake.storage.table_files import Edit, TableFiles
 from meterlake.storage.transaction import Transaction
 
@@ -188,8 +189,7 @@ def _judge(files: _Tables, scope: Selection) -> tuple[list[Edit], Selection]:
     return [files.withheld.put(new.within(moved), moved)], (before - after) | (after - before)
 
 
-def _tables_of(transaction: Transaction) -> _Tables:
-    fjd = tables.fjd(transaction.state.grid)
+def _tables_of(transaction: Transaction, fjd: Table) -> _Tables:
     used = tables.POINT_SETTINGS, fjd, tables.RECEPTION, tables.PEAKS, tables.WITHHELD_SLOTS
     return _Tables(*map(transaction.files, used))
 
@@ -200,16 +200,15 @@ def withheld(transaction: Transaction, points: Selection | None = None) -> Selec
     return _times(transaction.files(tables.WITHHELD_SLOTS).read(whole, ["time_end"]))
 
 
-def update(transaction: Transaction, journal: Journal) -> Selection:
-    """Follow what the journal says of fjd. Returns the slots that have just come to be withheld, or ceased to be."""
-    base, calendar, workers = transaction.state.grid, transaction.calendar, transaction.workers
-    changed = journal.recomputed[tables.fjd(base).name]
-    with stages.running(transaction, stages.guard(base)), journal.timing(tables.PEAKS.name):
+def update(transaction: Transaction, journal: Journal, fjd: Table, changed: Selection) -> Selection:
+    """Follow the changed slots of a table. Returns those that have just come to be withheld, or ceased to be."""
+    base, calendar, workers = fjd.grid or "", transaction.calendar, transaction.workers
+    with stages.running(transaction, stages.guard(transaction.state.grid)), journal.timing(tables.PEAKS.name):
         parts = (unit for run in work_units.plan(changed, calendar, workers.count, GRIDS[base]) for unit in run)
-        found = workers.map(partial(_update_peaks, _tables_of(transaction)), parts)
+        found = workers.map(partial(_update_peaks, _tables_of(transaction, fjd)), parts)
         applied = transaction.apply(edit for edits in found for edit in edits)
         journal.note(tables.PEAKS.name, applied[tables.PEAKS.name])
-        files = _tables_of(transaction)
+        files = _tables_of(transaction, fjd)
         if files.peaks.is_empty and files.withheld.is_empty:
             return Selection.whole([])
         scope = changed.pad(_AFTER, _BEFORE)

@@ -56,6 +56,13 @@ class Journal:
         else:
             self.touched[table] = self.recomputed[table]
 
+    def note_following(self, table: str, touched: Selection) -> None:
+        """Note a change in rows that a table does not store, but shows from another."""
+        if len(touched):
+            self.touched[table] |= touched
+            self.recomputed[table] |= touched
+            self.reasons.setdefault(table, self.reason)
+
     def take_in(self, others: Sequence["Notes"]) -> None:
         """Their selections are taken out of them, so that none is held twice."""
         for table in sorted({table for other in others for table in other.recomputed}):

@@ -149,7 +149,8 @@ class InputChanges:
         transaction = self.transaction
         if name in _WRITTEN_ON_CLOSING and transaction.base.state.models_lag:
             return everywhere()
-        if not transaction.has_changed(name):
+        is_spread_anew = len(self.journal.touched[name]) and any(name == one.name for one in transaction.state.spreads)
+        if not transaction.has_changed(name) and not is_spread_anew:
             return nowhere()
         table, published = transaction.tables[name].table, transaction.base.tables.get(name)
         if not published or published.table.layout != table.layout or name in transaction.base.state.retired:

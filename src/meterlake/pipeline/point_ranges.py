@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from meterlake.core.clock import DAY, GRIDS
+from meterlake.core.clock import DAY
 from meterlake.fjd.points import Activity
 from meterlake.frames import work_units
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
 from meterlake.models.library import Library
-from meterlake.pipeline import implausible_slots, mistyped_dials, points
+from meterlake.pipeline import implausible_slots, mistyped_dials, point_grids, points
 from meterlake.pipeline.journal import Journal, Notes
 from meterlake.storage import tables
 from meterlake.storage.draft import Draft
@@ -34,13 +34,9 @@ class Drafted(NamedTuple):
     """Where the grid is still to be built."""
 
 
-def _finest_step(transaction: Transaction) -> int:
-    return GRIDS[min([transaction.state.grid, *transaction.state.finer_grids], key=GRIDS.__getitem__)]
-
-
 def _ranges(transaction: Transaction, changed: Selection, activity: Activity) -> list[Selection]:
     """There are none if the change does not fit drafts."""
-    weight = activity.rows(changed, _finest_step(transaction))
+    weight = activity.rows(changed, point_grids.slot_lengths(transaction, changed))
     busy = changed.moved(
         changed.begin.clip(activity.first[changed.code]), changed.end.clip(max=activity.last[changed.code] + 1)
     )
@@ -57,7 +53,7 @@ def _build_range(
     activity, journal = Activity.load(draft.files(tables.POINT_ACTIVITY), changed), Journal(draft)
     stale = points.judge_readings(draft, changed, activity, journal)
     # A reading that ends a long gap makes all of it stale.
-    if activity.rows(stale, _finest_step(draft)).sum() > MOST_ROWS:
+    if activity.rows(stale, point_grids.slot_lengths(draft, stale)).sum() > MOST_ROWS:
         return draft.edits(), journal.notes(), stale
     points.build_grids(draft, stale, activity, journal)
     moved = points.guard_slots(draft, library, journal, dials)

@@ -1,14 +1,15 @@
 """The steps from readings to fjd and servicedata. Each works on a transaction, or on a worker's draft."""
 
 import datetime as dt
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from meterlake.checks import integrity, reporting
-from meterlake.core.clock import DAY, FOREVER, GRIDS, NEVER, to_instant
+from meterlake.core.clock import DAY, FOREVER, GRIDS, NEVER, grids_from, to_instant
 from meterlake.core.data_types import INTERVALS
 from meterlake.fjd import grid, validation
 from meterlake.fjd.overlaps import update as overlaps
@@ -19,11 +20,12 @@ from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
 from meterlake.ingest.merge import precedence
 from meterlake.models import builtin_models
-from meterlake.models.library import Library
+from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
-from meterlake.pipeline import finer_grids, implausible_slots, mistyped_dials, stages, strays
+from meterlake.pipeline import finer_grids, implausible_slots, mistyped_dials, point_grids, stages, strays
 from meterlake.pipeline.journal import Journal
-from meterlake.storage import parquet, tables
+from meterlake.storage import parquet, stored_grids, tables
+from meterlake.storage.schema import Table
 from meterlake.storage.table_files import Edit
 from meterlake.storage.transaction import Transaction
 
@@ -117,7 +119,9 @@ def judge_readings(transaction: Transaction, changed: Selection, activity: Activ
 
 def build_grids(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
     with stages.running(transaction, stages.grid(transaction.state.grid)):
-        _put_on_grid(transaction, stale, activity, journal)
+        for own, windows in point_grids.divide(transaction, stale).items():
+            if len(windows):
+                _put_on_grid(transaction, own, transaction.calendar.align(own, windows), activity, journal)
     finer_grids.build(transaction, stale, activity, journal)
 
 
@@ -128,14 +132,16 @@ def expect_next_delivery(transaction: Transaction, activity: Activity) -> None:
         transaction.tail = int(np.median(activity.last[has_readings]) - TAIL_CYCLES * np.median(cycle))
 
 
-def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
-    base = transaction.state.grid
-    written = tables.fjd(base), tables.GAPS, tables.statinst(base), tables.states(base), tables.ESTIMATES
-    work = partial(grid.compute, Inputs.of(transaction), grid.Outputs(*map(transaction.files, written)))
+def _put_on_grid(transaction: Transaction, own: str, stale: Selection, activity: Activity, journal: Journal) -> None:
+    """For points that are stored on the grid `own`. Their extremes, no more than the readings, stay fine."""
+    base, fjd = transaction.state.grid, stored_grids.fjd_tables(transaction.state)[own]
+    written = fjd, tables.GAPS, tables.statinst(base), tables.states(base), tables.ESTIMATES
+    inputs = replace(Inputs.of(transaction), grid=own)
+    work = partial(grid.compute, inputs, grid.Outputs(*map(transaction.files, written)))
     cycles = []
 
     def edits() -> Iterator[Edit]:
-        units = (unit for run in activity.plan(stale, transaction, GRIDS[base]) for unit in run)
+        units = (unit for run in activity.plan(stale, transaction, GRIDS[own]) for unit in run)
         for result in transaction.workers.map(work, units):
             cycles.append(result.cycles)
             yield from result.edits
@@ -147,6 +153,33 @@ def _put_on_grid(transaction: Transaction, stale: Selection, activity: Activity,
     _save_cycles(transaction, cycles)
 
 
+class _Step(NamedTuple):
+    """A built-in model with the tables that it reads and writes."""
+
+    model: Model
+    source: Table
+    output: Table
+    points_on: Sequence[str]
+    """The grids of the points that it is run for."""
+
+
+def _steps(transaction: Transaction, library: Library, layer: str) -> list[_Step]:
+    """In order. A model that reads the base grid's fjd is run on each table that has stored slots."""
+    fjd, steps = stored_grids.fjd_tables(transaction.state), []
+    for model in library.built(layer):
+        source = next(library.stored[name] for name in model.inputs if name in library.stored)
+        output = library.stored[model.name]
+        if source == fjd[transaction.state.grid]:
+            for own, slots in fjd.items():
+                written = output if output == tables.RECEPTION else tables.figures("servicedata", own)
+                steps.append(_Step(model, slots, written, [own]))
+        else:
+            is_usage = source == tables.figures("servicedata", source.grid)
+            finer = [own for own in fjd if not is_usage or GRIDS[own] <= GRIDS[source.grid or ""]]
+            steps.append(_Step(model, source, output, finer))
+    return steps
+
+
 def derive(
     transaction: Transaction,
     library: Library,
@@ -156,17 +189,21 @@ def derive(
     without: Selection | None = None,
 ) -> None:
     """Run a layer's built-in models in order. `also` and `without` are for the first step from fjd."""
-    for model in library.built(layer):
-        source = next(library.stored[name] for name in model.inputs if name in library.stored)
-        output, first = library.stored[model.name], source == tables.fjd(source.grid)
+    for model, source, output, points_on in _steps(transaction, library, layer):
+        first = source in (tables.fjd(source.grid), tables.stored_fjd(source.grid))
         selection = journal.touched[source.name] | also if first and also is not None else journal.touched[source.name]
-        if model.name in journal.asked.tables:
-            selection |= journal.asked_for(model.name, transaction.files(tables.POINT_SETTINGS).read(None, []).keys)
-        with journal.timing(model.name):
-            journal.note(
-                model.name,
-                builtin_models.derive(transaction, model, source, output, selection, without if first else None),
-            )
+        if output.name in journal.asked.tables:
+            selection |= journal.asked_for(output.name, transaction.files(tables.POINT_SETTINGS).read(None, []).keys)
+        if len(points_on) <= len(transaction.state.coarser_grids):
+            by_grid = point_grids.divide(transaction, selection)
+            selection = Selection.union(by_grid[own] for own in points_on)
+        left_out = _in_whole_slots(transaction, source.grid or "", without) if first and without is not None else None
+        with journal.timing(output.name):
+            journal.note(output.name, builtin_models.derive(transaction, model, source, output, selection, left_out))
+
+
+def _in_whole_slots(transaction: Transaction, own: str, withheld: Selection) -> Selection:
+    return transaction.calendar.align(own, withheld) if own in transaction.state.coarser_grids else withheld
 
 
 def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool) -> Selection:
@@ -214,10 +251,15 @@ def guard_slots(
     `dials` are the withheld dials, and `also` is where those have changed. The guard counts a point's days in
     reception_1d, which in turn counts a withheld slot as missing. So the models run again if the guard has news.
     """
-    slots = journal.recomputed[tables.fjd(transaction.state.grid).name]
+    fjd = stored_grids.fjd_tables(transaction.state)
+    slots = Selection.union(journal.recomputed[table.name] for table in fjd.values())
     points = slots if also is None else slots | also
     derive(transaction, library, journal, "fjd", also, dials | implausible_slots.withheld(transaction, points))
-    if len(moved := implausible_slots.update(transaction, journal)):
+    by_grid = point_grids.divide(transaction, slots).items()
+    moved = Selection.union(
+        implausible_slots.update(transaction, journal, fjd[own], one) for own, one in by_grid if len(one)
+    )
+    if len(moved):
         derive(transaction, library, journal, "fjd", moved, dials | implausible_slots.withheld(transaction, points))
     return moved
 
@@ -231,8 +273,22 @@ def build_servicedata(
     transaction: Transaction, library: Library, journal: Journal, held: Selection, also: Selection | None = None
 ) -> None:
     derive(transaction, library, journal, "servicedata", also, held)
-    touched = journal.touched[tables.fjd(transaction.state.grid).name] | journal.to_audit("servicedata")
-    integrity.audit(transaction, "servicedata", touched, held)
+    fjd = stored_grids.fjd_tables(transaction.state).values()
+    touched = [journal.to_audit("servicedata"), *(journal.touched[table.name] for table in fjd)]
+    if also is not None and stored_grids.spreads(transaction):
+        touched.append(also)
+    audit(transaction, Selection.union(touched), held)
+
+
+def audit(transaction: Transaction, selection: Selection, held: Selection, from_disk: bool = False) -> None:
+    """Audit each point from the grid that it is stored on. `from_disk` also looks for its rows on the other grids."""
+    fjd = stored_grids.fjd_tables(transaction.state)
+    for own, windows in point_grids.divide(transaction, selection).items():
+        integrity.audit(transaction, "servicedata", windows, _in_whole_slots(transaction, own, held), from_disk, own)
+        for other in fjd.keys() - {own} if from_disk else ():
+            integrity.absent(transaction, fjd[other], windows)
+            if other not in grids_from(own):
+                integrity.absent(transaction, tables.figures("servicedata", other), windows)
 
 
 def still_running(transaction: Transaction, since: int, until: int) -> Selection:

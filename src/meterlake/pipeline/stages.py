@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from meterlake.core.clock import AUTO_GRIDS, grids_from
 from meterlake.models import analytic_models, user_models
-from meterlake.storage import tables
+from meterlake.storage import stored_grids, tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import LakeState
 from meterlake.storage.transaction import Transaction
@@ -115,12 +116,23 @@ CLOSING = Stage(
 )
 
 
+def depending_on_grid(state: LakeState) -> list[Table]:
+    """The tables whose rows of a point are all void once it is stored on another grid."""
+    usage = (tables.figures("servicedata", grid) for grid in grids_from(state.grid))
+    return [*stored_grids.fjd_tables(state).values(), *usage, tables.RECEPTION, tables.PEAKS, tables.WITHHELD_SLOTS]
+
+
+def choice_of_grid(state: LakeState) -> Stage:
+    reads = (*_READINGS_AND_SETTINGS, tables.FORMULAS, tables.FORMULA_TERMS)
+    return Stage("choice of grid", reads, outputs={}, supporting=(tables.POINT_GRIDS, *depending_on_grid(state)))
+
+
 def grid(base: str) -> Stage:
     return Stage(
         "grid",
         reads=(*_SCREENED_READINGS, tables.VERDICTS),
         outputs={"fjd": (tables.fjd(base), tables.statinst(base)), "servicedata": (tables.states(base),)},
-        supporting=(tables.GAPS, tables.ESTIMATES, tables.POINT_ACTIVITY),
+        supporting=(tables.GAPS, tables.ESTIMATES, tables.POINT_ACTIVITY, *map(tables.stored_fjd, AUTO_GRIDS[1:])),
     )
 
 
@@ -202,7 +214,7 @@ def daily_tables(base: str) -> dict[str, Table]:
 def recomputable(state: LakeState) -> set[str]:
     """The tables that can be computed again from the readings, the registry and the models."""
     from_registry = (*REGISTRY.outputs["registry"], *COMPILING.outputs["registry"])
-    derived = tables.derived(state.grid, state.finer_grids)
+    derived = tables.derived(state.grid, state.finer_grids, state.coarser_grids)
     return {table.name for table in (*derived, *from_registry)} | state.user_tables.keys()
 
 

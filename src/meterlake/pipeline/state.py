@@ -18,6 +18,7 @@ def wanted(settings: Settings, now: int) -> ProjectFacts:
     return ProjectFacts(
         timezone=settings.timezone,
         grid=settings.grid,
+        auto_grid=settings.auto_grid,
         completeness=settings.completeness,
         completeness_blocks=settings.completeness_blocks,
         billing_day=settings.billing_day,

@@ -16,7 +16,7 @@ from meterlake.frames.compare import differing
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.storage import tables
+from meterlake.storage import stored_grids, tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.transaction import Transaction
 
@@ -26,7 +26,7 @@ _VALIDITY = ["time_begin", "time_end"]
 def _horizon(lake: Transaction | Snapshot) -> tuple[int, int]:
     """The start of the period of the lake's first figure, or FOREVER without one, and the end of the clock's period."""
     state = lake.state
-    files = lake.tables[tables.fjd(state.grid).name].files
+    files = stored_grids.spanning(lake, tables.fjd(state.grid).name)
     begin = FOREVER
     if files:
         begin = bills.period_of(min(file.first_time for file in files), state.billing_day, state.timezone).begin

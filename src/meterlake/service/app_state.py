@@ -32,7 +32,7 @@ from meterlake.service.builder import Builder
 from meterlake.service.control import Controller
 from meterlake.service.database import ServiceDatabase
 from meterlake.service.present import MILLISECOND, News, Present
-from meterlake.storage import catalog
+from meterlake.storage import catalog, stored_grids
 from meterlake.storage.schema import Row
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import REPAIRS
@@ -121,7 +121,7 @@ class AppState(ExitStack):
 
     def source(self, name: str, key: str, since: int, until: int) -> str:
         """A table in SQL, as only the files that may hold a key in a span of time. The catalog would open them all."""
-        if not (stored := self.snapshot.tables.get(name)):
+        if not (stored := self.snapshot.tables.get(name)) or name in stored_grids.spreads(self.snapshot):
             return catalog.identifier(name)
         table_files = TableFiles(self._lake.store, stored.table, Calendar(self.snapshot.state.timezone), stored.files)
         files = (file for file, _ in table_files.holding(Selection.whole([key], since, until)))

@@ -8,14 +8,16 @@ import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
 from meterlake.core.clock import grids_from
-from meterlake.storage import platform_views, tables
+from meterlake.storage import platform_views, stored_grids, tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore, sync_path
 from meterlake.storage.platform_views import PlatformView
 from meterlake.storage.schema import SQL_TYPES, DataFile, Table
+from meterlake.storage.state import View
 
 if TYPE_CHECKING:
     import duckdb
@@ -50,15 +52,27 @@ def one_row(table: Table, cell: str, condition: str) -> str:
     return f"(SELECT {cells} WHERE {condition})"
 
 
-def _scan_of(table: Table, paths: str) -> str:
-    return shown(
-        table, f"read_parquet({paths}, hive_partitioning = false)" if paths else one_row(table, "NULL", "false")
-    )
+def _scan_of(table: Table, paths: str, spread: View | None) -> str:
+    source = f"read_parquet({paths}, hive_partitioning = false)" if paths else one_row(table, "NULL", "false")
+    if spread:
+        columns = ", ".join(identifier(column.name) for column in table.stored)
+        source = f"(SELECT {columns} FROM {source} UNION ALL SELECT {columns} FROM (\n{spread.sql}\n))"
+    return shown(table, source)
 
 
-def scan(store: ObjectStore, table: Table, files: Iterable[DataFile]) -> str:
-    """The query that shows a table's files."""
-    return _scan_of(table, _paths(store, files))
+def scan(store: ObjectStore, table: Table, files: Iterable[DataFile], spread: View | None = None) -> str:
+    """The query that shows a table's files, and the rows that `spread` adds to them."""
+    return _scan_of(table, _paths(store, files), spread)
+
+
+def _in_order(snapshot: Snapshot, stored: dict[str, str]) -> dict[str, str]:
+    """The queries of the tables and of the views, each after those that it reads."""
+    found = stored | {view.name: view.sql for view in snapshot.state.views}
+    if not (spreads := stored_grids.spreads(snapshot)):
+        return found
+    inputs = {view.name: view.inputs for view in (*spreads.values(), *snapshot.state.views)}
+    graph = {name: [read for read in inputs.get(name, ()) if read != name] for name in found}
+    return {name: found[name] for name in TopologicalSorter(graph).static_order() if name in found}
 
 
 def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
@@ -99,11 +113,11 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
 
 def queries(store: ObjectStore, snapshot: Snapshot) -> dict[str, str]:
     """The query behind each view, each after those that it reads."""
-    hidden = snapshot.state.retired
-    stored = {
-        name: scan(store, stored.table, stored.files) for name, stored in snapshot.tables.items() if name not in hidden
-    }
-    return stored | {view.name: view.sql for view in snapshot.state.views}
+    hidden, spreads = snapshot.state.retired, stored_grids.spreads(snapshot)
+    live = {name: stored for name, stored in snapshot.tables.items() if name not in hidden}
+    return _in_order(
+        snapshot, {name: scan(store, one.table, one.files, spreads.get(name)) for name, one in live.items()}
+    )
 
 
 def create_view(connection: "duckdb.DuckDBPyConnection", name: str, query: str) -> None:
@@ -160,14 +174,14 @@ def _with_lists_apart(store: ObjectStore, snapshot: Snapshot) -> tuple[dict[str,
     """The catalog's macros and queries. A table's files are listed by a macro, which is far quicker to replace than
     a view with its comments. The view is made again, and so opens a file, if its table or the lake's place changes.
     """
-    lists, views = {}, {}
+    lists, views, spreads = {}, {}, stored_grids.spreads(snapshot)
     for name, stored in snapshot.tables.items():
         if name not in snapshot.state.retired:
             macro, paths = identifier(f"lake_files_{name}"), _paths(store, stored.files)
             lists[f"lake_files_{name}"] = f"CREATE OR REPLACE MACRO {macro}() AS {paths or '[]'}"
             about = zlib.crc32(repr((paths and store.url(""), stored.table)).encode())
-            views[name] = f"{_scan_of(stored.table, paths and f'{macro}()')} /* {about} */"
-    return macros(snapshot) | lists, views | {view.name: view.sql for view in snapshot.state.views}
+            views[name] = f"{_scan_of(stored.table, paths and f'{macro}()', spreads.get(name))} /* {about} */"
+    return macros(snapshot) | lists, _in_order(snapshot, views)
 
 
 def refresh(store: ObjectStore, snapshot: Snapshot, known: dict[str, str]) -> dict[str, str]:

@@ -47,7 +47,7 @@ def source_of(table: Table) -> UnitSource | None:
     family, _, grid = table.name.rpartition("_")
     if grid != table.grid:  # Such names are refused to users' models.
         return None
-    if family in ("fjd", "fjd_statinst"):
+    if family in ("fjd", "fjd_stored", "fjd_statinst"):
         return UnitSource(tables.POINT_SETTINGS, "fjd_unit")
     if family == "servicedata":
         return UnitSource(tables.POINT_SETTINGS, "data_unit")

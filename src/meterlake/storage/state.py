@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, TypedDict
 
-from meterlake.core.clock import GRIDS, NEVER
+from meterlake.core.clock import AUTO_GRIDS, GRIDS, NEVER
 from meterlake.core.json import Json
 
 
@@ -87,6 +87,7 @@ class ProjectFacts:
 
     timezone: str = ""
     grid: str = ""
+    auto_grid: bool = False
     completeness: float = 0.0
     completeness_blocks: bool = False
     billing_day: int = 0
@@ -124,6 +125,8 @@ class LakeState(ProjectFacts):
     """`pinned` when the user's models were last built. Statements are issued after the build that closes a period."""
 
     views: list[View] = field(default_factory=list)
+    spreads: list[View] = field(default_factory=list)
+    """For each table that lacks the points on a coarser grid, and under its name, the query that gives their rows."""
     macros: dict[str, str] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)
     """Tables that are no longer built. They stay, empty, so that their Delta logs go on if they return."""
@@ -188,6 +191,11 @@ class LakeState(ProjectFacts):
         return names[names.index(self.finest_grid) : names.index(self.grid)] if self.finest_grid else []
 
     @property
+    def coarser_grids(self) -> tuple[str, ...]:
+        """The grids above the project's that a point may be stored on."""
+        return AUTO_GRIDS[1:] if self.auto_grid else ()
+
+    @property
     def models_lag(self) -> bool:
         """Whether a period has been closed since the user's models were built."""
         return bool(self.user_tables) and self.models_saw_pinned != self.pinned
@@ -212,8 +220,8 @@ class LakeState(ProjectFacts):
         True
         """
         values = {_FIELD_NAMES[name]: value for name, value in changes.items() if name in _FIELD_NAMES}
-        if "views" in values:
-            values["views"] = [View(**view) for view in values["views"]]
+        for name in values.keys() & {"views", "spreads"}:
+            values[name] = [View(**view) for view in values[name]]
         for name, kind in (
             ("user_tables", UserTable),
             ("user_checks", UserCheck),

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from meterlake.core.clock import FOREVER, GRIDS
+from meterlake.core.clock import AUTO_GRIDS, FOREVER, GRIDS
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS, Workers
-from meterlake.storage import archive_records, figure_units, parquet
+from meterlake.storage import archive_records, figure_units, parquet, stored_grids
 from meterlake.storage import tables as built_in
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.object_store import ObjectStore
@@ -68,11 +68,11 @@ class Transaction:
     @property
     def derived(self) -> list[Table]:
         """The built-in tables that a rebuild of this lake computes afresh."""
-        return built_in.derived(self.state.grid, self.state.finer_grids)
+        return built_in.derived(self.state.grid, self.state.finer_grids, self.state.coarser_grids)
 
     def time_span(self, *names: str) -> tuple[int, int]:
         """From these tables' first row to just after their last; (0, 0) if they have none."""
-        files = [file for name in names for file in self.tables[name].files]
+        files = [file for name in names for file in stored_grids.spanning(self, name)]
         first = min((file.first_time for file in files), default=0)
         return first, max((file.last_time for file in files), default=-1) + 1
 
@@ -86,7 +86,7 @@ class Transaction:
     def is_taken(self, name: str) -> bool:
         """Whether a table or view has this name, or could have it under another grid."""
         views = {view.name for view in self.state.views}
-        gridded = {table.name for table in built_in.derived(min(GRIDS, key=GRIDS.__getitem__))}
+        gridded = {table.name for table in built_in.derived(min(GRIDS, key=GRIDS.__getitem__), (), AUTO_GRIDS[1:])}
         stems = ("periods", *GRIDDED_VIEWS)
         gridded |= {f"{stem}_{grid}" for stem in stems for grid in GRIDS}
         live = name in self.tables and name not in self.state.retired

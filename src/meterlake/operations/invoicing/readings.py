@@ -22,7 +22,7 @@ from meterlake.frames.work_units import Workers
 from meterlake.models.session import Session
 from meterlake.operations.invoicing.shares import Shares
 from meterlake.registry.points import cell_in
-from meterlake.storage import soundness, tables
+from meterlake.storage import soundness, stored_grids, tables
 from meterlake.storage.catalog import identifier
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
@@ -263,20 +263,20 @@ def _at_readings(row: Row, cuts: Iterable[Cut], slot_of: Callable[[int], int]) -
 def of_tenants(store: ObjectStore, snapshot: Snapshot, period: Period) -> dict[Tenant, list[MeterReading]]:
     """Verifies and reads only the period's files. The snapshot may be one that an earlier release wrote."""
     fjd = tables.fjd(snapshot.state.grid).name
-    stored = snapshot.tables[fjd]
     cuts = _cuts(store, snapshot, period)
     slot_of = partial(Calendar(snapshot.state.timezone).start, snapshot.state.grid)
     spans = [
         (*item, *(slot_of(own[end].time) if end in own else None for end in period[1:])) for item, own in cuts.items()
     ]
     margin = billed_readings.MARGIN * bool(cuts)
-    files = tuple(
-        file
-        for file in stored.files
-        if file.last_time >= period.begin - margin and file.first_time <= period.end + margin
-    )
-    snapshot = replace(snapshot, tables={**snapshot.tables, fjd: replace(stored, files=files)})
-    read = [fjd, tables.FORMULAS.name, tables.FORMULA_TERMS.name, "point_settings", "swaps", "repairs"]
+    since, until = Calendar(snapshot.state.timezone).start("1d", period.begin - margin), period.end + margin
+    slots = [table.name for table in stored_grids.fjd_tables(snapshot.state).values()]
+    for name in slots:
+        files = tuple(
+            file for file in snapshot.tables[name].files if file.last_time >= since and file.first_time <= until
+        )
+        snapshot = replace(snapshot, tables={**snapshot.tables, name: replace(snapshot.tables[name], files=files)})
+    read = [*slots, tables.FORMULAS.name, tables.FORMULA_TERMS.name, "point_settings", "swaps", "repairs"]
     soundness.require(store, snapshot, read)
     span = {"begin": period.begin, "end": period.end}
     parameters = {**span, "most_terms": MOST_TERMS, "most_operands": MOST_OPERANDS}

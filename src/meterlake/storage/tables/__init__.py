@@ -48,12 +48,14 @@ from meterlake.storage.tables.fjd_layer import (
     GAPS,
     INCOMPLETE_DAYS,
     OVERLAPS,
+    POINT_GRIDS,
     RECEPTION,
     SCREENING,
     TRAITS,
     VERDICTS,
     fjd,
     statinst,
+    stored_fjd,
 )
 from meterlake.storage.tables.guard import PEAKS, WITHHELD_DIALS, WITHHELD_SLOTS
 from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
@@ -132,6 +134,7 @@ __all__ = [
     "PERIOD",
     "POINT",
     "POINT_ACTIVITY",
+    "POINT_GRIDS",
     "POINT_REPORTS",
     "POINT_SETTINGS",
     "PRICES",
@@ -164,6 +167,7 @@ __all__ = [
     "on_finer_grids",
     "states",
     "statinst",
+    "stored_fjd",
 ]
 
 
@@ -174,8 +178,8 @@ def on_finer_grids(grids: Iterable[str]) -> list[Table]:
     ]
 
 
-def derived(base: str, finer: Iterable[str] = ()) -> list[Table]:
-    """The tables that a rebuild computes afresh, for a project with this base grid and points on these finer ones."""
+def derived(base: str, finer: Iterable[str] = (), coarser: Iterable[str] = ()) -> list[Table]:
+    """The tables that a rebuild computes afresh, for a project with this base grid and points on these others."""
     gridded = [
         table
         for grid in grids_from(base)
@@ -188,7 +192,9 @@ def derived(base: str, finer: Iterable[str] = ()) -> list[Table]:
         VERDICTS,
         GAPS,
         ESTIMATES,
+        POINT_GRIDS,
         fjd(base),
+        *map(stored_fjd, coarser),
         RECEPTION,
         PEAKS,
         INCOMPLETE_DAYS,

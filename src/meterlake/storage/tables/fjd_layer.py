@@ -118,6 +118,13 @@ INCOMPLETE_DAYS = Table(
     ),
     "year",
 )
+POINT_GRIDS = Table(
+    "point_grids",
+    "The points that are stored by the hour or the day. Any other point is stored on the base grid.",
+    POINT,
+    None,
+    (Column("grid", "text", "1h or 1d. The finer grids show the point's figures spread evenly."),),
+)
 RECEPTION = Table(
     "reception_1d",
     "Usable readings for each point and day that has any figure. `completeness` adds the silent days.",
@@ -158,6 +165,12 @@ def fjd(grid: str) -> Table:
         grid,
         columns,
     )
+
+
+@cache
+def stored_fjd(grid: str) -> Table:
+    comment = "The slots of the points that are stored on this grid. The base grid's fjd shows them spread."
+    return on_grid("fjd_stored", comment, POINT, grid, fjd(grid).columns)
 
 
 @cache

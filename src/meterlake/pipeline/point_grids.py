@@ -1,0 +1,149 @@
+"""Keeps `point_grids` up to date, and divides work among the grids that points are stored on."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from meterlake.accounting.evaluate import SOURCES, Links
+from meterlake.core.clock import FOREVER, GRIDS, NEVER
+from meterlake.fjd import supported_grid
+from meterlake.fjd.points import Activity
+from meterlake.frames import keys as keyset
+from meterlake.frames.arrays import Array
+from meterlake.frames.rows import Rows, among, labels
+from meterlake.frames.selection import Selection
+from meterlake.pipeline import stages
+from meterlake.pipeline.journal import Journal
+from meterlake.storage import stored_grids, tables
+from meterlake.storage.table_files import TableFiles
+from meterlake.storage.transaction import Transaction
+
+_POINT_SOURCES = ("servicedata", "dial")
+
+
+def _grids(transaction: Transaction) -> list[str]:
+    return [transaction.state.grid, *transaction.state.coarser_grids]
+
+
+def _places(transaction: Transaction, selection: Selection) -> Array:
+    """For each key, the place of its grid among the lake's grids."""
+    places, table_files = np.zeros(len(selection.keys), np.int64), transaction.files(tables.POINT_GRIDS)
+    if table_files.files and len(selection):
+        rows = table_files.read(selection.moved(NEVER, FOREVER))
+        for place, grid in enumerate(_grids(transaction)):
+            places[rows.code[among(rows.columns["grid"], grid)]] = place
+    return places
+
+
+def slot_lengths(transaction: Transaction, selection: Selection) -> Array:
+    """For each key, about how long the finest slots are that it has stored."""
+    lengths = [GRIDS[grid] for grid in _grids(transaction)]
+    lengths[0] = GRIDS[[*transaction.state.finer_grids, transaction.state.grid][0]]
+    return np.array(lengths)[_places(transaction, selection)]
+
+
+def divide(transaction: Transaction, selection: Selection) -> dict[str, Selection]:
+    """For each grid, the finest first, the windows of the points that are stored on it."""
+    place = _places(transaction, selection)[selection.code]
+    return {grid: selection.take(place == at) for at, grid in enumerate(_grids(transaction))}
+
+
+def _cut_by_formulas(grids: list[str], formulas: TableFiles, terms: TableFiles) -> dict[str, int]:
+    """The points that need a finer grid than the day, because a formula that reads them begins or ends within one.
+
+    A tenant who moves out at noon is then billed up to the reading at noon.
+    """
+    validity = ["time_begin", "time_end"]
+    needs: dict[str, int] = {}
+    for rows in (formulas.read(None, validity), terms.read(None, validity)):
+        places = supported_grid.for_validity(grids, formulas.calendar, rows)
+        for code in np.flatnonzero(places < len(grids) - 1).tolist():
+            key = rows.keys[code].as_py()
+            needs[key] = min(int(places[code]), needs.get(key, len(grids)))
+    points: dict[str, int] = {}
+    every_term = terms.read() if needs else None
+    for place in sorted(set(needs.values()), reverse=True):
+        assert every_term
+        readers = {key for key, needed in needs.items() if needed == place}
+        seen = set(readers)
+        while readers:
+            read, readers = every_term.within(Selection.whole(sorted(readers))), set()
+            for source in SOURCES:
+                operands = Links.of(read, source).keys.to_pylist()
+                if source in _POINT_SOURCES:
+                    points |= dict.fromkeys(operands, place)
+                else:
+                    readers |= {source + keyset.SEPARATOR + key for key in operands} - seen
+            seen |= readers
+    return points
+
+
+def with_other_cuts(transaction: Transaction) -> Selection:
+    """The points that edited formulas may move to another grid."""
+    compiled = tables.FORMULAS, tables.FORMULA_TERMS
+    if not transaction.state.auto_grid or not any(transaction.has_changed(table.name) for table in compiled):
+        return Selection.whole([])
+    before, after = (
+        _cut_by_formulas(_grids(transaction), *map(version, compiled))
+        for version in (transaction.published, transaction.files)
+    )
+    return Selection.whole(sorted({key for key, _ in before.items() ^ after.items()}))
+
+
+def _by_readings(grids: list[str], original: TableFiles, job: tuple[Selection, Array]) -> tuple[pa.Array, Array]:
+    return job[0].keys, supported_grid.for_readings(grids, original, job[1], job[0])
+
+
+def _lower_by_readings(transaction: Transaction, places: Array, windows: Selection, activity: Activity) -> None:
+    units = (unit for run in activity.plan(windows.take(places[windows.code] > 0), transaction) for unit in run)
+    jobs = ((unit, places[keyset.locate(windows.keys, unit.keys)]) for unit in units)
+    work = partial(_by_readings, _grids(transaction), transaction.files(tables.ORIGINAL))
+    for keys, found in transaction.workers.map(work, jobs):
+        np.minimum.at(places, keyset.locate(windows.keys, keys), found)
+
+
+def _wanted(transaction: Transaction, changed: Selection, activity: Activity, stored: Array) -> Array:
+    files, grids, points = transaction.files, _grids(transaction), changed.moved(NEVER, FOREVER)
+    places = supported_grid.at_most(grids, files(tables.POINT_SETTINGS), files(tables.REPAIRS), activity, points)
+    if places.any() and (cut := _cut_by_formulas(grids, files(tables.FORMULAS), files(tables.FORMULA_TERMS))):
+        code = keyset.locate(changed.keys, pa.array(cut))
+        np.minimum.at(places, code[code >= 0], np.array(list(cut.values()))[code >= 0])
+    _lower_by_readings(transaction, places, changed, activity)
+    # The readings outside the change call for nothing finer than the stored grid, but they may call for that one.
+    rest = points.take((places > stored)[points.code]) - changed
+    rest = rest.clip(activity.first[rest.code], activity.last[rest.code] + 1)
+    _lower_by_readings(transaction, places, rest, activity)
+    return places
+
+
+def update(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+    """Returns the points that have moved to another grid. Their figures are removed, and are to be built whole."""
+    if not transaction.state.auto_grid:
+        return Selection.whole([])
+    stored = _places(transaction, changed)
+    places = _wanted(transaction, changed, activity, stored)
+    if not len(code := np.flatnonzero(places != stored)):
+        return Selection.whole([])
+    moved, coarse = Selection.of(changed.keys, code), code[places[code] > 0]
+    grid = labels(_grids(transaction), places[coarse].astype(np.int32))
+    with stages.running(transaction, stages.choice_of_grid(transaction.state)):
+        transaction.put(tables.POINT_GRIDS, Rows.of(changed.keys, coarse, np.zeros(len(coarse)), grid=grid), moved)
+        by_grid = map(transaction.files, stages.depending_on_grid(transaction.state))
+        for name, applied in transaction.apply(one.put(one.empty(), moved) for one in by_grid).items():
+            journal.note(name, applied)
+    return moved
+
+
+def note_spread(transaction: Transaction, journal: Journal) -> None:
+    """Tell the layers after that the finer tables have changed with the coarse slots that are spread over them."""
+    state = transaction.state
+    for grid in state.coarser_grids:
+        slots = journal.touched[stored_grids.fjd_tables(state)[grid].name]
+        if len(slots):
+            journal.note_following(tables.fjd(state.grid).name, transaction.calendar.align(grid, slots))
+        if stored_grids.spreads(transaction):
+            usage = divide(transaction, journal.touched[tables.figures("servicedata", grid).name])[grid]
+            usage = transaction.calendar.align(grid, usage)
+            for finer in _grids(transaction)[: _grids(transaction).index(grid)]:
+                journal.note_following(tables.figures("servicedata", finer).name, usage)

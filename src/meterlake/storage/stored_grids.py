@@ -1,0 +1,46 @@
+"""Which tables hold a point's figures. With `grid = "auto"`, a point may be stored by the hour or by the day.
+
+The stored `fjd_15min`, `servicedata_15min` and `servicedata_1h` then lack the points that are stored more coarsely.
+Whoever reads them adds those points, spread by the models in sql/spread.
+"""
+
+from typing import Protocol
+
+from meterlake.core.clock import GRIDS
+from meterlake.frames.calendar import Calendar
+from meterlake.storage import tables
+from meterlake.storage.log import Stored
+from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.state import LakeState, View
+
+
+class Lake(Protocol):
+    """A snapshot or a transaction."""
+
+    @property
+    def tables(self) -> dict[str, Stored]: ...
+
+    @property
+    def state(self) -> LakeState: ...
+
+
+def fjd_tables(state: LakeState) -> dict[str, Table]:
+    """For each grid that a point may be stored on, the finest first, the table that has its slots."""
+    return {state.grid: tables.fjd(state.grid)} | {grid: tables.stored_fjd(grid) for grid in state.coarser_grids}
+
+
+def spreads(lake: Lake) -> dict[str, View]:
+    """For each table that lacks some points, the query that gives their rows."""
+    grids = lake.tables.get(tables.POINT_GRIDS.name)
+    return {view.name: view for view in lake.state.spreads} if grids and grids.files else {}
+
+
+def spanning(lake: Lake, name: str) -> list[DataFile]:
+    """The files that tell over what time a table has rows, the spread ones included."""
+    files = list(lake.tables[name].files)
+    if name in spreads(lake):
+        calendar, step = Calendar(lake.state.timezone), GRIDS[lake.tables[name].table.grid or ""]
+        for grid, table in fjd_tables(lake.state).items():
+            coarse = lake.tables[table.name].files if GRIDS[grid] > step else ()
+            files += (file._replace(last_time=calendar.finish(grid, file.last_time) - 1) for file in coarse)
+    return files
