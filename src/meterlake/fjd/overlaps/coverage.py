@@ -1,14 +1,15 @@
 """What is left of each interval once those with a higher precedence have replaced what they cover."""
 
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from meterlake.core.clock import FOREVER
 from meterlake.fjd.overlaps.evidence import Decisions
 from meterlake.fjd.overlaps.lengths import INSIDE, Intervals
-from meterlake.frames.arrays import Array, expand, owners, run_lasts, run_lengths, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, owners, run_lasts, run_lengths, run_starts
+from meterlake.frames.keys import Keys
+from meterlake.frames.selection import Selection
 
 BESIDE = 2
 """Intervals within this many lengths of an overlap are listed too, as the mixed spacing there would mislead."""
@@ -28,15 +29,19 @@ class Pieces(NamedTuple):
     """An interval that it gave way to, or -1."""
 
 
-def _next_after(stamps: Array, time: Array) -> Array:
-    return np.r_[stamps, np.iinfo(np.int64).max][np.searchsorted(stamps, time, "right")]
+def _next_stamp(code: Array, begin: Array, counts: Array) -> Array:
+    """For each of these sorted intervals, the next begin of one of its point that `counts`."""
+    codes, stamps = code[counts], begin[counts]
+    following = Timeline(codes, stamps).through(code, begin)
+    return np.where(np.r_[codes, -1][following] == code, np.r_[stamps, 0][following], FOREVER)
 
 
-def _pieces(index: Array, begin: Array, end: Array, rank: Array) -> Pieces:
-    """Cut time at every begin and end, and give each stretch to the highest rank that covers it."""
-    cuts = np.union1d(begin, end)
-    first = np.searchsorted(cuts, begin)
-    count = np.searchsorted(cuts, end) - first
+def _pieces(index: Array, code: Array, begin: Array, end: Array, rank: Array) -> Pieces:
+    """Cut each point's time at every begin and end, and give each stretch to the highest rank that covers it."""
+    edges = np.r_[begin, end]
+    _, distinct, place = np.unique(Timeline(np.r_[code, code], edges).position, return_index=True, return_inverse=True)
+    cuts, first = edges[distinct], place[: len(index)]
+    count = place[len(index) :] - first
     own, stretch = owners(count), expand(first, count)
     order = np.lexsort((rank[own], stretch))
     best = order[run_lasts(stretch[order])]
@@ -60,32 +65,24 @@ def _pieces(index: Array, begin: Array, end: Array, rank: Array) -> Pieces:
     )
 
 
-def _meets(begin: Array, end: Array, other_begin: Array, other_end: Array) -> Array:
-    """Whether each range overlaps any of the others."""
-    begun = np.searchsorted(np.sort(other_begin), end)
-    return begun > np.searchsorted(np.sort(other_end), begin, "right")
-
-
-def _of_point(intervals: Intervals, decisions: Decisions, index: Array) -> Pieces:
-    begin, length = intervals.begin[index], intervals.length[index]
+def pieces(keys: Keys, intervals: Intervals, decisions: Decisions, usable: Array) -> Pieces:
+    """Of the points that have an overlap. Intervals that are not `usable` cover nothing."""
+    overlapping = np.isin(intervals.code, intervals.code[decisions.whole & usable])
+    index = np.flatnonzero(overlapping & usable & (intervals.in_force | decisions.whole))
+    code, begin, length = intervals.code[index], intervals.begin[index], intervals.length[index]
     whole, finer_cycle = decisions.whole[index], decisions.finer_cycle[index]
-    since, until = begin[whole], (begin + length)[whole]
+
+    def time_of(chosen: Array, since: Array, until: Array) -> Selection:
+        return Selection.of(keys, code[chosen], since[chosen], until[chosen])
+
     # Whole intervals, and those that begin inside them, keep their length. Any other ends where the next one begins.
-    inside = _meets(begin, begin + 1, since + 1, since + (INSIDE * length[whole]).astype(np.int64))
+    inside = time_of(whole, begin + 1, begin + (INSIDE * length).astype(np.int64)).contains(code, begin)
     is_sparse = ~whole & (finer_cycle > 0)
     keeps_length = whole | (inside & ~is_sparse)
     end = begin + np.where(is_sparse, finer_cycle, length)
-    stamps = np.where(decisions.contested[index], _next_after(begin, begin), _next_after(begin[~keeps_length], begin))
-    end = np.where(keeps_length, end, np.minimum(end, stamps))
-    margin = BESIDE * length[whole]
-    is_beside = _meets(begin, end, since - margin, until + margin) & (intervals.run[index] > 1)
-    listed = _meets(begin, end, begin[keeps_length], end[keeps_length]) | is_beside
-    return _pieces(index[listed], begin[listed], end[listed], intervals.rank[index[listed]])
-
-
-def pieces(intervals: Intervals, decisions: Decisions, usable: Array) -> Iterator[Pieces]:
-    """For each point that has an overlap. Intervals that are not `usable` cover nothing."""
-    overlapping = np.isin(intervals.code, intervals.code[decisions.whole & usable])
-    index = np.flatnonzero(overlapping & usable & (intervals.in_force | decisions.whole))
-    for first, end in pairwise([*run_starts(intervals.code[index]).tolist(), len(index)]):
-        yield _of_point(intervals, decisions, index[first:end])
+    of_any, of_cut = (_next_stamp(code, begin, counts) for counts in (np.ones(len(index), bool), ~keeps_length))
+    end = np.where(keeps_length, end, np.minimum(end, np.where(decisions.contested[index], of_any, of_cut)))
+    beside = time_of(whole, begin - BESIDE * length, begin + (1 + BESIDE) * length)
+    is_beside = beside.overlaps(code, begin, end) & (intervals.run[index] > 1)
+    listed = time_of(keeps_length, begin, end).overlaps(code, begin, end) | is_beside
+    return _pieces(index[listed], code[listed], begin[listed], end[listed], intervals.rank[index[listed]])

@@ -11,7 +11,7 @@ import numpy as np
 
 from meterlake.core.clock import HOUR
 from meterlake.fjd.overlaps.lengths import FINER, INSIDE, LONGEST_RUN, STEADY_RUN, Intervals
-from meterlake.frames.arrays import Array, Timeline, run_lasts, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, owners, run_lasts, run_lengths, run_starts, sum_by
 
 VOTERS = 4
 """The votes within this many of its lengths count for an interval."""
@@ -26,14 +26,17 @@ SMALL_SHIFT = 1 / 8
 
 FOR, AGAINST, ABSTAIN = 1, -1, 0
 
+_RIVALS_AT_ONCE = 500_000
+"""Bounds the memory where many deliveries overlap each other."""
 
-class Vote(NamedTuple):
-    vote: int
-    by_default: bool = False
+
+class Votes(NamedTuple):
+    vote: Array
+    by_default: Array
     """Whether it is whole if the votes are tied."""
-    by_values: bool = False
+    by_values: Array
     """Whether the vote rests on the values inside it, so that a late one can change it."""
-    finer_cycle: int = 0
+    finer_cycle: Array
 
 
 @dataclass(frozen=True)
@@ -46,102 +49,126 @@ class Decisions:
     """The cycle of the shorter intervals inside it, or 0."""
 
 
-def _are_near(one: float, other: float, share: float) -> bool:
-    return abs(one - other) <= share * max(abs(one), abs(other))
+def _are_near(one: Array, other: Array, share: Array | float) -> Array:
+    return np.abs(one - other) <= share * np.maximum(np.abs(one), np.abs(other))
 
 
-def by_values(value: float, single: float, whole: float, is_rate: bool = False) -> int:
-    """Whether a value is the `whole` of what it would cover, or stands for the `single` value at its instant.
+def _first_that_holds(*cases: tuple[Array, Array | int], otherwise: Array | int) -> Array:
+    return np.select([holds for holds, _ in cases], [vote for _, vote in cases], otherwise)
 
-    >>> by_values(4.2, 1, 4), by_values(1.5, 1, 8), by_values(0, 0, 0), by_values(1, -9999, -9992)
-    (1, -1, 0, -1)
-    >>> by_values(12, 10, 12, is_rate=True), by_values(10, 500, 71, is_rate=True)
-    (1, 0)
+
+def by_values(value: Array, single: Array, whole: Array, is_rate: Array) -> Array:
+    """Whether each value is the `whole` of what it would cover, or stands for the `single` value at its instant.
+
+    >>> amounts = np.array([(4.2, 1, 4), (1.5, 1, 8), (0, 0, 0), (1, -9999, -9992)])
+    >>> by_values(*amounts.T, is_rate=np.zeros(4, bool)).tolist()
+    [1, -1, 0, -1]
+    >>> by_values(*np.array([(12, 10, 12), (10, 500, 71)]).T, is_rate=np.ones(2, bool)).tolist()
+    [1, 0]
     """
-    to_whole, to_single = abs(value - whole), abs(value - single)
-    if _are_near(single, whole, 1e-9) or abs(value) > WILD * abs(whole) > 0:
-        return ABSTAIN
-    if is_rate:
-        is_mean = to_whole < to_single and _are_near(value, whole, SAME_MEAN)
-        return FOR if is_mean else AGAINST if 2 * to_single < to_whole else ABSTAIN
-    return FOR if to_whole < to_single and (value * whole > 0 or not to_whole) else AGAINST
+    to_whole, to_single = np.abs(value - whole), np.abs(value - single)
+    is_wild = (np.abs(value) > WILD * np.abs(whole)) & (whole != 0)
+    return _first_that_holds(
+        (_are_near(single, whole, 1e-9) | is_wild, ABSTAIN),
+        (is_rate & (to_whole < to_single) & _are_near(value, whole, SAME_MEAN), FOR),
+        (is_rate, np.where(2 * to_single < to_whole, AGAINST, ABSTAIN)),
+        ((to_whole < to_single) & ((value * whole > 0) | (to_whole == 0)), FOR),
+        otherwise=AGAINST,
+    )
 
 
-def _against_finer(intervals: Intervals, at: int, finer: Array) -> Vote:
-    """A longer interval in place of shorter ones, or a correction or straggler among them?"""
-    begin, value, run = intervals.begin, intervals.value, intervals.run[at]
-    leading = finer[begin[finer] == begin[finer[0]]][-1]
-    cycle, is_rate = int(intervals.cycle[leading]), intervals.is_rate[at]
-    finer = finer[np.abs(intervals.cycle[finer] - cycle) <= (1 - FINER) * cycle]
-    finer = finer[run_lasts(begin[finer])]
-    if begin[leading] > begin[at]:
-        before = intervals.first_rival[at] - 1
-        follows = before >= 0 and intervals.code[before] == intervals.code[at]
-        apart = begin[at] - begin[before] if follows and intervals.rank[before] != intervals.rank[at] else np.inf
-        out_of_step = apart < INSIDE * cycle and min(run, intervals.run[leading]) >= STEADY_RUN
-        if apart <= 2 * cycle and not out_of_step:
-            return Vote(AGAINST, finer_cycle=cycle)  # it fills a hole
-        if run < 2:
-            return Vote(ABSTAIN, finer_cycle=cycle)
-    share = intervals.length[finer].sum() / intervals.length[at]
-    whole = value[finer].mean() if is_rate else value[finer].sum() / share
-    vote = by_values(value[at], value[leading], whole, is_rate)
-    if not run and not _are_near(value[at], whole, NEAR if share > INSIDE else 2 * NEAR):
-        vote = AGAINST
-    loses = intervals.rank[at] < intervals.rank[finer].min()
-    is_series = run > STEADY_RUN and (intervals.cycle[at] <= HOUR or loses)
-    if loses and run == LONGEST_RUN and not _are_near(value[at], value[leading], NEAR):
-        vote = max(vote, ABSTAIN)  # a steady series stays as long as it was, whatever is sent to correct it
-    return Vote(vote, bool(is_series), True, cycle)
+def _against_finer(intervals: Intervals, at: Array, own: Array, finer: Array) -> Votes:
+    """A longer interval in place of shorter ones, or a correction or straggler among them?
+
+    `finer` are the shorter intervals inside those `at`, and `own` is the place in `at` that each belongs to.
+    """
+    begin, rank, value, run = intervals.begin, intervals.rank, intervals.value[at], intervals.run[at]
+    highest = run_lasts(own, begin[finer])
+    leading = finer[highest[run_starts(own[highest])]]
+    cycle, is_rate = intervals.cycle[leading], intervals.is_rate[at]
+    alike = np.flatnonzero(np.abs(intervals.cycle[finer] - cycle[own]) <= (1 - FINER) * cycle[own])
+    alike = alike[run_lasts(own[alike], begin[finer[alike]])]
+    own, finer = own[alike], finer[alike]
+    starts = run_starts(own)
+
+    before, begins_earlier = intervals.first_rival[at] - 1, begin[leading] > begin[at]
+    follows = (before >= 0) & (intervals.code[before] == intervals.code[at]) & (rank[before] != rank[at])
+    apart = np.where(follows, begin[at] - begin[before], np.inf)
+    out_of_step = (apart < INSIDE * cycle) & (np.minimum(run, intervals.run[leading]) >= STEADY_RUN)
+    fills_hole = begins_earlier & (apart <= 2 * cycle) & ~out_of_step
+    is_weighed = ~fills_hole & ~(begins_earlier & (run < 2))
+
+    share = np.add.reduceat(intervals.length[finer], starts) / intervals.length[at]
+    total = sum_by(own, intervals.value[finer], len(at))
+    whole = total / np.where(is_rate, run_lengths(starts, len(own)), share)
+    vote = by_values(value, intervals.value[leading], whole, is_rate)
+    vote[(run == 0) & ~_are_near(value, whole, np.where(share > INSIDE, NEAR, 2 * NEAR))] = AGAINST
+    loses = rank[at] < np.minimum.reduceat(rank[finer], starts)
+    is_series = (run > STEADY_RUN) & ((intervals.cycle[at] <= HOUR) | loses)
+    # A steady series stays as long as it was, whatever is sent to correct it.
+    stays = loses & (run == LONGEST_RUN) & ~_are_near(value, intervals.value[leading], NEAR)
+    vote[stays & (vote == AGAINST)] = ABSTAIN
+    vote = _first_that_holds((is_weighed, vote), (fills_hole, AGAINST), otherwise=ABSTAIN)
+    return Votes(vote, is_series & is_weighed, is_weighed, cycle)
 
 
-def _against_shifted(intervals: Intervals, at: int, inside: Array, is_isolated: bool) -> Vote:
+def _are_isolated(intervals: Intervals, at: Array) -> Array:
+    """Whether the interval before each one's rivals, and the two after them, are of its own series."""
+    first, end = intervals.first_rival[at], intervals.end_of_rivals[at]
+    neighbours = np.array([first - 1, end, end + 1])
+    columns = intervals.cycle, intervals.code, intervals.rank
+    are_own = np.all([column.take(neighbours, mode="clip") == column[at] for column in columns], axis=(0, 1))
+    return are_own & (first > 0) & (end + 1 < len(intervals))
+
+
+def _against_shifted(intervals: Intervals, at: Array) -> Array:
     """The same intervals under other stamps, or the other part of a finer series, as odd hours are to even ones?"""
-    length, cycle, run, other = intervals.length[at], intervals.cycle[at], intervals.run[at], inside[-1]
-    stamps = np.unique(intervals.begin[inside]) - intervals.begin[at]
-    steps, declared = np.diff(np.r_[0, stamps, length]), intervals.declared[at]
-    if 0 < declared < FINER * cycle or len(stamps) > 2:
-        return Vote(AGAINST)
-    both_lone = not run and not intervals.run[other]
-    if declared and not both_lone:
-        return Vote(FOR)
+    length, cycle, run, declared = intervals.length[at], intervals.cycle[at], intervals.run[at], intervals.declared[at]
+    other, begin, first_rival = intervals.end_of_rivals[at] - 1, intervals.begin, intervals.first_rival
+    # Of the stamps inside an interval, only the last two are looked at. With more, the answer is no.
+    previous = first_rival[other] - 1
+    has_one = first_rival[previous] == first_rival[at]
+    has_many = ~has_one & (first_rival[first_rival[previous] - 1] != first_rival[at])
+    first, last = begin[np.where(has_one, other, previous)] - begin[at], begin[other] - begin[at]
+    steps = np.array([first, np.where(has_one, first, last - first), length - last])
+    shift = np.minimum(last, length - first) / length
+
+    both_lone = (run == 0) & (intervals.run[other] == 0)
     value, others_value = intervals.value[at], intervals.value[other]
     is_equally_long = intervals.cycle[other] == cycle
-    if steps.min() >= INSIDE * steps.max():
-        return Vote(FOR if run == LONGEST_RUN and is_isolated and len(stamps) == 1 else AGAINST)
-    is_steady = max(run, intervals.run[other] * is_equally_long) >= STEADY_RUN
-    shift = min(stamps[-1], length - stamps[0]) / length
-    if shift <= SMALL_SHIFT:
-        return Vote(FOR if is_steady or is_equally_long else ABSTAIN)
-    if both_lone:
-        return Vote(FOR if declared and value == others_value != 0 else ABSTAIN)
-    is_shifted = (
-        shift <= 2 * SMALL_SHIFT or (run == LONGEST_RUN and is_isolated) or _are_near(value, others_value, NEAR)
+    is_steady = np.maximum(run, intervals.run[other] * is_equally_long) >= STEADY_RUN
+    is_long_run = (run == LONGEST_RUN) & _are_isolated(intervals, at)
+    is_shifted = (shift <= 2 * SMALL_SHIFT) | is_long_run | _are_near(value, others_value, NEAR)
+    return _first_that_holds(
+        (((declared > 0) & (declared < FINER * cycle)) | has_many, AGAINST),
+        ((declared > 0) & ~both_lone, FOR),
+        (steps.min(axis=0) >= INSIDE * steps.max(axis=0), np.where(is_long_run & has_one, FOR, AGAINST)),
+        (shift <= SMALL_SHIFT, np.where(is_steady | is_equally_long, FOR, ABSTAIN)),
+        (both_lone, np.where((declared > 0) & (value == others_value) & (value != 0), FOR, ABSTAIN)),
+        (is_steady, np.where(is_shifted, FOR, AGAINST)),
+        otherwise=ABSTAIN,
     )
-    return Vote(ABSTAIN if not is_steady else FOR if is_shifted else AGAINST)
 
 
-def _vote(intervals: Intervals, at: int) -> Vote:
-    first, end = intervals.first_rival[at], intervals.end_of_rivals[at]
-    rivals = np.arange(first, end)
-    finer = rivals[intervals.cycle[first:end] < FINER * intervals.cycle[at]]
-    if len(finer):
-        return _against_finer(intervals, at, finer)
-    neighbours = [index for index in (first - 1, end, end + 1) if 0 <= index < len(intervals)]
-    is_isolated = len(neighbours) == 3 and all(
-        intervals.cycle[index] == intervals.cycle[at]
-        and intervals.code[index] == intervals.code[at]
-        and intervals.rank[index] == intervals.rank[at]
-        for index in neighbours
-    )
-    return _against_shifted(intervals, at, rivals[intervals.begin[first:end] > intervals.begin[at]], is_isolated)
+def _votes(intervals: Intervals, at: Array) -> Array:
+    """A row for each field of `Votes`."""
+    count = intervals.end_of_rivals[at] - intervals.first_rival[at]
+    own, rivals = owners(count), expand(intervals.first_rival[at], count)
+    is_finer = intervals.cycle[rivals] < FINER * intervals.cycle[at][own]
+    has_finer = np.bincount(own[is_finer], minlength=len(at)) > 0
+    place = np.cumsum(has_finer) - 1
+    votes = np.zeros((len(Votes._fields), len(at)), np.int64)
+    votes[:, has_finer] = _against_finer(intervals, at[has_finer], place[own[is_finer]], rivals[is_finer])
+    votes[0, ~has_finer] = _against_shifted(intervals, at[~has_finer])
+    return votes
 
 
 def decide(intervals: Intervals, contested: Array) -> Decisions:
     index = np.flatnonzero(contested & ~intervals.is_stated)
     index = index[np.lexsort((intervals.cycle[index], intervals.rank[index], intervals.code[index]))]
-    cast = np.array([_vote(intervals, at) for at in index.tolist()], np.int64).reshape(-1, len(Vote._fields))
-    votes, by_default, from_values, finer_cycle = cast.T
+    rivals = np.cumsum(intervals.end_of_rivals[index] - intervals.first_rival[index])
+    parts = np.split(index, run_starts(rivals // _RIVALS_AT_ONCE)[1:])
+    votes, by_default, from_values, finer_cycle = np.hstack([_votes(intervals, part) for part in parts])
     group = np.zeros(len(index), np.int64)
     group[run_starts(intervals.code[index], intervals.rank[index], intervals.cycle[index])] = 1
     group, begin, reach = np.cumsum(group), intervals.begin[index], VOTERS * intervals.cycle[index]

@@ -127,23 +127,25 @@ def _cycles_of_lone(code: Array, begin: Array, value: Array, cycle: Array, lone:
 
 
 def measure(readings: Rows, points: Points, calendar: Calendar) -> Intervals:
-    """`readings` have `data`, `rank` and `in_force`, and no delivery has two at one instant."""
+    """`readings` have `data`, `rank` and `in_force`. Those of one instant are of rising rank."""
     backwards = points.end_stamped[readings.code]
     begin = np.where(backwards, -readings.time, readings.time)
-    row = np.lexsort((readings["rank"], begin, readings.code))
+    row = np.argsort(Timeline(readings.code, begin).position, kind="stable")
     code, begin, time, rank = readings.code[row], begin[row], readings.time[row], readings["rank"][row]
     value = readings["data"][row] * points.setting("unit_factor", code, time - backwards)
     declared = points.setting("collect_cycle", code, time - backwards).astype(np.int64) * SECOND
     is_rate = points.gives_rate(code, time)
 
-    order = np.lexsort((rank, code))
-    group = code[order].astype(np.int64) * (rank.max() + 1) + rank[order]
-    step, cycle, run = (column[np.argsort(order)] for column in _within_deliveries(group, begin[order]))
+    group = code.astype(np.int64) * (rank.max() + 1) + rank
+    order = np.argsort(group, kind="stable")
+    step, cycle, run = np.empty((3, len(order)), np.int64)
+    step[order], cycle[order], run[order] = _within_deliveries(group[order], begin[order])
     own = stated.lengths(readings)[row]
     is_stated = own > 0
     step[is_stated], cycle[is_stated], run[is_stated] = own[is_stated], _nominal(own[is_stated]), LONGEST_RUN
     timeline = Timeline(code, begin)
-    first_rival = timeline.before(code, begin)
+    instants = run_starts(code, begin)
+    first_rival = np.repeat(instants, run_lengths(instants, len(code)))
     if len(lone := np.flatnonzero(run == 0)):
         learned = _cycles_of_lone(code, begin, value, cycle, lone)
         cycle[lone] = np.where(declared[lone] > 0, declared[lone], learned)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from meterlake.core.clock import SECOND
 from meterlake.core.data_types import INTERVALS
@@ -16,7 +17,7 @@ from meterlake.fjd.overlaps.coverage import Pieces
 from meterlake.fjd.overlaps.lengths import INSIDE, LONGEST_RUN, SIDE, Intervals
 from meterlake.fjd.points import Points, ScreeningInputs
 from meterlake.fjd.series import CONTEXT, Margins, Series, open_ended, series_of
-from meterlake.frames.arrays import Array, Timeline, run_lasts, run_starts
+from meterlake.frames.arrays import Array, Timeline, expand, run_lasts, run_lengths, run_starts
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows, among, labels, optional
 from meterlake.frames.selection import Selection
@@ -92,19 +93,19 @@ class _Update:
         rows = self.inputs.original.read(lanes, names)
         return rows, series_of(rows, lanes)
 
-    def _with_context(self, series: Series, windows: Selection) -> tuple[Selection, Array]:
-        """The windows with the readings on each side, and a flag for the points that have to be loaded again."""
+    def _with_context(self, series: Series, windows: Selection) -> tuple[Selection, Array, Array]:
+        """The windows with the readings on each side, and the codes of the points that lack some before, and after."""
         loaded = windows & series.lanes
         wider, before, after = series.around(loaded, CONTEXT)
-        short = self.margins.widen(loaded.code[before], loaded.code[after])
-        return wider.merged() | windows, short
+        return wider.merged() | windows, loaded.code[before], loaded.code[after]
 
     def suspect(self, changed: Selection) -> Selection:
         """The surroundings of the changes, for the points where those are not simply one delivery after another."""
         suspects = [changed.take(slice(0))]
         while len(changed):
             rows, series = self._load(changed, _COLUMNS)
-            near, short = self._with_context(series, changed)
+            near, before, after = self._with_context(series, changed)
+            short = self.margins.widen(before, after)
             near = near.take(~short[near.code])
             stored = self.inputs.overlaps.read_reaching(near)
             codes = _out_of_order(rows, self.points), self.ledger.superseded.read(near, []).code, stored.code
@@ -141,24 +142,34 @@ class _Update:
         order = order[run_lasts(rows.code[order], rows.time[order], rank[order])]
         return rows.assign(rank=rank, first_time=first, last_time=last).take(order)
 
-    def _cut_off(self, rows: Rows, needed: Selection, lanes: Selection) -> Array:
-        """Flags the points where a delivery may have more readings, beyond the lanes, that bear on its spacing."""
+    def _has_too_little(self, rows: Rows, series: Series, needed: Selection) -> Array:
+        """Flags the points that have to be loaded again, and widens the margins of those that they did not suffice for.
+
+        Beyond the lanes, a delivery may have more readings that bear on its spacing.
+        """
+        lanes, has_grown = series.lanes, np.zeros(len(needed.keys), bool)
+        has_grown[(needed - lanes).code] = True
+        wider, before, after = self._with_context(series, needed.take(~has_grown[needed.code]))
         order = np.lexsort((rows["rank"], rows.code))
-        code, time = rows.code[order], rows.time[order]
-        group = code.astype(np.int64) * (rows["rank"].max() + 1) + rows["rank"][order]
-        matters = needed.contains(code, time) & (stated.lengths(rows)[order] == 0)
-        place = np.arange(len(order))
-        lane = np.searchsorted(lanes.code, code)
-        few_before = place - np.searchsorted(group, group) <= LONGEST_RUN
-        few_after = np.searchsorted(group, group, "right") - place <= LONGEST_RUN + 1
-        return self.margins.widen(
-            code[matters & few_before & (rows["first_time"][order] < lanes.begin[lane])],
-            code[matters & few_after & (rows["last_time"][order] >= lanes.end[lane])],
-        )
+        starts = run_starts(rows.code[order], rows["rank"][order])
+        count = run_lengths(starts, len(order))
+        few = np.minimum(count, LONGEST_RUN + 1)
+        firsts, lasts = order[expand(starts, few)], order[expand(starts + count - few, few)]
+        firsts = firsts[rows["first_time"][firsts] < lanes.begin[np.searchsorted(lanes.code, rows.code[firsts])]]
+        lasts = lasts[rows["last_time"][lasts] >= lanes.end[np.searchsorted(lanes.code, rows.code[lasts])]]
+
+        def where_it_matters(index: Array) -> Array:
+            index = index[stated.lengths(rows)[index] == 0]
+            return rows.code[index[wider.contains(rows.code[index], rows.time[index])]]
+
+        before, after = np.r_[before, where_it_matters(firsts)], np.r_[after, where_it_matters(lasts)]
+        return self.margins.widen(before, after) | has_grown
 
     def resolve(self, near: Selection) -> None:
         """Work the overlaps out again wherever a change in `near` can bear on them."""
         stored = self.inputs.overlaps
+        # The readings in the context need a run of their own delivery beyond them, about as many again.
+        self.margins.before, self.margins.after = 2 * self.margins.before, 2 * self.margins.after
         scope = near | _reach_of(stored.read_reaching(near), near)
         needed = (scope | _reach_of(stored.read_reaching(scope), scope)).hull()
         while len(near):
@@ -173,9 +184,7 @@ class _Update:
                 needed = (
                     needed | scope | _reach_of(reaches, scope) | _reach_of(stored.read_reaching(scope), scope)
                 ).hull()
-                wider, short = self._with_context(series, needed)
-                short |= self._cut_off(rows, wider, series.lanes)
-                short[(needed - series.lanes).code] = True
+                short = self._has_too_little(rows, series, needed)
                 found = self._rows(rows, intervals, contested & ~short[intervals.code])
                 self.found.append(found.within(scope))
             self.scopes.append(scope.take(~short[scope.code]))
@@ -187,10 +196,8 @@ class _Update:
         unused = Selection.of(aside.keys, aside.code, aside.time, aside["time_end"])
         usable = ~unused.contains(intervals.code, rows.time[intervals.row])
         notes = _notes(intervals, decisions.by_values & ~(decisions.whole & usable))
-        parts = [self._listed(rows, intervals, notes, "note")]
-        if found := list(coverage.pieces(intervals, decisions, usable)):
-            parts.append(self._listed(rows, intervals, Pieces(*map(np.concatenate, zip(*found, strict=True)))))
-        return Rows.merge(parts)
+        pieces = coverage.pieces(rows.keys, intervals, decisions, usable)
+        return Rows.merge([self._listed(rows, intervals, notes, "note"), self._listed(rows, intervals, pieces)])
 
     def _listed(self, rows: Rows, intervals: Intervals, pieces: Pieces, kind: str = "") -> Rows:
         """Rows of `fjd_overlaps`, with time running forward again."""
@@ -207,8 +214,7 @@ class _Update:
             if kind
             else np.where(pieces.counts, is_part, _KINDS.index("replaced"))
         )
-        winner = rows.take(intervals.row[pieces.winner])["delivery_id"]
-        winner[pieces.winner < 0] = None
+        winner = rows.columns["delivery_id"].take(pa.array(intervals.row[pieces.winner], mask=pieces.winner < 0))
         reach = REACH * pieces.length
         listed = Rows.of(
             rows.keys,
