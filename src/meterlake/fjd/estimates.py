@@ -3,14 +3,13 @@
 Each local day is estimated by itself and only from measured slots, so no estimate depends on another.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import groupby, pairwise
-from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from meterlake.core.clock import DAY, GRIDS, HOUR, SECOND, to_datetime
+from meterlake.core.clock import DAY, GRIDS, HOUR, NEVER, SECOND, to_datetime
 from meterlake.core.data_types import ESTIMABLE, INTERVALS, WITH_USAGE
 from meterlake.core.quality import Flag
 from meterlake.fjd import cycles, similar_days
@@ -18,12 +17,12 @@ from meterlake.fjd.adjustments import with_blank_slots
 from meterlake.fjd.levels import Levels
 from meterlake.fjd.points import Inputs, Points, filled
 from meterlake.fjd.series import usable
-from meterlake.fjd.similar_days import FURTHEST_DAYS, RECENT_DAYS
+from meterlake.fjd.similar_days import FURTHEST_DAYS, NO_MODEL, RECENT_DAYS, History
 from meterlake.fjd.slots import Slots
 from meterlake.frames import work_units
-from meterlake.frames.arrays import Array, expand, owners, run_lengths, run_starts, sum_by
+from meterlake.frames.arrays import Array, Timeline, expand, owners, run_lengths, run_starts, sum_by
 from meterlake.frames.calendar import Calendar, to_date
-from meterlake.frames.rows import Rows, optional
+from meterlake.frames.rows import Rows, labels, optional
 from meterlake.frames.selection import Selection
 
 _ROUNDING = 1e-9
@@ -115,53 +114,66 @@ def _place(time: Array, inputs: Inputs) -> tuple[Array, Array]:
     return calendar.days(time), since_midnight // GRIDS[inputs.grid]
 
 
-class _Day(NamedTuple):
-    slots: slice
-    rate: Array
-    """NaN where nothing could be estimated."""
-    cycle: int
-    models: list[int]
-    reach: tuple[int, int]
+def _in_words(days: Array) -> pa.Array:
+    """A text column that lists each row's day numbers as dates, but for those that are NEVER."""
+    distinct, which = np.unique(days, axis=0, return_inverse=True)
+    dates = {day: str(to_date(day)) for day in np.unique(days[days != NEVER]).tolist()}
+    return labels([", ".join(dates[day] for day in row if day in dates) for row in distinct.tolist()], which.ravel())
 
 
-def _days(inputs: Inputs, missing: Rows, measured: Rows) -> Iterator[_Day]:
-    """The estimates for each day of each point."""
+def _estimated(inputs: Inputs, missing: Rows, measured: Rows) -> Rows:
     calendar = inputs.original.calendar
     (day, column), (known_day, known_column) = _place(missing.time, inputs), _place(measured.time, inputs)
-    known_rate, known_cycle, known_starts = measured["rate"], measured["collect_cycle"], measured.key_starts()
-    spans = pairwise([*run_starts(missing.code, day).tolist(), len(day)])
-    for code, own_spans in groupby(spans, lambda span: missing.code[span[0]]):
-        slots, known = [slice(*span) for span in own_spans], slice(*known_starts[code : code + 2])
-        days = np.union1d([day[one.start] for one in slots], known_day[known][run_starts(known_day[known])])
-        rates = np.full((len(days), DAY // GRIDS[inputs.grid]), np.nan)
-        rates[days.searchsorted(known_day[known]), known_column[known]] = known_rate[known]
-        for one in slots:
-            today = int(day[one.start])
-            found = similar_days.estimate(rates, days, int(days.searchsorted(today)), column[one])
-            before, after = (RECENT_DAYS, 0) if found.only_recent else (FURTHEST_DAYS, FURTHEST_DAYS)
-            since, until = calendar.midnights(np.array([today - before, today + after + 1])).tolist()
-            models = days[found.models].tolist()
-            cycle = known_cycle[known][known_day[known].searchsorted(models[-1])] if models else 0
-            yield _Day(one, found.rates[column[one]], cycle, models, (since, until - 1))
+    asked, known = run_starts(missing.code, day), run_starts(measured.code, known_day)
+    codes, days = np.r_[missing.code[asked], measured.code[known]], np.r_[day[asked], known_day[known]]
+    _, distinct, row = np.unique(Timeline(codes, days).position, return_index=True, return_inverse=True)
+    today, known_row = np.split(row, [len(asked)])
+    history = History(codes[distinct], days[distinct], np.full((len(distinct), DAY // GRIDS[inputs.grid]), np.nan))
+    history.rates[np.repeat(known_row, run_lengths(known, len(measured))), known_column] = measured["rate"]
+    cycle = np.zeros(len(distinct), np.int32)
+    cycle[known_row] = measured["collect_cycle"][known]
+    own, lacking = owners(run_lengths(asked, len(missing))), np.zeros((len(asked), history.rates.shape[1]), np.int32)
+    np.add.at(lacking, (own, column), np.int32(1))
+
+    found = similar_days.estimate(history, today, lacking)
+    rate, newest = found.rates[own, column], found.models.max(axis=1)
+    models = _in_words(np.where(found.models == NO_MODEL, NEVER, history.day[found.models]))
+    since = calendar.midnights(day[asked] - np.where(found.only_recent, RECENT_DAYS, FURTHEST_DAYS))
+    until = calendar.midnights(day[asked] + np.where(found.only_recent, 0, FURTHEST_DAYS) + 1)
+    return missing.assign(
+        rate=rate,
+        collect_cycle=np.where(newest == NO_MODEL, np.int32(0), cycle[newest])[own],
+        models=models.take(pa.array(own, mask=np.isnan(rate))),
+        only_recent=found.only_recent[own],
+        reach_begin=since[own],
+        reach_end=until[own] - 1,
+    )
 
 
-def from_similar_days(inputs: Inputs, missing: Rows, measured: Callable[[Selection], Rows]) -> Rows:
-    """The missing slots with their `rate`, and with the method and the reach of their day."""
-    calendar = inputs.original.calendar
-    margin = (FURTHEST_DAYS + 1) * DAY
-    history = calendar.align("1d", missing.extent(margin).pad(margin, margin))
-    rate, cycle = np.zeros(len(missing)), np.zeros(len(missing), np.int32)
-    method, reach = np.zeros(len(missing), object), np.zeros((2, len(missing)), np.int64)
+def _from_days_around(
+    inputs: Inputs, missing: Rows, measured: Callable[[Selection], Rows], before: int, after: int
+) -> Rows:
+    """Estimates from so many days before and after each missing slot's. One day more allows for summer time."""
+    calendar, parts = inputs.original.calendar, []
+    earlier, later = ((days + 1) * DAY if days else 0 for days in (before, after))
+    history = calendar.align("1d", missing.extent(earlier).pad(earlier, later))
     for piece in work_units.share(history.code, (history.end - history.begin) / GRIDS[inputs.grid], 1):
         windows = history.take(piece)
         own = slice(*missing.key_starts()[[windows.code[0], windows.code[-1] + 1]])
-        for day in _days(inputs, missing.take(own), measured(windows)):
-            at = slice(own.start + day.slots.start, own.start + day.slots.stop)
-            rate[at], cycle[at] = day.rate, day.cycle
-            method[at] = ", ".join(str(to_date(model)) for model in day.models)
-            reach[0, at], reach[1, at] = day.reach
-    method[np.isnan(rate)] = None
-    return missing.assign(rate=rate, collect_cycle=cycle, models=method, reach_begin=reach[0], reach_end=reach[1])
+        parts.append(_estimated(inputs, missing.take(own), measured(windows)))
+    return Rows.merge(parts, are_sorted=True)
+
+
+def from_similar_days(inputs: Inputs, missing: Rows, measured: Callable[[Selection], Rows]) -> Rows:
+    """The missing slots with their `rate`, and with the method and the reach of their day.
+
+    The recent days are enough for most, and the further ones are read only for the rest.
+    """
+    found = _from_days_around(inputs, missing, measured, RECENT_DAYS, 0)
+    if not (is_settled := found["only_recent"]).all():
+        further = _from_days_around(inputs, missing.take(~is_settled), measured, FURTHEST_DAYS, FURTHEST_DAYS)
+        found = Rows.merge([found.take(is_settled), further])
+    return found.select(name for name in found.columns if name != "only_recent")
 
 
 def listed(slots: Rows, usage: Array, calendar: Calendar) -> Rows:

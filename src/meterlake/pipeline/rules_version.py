@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "eb3d2d51661c5d27"
+DIGEST = "d389ff130bcde923"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
