@@ -4,15 +4,17 @@ import getpass
 import hashlib
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from meterlake.config import options
 from meterlake.config.settings import Settings
-from meterlake.core.clock import DAY, FOREVER, NEVER, Moment, show, to_datetime, to_instant
+from meterlake.core.clock import DAY, FOREVER, GRIDS, NEVER, Moment, show, to_datetime, to_instant
 from meterlake.core.data_types import BALANCES, ESTIMABLE, NUMERIC, REGISTERS, USAGE_REGISTERS, WITH_USAGE
 from meterlake.core.errors import UsageError
 from meterlake.core.quality import Flag
@@ -23,8 +25,10 @@ from meterlake.fjd.points import Activity, Inputs, Points, filled, in_force
 from meterlake.fjd.similar_days import FURTHEST_DAYS
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
-from meterlake.frames.keys import SEPARATOR
-from meterlake.frames.rows import among
+from meterlake.frames.arrays import Array, Timeline
+from meterlake.frames.changes import Changes
+from meterlake.frames.keys import SEPARATOR, Keys
+from meterlake.frames.rows import Rows, among, labels
 from meterlake.frames.selection import Selection
 from meterlake.ingest import renames
 from meterlake.ingest.convert import EARLIEST
@@ -33,7 +37,7 @@ from meterlake.operations import renaming
 from meterlake.pipeline import restatements, stages
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
-from meterlake.query.points import find_point
+from meterlake.query.points import KnownPoints
 from meterlake.registry import sheets
 from meterlake.registry.points import all_keys
 from meterlake.registry.swaps import SwapRecord
@@ -141,7 +145,11 @@ def _time_of_top_up(repair: Repair, key: str, begin: int, transaction: Transacti
     return int(readings.time[rise.argmax()]) if (rise > 0).any() else begin
 
 
-def _record(repair: Repair, key: str, data_type: str | None, transaction: Transaction, now: int) -> RepairRecord:
+def _record(
+    repair: Repair, key: str, data_type: str | None, transaction: Transaction, now: int, passed: int
+) -> RepairRecord:
+    """`passed` is the end of the last slot that is over by `now`."""
+
     def refuse(cause: str, remedy: str) -> UsageError:
         return UsageError(cause, repair.place, f"{remedy} Nothing was changed.")
 
@@ -156,7 +164,7 @@ def _record(repair: Repair, key: str, data_type: str | None, transaction: Transa
         if repair.override and data_type not in REGISTERS:
             raise refuse("An estimate never overrides a measurement", "Set the readings aside first, with --set-aside.")
         # What is still to come is not missing.
-        end = min(end or begin, transaction.calendar.start(grid, now))
+        end = min(end or begin, passed)
         if end <= begin:
             raise refuse("The period to estimate has not passed yet", "Check its time.")
     if data_type not in _TYPES.get(repair.kind, NUMERIC):
@@ -215,10 +223,25 @@ def _revocation(revoked: RepairRecord, author: str, reason: str) -> RepairRecord
     )
 
 
-def _windows(records: list[RepairRecord]) -> Selection:
-    keys = map(_key, records)
-    begins = np.array([record["time"] - (record["kind"] == "swap") for record in records])
-    return Selection.whole(keys, begins, np.array([record["time_end"] or record["time"] + 1 for record in records]))
+class _Periods(NamedTuple):
+    """The point and time that each of some repairs concerns. They may overlap, which a selection's windows cannot."""
+
+    keys: Keys
+    code: Array
+    begin: Array
+    end: Array
+
+    @staticmethod
+    def of(records: list[RepairRecord]) -> "_Periods":
+        begins = [record["time"] - (record["kind"] == "swap") for record in records]
+        ends = [record["time_end"] or record["time"] + 1 for record in records]
+        return _Periods(*keyset.encode(map(_key, records)), np.array(begins, np.int64), np.array(ends, np.int64))
+
+    def selection(self) -> Selection:
+        return Selection.of(*self)
+
+    def meet(self, other: Selection) -> Array:
+        return other.on(self.keys).overlaps(self.code, self.begin, self.end)
 
 
 def _look_for_standstills(records: list[RepairRecord], transaction: Transaction) -> list[str]:
@@ -248,44 +271,85 @@ def _key(record: RepairRecord) -> str:
     return SEPARATOR.join((record["building"], record["meter"], record["funcid"]))
 
 
-def _is_register(record: RepairRecord, transaction: Transaction) -> bool:
-    settings = transaction.files(tables.POINT_SETTINGS).read(Selection.whole([_key(record)]), ["data_type"])
-    return bool(among(settings.columns["data_type"], *REGISTERS).any())
+def _not_estimated(records: list[RepairRecord], transaction: Transaction) -> Iterator[str | None]:
+    """For each estimate, a note if it has filled nothing, or not all that is missing."""
+    periods = _Periods.of(records)
+    days = transaction.calendar.align("1d", periods.selection())
+    rows = transaction.files(tables.ESTIMATES).read(days, ["time_end", "amount"])
+    settings = transaction.files(tables.POINT_SETTINGS).read(Selection.whole(periods.keys), ["data_type"])
+    are_registers = np.isin(periods.code, settings.code[among(settings.columns["data_type"], *REGISTERS)])
+    were_tried = periods.meet(Selection.of(rows.keys, rows.code, rows.time, rows["time_end"]))
+    failed = rows.take(np.isnan(rows["amount"]))
+    have_failed = periods.meet(Selection.of(failed.keys, failed.code, failed.time, failed["time_end"]))
+    first_failed = Timeline(failed.code, failed["time_end"]).through(periods.code, periods.begin)
+    for at, record in enumerate(records):
+        point = f"{record['meter']}/{record['funcid']}"
+        if not were_tried[at] and are_registers[at]:
+            remedy = "To set it, give --usage."
+            yield f"The estimate for {point} has no effect now: its readings cover that period. {remedy}"
+        elif not were_tried[at]:
+            yield f"The estimate for {point} has no effect now: nothing is missing in that period."
+        elif have_failed[at]:
+            when = show(int(failed.time[first_failed[at]]), transaction.calendar.zone)
+            why = (
+                "its dial has no two earlier readings to take a rate from"
+                if are_registers[at]
+                else f"no day within {FURTHEST_DAYS} days has that time of day measured"
+            )
+            remedy = "Load more readings, or give the usage with --usage."
+            yield f"Nothing could be estimated for {point} at {when}: {why}. {remedy}"
+        else:
+            yield None
 
 
-def _not_estimated(record: RepairRecord, transaction: Transaction) -> str | None:
-    """A note if an estimate has filled nothing, or not all that is missing."""
-    period = _windows([record])
-    rows = transaction.files(tables.ESTIMATES).read(transaction.calendar.align("1d", period), ["time_end", "amount"])
-    rows = rows.take(period.overlaps(rows.code, rows.time, rows["time_end"]))
-    point = f"{record['meter']}/{record['funcid']}"
-    if not len(rows) and _is_register(record, transaction):
-        return f"The estimate for {point} has no effect now: its readings cover that period. To set it, give --usage."
-    if not len(rows):
-        return f"The estimate for {point} has no effect now: nothing is missing in that period."
-    if len(failed := rows.time[np.isnan(rows["amount"])]):
-        when = show(int(failed[0]), transaction.calendar.zone)
-        why = (
-            "its dial has no two earlier readings to take a rate from"
-            if _is_register(record, transaction)
-            else f"no day within {FURTHEST_DAYS} days has that time of day measured"
-        )
-        remedy = "Load more readings, or give the usage with --usage."
-        return f"Nothing could be estimated for {point} at {when}: {why}. {remedy}"
-    return None
+def _have_effect(kind: str, periods: _Periods, transaction: Transaction) -> Array:
+    calendar, grid, found = transaction.calendar, transaction.state.grid, []
+    if kind == "top_up":
+        periods = periods._replace(begin=periods.begin - DAY, end=periods.end + DAY)
+        rows = transaction.files(tables.VERDICTS).read_reaching(periods.selection())
+        rows = rows.take(rows["kind"] == Verdict.RECORDED_TOP_UP)
+        return periods.meet(Selection.of(rows.keys, rows.code, rows["reach_begin"], rows["reach_end"] + 1))
+    if kind != "set_aside":
+        periods = periods._replace(begin=calendar.floor(grid, periods.begin), end=calendar.ceil(grid, periods.end))
+    activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), periods.selection())
+    for unit in chain.from_iterable(activity.plan(periods.selection(), transaction, GRIDS[grid])):
+        if kind == "set_aside":
+            rows = transaction.files(tables.ORIGINAL).read(unit, [])
+        else:
+            rows = spread.files(transaction, tables.fjd(grid)).read(unit, ["data_flag", "slot_flag"])
+            rows = rows.take((rows["data_flag"] == Flag.REPAIRED) | (rows["slot_flag"] == Flag.REPAIRED))
+        found.append(periods.meet(rows.instants()))
+    return np.any([np.zeros(len(periods.code), bool), *found], axis=0)
 
 
-def _has_effect(record: RepairRecord, transaction: Transaction) -> bool:
-    window, grid = _windows([record]), transaction.state.grid
-    if record["kind"] == "set_aside":
-        return bool(len(transaction.files(tables.ORIGINAL).read(window, [])))
-    if record["kind"] == "top_up":
-        verdicts = transaction.files(tables.VERDICTS).read_reaching(window.pad(DAY, DAY))
-        return bool((verdicts["kind"] == Verdict.RECORDED_TOP_UP).any())
-    slots = spread.files(transaction, tables.fjd(grid)).read(
-        transaction.calendar.align(grid, window), ["data_flag", "slot_flag"]
-    )
-    return record["kind"] == "swap" or Flag.REPAIRED in slots["data_flag"] or Flag.REPAIRED in slots["slot_flag"]
+def _without_effect(records: list[RepairRecord], transaction: Transaction) -> Iterator[str | None]:
+    """For each of these repairs of one kind, a note if it changes nothing."""
+    kind = records[0]["kind"]
+    why = {
+        "set_aside": "there is no reading at that time",
+        "top_up": "the balance has not been read since, or does not fit it; `events` shows where it rose",
+    }.get(kind, "the sound readings there stand; to overrule them, repeat it with --override")
+    for record, has_effect in zip(records, _have_effect(kind, _Periods.of(records), transaction), strict=True):
+        if has_effect:
+            yield None
+        else:
+            subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
+            yield f"The repair of {subject} has no effect now: {why}."
+
+
+def _notes_on_effect(records: list[RepairRecord], transaction: Transaction) -> list[str]:
+    """In the order of the repairs. The lake is read once for each kind, however many repairs there are."""
+    notes: dict[int, str | None] = {}
+    for kind in set(KINDS) - {"swap"}:
+        if of_kind := {at: record for at, record in enumerate(records) if record["kind"] == kind}:
+            look = _not_estimated if kind == "estimate" else _without_effect
+            notes.update(zip(of_kind, look(list(of_kind.values()), transaction), strict=True))
+    return [note for _, note in sorted(notes.items()) if note]
+
+
+def _as_changes(records: list[RepairRecord], causes: list[str]) -> Changes:
+    keys, code, begin, end = _Periods.of(records)
+    return Rows.of(keys, code, begin, until=end, cause=labels(causes, np.arange(len(causes))))
 
 
 def _commit(
@@ -303,13 +367,15 @@ def _commit(
     renamed = renames.load(transaction)
     with stages.running(transaction, stages.REPAIRS):
         transaction.insert(tables.REPAIRS, records)
-    changes, renamings = [], []
+    repaired, causes, renamings = [], [], []
     for new, old in zip(records, concerning, strict=True):
         prefix = "" if new is old else "revocation of "
         if old["kind"] == renames.KIND:
             renamings.append(f"{prefix}rename {old['repair_id']}")
         else:
-            changes.append(changed.of(_windows([old]), f"{prefix}repair {old['repair_id']}"))
+            repaired.append(old)
+            causes.append(f"{prefix}repair {old['repair_id']}")
+    changes = [_as_changes(repaired, causes)]
     if renamings:
         changes.append(renaming.move_readings(writer, transaction, renamed, changed.join_causes(renamings)))
     build = Build(transaction, writer.settings, now)
@@ -321,21 +387,12 @@ def _commit(
         writer.result.moved += restatements.moved_totals(
             transaction, layer, build.journal.touched[tables.figures(layer, "1d").name]
         )
-    for record in records:
-        if record["kind"] == "estimate":
-            writer.result.notes += filter(None, [_not_estimated(record, transaction)])
-        elif record["kind"] in KINDS and not _has_effect(record, transaction):
-            why = {
-                "set_aside": "there is no reading at that time",
-                "top_up": "the balance has not been read since, or does not fit it; `events` shows where it rose",
-            }.get(record["kind"], "the sound readings there stand; to overrule them, repeat it with --override")
-            subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
-            writer.result.notes.append(f"The repair of {subject} has no effect now: {why}.")
+    writer.result.notes += _notes_on_effect(records, transaction)
     writer.result.repairs += [record.copy() for record in records]
     writer.publish(transaction)
 
 
-def _for_each_point(repair: Repair, transaction: Transaction, now: int) -> list[tuple[str, Repair]]:
+def _for_each_point(repair: Repair, transaction: Transaction, passed: int) -> list[tuple[str, Repair]]:
     """An estimate for each point with intervals or power missing in the period, but not before its first reading."""
     if repair.kind != "estimate":
         raise UsageError(
@@ -343,7 +400,7 @@ def _for_each_point(repair: Repair, transaction: Transaction, now: int) -> list[
         )
     calendar, grid = transaction.calendar, transaction.state.grid
     begin, end = _period(repair, transaction)
-    end = min(end or begin, calendar.start(grid, now))
+    end = min(end or begin, passed)
     settings = transaction.files(tables.POINT_SETTINGS).read(None, ["data_type", "time_begin", "time_end"])
     settings = settings.take(among(settings.columns["data_type"], *ESTIMABLE))
     valid = Selection.of(
@@ -362,23 +419,22 @@ def _for_each_point(repair: Repair, transaction: Transaction, now: int) -> list[
 def apply(writer: Writer, repairs: list[Repair]) -> None:
     """All of the repairs, or none of them."""
     with writer.transaction() as transaction:
-        rules = writer.rules(transaction)
-        known = all_keys(rules, transaction.files(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist()
-        keys: dict[str | tuple[str, ...], str] = {}
+        rules, now = writer.rules(transaction), writer.now
+        passed = transaction.calendar.start(transaction.state.grid, now)
+        known = KnownPoints(all_keys(rules, transaction.files(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist())
         named: list[tuple[str, Repair]] = []
         for repair in repairs:
             if repair.point:
-                keys[repair.point] = keys.get(repair.point) or find_point(repair.point, known, repair.place)
-                named.append((keys[repair.point], repair))
+                named.append((known.find(repair.point, repair.place), repair))
             else:
-                named += _for_each_point(repair, transaction, writer.now)
+                named += _for_each_point(repair, transaction, passed)
         if repairs and not named:
             writer.result.notes.append("No point has intervals or power missing in that period. Nothing was changed.")
             return
         records = []
         for key, repair in named:
             timeline = rules.timeline(rules.matching(key))
-            records.append(_record(repair, key, timeline[0].data_type if timeline else None, transaction, writer.now))
+            records.append(_record(repair, key, timeline[0].data_type if timeline else None, transaction, now, passed))
         if not records:
             raise UsageError("There are no repairs to make", "", "Check that the sheet has rows below its header.")
         writer.result.notes += _look_for_standstills(records, transaction)

@@ -12,7 +12,7 @@ from meterlake.fjd import registers, shapes
 from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
-from meterlake.query.points import find_point, known_points
+from meterlake.query.points import KnownPoints, known_points
 from meterlake.query.reader import Connection
 from meterlake.storage.catalog import identifier
 
@@ -65,7 +65,7 @@ def run(connection: Connection, names: Sequence[str], gaps: int, seed: int) -> l
     query = f"""SELECT epoch_us(data_time) AS time, data_value, measured_share = 1 AS measured, collect_cycle
         FROM {identifier(f"servicedata_{grid}")} WHERE building = ? AND meter = ? AND funcid = ? ORDER BY data_time"""
     results = []
-    for key in [find_point(name, known) for name in names] or known[:DEFAULT_POINTS]:
+    for key in list(map(KnownPoints(known).find, names)) or known[:DEFAULT_POINTS]:
         found = connection.sql(query, params=key.split(keyset.SEPARATOR)).fetchnumpy()
         tried, (total, ours, line) = 0, np.zeros(3)
         if len(found["time"]):

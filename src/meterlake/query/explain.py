@@ -27,7 +27,7 @@ from meterlake.core.explanation import (
 from meterlake.core.quality import Flag
 from meterlake.frames.calendar import Calendar, to_date
 from meterlake.frames.keys import SEPARATOR, label
-from meterlake.query.points import find_point
+from meterlake.query.points import KnownPoints
 from meterlake.query.reader import Connection, records, rows
 from meterlake.storage import tables
 from meterlake.storage.catalog import identifier
@@ -88,7 +88,7 @@ class Explainer:
             f"SELECT DISTINCT concat_ws($1, {names}) FROM {source} WHERE $2 = {'$2' if source == 'points' else 'layer'}"
         )
         keys = [found for (found,) in self.connection.execute(query, [SEPARATOR, layer]).fetchall()]
-        parts = find_point(key, keys).split(SEPARATOR)
+        parts = KnownPoints(keys).find(key).split(SEPARATOR)
         if table.startswith("original"):
             return self._reading(table, parts, time)
         return self.of_key(table, layer, parts, time)
@@ -102,9 +102,8 @@ class Explainer:
     def _cost(self, key: str | Sequence[str], time: int) -> Explanation:
         """The billing period that starts in the month of `time`: its charges, and the usage of its days."""
         query = "SELECT concat_ws(?, layer, building, sign, part) FROM accounts WHERE tariff IS NOT NULL"
-        layer, *parts = find_point(
-            key, [key for (key,) in self.connection.execute(query, [SEPARATOR]).fetchall()]
-        ).split(SEPARATOR)
+        accounts = KnownPoints([found for (found,) in self.connection.execute(query, [SEPARATOR]).fetchall()])
+        layer, *parts = accounts.find(key).split(SEPARATOR)
         ((billing_day,),) = self.connection.execute("SELECT lake_billing_day()").fetchall()
         zone, month = self.calendar.zone, to_date(self.calendar.day_number(time))
         _, begin, end = period_named(month.year, month.month, billing_day, zone)

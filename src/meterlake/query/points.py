@@ -15,16 +15,24 @@ def known_points(connection: "Connection", types: Sequence[str]) -> list[str]:
     return [key for (key,) in connection.execute(query, [SEPARATOR, list(types)]).fetchall()]
 
 
-def find_point(name: str | Sequence[str], known: list[str], place: str = "") -> str:
-    """`known` are joined keys. The building may be left out where that leaves one."""
-    text = name if isinstance(name, str) else "/".join(name)
-    labels = {label(key): key for key in known}
-    found = [labels[text]] if text in labels else [key for key in known if label(key.split(SEPARATOR, 1)[1]) == text]
-    if len(found) > 1:
-        raise UsageError(f"{text} is in several buildings", place, f"Write one of: {', '.join(map(label, found[:5]))}.")
-    if not found:
-        hint = suggest(text, list(labels)[:50_000])
-        raise UsageError(
-            f"There is no {text}", place, f"{hint}Write the parts of its key with slashes, as in LN/M1/PAP."
-        )
-    return found[0]
+class KnownPoints:
+    """Joined keys, by the names that people give them."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self._by_label = {label(key): key for key in keys}
+        self._without_building: dict[str, list[str]] = {}
+        for key in keys:
+            self._without_building.setdefault(label(key.split(SEPARATOR, 1)[1]), []).append(key)
+
+    def find(self, name: str | Sequence[str], place: str = "") -> str:
+        """The building may be left out where that leaves one."""
+        text = name if isinstance(name, str) else "/".join(name)
+        found = [self._by_label[text]] if text in self._by_label else self._without_building.get(text, [])
+        if len(found) > 1:
+            remedy = f"Write one of: {', '.join(map(label, found[:5]))}."
+            raise UsageError(f"{text} is in several buildings", place, remedy)
+        if not found:
+            hint = suggest(text, list(self._by_label)[:50_000])
+            remedy = f"{hint}Write the parts of its key with slashes, as in LN/M1/PAP."
+            raise UsageError(f"There is no {text}", place, remedy)
+        return found[0]
