@@ -1,19 +1,24 @@
 """Fills a lake from another's archive: its deliveries in their order, its repairs and its closed periods."""
 
+from collections import deque
 from contextlib import suppress
 
 from meterlake.core.clock import FOREVER
 from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import LakeError, UsageError
+from meterlake.frames import keys as keyset
 from meterlake.ingest import archive
 from meterlake.ingest.batch import Batch
 from meterlake.operations.maintenance import ledger_copy
+from meterlake.pipeline import registry
 from meterlake.pipeline.writer import Writer
 from meterlake.registry import lost_files
 from meterlake.storage import archive_records, tables
 from meterlake.storage.lake import Lake, head_of
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.schema import Table
+from meterlake.storage.transaction import Transaction
 
 MOST_LISTED = 10
 """How many differences the error spells out."""
@@ -73,8 +78,27 @@ def _differences(writer: Writer, deliveries: list[Delivery], copy: ledger_copy.C
     return found + list(filter(None, (ledger_copy.difference(store, snapshot, name, copy) for name in others)))
 
 
+def _copy_rows(transaction: Transaction, copy: ledger_copy.Copy, *these: Table) -> None:
+    for table in these:
+        if not transaction.tables[table.name].files:
+            transaction.insert(table, copy[table.name])
+
+
+def _take_in(writer: Writer, transaction: Transaction, deliveries: list[Delivery], old: ObjectStore) -> list[Delivery]:
+    """Read the deliveries, a bounded batch at a time, and build nothing. Returns those that are loaded."""
+    left, source, loaded = deque(deliveries), archive.Archive(old), []
+    while left:
+        batch = Batch(transaction, writer.rules(transaction))
+        while left and not batch.full:
+            delivery = left.popleft()
+            batch.restore(delivery, source.copy_out(delivery.sha256, writer.lake.store.scratch()))
+        writer.finish(batch)
+        loaded += [delivery for delivery in batch.ledger.unsaved.values() if delivery.is_loaded]
+    return loaded
+
+
 def restore(writer: Writer, old: ObjectStore) -> None:
-    """Can be run again after an interruption."""
+    """The figures are built once, and all is published at once. So it can be run again after an interruption."""
     others, head, doubts = _read(old)
     deliveries = list(map(Delivery.from_row, others[tables.DELIVERIES.name]))
     if not deliveries or old.url("") == writer.lake.store.url(""):
@@ -87,35 +111,23 @@ def restore(writer: Writer, old: ObjectStore) -> None:
     others[tables.CLOSED_PERIODS.name] = [{**row, "version": None} for row in others[tables.CLOSED_PERIODS.name]]
     with writer.transaction() as transaction:
         done = set(transaction.files(tables.DELIVERIES).read(None, []).keys.to_pylist())
-    if done - {delivery.delivery_id for delivery in deliveries}:
-        raise UsageError("This project's lake has other deliveries", "", "Restore into an empty lake.")
-    left, source = (
-        [delivery for delivery in reversed(deliveries) if delivery.delivery_id not in done],
-        archive.Archive(old),
-    )
-
-    def take(batch: Batch) -> None:
-        if not batch.transaction.tables[tables.REPAIRS.name].files:
-            # Renames are among the repairs, and apply as the deliveries are read.
-            batch.transaction.insert(tables.REPAIRS, others[tables.REPAIRS.name])
-        if not batch.transaction.tables[tables.FORGOTTEN.name].files:
-            # No version may take these tenants' names in from the registry.
-            batch.transaction.insert(tables.FORGOTTEN, others[tables.FORGOTTEN.name])
-        while left and not batch.full:
-            delivery = left.pop()
-            batch.restore(delivery, source.copy_out(delivery.sha256, writer.lake.store.scratch()))
-
-    while left:
-        writer.in_batch(take)
-    with writer.transaction() as transaction:
-        for table in (tables.REPAIRS, tables.CLOSED_PERIODS, tables.ISSUED, tables.ISSUED_INVOICES):
-            if not transaction.tables[table.name].files:
-                transaction.insert(table, others[table.name])
+        if done - {delivery.delivery_id for delivery in deliveries}:
+            raise UsageError("This project's lake has other deliveries", "", "Restore into an empty lake.")
+        # Renames are among the repairs, and apply as the deliveries are read.
+        _copy_rows(transaction, others, tables.REPAIRS, tables.FORGOTTEN)
+        loaded = _take_in(writer, transaction, [one for one in deliveries if one.delivery_id not in done], old)
+        _copy_rows(transaction, others, tables.CLOSED_PERIODS, tables.ISSUED, tables.ISSUED_INVOICES)
         is_billed = others[tables.CLOSED_PERIODS.name] or others[tables.ISSUED.name]
         transaction.state.pinned = [transaction.base.version + 1] * bool(is_billed)
+        if not edited:
+            # The build refuses a new swap record that the readings contradict. These stood in the old lake.
+            registry.sync(transaction, writer.settings, writer.rules(transaction))
+        points = transaction.files(tables.POINT_ACTIVITY).read(None, [])
+        known = transaction.published(tables.POINT_ACTIVITY).read(None, []).instants()
         writer.build(transaction, everything=True)
         writer.publish(transaction)
-    writer.result.deliveries = [delivery for delivery in writer.result.deliveries if delivery.is_loaded]
+    writer.result.deliveries = loaded
+    writer.result.new_points = list(map(keyset.label, points.outside(known).joined_keys().to_pylist()))
     writer.result.restated = 0
     if found := doubts + _differences(writer, deliveries, others):
         more = f"; and {len(found) - MOST_LISTED} more" if len(found) > MOST_LISTED else ""
