@@ -5,6 +5,9 @@ import pytest
 import servers
 from support import Site
 
+# Compiled loops raise where they would read or write outside an array, here and in the processes that tests start.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+
 
 @pytest.fixture(scope="session")
 def empty_lakes(tmp_path_factory):

@@ -1,14 +1,18 @@
 """The model of a dial on lists of values, with no lake."""
 
+import ast
+import inspect
 import itertools
 import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from meterlake.core.clock import HOUR
 from meterlake.fjd import kernels
-from meterlake.fjd.dials import costs
+from meterlake.fjd.dials import accounts, costs, pace, readings, stories, suspects
 from meterlake.fjd.dials.example import verdicts_on
 
 CASES = {
@@ -81,12 +85,36 @@ def test_the_manual_prints_the_costs():
     assert printed == {name: cost for name, cost in actual.items() if name not in ("ORDINARY", "UNDONE_SHARE")}
 
 
-def test_an_edit_to_any_module_changes_the_name_of_the_compiled_code(tmp_path):
-    (tmp_path / "entry.py").write_text("from helper import LIMIT")
-    (tmp_path / "helper.py").write_text("LIMIT = 1")
-    before = kernels.source_digest(tmp_path)
-    (tmp_path / "helper.py").write_text("LIMIT = 2")
-    assert kernels.source_digest(tmp_path) != before
+def test_the_compiled_model_is_named_after_every_module_that_it_takes_from():
+    named = {module.__name__ for module in kernels.MODEL.sources}
+    for module in (stories, accounts, pace, costs, readings):
+        for node in ast.walk(ast.parse(inspect.getsource(module))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("meterlake"):
+                taken = [f"{node.module}.{one.name}" for one in node.names]
+                assert node.module in named or set(taken) <= named or taken == ["meterlake.frames.arrays.Array"]
+
+
+@pytest.mark.parametrize("slices", [1, 4, 10**6])
+def test_a_change_to_compiled_code_between_two_dials_changes_nothing(monkeypatch, slices):
+    chance, starts = np.random.default_rng(1), np.arange(0, 3001, 100)
+    time, value = np.arange(3000) * HOUR, 99_000 + chance.uniform(5, 15, 3000).cumsum() % 2000
+    value = np.where(chance.random(3000) < 0.03, chance.choice([0, 0.5, 100], 3000), 1) * value % 100_000
+
+    def setting(name, at):
+        return np.zeros(3000)[at]
+
+    found = suspects.find(time, value, starts, starts[:0], setting)
+    runs, run_starts = suspects.as_runs(time, value, np.zeros(3000, np.int8), starts)
+    described = suspects.described(found, time, run_starts, starts, setting)
+    whole, cut = (readings.Story.untold(len(runs.value), len(found)) for _ in range(2))
+    stories.explain(runs, described, whole)
+    asked, get = itertools.count(), kernels.MODEL.get
+    monkeypatch.setattr(kernels.MODEL, "get", lambda given, wait: get(given, True) if next(asked) >= slices else None)
+    monkeypatch.setattr(kernels, "COMPILE_AFTER", 1)
+    monkeypatch.setattr(kernels, "SLICE", 10)
+    kernels.run(stories.explain, len(found), runs, described, cut)
+    assert next(asked) > min(slices, 8) and whole.set_aside.any()
+    assert all(np.array_equal(*pair) for pair in zip(whole, cut, strict=True))
 
 
 def test_a_dial_whose_logger_averages_zeros_into_its_readings_for_days_has_not_restarted():

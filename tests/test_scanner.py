@@ -1,30 +1,36 @@
 """The compiled scanner of large text files gives what the careful reader gives."""
 
 import random
-import subprocess
-import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import csv_text, efile, series
 
-from meterlake.core.machine_code import Loop
-from meterlake.formats import scanner, text
+from meterlake.config.mapping import Mapping
+from meterlake.formats import delimited, numbers, scanner, text
+from meterlake.formats import efile as efiles
 
 
 @pytest.fixture(scope="module", autouse=True)
-def compiled(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(scanner, "LOOP", loop := Loop(scanner.LOOP._function, scanner.LOOP._kinds))
-        assert loop.is_ready(may_compile=True)
-        yield
+def compiled():
+    assert scanner.is_ready(wait=True)
 
 
-def scan(data, separator, width, plain=()):
-    found = scanner.scan(data + b"\n" * scanner.PADDING, separator, width, plain)
+def scan(data, separator, width, plain=(), quoted=False):
+    found = scanner.scan(data + b"\n" * scanner.PADDING, separator, quoted, width, plain)
     return found and (list(zip(*(column.to_pylist() for column in found.columns), strict=True)), found.doubted.tolist())
+
+
+def test_these_tests_run_with_bounds_checks(monkeypatch):
+    def cramped(*sizes, of=scanner._Room.of):
+        return (room := of(*sizes))._replace(cells=room.cells[:, :2].copy())
+
+    monkeypatch.setattr(scanner._Room, "of", cramped)
+    with pytest.raises(IndexError):
+        scan(b"a,b\n" * 9, ",", 2)
 
 
 def split(data, separator, width):
@@ -75,7 +81,7 @@ def test_irregular_text_is_left_whole_to_the_careful_reader(data):
 def test_memory_follows_the_size_of_a_wide_text():
     data = b"".join(b",".join(b"%d" % (line * column) for column in range(3000)) + b"\n" for line in range(100))
     tracemalloc.start()
-    found = scanner.scan(data + b"\n" * scanner.PADDING, ",", 3000, range(1, 3000))
+    found = scanner.scan(data + b"\n" * scanner.PADDING, ",", True, 3000, range(1, 3000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert list(zip(*(column.to_pylist() for column in found.columns), strict=True)) == split(data, ",", 3000)[0]
@@ -89,6 +95,139 @@ def test_a_column_that_outgrows_its_room_is_left_to_the_careful_reader():
 def test_a_line_past_the_limit_is_doubted():
     data = b"a,b\n" + b"a," + b"b" * 2**21 + b"\na,b\n"
     assert scan(data, ",", 2, [1]) == ([(b"a", b"b")] * 2, [[2, 4, len(data) - 4]])
+
+
+def test_more_lines_than_the_start_of_the_text_suggests():
+    data = (b"a," + b"b" * 70_000 + b"\n") + b"c,d\n" * 50_000
+    assert scan(data, ",", 2, [1]) == split(data, ",", 2)
+
+
+def test_ordinary_quoted_cells_are_scanned_and_escaped_quotes_doubted():
+    data = b'"a,b", "c"\r\n"",5" pipe\n"a,b",c\na,b,c\n"say ""a""",c\n'
+    rows, doubted = scan(data, ",", 2, quoted=True)
+    assert rows == [(b"a,b", b"c"), (b"", b'5" pipe'), (b"a,b", b"c")]
+    assert [line for line, _, _ in doubted] == [4, 5]
+
+
+@pytest.mark.parametrize("cell", [b'"b\nc,d\ne"', b'"b', b'"b"c', b'b,"c\nd,e\n"', b'"b""\nc,d\n"'])
+def test_text_with_an_unclosed_quote_is_not_scanned(cell):
+    assert scan(b"a,b\n" * 9 + b"a," + cell + b"\n" + b"a,b\n" * 9, ",", 2, quoted=True) is None
+
+
+def any_number(chance):
+    digits = partial(chance.choices, "0123456789")
+    whole, fraction = ("".join(digits(k=chance.choice([1, 1, 2, 3, 7, 8, 14, 15, 16, 20]))) for _ in range(2))
+    return chance.choice(["", "", "-"]) + whole + chance.choice(["", f".{fraction}", f".{fraction}"])
+
+
+ODD_NUMBERS = [
+    "",
+    "-",
+    "-0",
+    ".5",
+    "5.",
+    "-.5",
+    "+1",
+    "1e3",
+    "1.2.3",
+    "--1",
+    "1-",
+    "nan",
+    "inf",
+    "0x1",
+    "１２",
+    "3 kWh",
+]
+
+
+@pytest.mark.parametrize("marks", [".", ",", ".,"])
+@pytest.mark.parametrize("decimal", ".,")
+def test_a_number_is_the_same_to_the_last_bit(marks, decimal):
+    chance, style = random.Random(marks), numbers.Style(decimal, "kWh")
+    cells = [any_number(chance).replace(".", chance.choice(marks)) for _ in range(20_000)] + ODD_NUMBERS
+    found = scanner.scan("".join(f"{cell};\n" for cell in cells).encode() + bytes(scanner.PADDING), ";", True, 2, [0])
+    values = found.decimals[0].values.tolist()
+    plain = [(cell, value) for cell, value in zip(cells, values, strict=True) if not np.isnan(value)]
+    assert len(plain) > 5000 and all(repr(float(cell.replace(",", "."))) == repr(value) for cell, value in plain)
+    quick, careful = numbers.read(pa.array(cells), style, found.decimals[0]), numbers.read(pa.array(cells), style)
+    assert [list(map(repr, part.tolist())) for part in quick] == [list(map(repr, part.tolist())) for part in careful]
+
+
+def contents(loaders):
+    """All that a sheet's blocks say, with lines counted through the file. Blank rows say nothing."""
+    rows, broken, short, offset, passed_over = [], [], {}, 0, 0
+    for block in (load() for load in loaders):
+        read = [numbers.read(one, numbers.Style(), block.decimals.get(at)) for at, one in enumerate(block.columns)]
+        cells = zip(*(column.to_pylist() for column in block.columns), strict=True)
+        values = zip(*(map(repr, part.tolist()) for pair in read for part in pair), strict=True)
+        found = zip((block.lines + offset).tolist(), cells, values, strict=True)
+        rows += [row for row in found if "".join(row[1]).strip()]
+        broken += [row._replace(line=row.line + offset) for row in block.broken]
+        short |= {line + offset: count for line, count in block.short.items()}
+        offset, passed_over = offset + block.span, passed_over + block.passed_over
+    return rows, sorted(broken), short, offset, passed_over
+
+
+def any_table(chance, separator, width, start=""):
+    """Rows that repeat themselves, with a few of the things that senders get wrong."""
+    words = [
+        "M1",
+        "M12",
+        "a b",
+        "",
+        "电表",
+        "x" * 16,
+        "x" * 17,
+        "2024-03-04 10:00",
+        f'"M1{separator}a"',
+        '" M1"',
+        " M1",
+    ]
+    row = separator.join(["7"] * width)
+    odd = ['""', '5" pipe', '"a ""b"""', '"a"b', '"a', 'a"', '"', f'"a{separator}"', f'"{separator}"', "a\rb", "\0"]
+    odd += [f'"a\n{row}\n{row}"', f'"\n{row}\n"', '"a""\r\n""b"', '"' + f"{row}\n" * 120 + '"', ' "a\nb"', *ODD_NUMBERS]
+    odd, rate, quoted = chance.sample(odd, 6), chance.choice([0, 0.001, 0.01]), chance.choice([0, 0.5, 1])
+    lines = []
+    for line in range(400):
+        cells = [
+            any_number(chance) if column == width - 1 else words[(line * column + (chance.random() < 0.2)) % len(words)]
+            for column in range(width if chance.random() > 2 * rate else chance.randint(0, width + 2))
+        ]
+        cells = [f'"{cell}"' if '"' not in cell and chance.random() < quoted else cell for cell in cells]
+        cells = [chance.choice(odd) if chance.random() < rate else cell for cell in cells]
+        lines.append((start if chance.random() > rate else "") + separator.join(cells) + chance.choice(["\n", "\r\n"]))
+    return "".join(lines)[: chance.choice([None, None, -1, -4])]
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_any_file_is_read_as_the_careful_reader_reads_it_whole(tmp_path, monkeypatch, seed):
+    chance, path = random.Random(seed), tmp_path / "table"
+    if seed % 4:
+        separator, width = chance.choice(",;\t| "), chance.randint(1, 6)
+        path.write_bytes(f"head\n{any_table(chance, separator, width)}".encode())
+        (sheet,) = delimited.open_csv(path, Mapping(separator=separator), None)
+    else:
+        width, encoding, rows = 7, chance.choice(["utf-8", "gb18030"]), any_table(chance, "\t", 6, "#\t")
+        path.write_bytes(("\t".join(["@", *efiles.COLUMNS]) + f"\n{rows}").encode(encoding))
+        (sheet,) = efiles.open_efile(path, Mapping(encoding=encoding), None)
+    blocks = partial(
+        sheet.blocks, 2, width, frozenset(at for at in range(seed % 4 == 0, width) if chance.random() < 0.5)
+    )
+    monkeypatch.setattr(text, "SCAN_BYTES", 2**60)
+    careful = contents(blocks())
+    monkeypatch.setattr(text, "SCAN_BYTES", 0)
+    monkeypatch.setattr(text, "_SMALL_BYTES", chance.choice([100, 1000]))
+    monkeypatch.setattr(text, "_ONE_BLOCK_BYTES", 0)
+    monkeypatch.setattr(text, "BLOCK_BYTES", chance.choice([3000, 10**6]))
+    assert contents(blocks()) == careful
+
+
+def test_small_files_come_to_use_the_scanner_once_they_add_up(tmp_path, monkeypatch):
+    (path := tmp_path / "table").write_bytes(b"a,b\n" + b"M1,1.5\n" * 10_000)
+    monkeypatch.setattr(text, "_bytes_read", 0)
+    monkeypatch.setattr(text, "SCAN_BYTES", 200_000)
+    (sheet,) = delimited.open_csv(path, Mapping(), None)
+    assert [bool(next(sheet.blocks(2, 2, frozenset([1])))().decimals) for _ in range(4)] == [False, False, True, True]
 
 
 def spoilt(lines, separator, seed):
@@ -118,7 +257,7 @@ def test_a_lake_is_the_same_whichever_reads_its_file(new_site, monkeypatch, kind
     monkeypatch.setattr(text, "BLOCK_BYTES", 50_000)
     scans, lakes = [], []
     monkeypatch.setattr(scanner, "scan", lambda *given, real=scanner.scan: scans.append(real(*given)) or scans[-1])
-    for least in (2**40, 0):
+    for least in (2**60, 0):
         monkeypatch.setattr(text, "SCAN_BYTES", least)
         (site := new_site()).run(site.write(name, data))
         assert site.one("SELECT count(*) FROM original") > 3980
@@ -126,22 +265,3 @@ def test_a_lake_is_the_same_whichever_reads_its_file(new_site, monkeypatch, kind
         assert bool(scans) == (least == 0)
     assert all(scans) and sum(len(one.doubted) for one in scans) >= 6
     assert lakes[0][1] and lakes[0] == lakes[1]
-
-
-@pytest.mark.slow
-def test_saved_code_runs_without_numba_and_damaged_code_is_not_run(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    program = """if True:
-        import sys
-        from meterlake.formats import scanner
-        ready = scanner.LOOP.is_ready(may_compile=bool(sys.argv[1:]))
-        cells = ready and scanner.scan(b"a,b" + b"\\n" * 25, ",", 2, []).columns[1].to_pylist()
-        print(cells, "numba" in sys.modules)"""
-
-    def said(*arguments):
-        return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True).stdout
-
-    assert [said(), said("compile"), said()] == ["False False\n", "[b'b'] True\n", "[b'b'] False\n"]
-    (saved,) = (tmp_path / "meterlake").iterdir()
-    saved.write_bytes(saved.read_bytes()[:-100])
-    assert [said(), said("compile"), said()] == ["False False\n", "[b'b'] True\n", "[b'b'] False\n"]

@@ -1,82 +1,53 @@
 """Runs the model of a dial: as plain Python for a little work, compiled by numba for much.
 
-Loading numba takes a third of a second, as a few hundred suspects do in plain Python. Compiling the model, once on each
-machine, takes a quarter of a minute.
+Loading numba takes as long as a few hundred suspects do in plain Python. Compiling the model, once on each machine,
+takes a quarter of a minute. Meanwhile the dials are explained in plain Python, a few at a time.
 """
 
-import hashlib
-import sys
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from types import FunctionType
-from typing import Any
 
-from meterlake.core.machine_code import cache_folder
-from meterlake.fjd import dials
+import numpy as np
 
-COMPILE_AFTER = 6_000
-"""How many items a process handles in plain Python before it compiles. With 0, every call is compiled."""
-LOAD_AFTER = 200
-"""The same, once this machine has compiled them."""
+from meterlake.core import clock, quality, verdicts
+from meterlake.core.compiled import Compiled
+from meterlake.fjd.dials import accounts, costs, pace, readings, stories
+from meterlake.fjd.dials.readings import Runs, Story, Suspects
+
+COMPILE_AFTER = 200
+"""How many suspects a process handles before it asks for compiled code. With 0, every call waits for that."""
 SMALL_CALL = 30
-"""A call with no more items stays in plain Python, so that a service fed small batches never waits for numba."""
+"""A call with no more suspects stays in plain Python, so that a service fed small batches never waits for numba."""
+SLICE = 100
+"""Plain Python takes this many suspects, and the rest of their last dial, before it asks again."""
+LONG_DIAL = 6_000
+"""So many suspects of one dial take longer in plain Python than the compiler does."""
 
-
-def source_digest(folder: Path) -> str:
-    """Changes with any edit to a module in the folder."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:16]
-
-
-# Taken at import, so that it describes the code that this process runs even if the files are edited later.
-_RULES_DIGEST = source_digest(Path(dials.__file__).parent)
-_lock = threading.Lock()
+MODEL = Compiled(
+    f"{__name__}:MODEL",
+    stories.explain,
+    [stories, accounts, pace],
+    [costs, readings, clock, quality, verdicts],
+    seconds=15,
+)
 _handled = 0
 
 
-@cache
-def _register_helpers(module: str) -> None:
-    """Let compiled code call the functions that a module defines."""
-    from numba.extending import register_jitable
-
-    for function in list(vars(sys.modules[module]).values()):
-        if isinstance(function, FunctionType) and function.__module__ == module:
-            register_jitable(function)
+def _part(suspects: Suspects, story: Story, rows: slice) -> tuple[Suspects, Story]:
+    some = Suspects(*(column[rows] for column in suspects))
+    return some, story._replace(doubt=story.doubt[rows], seen=story.seen[rows])
 
 
-@cache
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
-    import numba
-
-    for module in list(sys.modules):
-        if module.startswith(f"{dials.__name__}."):
-            _register_helpers(module)
-    # numba checks its cache on disk against the entry function's own file only, and would miss an edit to a helper.
-    # It names the cache's files after the function, so compile a copy whose name changes with any of the rules.
-    entry = FunctionType(function.__code__, function.__globals__)
-    entry.__qualname__ = f"{function.__name__}_{_RULES_DIGEST}"
-    return numba.njit(cache=True, nogil=True)(entry)
-
-
-def _mark(function: Callable[..., None]) -> Path:
-    """A file that says, without loading numba, that its cache has the function."""
-    place = hashlib.sha256(__file__.encode()).hexdigest()[:8]
-    return cache_folder() / f"{function.__name__}-{_RULES_DIGEST}-{place}.compiled"
-
-
-def run(function: Callable[..., None], items: int, *arguments: Any) -> None:
-    """Call a function of `dials` that handles `items` suspects."""
+def run(explain: Callable[..., None], count: int, runs: Runs, suspects: Suspects, story: Story) -> None:
+    """Call `stories.explain` for so many suspects. No dial's story depends on another's, so it is cut between dials."""
     global _handled
-    if not items:
-        return
-    with _lock:
-        _handled += items
-        is_worth_it = _handled > COMPILE_AFTER or (_handled > LOAD_AFTER and _mark(function).exists())
-        chosen = _compiled(function) if is_worth_it and (items > SMALL_CALL or not COMPILE_AFTER) else function
-    chosen(*arguments)
-    if chosen is not function:
-        with suppress(OSError):
-            cache_folder().mkdir(0o700, parents=True, exist_ok=True)
-            _mark(function).touch()
+    _handled += count
+    is_much = _handled > COMPILE_AFTER and (count > SMALL_CALL or not COMPILE_AFTER)
+    begin = 0
+    while begin < count:
+        end = int(np.searchsorted(suspects.first, suspects.first[min(begin + SLICE, count) - 1], "right"))
+        rest = runs, *_part(suspects, story, slice(begin, count))
+        if is_much and (compiled := MODEL.get(rest, wait=end - begin > LONG_DIAL or not COMPILE_AFTER)):
+            compiled(*rest)
+            return
+        explain(runs, *_part(suspects, story, slice(begin, end)))
+        begin = end

@@ -91,7 +91,7 @@ def open_csv(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> list[
     def blocks(first: int, width: int, varied: frozenset[int]) -> Iterator[Loader]:
         dialect = text.Dialect(separator, True, width, varied, _as_text, _closely)
         begin = text.offset_of(head, first) or (3 if head.startswith(b"\xef\xbb\xbf") else 0)
-        for index, span in enumerate(text.spans(path, begin, True)):
+        for index, span in enumerate(text.spans(path, begin, separator)):
             yield partial(text.parse, span, dialect, 1 if index else first)
 
     whole = len(head) == path.stat().st_size and head.count(b"\n") < HEAD_ROWS
@@ -115,6 +115,6 @@ def _closely(data: bytes, dialect: text.Dialect) -> Block:
     # A last row with too few cells may have been cut off mid-number, so only empty columns may be left out.
     last = rows[-1:] if not data.endswith((b"\n", b"\r")) else []
     block = from_lines(rows[: len(rows) - len(last)], dialect.width, dialect.separator)
-    block.short = {line: len(cells) for line, cells in rows if len(cells) < dialect.width}
+    block.short = {line: len(cells) for line, cells in rows if 0 < len(cells) < dialect.width}
     ending = from_lines(last, dialect.width, dialect.separator, exact=True)
     return text.join([block, ending], dialect, span)

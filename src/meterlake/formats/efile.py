@@ -92,7 +92,7 @@ def open_efile(path: Path, mapping: Mapping, scratch: Callable[[], Path]) -> lis
 
     def blocks(first: int, width: int, varied: frozenset[int]) -> Iterator[Loader]:
         dialect = text.Dialect("\t", False, width, varied, partial(_as_text, encoding), partial(_closely, encoding))
-        for index, span in enumerate(text.spans(path, text.offset_of(head, first), False)):
+        for index, span in enumerate(text.spans(path, text.offset_of(head, first))):
             yield partial(text.parse, span, dialect, 1 if index else first)
 
     above = sum(bool(line.strip()) for line in head.splitlines()[: number - 1])

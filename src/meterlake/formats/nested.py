@@ -183,7 +183,7 @@ def _json_lines(path: Path, head: list[tuple[int, Record]], begin: int) -> Sheet
     schema = None if any("." in name for name in paths) else pa.schema(kinds | dict.fromkeys(small, pa.float64()))
 
     def blocks(*_: object) -> Iterator[Loader]:
-        return (partial(_parse_lines, span, paths, schema) for span in text.spans(path, begin, False))
+        return (partial(_parse_lines, span, paths, schema) for span in text.spans(path, begin))
 
     rows = [(line, [cell_text(fields.get(name)) for name in paths]) for line, fields in head[:HEAD_ROWS]]
     return Sheet("json", [(0, _short_names(paths, "")), *rows], blocks, decimal=".", named=True)

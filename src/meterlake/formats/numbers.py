@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.formats.sheet import Decimals
 from meterlake.frames.arrays import Array
 
 EMPTY = ["", "null", "nan", "n/a", "na", "#n/a", "none", "-", "--", "无", "\\n"]
@@ -50,13 +51,21 @@ def is_empty(column: pa.Array) -> Array:
     return _mask(pc.is_in(pc.utf8_lower(_tidy(column)), pa.array(EMPTY)))
 
 
-def read(column: pa.Array, style: Style) -> tuple[Array, Array]:
+def read(column: pa.Array, style: Style, decimals: Decimals | None = None) -> tuple[Array, Array]:
     """Each cell's number, NaN where it has none; and whether it holds something that is not a number.
+
+    `decimals` are taken as they are, unless one has another mark than the style's.
 
     >>> values, bad = read(pa.array(["1.528,5", "", "１２", "x", "1.5", "3 kWh"]), Style(",", "kWh"))
     >>> values.tolist(), bad.tolist()
     ([1528.5, nan, 12.0, nan, nan, 3.0], [False, False, False, True, True, False])
     """
+    if decimals and decimals.marks <= {style.decimal}:
+        values, bad = decimals.values, np.zeros(len(column), bool)
+        if len(others := np.flatnonzero(np.isnan(values))):
+            values = values.copy()
+            values[others], bad[others] = read(column.take(others), style)
+        return values, bad
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if column.type == pa.float32():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,15 @@ class Broken(NamedTuple):
     raw: str
 
 
+class Decimals(NamedTuple):
+    """The numbers of a text column's plain decimals, which the scanner reads as it passes them."""
+
+    values: Array
+    """NaN for each other cell."""
+    marks: frozenset[str]
+    """The decimal marks among them."""
+
+
 @dataclass
 class Block:
     columns: list[pa.Array]
@@ -46,6 +55,7 @@ class Block:
     """In delimited text, the number of cells on each line that was filled up with empty ones."""
     passed_over: int = 0
     """Lines that the format has for other things than rows, such as comments."""
+    decimals: dict[int, Decimals] = field(default_factory=dict)
 
     def raw(self, rows: Array) -> list[str]:
         cells = zip(*(column.take(rows).to_pylist() for column in self.columns), strict=True)
@@ -53,7 +63,8 @@ class Block:
 
     def take(self, rows: Array) -> "Block":
         columns = [column.take(rows) for column in self.columns]
-        return replace(self, columns=columns, lines=self.lines[rows])
+        decimals = {at: one._replace(values=one.values[rows]) for at, one in self.decimals.items()}
+        return replace(self, columns=columns, lines=self.lines[rows], decimals=decimals)
 
 
 Loader = Callable[[], Block]
@@ -96,18 +107,22 @@ class Sheet:
 
 def from_lines(rows: Sequence[Line], width: int, separator: str = ",", exact: bool = False) -> Block:
     """A block from rows of cells. Missing cells at a row's end count as empty unless `exact`; extra ones break it."""
-    good, broken = [], []
+    good, lines, broken = [], [], []
     for line, cells in rows:
-        if not any(cell.strip() for cell in cells):
+        if not any(map(str.strip, cells)):
             continue
-        if any(cell.strip() for cell in cells[width:]) or (exact and len(cells) < width):
+        if len(cells) == width:
+            good.append(cells)
+        elif any(map(str.strip, cells[width:])) or (exact and len(cells) < width):
             detail = f"{len(cells)} fields where {width} are expected"
             broken.append(Broken(line, Reason.FIELD_COUNT, detail, separator.join(cells)))
+            continue
         else:
-            good.append((line, cells if len(cells) == width else [*cells[:width], *[""] * (width - len(cells))]))
-    cells_by_column = zip(*(cells for _, cells in good), strict=True) if good else [()] * width
-    columns = [pa.array(column, pa.string()) for column in cells_by_column]
-    return Block(columns, np.array([line for line, _ in good], np.int64), broken, separator=separator)
+            good.append([*cells[:width], *[""] * (width - len(cells))])
+        lines.append(line)
+    in_order = list(chain.from_iterable(good))
+    columns = [pa.array(in_order[at::width], pa.string()) for at in range(width)]
+    return Block(columns, np.array(lines, np.int64), broken, separator=separator)
 
 
 def of_lines(format: str, lines: Callable[[], Iterable[Line]], **facts: Any) -> Sheet:

@@ -1,31 +1,37 @@
 """Delimited text in blocks.
 
-Regular lines are split by the compiled scanner if the file is large and has no quotes, and otherwise by pyarrow.
-The csv module takes the odd lines.
+There are two readers. The careful one, on the csv module, says what any text means, and reads small inputs. The
+compiled scanner splits the ordinary lines of large ones, and leaves it the others.
 """
 
 import csv
 import io
+import mmap
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from meterlake.formats import limits, scanner
-from meterlake.formats.sheet import Block, Line
-from meterlake.frames.rows import flat
+from meterlake.formats.sheet import Block, Decimals, Line
 
 BLOCK_BYTES = 24 * 1024**2
 _SMALL_BYTES = 16 * 1024
+_ONE_BLOCK_BYTES = 2 * 1024**2
 _HUGE_BYTES = 1024**3
-SCAN_BYTES = 8 * 1024**2
-"""From this size of file, loading the scanner pays."""
-COMPILE_BYTES = 128 * 1024**2
-"""From this size, it is compiled if this machine has not done so before. That takes about two seconds."""
-_CODES = pa.dictionary(pa.int32(), pa.binary())
+SCAN_BYTES = 4 * 1024**2
+"""The careful reader takes as long for this much as loading the scanner does. A process loads it for a file of this
+size, or once smaller ones add up to it."""
+_CAREFUL_BYTES = 2 * 1024**2
+"""The careful reader needs twenty times the memory of its text, so it gets no more than about this at a time."""
+_ODD_QUOTES = re.compile(rb'"(?<!"")(?:"")*+(?!")')
+"""An odd number of quotes in a row. An even number neither opens a cell nor closes one."""
+_MOST_CELLS_WITH_LINES = 200
+"""A row with more cells that span lines counts as too long a line."""
+_bytes_read = 0
 
 csv.field_size_limit(limits.LINE_BYTES)
 
@@ -38,11 +44,19 @@ class Span:
     begin: int
     end: int
 
-    def __call__(self, beyond: int = 0) -> bytes:
-        """With so many of the bytes that follow, or line feeds where the file has none."""
+    def __call__(self) -> bytes:
         with self.path.open("rb") as file:
             file.seek(self.begin)
-            return file.read(wanted := self.end - self.begin + beyond).ljust(wanted, b"\n")
+            return file.read(self.end - self.begin)
+
+    def padded(self) -> bytes | memoryview:
+        """With the bytes after it that the scanner needs. Where the file has them, it is mapped and not copied."""
+        if (end := self.end + scanner.PADDING) > self.path.stat().st_size:
+            return _padded(self())
+        skipped = self.begin - self.begin % mmap.ALLOCATIONGRANULARITY
+        with self.path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), end - skipped, prot=mmap.PROT_READ, offset=skipped)
+        return memoryview(mapped)[self.begin - skipped :]
 
     def __reduce__(self) -> tuple[Callable[..., Callable[[], bytes]], tuple[bytes]]:
         return _held, (self(),)
@@ -52,33 +66,58 @@ def _held(data: bytes) -> Callable[[], bytes]:
     return lambda: data
 
 
-def cut_after(data: bytes, position: int, quoted: bool) -> int:
-    """The first line end at or after a position that is not inside quotes, or -1."""
-    end = first = data.find(b"\n", position)
-    quotes = data.count(b'"', 0, end) if quoted and b'"' in data else 0
-    for _ in range(100):
-        if end < 0 or quotes % 2 == 0:
+def _padded(data: bytes) -> bytes:
+    return data + b"\n" * scanner.PADDING
+
+
+def _is_in_quotes(data: bytes, at: int, separator: str) -> bool:
+    """Whether a place may lie within a quoted cell. The nearest quotes before it nearly always tell.
+
+    Quotes in the middle or at the end of a cell leave none open. Those at a cell's start open it, unless the cell also
+    ends there: then they close one that is open, and otherwise open one.
+    """
+    edges, is_turned = f"{separator}\r\n".encode(), False
+    last = data.rfind(b'"', 0, at) + 1
+    for quotes in _ODD_QUOTES.finditer(data[:last][::-1]):
+        begin, end = last - quotes.end(), last - quotes.start()
+        while begin and data[begin - 1 : begin] == b" " != separator.encode():
+            begin -= 1
+        if begin and data[begin - 1] not in edges:
+            return is_turned
+        if data[end] not in edges:
+            return not is_turned
+        is_turned = not is_turned
+    return is_turned
+
+
+def cut_after(data: bytes, position: int, separator: str = "") -> int:
+    """Where the first row ends that ends at or after a position, or -1. With a separator, cells may be quoted."""
+    end = data.find(b"\n", position)
+    for _ in range(_MOST_CELLS_WITH_LINES):
+        if end < 0:
             break
-        following = data.find(b"\n", end + 1)
-        quotes, end = quotes + data.count(b'"', end, following), following
-    else:
-        end = first  # a stray quote, not a field of a hundred lines
-    return end + 1 if end >= 0 else first + 1 if first >= 0 else -1
+        is_open = separator and _is_in_quotes(data, end, separator)
+        closing = _ODD_QUOTES.search(data, end, end + limits.LINE_BYTES) if is_open else None
+        # A quote is a stray one unless the next ends its cell, within the limit of a cell's length.
+        if not closing or data[closing.end() : closing.end() + 1] not in f"{separator}\r\n".encode():
+            return end + 1
+        end = data.find(b"\n", closing.end())
+    return -1
 
 
-def spans(path: Path, begin: int, quoted: bool) -> Iterator[Span]:
-    """Cut a file from an offset into an even number of blocks of whole lines."""
+def spans(path: Path, begin: int, separator: str = "") -> Iterator[Span]:
+    """Cut a file from an offset into an even number of blocks of whole rows. With a separator, cells may be quoted."""
     size = path.stat().st_size
     # A huge file has many points, and each block pays for sorting their ids.
     block = BLOCK_BYTES * (2 if size > _HUGE_BYTES else 1)
-    count = 1 if size - begin < 2 * 1024**2 else 2 * -((size - begin) // (-2 * block))
+    count = 1 if size - begin < _ONE_BLOCK_BYTES else 2 * -((size - begin) // (-2 * block))
     step = (size - begin) // count + 1
     while begin < size:
         end = size
         if begin + step < size:
-            start = begin if quoted else begin + step
-            data = Span(path, start, min(begin + step + limits.LINE_BYTES, size))()
-            cut = cut_after(data, begin + step - start, quoted)
+            start = max(begin, begin + step - limits.LINE_BYTES) if separator else begin + step
+            data = Span(path, start, min(begin + step + limits.LINE_BYTES * (3 if separator else 1), size))()
+            cut = cut_after(data, begin + step - start, separator)
             if cut < 0 and start + len(data) < size:
                 raise long_line()
             end = start + cut if cut >= 0 else size
@@ -127,28 +166,54 @@ class Dialect:
     closely: Callable[[bytes, "Dialect"], Block]
 
 
+def load_scanner_for(path: Path) -> None:
+    """Load it ahead of need, if the file is large and begins like delimited text, and not like JSON or XML."""
+    if path.stat().st_size >= SCAN_BYTES:
+        with path.open("rb") as file:
+            start = file.read(_SMALL_BYTES)
+        if b"\n" in start and b"\0" not in start and not start.lstrip().startswith((b"{", b"[", b"<?")):
+            scanner.is_ready()
+
+
 def parse(read: Callable[[], bytes], dialect: Dialect, first_line: int = 1) -> Block:
-    if isinstance(read, Span) and (scanned := _scanned(read, dialect)):
-        return _shift(scanned, first_line - 1)
+    global _bytes_read
+    if isinstance(read, Span):
+        data, file_size = read.padded(), read.path.stat().st_size
+    else:
+        data, file_size = _padded(read()), 0
+    _bytes_read += len(data)
     blocks, done = [], first_line - 1
-    for block in _pieces(read(), dialect):
+    for block in _pieces(data, dialect, max(file_size, _bytes_read) >= SCAN_BYTES):
         blocks.append(_shift(block, done))
         done = block.span
     return join(blocks, dialect, done)
 
 
-def _scanned(span: Span, dialect: Dialect) -> Block | None:
-    size = span.path.stat().st_size
-    if size < SCAN_BYTES or not scanner.LOOP.is_ready(may_compile=size >= COMPILE_BYTES):
-        return None
-    data = span(scanner.PADDING)
-    if dialect.quoted and b'"' in data:
-        return None
-    found = scanner.scan(data, dialect.separator, dialect.width, dialect.varied)
+def _pieces(padded: bytes | memoryview, dialect: Dialect, is_much: bool) -> Iterator[Block]:
+    """Text that the scanner gives up on is cut smaller, so that the careful reader gets little more than it must."""
+    size = len(padded) - scanner.PADDING
+    may_scan = is_much and size >= min(_SMALL_BYTES // 2, SCAN_BYTES) and scanner.is_ready()
+    if may_scan and (block := _scanned(padded, dialect)):
+        yield block
+        return
+    data = bytes(padded[:size])
+    if size <= (2 * _SMALL_BYTES if may_scan else _CAREFUL_BYTES):
+        yield dialect.closely(data, dialect)
+        return
+    begin, step = 0, max(size // 16, _SMALL_BYTES)
+    while begin < size:
+        cut = cut_after(data[begin : begin + step + 2 * limits.LINE_BYTES], step, dialect.separator * dialect.quoted)
+        piece = data[begin : begin + cut if cut > 0 else size]
+        yield from _pieces(_padded(piece), dialect, is_much) if len(piece) < size else [dialect.closely(piece, dialect)]
+        begin += len(piece)
+
+
+def _scanned(data: bytes | memoryview, dialect: Dialect) -> Block | None:
+    found = scanner.scan(data, dialect.separator, dialect.quoted, dialect.width, dialect.varied)
     if not found or not (columns := dialect.decode(found.columns)):
         return None
     numbers, count = found.doubted[:, 0], len(columns[0]) + len(found.doubted)
-    regular = Block(columns, np.arange(1, count + 1), [], count, dialect.separator)
+    regular = Block(columns, np.arange(1, count + 1), [], count, dialect.separator, decimals=found.decimals)
     if not len(numbers):
         return regular
     end = len(data) - scanner.PADDING
@@ -160,47 +225,6 @@ def _scanned(span: Span, dialect: Dialect) -> Block | None:
     odd.short = {int(numbers[line - 1]): cells for line, cells in odd.short.items()}
     both = join([regular, odd], dialect, count)
     return both.take(np.argsort(both.lines, kind="stable")) if len(odd.lines) else both
-
-
-def _pieces(data: bytes, dialect: Dialect) -> Iterator[Block]:
-    if block := _parse_regular(data, dialect):
-        yield block
-        return
-    begin, step = 0, max(len(data) // 16, _SMALL_BYTES)
-    while begin < len(data):
-        rest = data[begin : begin + step + limits.LINE_BYTES]
-        cut = cut_after(rest, step, dialect.quoted)
-        piece = rest[:cut] if cut > 0 else data[begin:]
-        if len(piece) > 2 * _SMALL_BYTES and len(piece) < len(data):
-            yield from _pieces(piece, dialect)
-        else:
-            yield (len(piece) < len(data) and _parse_regular(piece, dialect)) or dialect.closely(piece, dialect)
-        begin += len(piece)
-
-
-def _parse_regular(data: bytes, dialect: Dialect) -> Block | None:
-    if dialect.quoted and dialect.separator.encode() + b' "' in data:
-        return None
-    names = [str(index) for index in range(dialect.width)]
-    types = {name: pa.binary() if index in dialect.varied else _CODES for index, name in enumerate(names)}
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=names, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.separator, quote_char=dialect.quoted and '"', ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(column_types=types),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if dialect.quoted and b'"' in data and len(table) != data.count(b"\n") + (not data.endswith(b"\n")):
-        return None
-    step = limits.LINE_BYTES
-    if any(data.find(b"\n", at, at + step) < 0 for at in range(0, len(data) - step, step // 4)):
-        return None
-    columns = dialect.decode([flat(column) for column in table.columns])
-    return Block(columns, np.arange(1, len(table) + 1), [], len(table), dialect.separator) if columns else None
 
 
 def _shift(block: Block, lines: int) -> Block:
@@ -219,16 +243,23 @@ def _joined(pieces: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays([piece.cast(pa.string()) for piece in pieces])
 
 
+def _joined_decimals(blocks: list[Block], column: int) -> Decimals:
+    parts = [block.decimals.get(column) or Decimals(np.full(len(block.lines), np.nan), frozenset()) for block in blocks]
+    return Decimals(np.concatenate([part.values for part in parts]), frozenset().union(*(part.marks for part in parts)))
+
+
 def join(blocks: list[Block], dialect: Dialect, span: int) -> Block:
     """One block from several whose lines are already numbered alike."""
-    columns = blocks[0].columns
-    if len(blocks) > 1:
-        parts = zip(*(block.columns for block in blocks), strict=True)
-        columns = [_joined(part) for part in parts]
+    filled = [block for block in blocks if len(block.lines)] or blocks[:1]
+    columns, lines, decimals = filled[0].columns, filled[0].lines, filled[0].decimals
+    if len(filled) > 1:
+        columns = [_joined(part) for part in zip(*(block.columns for block in filled), strict=True)]
+        lines = np.concatenate([block.lines for block in filled])
+        decimals = {at: _joined_decimals(filled, at) for at in {at for block in filled for at in block.decimals}}
     broken = [row for block in blocks for row in block.broken]
-    lines = np.concatenate([block.lines for block in blocks])
     short = {line: cells for block in blocks for line, cells in block.short.items()}
-    return Block(columns, lines, broken, span, dialect.separator, short, sum(block.passed_over for block in blocks))
+    passed_over = sum(block.passed_over for block in blocks)
+    return Block(columns, lines, broken, span, dialect.separator, short, passed_over, decimals)
 
 
 def values_of(column: pa.Array) -> pa.Array:

@@ -162,7 +162,8 @@ class _ColumnReader:
 
     def read(self, series: Series) -> _Column:
         points, instants = self._points_of(series), self._instants_of(series)
-        values, not_number = numbers.read(self.block.columns[series.column], series.style)
+        decimals = self.block.decimals.get(series.column)
+        values, not_number = numbers.read(self.block.columns[series.column], series.style, decimals)
         present = ~np.isnan(values)
         rows = Rows.of(
             points.keys,

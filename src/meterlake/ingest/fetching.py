@@ -1,4 +1,4 @@
-"""Copies files to scratch and takes their checksums, a little ahead of their being read."""
+"""Copies files to scratch and takes their checksums, a little ahead of their being read, while the scanner loads."""
 
 import hashlib
 import mmap
@@ -39,13 +39,27 @@ class Fetching:
         self.total, self._ahead = len(self._left), max((arrival.parallel for arrival in self._left), default=1)
         self._pool = ThreadPoolExecutor(self._ahead)
         self._started: deque[tuple[Arrival, Future[Copy]]] = deque()
+        self._loader, self._has_libraries = ThreadPoolExecutor(1), threading.Event()
         self._fill()
+        # The first copy starts before NumPy and Arrow load. Two threads that both import them first can deadlock.
+        try:
+            from meterlake.formats import text
+
+            self._load_scanner_for = text.load_scanner_for
+        finally:
+            self._has_libraries.set()
 
     def __len__(self) -> int:
         return len(self._left) + len(self._started)
 
+    def _prepare_for(self, path: Path) -> None:
+        """A failure here goes unseen. Whoever reads the file meets it again."""
+        self._has_libraries.wait()
+        self._load_scanner_for(path)
+
     def _fetch(self, arrival: Arrival) -> Copy:
         arrival.fetch(path := self._store.scratch())
+        self._loader.submit(self._prepare_for, path)
         if path.stat().st_size > LARGE_BYTES:
             threading.Thread(target=_sync_early, args=[path], daemon=True).start()
         return path, checksum(path)
@@ -61,3 +75,4 @@ class Fetching:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._loader.shutdown(cancel_futures=True)
