@@ -301,6 +301,6 @@ def backfill(work):
 
 
 BENCHMARKS = [
-    *(peers_5m, peers_50m, slow_peers, shapes, memory, increments, startup, formats),
+    *(peers_5m, peers_50m, slow_peers, shapes, cycles, memory, increments, startup, formats),
     *(cluster, upkeep, dagster, backfill),
 ]

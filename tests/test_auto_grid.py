@@ -123,13 +123,8 @@ def test_short_stated_intervals_stay_fine_however_far_apart(new_site):
 
 def test_a_repair_of_part_of_a_day_keeps_its_place(site):
     site.load(dial("M1", DAY))
-    code, output = site.cli(
-        *["repair", "B/M1/PAP", "--usage", "50", "--override", "--reason", "test"],
-        "--time",
-        hours(10),
-        "--until",
-        hours(12),
-    )
+    period = "--time", hours(10), "--until", hours(12)
+    code, output = site.cli("repair", "B/M1/PAP", *period, "--usage", 50, "--override", "--reason", "test")
     assert code == 0, output
     assert grids(site) == {"M1": "1h"}
     assert site.values("servicedata_1h", "data_flag = 2") == pytest.approx([25, 25])
@@ -262,7 +257,9 @@ def changing_cycles(rng, meter, kind):
         day += days
     values = [round(rng.uniform(1, 2), 2) for _ in times]
     if kind == "Acc":
-        values = accumulate(value * (end - begin) / 3600 for value, begin, end in zip(values, [0, *times], times))
+        values = accumulate(
+            value * (end - begin) / 3600 for value, begin, end in zip(values, [0, *times[:-1]], times, strict=True)
+        )
     return [(meter, kind, hours(time / 3600), round(value, 3)) for time, value in zip(times, values, strict=True)]
 
 

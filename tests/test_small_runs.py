@@ -13,7 +13,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
-from meterlake.pipeline import checking, point_ranges
+from meterlake.pipeline import checking, shards
 from meterlake.storage import catalog, file_cache
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import ORIGINAL
@@ -62,8 +62,7 @@ def test_after_reading_the_end_of_a_file_every_other_part_of_it_is_still_read_wh
 
 WAYS = {
     "through files": {
-        "pipeline.point_ranges.MOST_ROWS": 0,
-        "pipeline.point_ranges.MOST_DAYS": 0,
+        "pipeline.shards.MOST_ROWS": 0,
         "pipeline.checking.FEW_POINTS": 0,
     },
     "every short cut": {
@@ -71,7 +70,10 @@ WAYS = {
         "storage.transaction.ALWAYS_MERGE_ROWS": 50,
         "pipeline.checking.FEW_POINTS": 0.2,
     },
-    "grids left by the drafts": {"pipeline.point_ranges.MOST_ROWS": 0, "pipeline.point_ranges.MOST_DAYS": 99},
+    "grids left by the drafts": {
+        "pipeline.shards.MOST_ROWS": 0,
+        "pipeline.shards._split": lambda _, changed, __: [changed],
+    },
 }
 
 
@@ -105,7 +107,7 @@ def test_short_cuts_give_the_figures_and_checks_of_the_long_way(new_site, monkey
 
         monkeypatch.setattr(owner, name, counting)
 
-    spied = {"_build_range": point_ranges, "_only_meters_at_issue": checking.Checker}
+    spied = {"_split": shards, "_only_meters_at_issue": checking.Checker}
     for name, owner in spied.items():
         count(owner, name)
     for step, (now, readings) in enumerate(deliveries(random.Random(seed))):

@@ -25,12 +25,12 @@ from meterlake.pipeline import (
     invoice_tables,
     mistyped_dials,
     point_grids,
-    point_ranges,
     points,
     reconciling,
     registry,
     restatements,
     rules_version,
+    shards,
     stages,
     state,
     taken_names,
@@ -38,7 +38,7 @@ from meterlake.pipeline import (
 from meterlake.pipeline.analytic_tables import AnalyticTables
 from meterlake.pipeline.asked import NOTHING, Asked
 from meterlake.pipeline.checking import Checker
-from meterlake.pipeline.journal import Journal, Notes
+from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.user_tables import UserTables
 from meterlake.registry import lost_files
 from meterlake.registry.points import PointRules
@@ -314,27 +314,29 @@ class Build:
                 transaction.extend(table)
 
     def _points(self, selection: Selection) -> None:
-        """Build fjd and servicedata."""
+        """Build fjd and servicedata shard by shard, and then withhold what only all the shards together show."""
         transaction, journal, library = self.transaction, self.journal, self.library
-        drafted: list[Notes] = []
-        dials_moved = Selection.whole([])
-        if len(selection := points.with_overlaps_resolved(transaction, selection, journal)):
-            activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), selection)
+        journal.reason = journal.reason or "completeness"
+        selection = points.with_overlaps_resolved(transaction, selection, journal)
+        activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), selection)
+        if len(selection):
             selection |= point_grids.update(transaction, selection, activity, journal)
             points.expect_next_delivery(transaction, activity)
-            drafted, stale = point_ranges.build(transaction, library, journal, selection, activity)
-            if len(stale):
-                points.build_grids(transaction, stale, activity, journal)
-            dials_moved = mistyped_dials.update(transaction, selection, activity)
+        shards.build(transaction, library, journal, selection, activity)
         registry.refuse_contradicted(transaction, self._swaps)
-        released = points.days_with_slots(transaction, dials_moved)
-        released |= points.guard_slots(transaction, library, journal, mistyped_dials.withheld(transaction), released)
-        journal.reason = journal.reason or "completeness"
+        dials_moved = mistyped_dials.update(transaction, selection, activity) if len(selection) else selection
+        if len(released := points.days_with_slots(transaction, dials_moved)):
+            with journal.apart() as own:
+                released |= points.guard_slots(
+                    transaction, library, own, mistyped_dials.withheld(transaction), released
+                )
         blocks = self.settings.completeness_blocks
-        days = self._checker().completeness_days(drafted).days if blocks else []
-        released |= points.update_withheld(transaction, days, blocks)
-        points.build_servicedata(transaction, library, journal, points.withheld(transaction), released)
-        journal.take_in(drafted)
+        released |= points.update_withheld(
+            transaction, self._checker().completeness_days().days if blocks else [], blocks
+        )
+        if len(released):
+            with journal.apart() as own:
+                points.build_servicedata(transaction, library, own, points.withheld(transaction), released)
         point_grids.note_spread(transaction, journal)
 
     def _layers(self, changes: Changes) -> None:

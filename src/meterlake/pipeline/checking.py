@@ -1,7 +1,6 @@
 """Decides which checks a build has to run, on which days, and records their results."""
 
 import datetime as dt
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
@@ -20,7 +19,7 @@ from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline import incomplete_days, spans, strays
-from meterlake.pipeline.journal import Journal, Notes
+from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import UserCheck
@@ -56,18 +55,13 @@ class Checker:
         held = spans.time_held([file for lake in versions if table in lake.tables for file in spanning(lake, table)])
         return self.transaction.calendar.dates((spans.time_selected(self.journal.touched[table]) & held).periods())
 
-    def completeness_days(self, drafted: Sequence[Notes]) -> spans.CompletenessDays:
-        """`drafted` is what the journal has yet to take in."""
+    def completeness_days(self) -> spans.CompletenessDays:
         with Session(self.transaction.store, self.transaction.snapshot()) as session:
-            return self._completeness_days(session, drafted)
+            return self._completeness_days(session)
 
-    def _completeness_days(self, session: Session, drafted: Sequence[Notes] = ()) -> spans.CompletenessDays:
-        name = tables.RECEPTION.name
-        received = [
-            self.journal.touched[name],
-            *(notes.recomputed[name] for notes in drafted if name in notes.recomputed),
-        ]
-        return spans.completeness_days(self.transaction, session, Selection.union(received), self.everything)
+    def _completeness_days(self, session: Session) -> spans.CompletenessDays:
+        received = self.journal.touched[tables.RECEPTION.name]
+        return spans.completeness_days(self.transaction, session, received, self.everything)
 
     def _stored_days(self, check: Model, passed: bool) -> list[dt.date]:
         """The days of the check's passing, or failing, rows in `checks`."""

@@ -70,6 +70,13 @@ class Journal:
             self.note(table, Applied(touched, sum(other.rows.get(table, 0) for other in others)))
             self.seconds[table] += sum(other.seconds.get(table, 0) for other in others)
 
+    @contextmanager
+    def apart(self) -> Iterator["Journal"]:
+        """For steps that are to follow only their own changes, and not all that has been noted so far."""
+        own = Journal(self.transaction)
+        yield own
+        self.take_in([own.notes()])
+
     def notes(self) -> "Notes":
         return Notes(dict(self.recomputed), dict(self.rows), dict(self.seconds))
 

@@ -127,9 +127,10 @@ def update(transaction: Transaction, changed: Selection, activity: Activity, jou
         return Selection.whole([])
     moved, coarse = Selection.of(changed.keys, code), code[places[code] > 0]
     grid = labels(_grids(transaction), places[coarse].astype(np.int32))
-    with stages.running(transaction, stages.choice_of_grid(transaction.state)):
+    base, coarser = transaction.state.grid, transaction.state.coarser_grids
+    with stages.running(transaction, stages.choice_of_grid(base, coarser)):
         transaction.put(tables.POINT_GRIDS, Rows.of(changed.keys, coarse, np.zeros(len(coarse)), grid=grid), moved)
-        by_grid = map(transaction.files, stages.depending_on_grid(transaction.state))
+        by_grid = map(transaction.files, stages.depending_on_grid(base, coarser))
         for name, applied in transaction.apply(one.put(one.empty(), moved) for one in by_grid).items():
             journal.note(name, applied)
     return moved

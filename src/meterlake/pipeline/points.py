@@ -275,8 +275,8 @@ def build_servicedata(
     derive(transaction, library, journal, "servicedata", also, held)
     fjd = stored_grids.fjd_tables(transaction.state).values()
     touched = [journal.to_audit("servicedata"), *(journal.touched[table.name] for table in fjd)]
-    if also is not None and stored_grids.spreads(transaction):
-        touched.append(also)
+    if also is not None:
+        touched.append(days_with_slots(transaction, also))
     audit(transaction, Selection.union(touched), held)
 
 

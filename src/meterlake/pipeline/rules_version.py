@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "839452c3c683f7a8"
+DIGEST = "7cffccfb5d13f185"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

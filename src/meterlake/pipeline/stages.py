@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from meterlake.core.clock import AUTO_GRIDS, grids_from
 from meterlake.models import analytic_models, user_models
-from meterlake.storage import stored_grids, tables
+from meterlake.storage import tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import LakeState
 from meterlake.storage.transaction import Transaction
@@ -116,21 +116,24 @@ CLOSING = Stage(
 )
 
 
-def depending_on_grid(state: LakeState) -> list[Table]:
+def depending_on_grid(base: str, coarser: Sequence[str]) -> list[Table]:
     """The tables whose rows of a point are all void once it is stored on another grid."""
-    usage = (tables.figures("servicedata", grid) for grid in grids_from(state.grid))
-    return [*stored_grids.fjd_tables(state).values(), *usage, tables.RECEPTION, tables.PEAKS, tables.WITHHELD_SLOTS]
+    usage = (tables.figures("servicedata", grid) for grid in grids_from(base))
+    slots = tables.fjd(base), *map(tables.stored_fjd, coarser)
+    return [*slots, *usage, tables.RECEPTION, tables.PEAKS, tables.WITHHELD_SLOTS]
 
 
-def choice_of_grid(state: LakeState) -> Stage:
+def choice_of_grid(base: str, coarser: Sequence[str]) -> Stage:
     reads = (*_READINGS_AND_SETTINGS, tables.FORMULAS, tables.FORMULA_TERMS)
-    return Stage("choice of grid", reads, outputs={}, supporting=(tables.POINT_GRIDS, *depending_on_grid(state)))
+    return Stage(
+        "choice of grid", reads, outputs={}, supporting=(tables.POINT_GRIDS, *depending_on_grid(base, coarser))
+    )
 
 
 def grid(base: str) -> Stage:
     return Stage(
         "grid",
-        reads=(*_SCREENED_READINGS, tables.VERDICTS),
+        reads=(*_SCREENED_READINGS, tables.VERDICTS, tables.POINT_GRIDS),
         outputs={"fjd": (tables.fjd(base), tables.statinst(base)), "servicedata": (tables.states(base),)},
         supporting=(tables.GAPS, tables.ESTIMATES, tables.POINT_ACTIVITY, *map(tables.stored_fjd, AUTO_GRIDS[1:])),
     )
@@ -193,6 +196,7 @@ def all_stages(base: str, finer: Sequence[str] = ()) -> list[Stage]:
         REGISTRY,
         REPAIRS,
         COMPILING,
+        choice_of_grid(base, ()),
         SCREENING,
         VALIDATION,
         *gridding(base, finer),

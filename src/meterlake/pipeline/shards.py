@@ -1,0 +1,86 @@
+"""Splits a change into shards, each a range of points, and takes each from its readings to its audited months.
+
+A shard is built on one worker, in a draft in memory, so no step decodes what the step before has just encoded. A change
+that cannot be split so is one shard, which takes the same steps on the transaction, through files.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from meterlake.fjd.points import Activity
+from meterlake.frames import work_units
+from meterlake.frames.selection import Selection
+from meterlake.frames.work_units import UNIT_ROWS
+from meterlake.models.library import Library
+from meterlake.pipeline import implausible_slots, mistyped_dials, point_grids, points
+from meterlake.pipeline.journal import Journal, Notes
+from meterlake.storage import parquet, tables
+from meterlake.storage.draft import Draft
+from meterlake.storage.table_files import Edit
+from meterlake.storage.transaction import Transaction
+
+MOST_ROWS = 2 * UNIT_ROWS
+"""The readings, or the slots, that a draft may hold."""
+
+
+def _split(transaction: Transaction, changed: Selection, activity: Activity) -> list[Selection]:
+    """There are none if a point is too large for a draft, or if each shard would decode mostly others' readings."""
+    weight = activity.rows(changed, point_grids.slot_lengths(transaction, changed))
+    pieces = work_units.share(changed.code, weight + work_units.ROWS_FOR_A_WINDOW, transaction.workers.count)
+    shards = [changed.take(piece).compact() for piece in pieces]
+    if weight.sum() <= MOST_ROWS:
+        return shards
+    files = transaction.files(tables.ORIGINAL).holding(shards[len(shards) // 2])
+    decoded_in_vain = sum(min(file.rows, parquet.ROW_GROUP) for file, _ in files)
+    return shards if max(decoded_in_vain, *(weight[piece].sum() for piece in pieces)) <= MOST_ROWS else []
+
+
+@dataclass(frozen=True)
+class _Builder:
+    library: Library
+    held: Selection
+    """What is withheld already."""
+    dials: Selection
+    """Of that, the dials that are typed as intervals."""
+
+    def lay_out(self, transaction: Transaction, journal: Journal, stale: Selection, activity: Activity) -> None:
+        """From judged readings to audited figures."""
+        if len(stale):
+            points.build_grids(transaction, stale, activity, journal)
+        moved = points.guard_slots(transaction, self.library, journal, self.dials)
+        # Tables that were asked for are computed for every point.
+        guarded = implausible_slots.withheld(transaction, None if journal.asked.tables else stale)
+        points.build_servicedata(transaction, self.library, journal, self.held | guarded, moved)
+
+    def __call__(self, job: tuple[Draft, Selection]) -> tuple[list[Edit], Notes, Selection]:
+        """Also returns what is still to be laid out: a reading that ends a long gap makes all of that stale."""
+        draft, changed = job
+        activity, journal = Activity.load(draft.files(tables.POINT_ACTIVITY), changed), Journal(draft)
+        stale = points.judge_readings(draft, changed, activity, journal)
+        if activity.rows(stale, point_grids.slot_lengths(draft, stale)).sum() > MOST_ROWS:
+            return draft.edits(), journal.notes(), stale
+        self.lay_out(draft, journal, stale, activity)
+        return draft.edits(), journal.notes(), Selection.whole([])
+
+
+def build(transaction: Transaction, library: Library, journal: Journal, changed: Selection, activity: Activity) -> None:
+    """It withholds what was withheld so far, and what the guard finds implausible."""
+    if not len(changed) and not journal.asked.tables:
+        return
+    builder = _Builder(library, points.withheld_beforehand(transaction), mistyped_dials.withheld(transaction))
+    if journal.asked.tables or not (shards := _split(transaction, changed, activity)):
+        builder.lay_out(transaction, journal, points.judge_readings(transaction, changed, activity, journal), activity)
+        return
+    notes, left = [], []
+
+    def edits() -> Iterator[Edit]:
+        for own, noted, stale in transaction.workers.map(builder, [(Draft(transaction), one) for one in shards]):
+            notes.append(noted)
+            left.append(stale)
+            yield from own
+
+    transaction.apply(edits())
+    if len(stale := Selection.union(left).on(changed.keys)):
+        builder.lay_out(transaction, rest := Journal(transaction), stale, activity)
+        notes.append(rest.notes())
+    journal.take_in(notes)
