@@ -2,9 +2,10 @@
 
 from meterlake.checks import reporting
 from meterlake.core.answers import CheckStatus, Status, TableStatus
-from meterlake.core.clock import show
+from meterlake.core.clock import AUTO_GRID, show
 from meterlake.core.results import BY_EPISODE
 from meterlake.query.reader import Connection, records, rows
+from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 
 _CHECKS = """
@@ -39,11 +40,13 @@ def _checks(connection: Connection) -> list[CheckStatus]:
 def status(connection: Connection, snapshot: Snapshot) -> Status:
     zone, base = snapshot.state.timezone, snapshot.state.grid
     figures = [f"{layer}_{base}" for layer in ("fjd", "servicedata", "objectdata", "energydata")]
+    coarse = (tables.stored_fjd(grid).name for grid in snapshot.state.coarser_grids)
+    figures[1:1] = (name for name in coarse if snapshot.tables[name].rows)
     return {
         "version": snapshot.version,
         "published_at": show(snapshot.published_at, zone),
         "timezone": zone,
-        "grid": base,
+        "grid": AUTO_GRID if snapshot.state.auto_grid else base,
         "points": snapshot.tables["point_activity"].rows,
         "deliveries": dict(
             connection.execute("SELECT status, count(*) FROM deliveries GROUP BY 1 ORDER BY 1").fetchall()
