@@ -283,3 +283,13 @@ def test_late_data_equals_a_rebuild_while_cycles_change(new_site, seed):
         totals = site.totals("funcid = 'Acc'")
         assert totals == pytest.approx([totals[0]] * 4) and totals[0] > 0
     assert seen == {"1h", "1d"}
+
+
+def test_a_formula_loses_the_spread_rows_of_a_point_whose_readings_are_withdrawn(new_site):
+    site = new_site("B,Q,PAP,Acc\nB,D,PAP,Acc", grid="auto")
+    site.write("registry/objects.csv", "building,object_sign,funcid,formula\nB,all,usage,Q.PAP + D.PAP\n")
+    site.load(dial("Q", 900, days=2))
+    (delivery,) = site.load(dial("D", DAY, days=2)).deliveries
+    assert site.totals(layer="objectdata") == pytest.approx([384] * 4)
+    site.cli("withdraw", delivery.delivery_id, "--reason", "test")
+    assert site.totals(layer="objectdata") == pytest.approx([192] * 4)

@@ -133,18 +133,23 @@ def update(transaction: Transaction, changed: Selection, activity: Activity, jou
         by_grid = map(transaction.files, stages.depending_on_grid(base, coarser))
         for name, applied in transaction.apply(one.put(one.empty(), moved) for one in by_grid).items():
             journal.note(name, applied)
+    for own in coarser:
+        was_there = Selection.of(changed.keys, code[stored[code] == _grids(transaction).index(own)])
+        _note_usage(transaction, journal, own, journal.touched[tables.figures("servicedata", own).name] & was_there)
     return moved
+
+
+def _note_usage(transaction: Transaction, journal: Journal, own: str, touched: Selection) -> None:
+    for finer in _grids(transaction)[: _grids(transaction).index(own)]:
+        journal.note_following(tables.figures("servicedata", finer).name, transaction.calendar.align(own, touched))
 
 
 def note_spread(transaction: Transaction, journal: Journal) -> None:
     """Tell the layers after that the finer tables have changed with the coarse slots that are spread over them."""
     state = transaction.state
-    for grid in state.coarser_grids:
-        slots = journal.touched[stored_grids.fjd_tables(state)[grid].name]
-        if len(slots):
-            journal.note_following(tables.fjd(state.grid).name, transaction.calendar.align(grid, slots))
+    for own in state.coarser_grids:
+        if len(slots := journal.touched[tables.stored_fjd(own).name]):
+            journal.note_following(tables.fjd(state.grid).name, transaction.calendar.align(own, slots))
         if stored_grids.spreads(transaction):
-            usage = divide(transaction, journal.touched[tables.figures("servicedata", grid).name])[grid]
-            usage = transaction.calendar.align(grid, usage)
-            for finer in _grids(transaction)[: _grids(transaction).index(grid)]:
-                journal.note_following(tables.figures("servicedata", finer).name, usage)
+            usage = journal.touched[tables.figures("servicedata", own).name]
+            _note_usage(transaction, journal, own, divide(transaction, usage)[own])
