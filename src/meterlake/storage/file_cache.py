@@ -1,6 +1,7 @@
 """The rows of the files that this process wrote or read last, since each step of a build reads them again."""
 
 import threading
+from collections.abc import Sequence
 
 from meterlake.frames.rows import Rows
 
@@ -8,6 +9,7 @@ MOST_BYTES = 160 * 1024**2
 MOST_FILES = 1000
 
 _lock = threading.Lock()
+_readers = [threading.Lock() for _ in range(64)]
 _held: dict[str, tuple[Rows, int]] = {}
 _bytes = 0
 verified: set[str] = set()
@@ -28,8 +30,17 @@ def keep(path: str, rows: Rows) -> None:
             _bytes -= _held.pop(next(iter(_held)))[1]
 
 
-def find(path: str) -> Rows | None:
-    return _held.get(path, (None,))[0]
+def find(path: str, names: Sequence[str] | None = None) -> Rows | None:
+    """The rows with whatever columns are kept; or with the named ones, if all of those are."""
+    rows = _held.get(path, (None,))[0]
+    if rows is None or names is None:
+        return rows
+    return rows.select(names) if rows.columns.keys() >= set(names) else None
+
+
+def reading(path: str) -> threading.Lock:
+    """Held while a file is read, so that a second thread waits for its rows and does not decode them too."""
+    return _readers[hash(path) % len(_readers)]
 
 
 def forget() -> None:

@@ -152,11 +152,23 @@ def groups_holding(table: Table, file: pq.ParquetFile, wanted: Selection | None)
 
 def decode(table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]) -> Rows:
     """Read the key, time and named columns of some row groups."""
-    stored = [*(column.name for column in table.key), *([table.time.name] if table.time else []), *names]
-    rows = from_arrow(table, file.read_row_groups(groups, columns=stored, use_threads=False))
-    # A lake that is only read may be from a release that had fewer columns.
-    lacking = [column for column in table.columns if column.name in names and column.name not in rows.columns]
-    return rows.assign(**{column.name: _cast(None, column, len(rows)) for column in lacking})
+    identity = [*(column.name for column in table.key), *([table.time.name] if table.time else [])]
+    data = file.read_row_groups(groups, columns=[*identity, *names], use_threads=False)
+    return from_arrow(table, data.select(identity)).assign(**_named(table, data, names))
+
+
+def decode_columns(
+    table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]
+) -> dict[str, pa.Array]:
+    """Read further columns of row groups whose keys and times are known."""
+    return _named(table, file.read_row_groups(groups, columns=names, use_threads=False), names)
+
+
+def _named(table: Table, data: pa.Table, names: Sequence[str]) -> dict[str, pa.Array]:
+    """A lake that is only read may be from a release that had fewer columns. Those that a file lacks are NULL."""
+    found = dict(zip(data.column_names, map(flat, data.columns), strict=True))
+    wanted = (column for column in table.columns if column.name in names)
+    return {column.name: _cast(found.get(column.name), column, len(data)) for column in wanted}
 
 
 def _may_hold(group: pq.RowGroupMetaData, width: int, wanted: Selection) -> bool:

@@ -23,6 +23,10 @@ from meterlake.storage import figure_units, file_cache, parquet
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 
+FILE_ROWS = 2 * UNIT_ROWS
+"""The most rows in a file. Each file costs the log, the catalog and every query a little."""
+FIGURE_FILE_ROWS = 5 * parquet.ROW_GROUP
+"""The same for a table of figures. These are smaller, because a late reading rewrites one file of each."""
 OWN_FILE_ROWS = 100_000
 """Fewer rows than this wait to be written together with others."""
 TAIL_ROWS = 50_000
@@ -80,6 +84,10 @@ class TableFiles:
     def is_empty(self) -> bool:
         return not self.files
 
+    @property
+    def file_rows(self) -> int:
+        return FIGURE_FILE_ROWS if self.table.grid else FILE_ROWS
+
     def holding(self, selection: Selection, *, by_reach: bool = False) -> list[tuple[DataFile, Selection]]:
         """The files that may hold selected rows, earliest first, each with its share of the selection."""
         if not len(selection) or not self.files:
@@ -103,28 +111,36 @@ class TableFiles:
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
         """At least the wanted rows."""
         names = [column.name for column in self.table.columns] if names is None else names
-        if (rows := self._cached(file.path, names)) is not None:
+        if self.from_disk:
+            with self._opened(file) as opened:
+                return parquet.decode(self.table, opened, parquet.groups_holding(self.table, opened, wanted), names)
+        with file_cache.reading(file.path):
+            if (rows := file_cache.find(file.path, names)) is not None:
+                return rows
+            with self._opened(file) as opened:
+                return self._read_through_cache(file, opened, names, wanted)
+
+    def _read_through_cache(
+        self, file: DataFile, opened: pq.ParquetFile, names: Sequence[str], wanted: Selection | None
+    ) -> Rows:
+        """Decode only the row groups that may hold wanted rows, and of those only the columns not yet in memory."""
+        groups = parquet.groups_holding(self.table, opened, wanted)
+        name = file.path if len(groups) == opened.num_row_groups else f"{file.path} {groups}"
+        since = NEVER if wanted is None else int(wanted.begin.min())
+        if (rows := file_cache.find(f"{name} newest", names)) and rows.time.min() <= since:
             return rows
-        with self._opened(file) as opened:
-            groups = parquet.groups_holding(self.table, opened, wanted)
-            name = file.path if len(groups) == opened.num_row_groups else f"{file.path} {groups}"
-            if (rows := self._cached(name, names)) is not None:
-                return rows
-            since = NEVER if wanted is None else int(wanted.begin.min())
-            if (rows := self._cached(f"{name} newest", names)) and rows.time.min() <= since:
-                return rows
-            rows = parquet.decode(self.table, opened, groups, names)
+        if (rows := file_cache.find(name)) is not None:
+            if lacking := [column for column in names if column not in rows.columns]:
+                rows = rows.assign(**parquet.decode_columns(self.table, opened, groups, lacking))
+                file_cache.keep(name, rows)
+            return rows.select(names)
+        rows = parquet.decode(self.table, opened, groups, names)
         # New readings need a few of those before them. Whole files of those would push each other out of the cache.
         kept_span = _KEPT_CONTEXT * (file.last_time - since)
         if 0 <= kept_span < (file.last_time - file.first_time) / 2:
             name, rows = f"{name} newest", rows.take(rows.time >= file.last_time - kept_span)
-        if not self.from_disk:
-            file_cache.keep(name, rows)
+        file_cache.keep(name, rows)
         return rows
-
-    def _cached(self, name: str, columns: Sequence[str]) -> Rows | None:
-        rows = None if self.from_disk else file_cache.find(name)
-        return rows.select(columns) if rows is not None and rows.columns.keys() >= set(columns) else None
 
     @contextmanager
     def _opened(self, file: DataFile) -> Iterator[pq.ParquetFile]:
@@ -213,7 +229,7 @@ class TableFiles:
 
     def write(self, rows: Rows) -> list[DataFile]:
         """Write sorted rows of one partition."""
-        return [self._write_file(piece) for piece in rows.pieces(2 * UNIT_ROWS)]
+        return [self._write_file(piece) for piece in rows.pieces(self.file_rows)]
 
     def _write_file(self, rows: Rows) -> DataFile:
         data = parquet.encode(self.table, rows, self.calendar)

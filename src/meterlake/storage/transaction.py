@@ -21,7 +21,7 @@ from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.table_files import Edit, TableFiles, is_whole
 
-ALWAYS_MERGE_ROWS = 20_000
+ALWAYS_MERGE_ROWS = 5_000
 SHARED_JOB_ROWS = 10_000
 GRIDDED_VIEWS = ("fjd", "energydata_per_area", *(f"{layer}_max" for layer in built_in.LAYER_KEYS))
 """The views of figures that exist once for each grid, as `<name>_<grid>`."""
@@ -274,9 +274,9 @@ class _TableWriter:
 
         Taking only files no larger keeps both their count and the cost low.
         """
-        count, taken = sum(map(len, parts)), []
+        count, taken, most = sum(map(len, parts)), [], min(UNIT_ROWS, self.table_files.file_rows)
         for file in sorted((file for file in self.old if file.partition == partition), key=lambda file: file.rows):
-            if file.rows > max(count, ALWAYS_MERGE_ROWS) or count + file.rows > UNIT_ROWS:
+            if file.rows > max(count, ALWAYS_MERGE_ROWS) or count + file.rows > most:
                 break
             count += file.rows
             taken.append(file)
@@ -287,15 +287,11 @@ class _TableWriter:
 def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tuple[Edit, Selection] | None:
     """Rewrite a file without the selected rows, unless it has none of them."""
     file, selection = job
-    if file.rows > ALWAYS_MERGE_ROWS:
-        selected = table_files.read_file(file, [], selection).within(selection)
-        if not len(selected):
-            return None
-        if len(selected) == file.rows:
-            return Edit(table_files.table), selected.extent()
-    rows = table_files.read_file(file)
-    selected = rows.select([]).within(selection)
-    return (table_files.put(rows.outside(selection)), selected.extent()) if len(selected) else None
+    selected = table_files.read_file(file, [], selection).within(selection)
+    if not len(selected):
+        return None
+    left = table_files.read_file(file).outside(selection) if len(selected) < file.rows else table_files.empty()
+    return table_files.put(left), selected.extent()
 
 
 def _write_merged(table_files: TableFiles, job: tuple[list[Rows], list[DataFile]]) -> list[DataFile]:
