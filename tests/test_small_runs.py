@@ -13,7 +13,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
-from meterlake.pipeline import checking, shards
+from meterlake.pipeline import changed_meters, shards
 from meterlake.storage import catalog, file_cache
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import ORIGINAL
@@ -63,12 +63,12 @@ def test_after_reading_the_end_of_a_file_every_other_part_of_it_is_still_read_wh
 WAYS = {
     "through files": {
         "pipeline.shards.MOST_ROWS": 0,
-        "pipeline.checking.FEW_POINTS": 0,
+        "pipeline.changed_meters.FEW_POINTS": 0,
     },
     "every short cut": {
         "storage.parquet.ROW_GROUP": 100,
         "storage.transaction.ALWAYS_MERGE_ROWS": 50,
-        "pipeline.checking.FEW_POINTS": 0.2,
+        "pipeline.changed_meters.FEW_POINTS": 0.2,
     },
     "grids left by the drafts": {
         "pipeline.shards.MOST_ROWS": 0,
@@ -107,7 +107,7 @@ def test_short_cuts_give_the_figures_and_checks_of_the_long_way(new_site, monkey
 
         monkeypatch.setattr(owner, name, counting)
 
-    spied = {"_split": shards, "_only_meters_at_issue": checking.Checker}
+    spied = {"_split": shards, "_on_few": changed_meters.ChangedMeters}
     for name, owner in spied.items():
         count(owner, name)
     for step, (now, readings) in enumerate(deliveries(random.Random(seed))):

@@ -1,5 +1,6 @@
 -- Check: no dial's readings can be explained about as well in two ways with different totals. The likelier is booked, as estimated.
 -- Layer: fjd
+-- Scope: point
 -- Looks among: fjd_verdicts
 SELECT
     building, meter, funcid, local_time,

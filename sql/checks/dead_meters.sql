@@ -1,6 +1,7 @@
 -- Check: no meter was replaced after counting nothing for a week or more, and for twice as long as it ever did before.
 --   Such a meter had probably died, and its last days are booked as zero. Each month of the standstill is a row.
 -- Layer: fjd
+-- Scope: point
 -- Looks among: fjd_verdicts
 WITH replaced AS MATERIALIZED (
     SELECT building, meter, funcid, local_time AS replaced_at, CAST(timezone(lake_zone(), make_timestamptz(reach_begin + 1)) AS DATE) AS end_day

@@ -1,5 +1,6 @@
 -- Check: no reading gave way to a different one from another area, as when two cities use one meter id.
 -- Layer: original
+-- Scope: point
 -- Looks among: original_superseded
 SELECT
     building, meter, funcid,

@@ -1,6 +1,7 @@
 -- Check: no sentinel or impossible value has left a hole in the figures that no repair or estimate fills.
 --   A register is not listed, because its next reading bridges the hole.
 -- Layer: fjd
+-- Scope: point
 -- Looks among: fjd_screening
 WITH finding AS (
     FROM findings

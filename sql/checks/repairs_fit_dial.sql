@@ -1,6 +1,7 @@
 -- Check: no repair of usage inside a register's gap books more than the dial moved across the whole gap.
 --   That happens when usage is estimated for a dead meter, which then comes back.
 -- Layer: fjd
+-- Scope: point
 -- Looks among: repairs
 SELECT
     building, meter, funcid, repair.local_time,

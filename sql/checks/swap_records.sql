@@ -1,5 +1,6 @@
 -- Check: no swap record is contradicted by the readings around it. Such a record is not used.
 -- Layer: fjd
+-- Scope: point
 -- Looks among: fjd_verdicts
 -- Remedy: correct the record's time or dial values, or revoke the repair
 SELECT building, meter, funcid, swap.local_time, old_final, new_initial

@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from meterlake.checks.failure import CheckFailedError
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.results import Outcome
-from meterlake.frames.calendar import midnight
+from meterlake.frames.calendar import midnight, to_date
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
@@ -33,6 +33,8 @@ _AGE = "-epoch(greatest(UNPACK(try_cast(COLUMNS('(^|_)(time|at|day)$')::VARCHAR 
 WEIGHT = "_weight"
 """A check with this column, and the header `Ranked`, has its offending rows sorted by it, the largest first."""
 _PASSED: Row = {"count": 0, "examples": [], "meters": []}
+Runner = Callable[[Session, Model, Sequence[dt.date], bool], list[Outcome]]
+"""`run`, or a quicker way to its results."""
 
 
 class StoredResults(NamedTuple):
@@ -69,7 +71,7 @@ def on_days(days: Sequence[dt.date]) -> str:
     return f"{span} AND day IN ({listed})"
 
 
-def _has_nothing_to_check(session: Session, check: Model) -> bool:
+def has_nothing_to_check(session: Session, check: Model) -> bool:
     """Whether the tables in its `Looks among` header are empty. Planning the query would cost more than the load."""
     stored = [session.snapshot.tables.get(name) for name in check.header.get("looks among", "").split()]
     return bool(stored) and all(table is not None and not table.rows for table in stored)
@@ -83,7 +85,7 @@ def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool)
         SELECT offending, {"day, " * check.says("daily")}{age} AS age, {_METER} AS meter
         FROM (\n{check.sql}\n) AS offending, (SELECT NULL AS _no_time))"""
     found: dict[dt.date | None, Row]
-    if _has_nothing_to_check(session, check):
+    if has_nothing_to_check(session, check):
         found = dict.fromkeys(days if check.says("daily") else [None], _PASSED)
     elif not check.says("daily"):
         session.bind(check.inputs)
@@ -157,6 +159,21 @@ def failures(error: CheckFailedError, transaction: Transaction) -> list[Outcome]
     days: Sequence[dt.date | None] = transaction.calendar.dates([(time, time + 1) for time in set(error.times)])
     detail = "; ".join(error.faults[:EXAMPLES])
     return [Outcome(error.check, error.layer, day, True, max(len(error.points), 1), detail) for day in days or [None]]
+
+
+def stored(transaction: Transaction, check: Model) -> dict[dt.date | None, Outcome]:
+    """A check's rows in `checks`, by day."""
+    rows = transaction.files(CHECKS).read(Selection.whole([check.name + SEPARATOR + check.layer]))
+    names = ("daily", "blocking", "failing_rows", "detail", "examples", "meters")
+    days, columns = (
+        map(to_date, transaction.calendar.days(rows.time)),
+        (rows.columns[name].to_pylist() for name in names),
+    )
+    outcomes = (
+        Outcome(check.name, check.layer, day if is_daily else None, *facts)
+        for day, is_daily, *facts in zip(days, *columns, strict=True)
+    )
+    return {outcome.day: outcome for outcome in outcomes}
 
 
 def save(transaction: Transaction, outcomes: Iterable[Outcome], now: int, forget: Sequence[StoredResults] = ()) -> None:

@@ -14,6 +14,7 @@ TOLERANCE = 1e-9
 """A number that moves by less than this share of itself has only been rounded differently."""
 LEAST_SCALE = 1e-3
 """Numbers nearer to zero than this get the tolerance of a number of this size."""
+_MANY_ROWS = 1000
 _SURE_DIGITS = 10
 """Rounded to so many digits, numbers that were only summed in another order nearly always come out equal."""
 
@@ -35,8 +36,28 @@ def _codes(column: pa.Array) -> Array:
     return column.dictionary_encode(null_encoding="encode").indices.to_numpy()
 
 
+def _are_paired(old: Rows, new: Rows) -> bool:
+    """Whether many rows have the same keys and times on both sides, each once."""
+    return (
+        len(old) == len(new) > _MANY_ROWS
+        and old.keys.equals(new.keys)
+        and np.array_equal(old.code, new.code)
+        and np.array_equal(old.time, new.time)
+        and not old.repeats().any()
+    )
+
+
+def _same(old: Rows, new: Rows, name: str) -> Array:
+    before, after = old.columns[name], new.columns[name]
+    is_same = pc.or_(pc.equal(before, after).fill_null(False), pc.and_(before.is_null(), after.is_null()))
+    return is_same.to_numpy(zero_copy_only=False)
+
+
 def differing(old: Rows, new: Rows, names: Sequence[str]) -> Rows:
     """The rows of either that have no equal, in key, time and these columns, in the other."""
+    if _are_paired(old, new):
+        is_same = np.logical_and.reduce([np.ones(len(old), bool), *(_same(old, new, name) for name in names)])
+        old, new = old.take(~is_same), new.take(~is_same)
     both = Rows.merge([old, new])
     if not len(old) or not len(new):
         return both

@@ -11,7 +11,6 @@ from meterlake.checks.reporting import StoredResults
 from meterlake.core.clock import DAY, NEVER, SECOND
 from meterlake.core.errors import ModelError
 from meterlake.core.results import Outcome
-from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models import sql_reads
@@ -19,6 +18,7 @@ from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline import incomplete_days, spans, strays
+from meterlake.pipeline.changed_meters import ChangedMeters
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
 from meterlake.storage.schema import Table
@@ -29,8 +29,6 @@ from meterlake.storage.transaction import Transaction
 
 GROWTH = 1.05
 """A check that compares the points with each other runs again when one load adds this much to the readings."""
-FEW_POINTS = 0.01
-"""If at most this share of the points has changed, a check of single points may look at those alone."""
 SHORTEST_SILENCE = DAY
 """As in the view point_silence: no point counts as silent sooner."""
 
@@ -41,6 +39,7 @@ class Checker:
         self.transaction = transaction
         self.journal = journal
         self.everything = everything
+        self._changed = ChangedMeters(transaction, journal)
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
@@ -63,16 +62,11 @@ class Checker:
         received = self.journal.touched[tables.RECEPTION.name]
         return spans.completeness_days(self.transaction, session, received, self.everything)
 
-    def _stored_days(self, check: Model, passed: bool) -> list[dt.date]:
-        """The days of the check's passing, or failing, rows in `checks`."""
+    def _stored_failures(self, check: Model) -> list[dt.date]:
+        """The days of the check's failing rows in `checks`."""
         key = Selection.whole([check.name + SEPARATOR + check.layer])
         rows = self.transaction.files(tables.CHECKS).read(key, ["passed"])
-        return self.transaction.calendar.dates(
-            [(time, time + 1) for time in rows.time[rows["passed"] == passed].tolist()]
-        )
-
-    def _stored_failures(self, check: Model) -> list[dt.date]:
-        return self._stored_days(check, passed=False)
+        return self.transaction.calendar.dates([(time, time + 1) for time in rows.time[~rows["passed"]].tolist()])
 
     def _is_new_day(self) -> bool:
         day_start = self.transaction.calendar.day_start
@@ -158,49 +152,28 @@ class Checker:
         else:
             days = sorted({day for table in timed for day in self.days_built(table.name)})
             days = self._with_days_around(check, days, timed)
-        return self._on_days(session, check, days, check.says("blocking"), afresh)
+        return self._runner(check, afresh)(session, check, days, check.says("blocking"))
 
-    def _on_days(
-        self, session: Session, check: Model, days: list[dt.date], blocking: bool, afresh: bool
-    ) -> list[Outcome]:
-        if not afresh and days and (meters := self._only_meters_at_issue(check, days)):
-            with Session(session.store, session.snapshot, meters=meters) as few:
-                return reporting.run(few, check, days, blocking)
-        return reporting.run(session, check, days, blocking)
+    def _runner(self, check: Model, afresh: bool) -> reporting.Runner:
+        is_by_point = check.header.get("scope") == "point" and check.layer != LAYER
+        return self._changed.run if is_by_point and not afresh else reporting.run
 
     def _run_completeness(
         self, session: Session, check: Model, judged: spans.CompletenessDays, afresh: bool
     ) -> list[Outcome]:
         transaction = self.transaction
         may_narrow = judged.days and not afresh and judged.since != NEVER
-        meters = self._only_meters_at_issue(check, judged.days) if may_narrow else []
-        if meters and set(judged.days).isdisjoint(incomplete_days.held(transaction)):
-            with Session(session.store, session.snapshot, meters=meters) as few:
-                incomplete_days.update(transaction, few, judged)
-        else:
-            incomplete_days.update(transaction, session, judged)
+        meters = self._changed.behind(session.stored_behind([incomplete_days.VIEW])) if may_narrow else []
+        incomplete_days.update(transaction, session, judged, meters)
         # What an episode puts at stake follows the figures of ended days, even where their readings are as before.
         today = transaction.calendar.day_start(transaction.state.clock)
         figures = tables.fjd(transaction.state.grid), tables.figures("servicedata", "1d")
         has_moved = any((self.journal.touched[table.name].begin < today).any() for table in figures)
         if judged.days or has_moved or transaction.has_changed(tables.INCOMPLETE_DAYS.name):
-            return incomplete_days.outcomes(transaction, check, judged.days)
+            return incomplete_days.outcomes(
+                transaction, check, judged.days, self._runner(check, afresh or judged.since == NEVER)
+            )
         return []
-
-    def _only_meters_at_issue(self, check: Model, days: list[dt.date]) -> list[str]:
-        """The few meters that changed, if the check judges each point alone and has passed on these days."""
-        transaction = self.transaction
-        is_by_point = check.header.get("scope") == "point" and check.layer != LAYER
-        if not is_by_point or self._is_new_day() or self._have_points_changed() or not transaction.base.state.settled:
-            return []
-        if transaction.differs("completeness", "completeness_blocks") or transaction.has_changed(tables.REPAIRS.name):
-            return []
-        changed = self.journal.touched[tables.fjd(transaction.state.grid).name].compact().keys
-        if not 0 < len(changed) <= FEW_POINTS * transaction.tables[tables.POINT_ACTIVITY.name].rows:
-            return []
-        if not set(days) <= set(self._stored_days(check, passed=True)):
-            return []
-        return keyset.split(changed, len(tables.POINT))[1].unique().to_pylist()
 
     def run_user_checks(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
         """Raises if a blocking check fails. A check that cannot be run is added to `errors`."""

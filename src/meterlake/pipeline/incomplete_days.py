@@ -11,9 +11,10 @@ import numpy as np
 
 from meterlake.checks import reporting
 from meterlake.core.results import Outcome
+from meterlake.frames import keys as keyset
 from meterlake.frames.calendar import midnight
 from meterlake.frames.compare import differing
-from meterlake.frames.keys import SEPARATOR
+from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session
@@ -21,7 +22,7 @@ from meterlake.pipeline.spans import CompletenessDays
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
-_VIEW = "completeness_shortfalls"
+VIEW = "completeness_shortfalls"
 
 
 def held(transaction: Transaction) -> list[dt.date]:
@@ -30,37 +31,48 @@ def held(transaction: Transaction) -> list[dt.date]:
     return transaction.calendar.dates([(time, time + 1) for time in times.tolist()])
 
 
-def update(transaction: Transaction, session: Session, judged: CompletenessDays) -> None:
-    """Replace the rows of the judged days. `session` may leave out meters that have no rows on those days."""
+def _shortfalls(session: Session, days: Sequence[dt.date]) -> Rows:
+    table = tables.INCOMPLETE_DAYS
+    session.bind([VIEW], reporting.holding_days(days, session.snapshot.state.timezone))
+    rows = session.connection.sql(f"FROM {VIEW} WHERE {reporting.on_days(days)}").to_arrow_table()
+    return parquet.conform(table, parquet.from_arrow(table, rows).sorted())
+
+
+def _are_complete(session: Session, meters: Sequence[str], days: Sequence[dt.date], old: Rows) -> bool:
+    """Whether these meters had no shortfall on the days, and have none. A shortfall's size depends on other meters."""
+    if set(meters).intersection(keyset.split(old.compact().keys, len(tables.POINT))[1].to_pylist()):
+        return False
+    with Session(session.store, session.snapshot, meters=meters) as few:
+        return not len(_shortfalls(few, days))
+
+
+def update(transaction: Transaction, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
+    """Replace the rows of the judged days. If `meters` are given, no others have changed."""
     table, zone = tables.INCOMPLETE_DAYS, transaction.calendar.zone
     stored = transaction.files(table)
     times = [midnight(day, zone) for day in judged.days]
     old, new = stored.read(Selection.whole(stored.read(None, []).keys, min([judged.since, *times]))), stored.empty()
     old = old.take((old.time >= judged.since) | np.isin(old.time, times))
+    if meters and _are_complete(session, meters, judged.days, old):
+        return
     if judged.days:
-        session.bind([_VIEW], reporting.holding_days(judged.days, zone))
-        rows = session.connection.sql(f"FROM {_VIEW} WHERE {reporting.on_days(judged.days)}").to_arrow_table()
-        new = parquet.conform(table, parquet.from_arrow(table, rows).sorted())
+        new = _shortfalls(session, judged.days)
     if len(moved := differing(old, new, list(new.columns)).instants()):
         transaction.put(table, new.within(moved), moved)
 
 
-def outcomes(transaction: Transaction, check: Model, judged: Sequence[dt.date]) -> list[Outcome]:
+def outcomes(transaction: Transaction, check: Model, judged: Sequence[dt.date], run: reporting.Runner) -> list[Outcome]:
     """The check's results on the judged days, and on any other day whose episodes are no longer as stored.
 
     An episode is reported on its first day, which may lie long before the days that lengthen, split or end it.
     """
-    key = Selection.whole([check.name + SEPARATOR + check.layer])
-    rows = transaction.files(tables.CHECKS).read(key, ["failing_rows", "examples", "meters"])
-    failed = rows.take(rows["failing_rows"] > 0)
-    failed_days = transaction.calendar.dates([(time, time + 1) for time in failed.time.tolist()])
-    facts = (failed.columns[name].to_pylist() for name in ("failing_rows", "examples", "meters"))
+    failed = {day: one for day, one in reporting.stored(transaction, check).items() if day and not one.passed}
     today = transaction.calendar.day_start(transaction.state.clock)
-    ended = (day for day in failed_days if midnight(day, transaction.calendar.zone) < today)
-    stored: dict[dt.date | None, tuple[object, ...]] = dict(zip(failed_days, zip(*facts, strict=True), strict=True))
+    ended = (day for day in failed if midnight(day, transaction.calendar.zone) < today)
+    stored: dict[dt.date | None, tuple[object, ...]] = {day: _facts(one) for day, one in failed.items()}
     days, news = sorted({*judged, *ended, *held(transaction)}), set(judged)
     with Session(transaction.store, transaction.snapshot()) as session:
-        found = reporting.run(session, check, days, transaction.state.completeness_blocks)
+        found = run(session, check, days, transaction.state.completeness_blocks)
     return [one for one in found if one.day in news or _facts(one) != stored.get(one.day, (0, None, None))]
 
 
