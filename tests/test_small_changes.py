@@ -6,8 +6,13 @@ import pytest
 from support import csv_text, hours, series
 
 from meterlake.checks import reporting
+from meterlake.core.clock import HOUR
+from meterlake.frames.calendar import Calendar
+from meterlake.frames.selection import Selection
+from meterlake.models.session import Session
 from meterlake.pipeline import changed_meters, incomplete_days
-from meterlake.storage import parquet, table_files
+from meterlake.storage import file_cache, parquet, table_files
+from meterlake.storage.tables import ORIGINAL
 
 pytestmark = pytest.mark.slow
 
@@ -117,3 +122,37 @@ def test_failing_checks_of_a_few_meters_give_the_results_of_all(new_site, monkey
         assert found[0] == found[1]
         seen.add(tuple(site.rows("SELECT check_name, meters FROM checks WHERE NOT passed ORDER BY ALL")))
     assert len(seen) >= 5
+
+
+@pytest.mark.parametrize(
+    ("funcid", "listed", "is_possible"), [("PAP", False, True), ("PAP", True, False), ("WATER", False, False)]
+)
+def test_strays_are_looked_for_only_among_unlisted_points_beside_busier_ones(
+    site, monkeypatch, funcid, listed, is_possible
+):
+    site.points("\n".join([",,PAP,Acc", ",,WATER,Acc", *[f"B,rare,{funcid},Acc"] * listed]))
+    bound = []
+
+    def bind(session, names, *arguments, real=Session.bind):
+        bound.extend(names := list(names))
+        real(session, names, *arguments)
+
+    monkeypatch.setattr(Session, "bind", bind)
+    site.load(fleet(2) + series([5, 9], "rare", funcid))
+    assert ("strays" in bound) == is_possible
+
+
+def test_the_past_of_a_few_points_is_decoded_once_however_far_back_it_is_read(site, monkeypatch):
+    monkeypatch.setattr(table_files, "_MANY_ROWS", 10)
+    site.load(fleet(METERS))
+    stored = site.workspace.snapshot().tables[ORIGINAL.name].files
+    files = table_files.TableFiles(site.workspace.lake.store, ORIGINAL, Calendar("UTC"), stored)
+    every, decodes = files.read(), []
+    file_cache.forget()
+    monkeypatch.setattr(parquet, "decode", lambda *given, real=parquet.decode: decodes.append(1) or real(*given))
+    for codes, back, count in (([3, 7], 2, 1), ([3, 7], 30, 1), ([7], 99, 1), ([3, 8], 30, 2)):
+        wanted = Selection.of(every.keys, codes, every.time.max() - back * HOUR)
+        found, expected = files.read(wanted, ["data"]), every.within(wanted)
+        assert (found.code.tolist(), found["data"].tolist()) == (expected.code.tolist(), expected["data"].tolist())
+        assert len(decodes) == count
+    file_cache.forget()

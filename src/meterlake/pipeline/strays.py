@@ -1,5 +1,8 @@
 """Keeps stray registers out of servicedata: the twin's dial has booked their usage, so a sum would hold it twice."""
 
+import numpy as np
+
+from meterlake.frames import keys as keyset
 from meterlake.frames.compare import differing
 from meterlake.frames.selection import Selection
 from meterlake.models.session import Session
@@ -11,9 +14,17 @@ SPARSE_RATIO = 10
 
 
 def are_possible(transaction: Transaction) -> bool:
-    """Whether any point is sparse enough to be a stray, which is far quicker to see than the view."""
-    readings = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])["readings"]
-    return bool(len(readings) and SPARSE_RATIO * readings.min() <= readings.max())
+    """Whether an unlisted point is sparse among those of its building and funcid. That is far quicker than the view."""
+    points = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])
+    readings = points["readings"]
+    if not len(readings) or SPARSE_RATIO * readings.min() > readings.max():
+        return False
+    building, _, funcid = keyset.split(points.joined_keys(), len(tables.POINT))
+    series = keyset.join(building, funcid).dictionary_encode().indices.to_numpy()
+    most = np.zeros(series.max() + 1, np.int64)
+    np.maximum.at(most, series, readings)
+    sparse = Selection.of(points.keys, points.code[SPARSE_RATIO * readings <= most[series]])
+    return not transaction.files(tables.POINT_SETTINGS).read(sparse, ["listed"])["listed"].all()
 
 
 def withheld(transaction: Transaction) -> Selection:

@@ -19,8 +19,6 @@ verified: set[str] = set()
 def keep(path: str, rows: Rows) -> None:
     """A file's name is never used twice and its rows never change, so what is kept cannot go out of date."""
     global _bytes
-    if (held := find(path)) and len(held) == len(rows):
-        rows = held.assign(**rows.columns)
     rows = rows.compact() if len(rows.keys) > 1 else rows
     size = rows.code.nbytes + rows.time.nbytes + sum(column.get_total_buffer_size() for column in rows.columns.values())
     with _lock:

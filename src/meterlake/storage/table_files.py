@@ -33,6 +33,8 @@ TAIL_ROWS = 50_000
 """From this many rows, the newest ones, which the next delivery will rewrite, get a file of their own."""
 _KEPT_CONTEXT = 4
 """Later steps of a build look further back than the first, so the cache keeps this many times what it asks for."""
+_MANY_ROWS, _FEW_KEYS = 2 * parquet.ROW_GROUP, 4
+"""Of more decoded rows than this, the cache keeps only the wanted keys', if those are under a part in so many."""
 DAMAGE_REMEDY = (
     "Run `meterlake rebuild` if it holds figures. Otherwise put it back from a backup, "
     "or move the lake's folder aside and run `meterlake restore FOLDER`."
@@ -117,6 +119,9 @@ class TableFiles:
         with file_cache.reading(file.path):
             if (rows := file_cache.find(file.path, names)) is not None:
                 return rows
+            rows = file_cache.find(f"{file.path} some keys", names)
+            if rows and wanted and keyset.locate(rows.keys, wanted.keys.take(wanted.code)).min() >= 0:
+                return rows
             with self._opened(file) as opened:
                 return self._read_through_cache(file, opened, names, wanted)
 
@@ -135,9 +140,12 @@ class TableFiles:
                 file_cache.keep(name, rows)
             return rows.select(names)
         rows = parquet.decode(self.table, opened, groups, names)
-        # New readings need a few of those before them. Whole files of those would push each other out of the cache.
+        # Whole files of readings would push each other out of the cache. What the next steps ask for is more of the
+        # past of a few doubtful points, or a little more of the past of all.
         kept_span = _KEPT_CONTEXT * (file.last_time - since)
-        if 0 <= kept_span < (file.last_time - file.first_time) / 2:
+        if wanted is not None and len(rows) > _MANY_ROWS and _FEW_KEYS * len(wanted) < len(rows.keys):
+            name, rows = f"{file.path} some keys", rows.within(wanted.moved(NEVER, FOREVER))
+        elif 0 <= kept_span < (file.last_time - file.first_time) / 2:
             name, rows = f"{name} newest", rows.take(rows.time >= file.last_time - kept_span)
         file_cache.keep(name, rows)
         return rows
