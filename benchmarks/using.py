@@ -1,6 +1,7 @@
 """A lake in use: queries, the service, the report and invoices."""
 
 import contextlib
+import socket
 import subprocess
 import sys
 import threading
@@ -16,6 +17,11 @@ from fleet import DAY, Fleet, moment
 from harness import METERLAKE, SCRIPTS, Bench, seconds, timed
 
 
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextlib.contextmanager
 def serving(bench):
     clients = bench.project.clients()
@@ -27,8 +33,11 @@ def serving(bench):
         httpx.Client(base_url="http://127.0.0.1:8917", headers=headers, timeout=120, trust_env=False) as client,
     ):
         client.event_hooks["response"] = [httpx.Response.raise_for_status]
-        time.sleep(6)
         try:
+            while not _is_listening(8917):
+                assert server.poll() is None, "The server has stopped."
+                time.sleep(0.2)
+            time.sleep(3)  # for its first build
             yield client
         finally:
             server.terminate()
