@@ -222,6 +222,18 @@ def test_any_file_is_read_as_the_careful_reader_reads_it_whole(tmp_path, monkeyp
     assert contents(blocks()) == careful
 
 
+@pytest.mark.parametrize("damage", [b"\xb5\xe7\xb1\xed", "\ufffd".encode()])
+def test_both_readers_go_by_most_rows_for_the_encoding_of_an_efile(tmp_path, monkeypatch, damage):
+    row = b"#\tM1\tSY\tPAP\t20240304100000\t1.5\t%s\n"
+    header, sound = "\t".join(["@", *efiles.COLUMNS]).encode() + b"\n", row % "电表".encode() * 200
+    (path := tmp_path / "table").write_bytes(header + sound + row % damage + sound)
+    (sheet,), found = efiles.open_efile(path, Mapping(), None), []
+    for least in (2**60, 0):
+        monkeypatch.setattr(text, "SCAN_BYTES", least)
+        found.append(contents(sheet.blocks(2, 7, frozenset([5]))))
+    assert found[0] == found[1] and [row.line for row in found[0][1]] == [202]
+
+
 def test_small_files_come_to_use_the_scanner_once_they_add_up(tmp_path, monkeypatch):
     (path := tmp_path / "table").write_bytes(b"a,b\n" + b"M1,1.5\n" * 10_000)
     monkeypatch.setattr(text, "_bytes_read", 0)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
@@ -23,7 +24,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 # Many GB2312 characters are also valid two-byte UTF-8 (楼 is ¥, 路 is ·). Only the signs in units are taken as such.
-_UNLIKELY = re.compile("(?<!m)³|(?![°²³])[\u0080-\u07ff]")
+_UNLIKELY = re.compile("[\u0080-\u07ff](?<![°²])(?<!m³)")
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,20 @@ def parse_name(name: str) -> Name | None:
     return Name(found["province"].upper(), found["issued"], found["system"], int(found["rows"]), found["table"])
 
 
-def encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes, *repeated: tuple[bytes, int]) -> str:
     """Senders use GB2312, as specified, or UTF-8, and the file does not say which.
+
+    `repeated` is more text, each piece with the number of times that the file has it.
 
     >>> [encoding_of("状态".encode(name)) for name in ("gb2312", "utf-8")]
     ['gb18030', 'utf-8']
     """
-    decoded = data.decode("utf-8", "replace")
-    damaged = decoded.count("\ufffd") + len(_UNLIKELY.findall(decoded))
-    return "gb18030" if damaged * 3 > len(decoded) - len(decoded.encode("ascii", "ignore")) else "utf-8"
+    damaged = foreign = 0
+    for piece, count in ((data, 1), *repeated):
+        decoded = piece.decode("utf-8", "replace")
+        damaged += count * (decoded.count("\ufffd") + len(_UNLIKELY.findall(decoded)))
+        foreign += count * (len(decoded) - len(decoded.encode("ascii", "ignore")))
+    return "gb18030" if damaged * 3 > foreign else "utf-8"
 
 
 def declared_encoding(start: bytes) -> str:
@@ -103,16 +109,27 @@ def _is_ascii(values: pa.Array) -> bool:
     return bool(np.frombuffer(values.buffers()[2] or b"", np.uint8).max(initial=0) < 128)
 
 
+def _by_count(column: pa.Array) -> Iterator[tuple[bytes, int]]:
+    """A column's cells, with those that occur equally often joined."""
+    values = text.values_of(column)
+    index = np.arange(len(values)) if values is column else column.indices.to_numpy()
+    counts = np.bincount(index, minlength=len(values))
+    for count in np.unique(counts).tolist():
+        yield b"\n".join(values.filter(counts == count).to_pylist()), count
+
+
 def _as_text(encoding: str, columns: list[pa.Array]) -> list[pa.Array] | None:
     """Decode only the distinct values that are not ASCII. A tab is never part of a GB18030 character."""
     if columns[0].dictionary.to_pylist() != [b"#"]:
         return None
     values = [text.values_of(column) for column in columns]
     foreign = {index: b"\n".join(part.to_pylist()) for index, part in enumerate(values) if not _is_ascii(part)}
-    encoding = encoding or encoding_of(b"\n".join(foreign.values()))
+    encoding = encoding or encoding_of(b"", *(part for index in foreign for part in _by_count(columns[index])))
     try:
         decoded = {index: pa.array(data.decode(encoding).split("\n")) for index, data in foreign.items()}
     except UnicodeError:
+        return None
+    if any(pc.match_substring(part, "\ufffd").true_count for part in decoded.values()):
         return None
     texts = [decoded[index] if index in decoded else part.view(pa.string()) for index, part in enumerate(values)]
     return [text.with_values(column, part) for column, part in zip(columns, texts, strict=True)]
@@ -120,16 +137,22 @@ def _as_text(encoding: str, columns: list[pa.Array]) -> list[pa.Array] | None:
 
 def _closely(encoding: str, data: bytes, dialect: text.Dialect) -> Block:
     encoding = encoding or encoding_of(data)
-    lines, span = text.split_lines(data.decode(encoding, "replace"), "\t", False)
+    lines, span = text.split_lines(decoded := data.decode(encoding, "replace"), "\t", False)
     rows: list[Line] = []
-    broken = []
-    for number, cells in lines:
+    broken, passed_over, is_sound = [], 0, "\ufffd" not in decoded
+    for line in lines:
+        number, cells = line
+        if is_sound and cells[0] == "#" and len(cells) == dialect.width:
+            rows.append(line)
+            continue
         raw = "\t".join(cells)
         if raw.startswith("@") and (header := header_of(raw.encode("ascii", "replace"))):
             if tuple(header[1]) == COLUMNS[: len(header[1])]:
+                passed_over += 1
                 continue
             raise DeliveryError("A second header has other columns", f"header {raw!r}", "Send one table a file.")
         if not raw.strip(" \t\x1a") or raw.startswith(("<", "//", "%", "$", ":", "/@")):
+            passed_over += bool(raw.strip(" \t\x1a"))
             continue
         if not raw.startswith("#"):
             broken.append(Broken(number, Reason.NOT_A_ROW, "the line does not start with #", raw))
@@ -141,6 +164,5 @@ def _closely(encoding: str, data: bytes, dialect: text.Dialect) -> Block:
             whole = number < span or data.endswith((b"\n", b"\r"))
             rows.append((number, [*cells, ""] if whole and len(cells) == dialect.width - 1 else cells))
     block = from_lines(rows, dialect.width, "\t", exact=True)
-    block.broken, block.span = sorted(block.broken + broken), span
-    block.passed_over = sum(bool("".join(cells).strip(" \x1a")) for _, cells in lines) - len(rows) - len(broken)
+    block.broken, block.span, block.passed_over = sorted(block.broken + broken), span, passed_over
     return block

@@ -187,18 +187,17 @@ def _scan(
                 at, end, kind = _cell(text, at, separator, quoted)
                 if kind > _QUOTED:
                     break
-                if part == 0 and not (
-                    at + values[_at(value + _LENGTH)] == end and _begins_with(text, at, size, values, value)
-                ):
+                may_follow = kind == _QUOTED and values[_at(value + _LENGTH)] == end - at
+                if part == 0 and not (may_follow and _begins_with(text, at, size, values, value)):
                     slot = _hash(text, at, end, column) & (slots - 1)
-                    value = np.int64(table[_at(slot)])
+                    value = table[_at(slot)]
                     while value != 0 and not (
                         values[_at(value + _COLUMN)] == column
                         and values[_at(value + _LENGTH)] == end - at
                         and _begins_with(text, at, size, values, value)
                     ):
                         slot = (slot + 1) & (slots - 1)
-                        value = np.int64(table[_at(slot)])
+                        value = table[_at(slot)]
                     if value == 0:
                         # No value is kept that only an irregular line has.
                         if not is_known_regular:
@@ -350,6 +349,7 @@ def scan(
         return None
     columns, cells = room.columns.reshape(width, -1), room.cells
     values = room.values.reshape(-1, _VALUE_WORDS)[1 : 1 + columns[:, _COUNT].sum()]
+    by_column = np.split(np.argsort(values[:, _COLUMN], kind="stable"), np.cumsum(columns[:-1, _COUNT]))
     arrays, decimals = [], {}
     for column, (part, seen) in enumerate(columns[:, [_PART, _SEEN_MARKS]].tolist()):
         if part:
@@ -357,5 +357,5 @@ def scan(
             marks = frozenset(mark for mark, bit in _MARKS.items() if seen & bit)
             decimals[column] = Decimals(room.numbers[part - 1, :rows], marks)
         else:
-            arrays.append(_encoded(cells[column, 1 : rows + 1], text, values[values[:, _COLUMN] == column]))
+            arrays.append(_encoded(cells[column, 1 : rows + 1], text, values[by_column[column]]))
     return Scanned(arrays, decimals, room.doubted[: np.count_nonzero(room.doubted[:, 0])])

@@ -146,7 +146,8 @@ def pace_at(runs: Runs, suspects: Suspects, row: int) -> Pace:
     climbed = np.sum(moves * (usual & ~falls))
 
     drops = (moves < 0) & (after <= before / 2)
-    drops[1:] &= usual[:-1] | (before[:-1] == 0)  # A spike that ends is no drop.
+    later = drops[1:]  # numba takes a second to compile an assignment to a slice.
+    later &= usual[:-1] | (before[:-1] == 0)  # A spike that ends is no drop.
     drops[run - begin - 1] = False
     schedule, long_rest = _habits(runs, run, cycle, begin + 1 + np.nonzero(drops)[0])
     backflows = np.sum(falls & ~drops)
