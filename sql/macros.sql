@@ -44,6 +44,12 @@ CREATE OR REPLACE MACRO gap_edges_of(bits) AS
         ELSE 0
     END;
 
+-- How many of the seconds that a stored slot covers have passed, so many seconds after the first of them.
+CREATE OR REPLACE MACRO covered_within(seconds, covered) AS least(greatest(seconds, 0), covered);
+
+-- The coverage of one of a figure's parts, which has this share of it.
+CREATE OR REPLACE MACRO coverage_of_part(coverage, parts, share) AS least(round(coverage * parts * share, 12), 1);
+
 -- The flag of an even part of a figure.
 CREATE OR REPLACE MACRO flag_of_part(flag) AS CAST(CASE WHEN flag_passed_on(flag) > 0 THEN flag ELSE flag_finer() END AS TINYINT);
 

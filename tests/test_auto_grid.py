@@ -10,6 +10,8 @@ from support import SEEDS, START, assert_same_figures, csv_text, hours, series
 
 from meterlake.storage import tables
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 STEPS = {"Q": 900, "H": 3600, "D": DAY}
 
@@ -263,7 +265,6 @@ def changing_cycles(rng, meter, kind):
     return [(meter, kind, hours(time / 3600), round(value, 3)) for time, value in zip(times, values, strict=True)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_late_data_equals_a_rebuild_while_cycles_change(new_site, seed):
     rng, kinds = random.Random(seed), ("Acc", "Interval", "InAc")
@@ -293,3 +294,49 @@ def test_a_formula_loses_the_spread_rows_of_a_point_whose_readings_are_withdrawn
     assert site.totals(layer="objectdata") == pytest.approx([384] * 4)
     site.cli("withdraw", delivery.delivery_id, "--reason", "test")
     assert site.totals(layer="objectdata") == pytest.approx([192] * 4)
+
+
+def on_both_grids(new_site, kind, readings, *commands, columns="data_value, coverage, measured_share"):
+    """The quarter hours and hours of the point, and of twice the point less itself, on auto and on a named grid."""
+    for grid in ("auto", "15min"):
+        site = new_site(f"*,*,PAP,{kind}", grid=grid)
+        site.write("registry/objects.csv", "building,object_sign,funcid,formula\nB,rest,usage,2 * M1.PAP - M1.PAP\n")
+        site.load(readings)
+        for command in commands:
+            assert site.cli(*command)[0] == 0
+        assert bool(grids(site)) == (grid == "auto")
+        tables = ("servicedata_15min", "servicedata_1h", "objectdata_15min")
+        query = f"SELECT epoch(data_time), {columns} FROM {{}} ORDER BY 1"
+        yield [cell for name in tables for row in site.rows(query.format(name)) for cell in row]
+
+
+@pytest.mark.parametrize("step", [3600, DAY])
+@pytest.mark.parametrize(("kind", "values"), [("Acc", [0, 24, 48, 72]), ("Interval", [24] * 4), ("InAc", [5] * 4)])
+def test_a_partial_slot_is_spread_only_over_the_time_that_it_covers(new_site, kind, values, step):
+    auto, named = on_both_grids(new_site, kind, series(values, start=hours(10 + 1 / 3), step=step))
+    assert auto == pytest.approx(named, rel=1e-12)
+
+
+def test_an_estimate_is_spread_only_over_the_time_that_it_was_asked_for(new_site):
+    period = "--time", hours(0), "--until", hours(12 * 24 + 6)
+    command = "repair", "B/M1/PAP", *period, "--estimate", "--reason", "test"
+    auto, named = on_both_grids(
+        new_site, "Acc", dial("M1", DAY, days=10, start=hours(10)), command, columns="data_value, coverage"
+    )
+    assert auto == pytest.approx(named, rel=1e-12)
+
+
+def test_a_gap_takes_the_same_shape_on_any_grid(new_site):
+    usage = [1 + (hour % 24 in range(8, 18)) * 5 for hour in range(24 * 16)]
+    readings = series(list(accumulate(usage)), start=hours(0.2))
+    del readings[24 * 14 - 2 : 24 * 14 + 1], readings[24 * 12 - 10 : 24 * 12 + 4]
+    days = []
+    for grid in ("auto", "15min"):
+        (site := new_site(grid=grid)).load(readings)
+        days.append(site.rows("SELECT round(data_value, 9), data_flag FROM servicedata_1d ORDER BY data_time"))
+        days.append(
+            site.rows(
+                "SELECT round(data_value, 9), data_flag FROM fjd_15min WHERE minute(data_time) = 0 ORDER BY data_time"
+            )[1:]
+        )
+    assert days[:2] == days[2:]

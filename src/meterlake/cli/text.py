@@ -260,7 +260,10 @@ def status(found: Status) -> str:
             f"Version {found['version']}, published {found['published_at']} ({found['timezone']}), "
             f"{found['grid']} grid.",
             f"Points heard from: {found['points']:,}. Deliveries: {deliveries}.\n",
-            table(("table", "rows", "from", "to"), ((name, *facts.values()) for name, facts in found["tables"].items()))
+            table(
+                ("table", "rows stored", "from", "to"),
+                ((name, *facts.values()) for name, facts in found["tables"].items()),
+            )
             + "\n",
             safe("\n".join(results)),
         ]

@@ -43,7 +43,7 @@ class Shaper:
         register = self.register
         rises = (register.amount[gaps] > 0) & ~register.points.are(*SIGNED)[register.series.code[gaps]]
         is_read_daily = register.steps.cycle[gaps] <= LONG_STEP
-        return shapes.is_shaped(register.steps.length[gaps], GRIDS[self.inputs.grid]) & rises & is_read_daily
+        return shapes.is_shaped(register.steps.length[gaps], GRIDS[self.inputs.base_grid]) & rises & is_read_daily
 
     def shapes(self, gaps: Array) -> Iterator[tuple[int, Shape]]:
         register, calendar, points = self.register, self.inputs.original.calendar, self.register.points
@@ -53,7 +53,7 @@ class Shaper:
         end = begin + register.steps.length[gaps]
         if not len(gaps):
             return
-        edges = calendar.edges(self.inputs.grid, begin.min(), end.max())
+        edges = calendar.edges(self.inputs.base_grid, begin.min(), end.max())
         wanted = Selection.of(points.keys, code, begin - shapes.LOOK_BACK, end + shapes.BESIDE + 1)
         held = np.minimum(wanted.end, points.last[wanted.code]) - np.maximum(wanted.begin, points.first[wanted.code])
         for piece in work_units.share(wanted.code, np.maximum(held, 0) / points.activity.spacing[wanted.code] + 1, 1):

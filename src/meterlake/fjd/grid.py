@@ -10,7 +10,7 @@ from meterlake.checks import integrity
 from meterlake.core.clock import FOREVER, GRIDS, NEVER, SECOND
 from meterlake.core.data_types import DATA_TYPES, MEANS, REGISTERS, STATES
 from meterlake.core.quality import Flag
-from meterlake.fjd import adjustments, cycles, dial_estimates, estimates, gaps
+from meterlake.fjd import adjustments, coarse_slots, cycles, dial_estimates, estimates, gaps
 from meterlake.fjd.levels import Levels
 from meterlake.fjd.points import Inputs, Points
 from meterlake.fjd.registers import Register
@@ -40,12 +40,13 @@ class Gridded:
 
 
 class Unit:
-    """Points on the grid of `outputs.fjd`. Cycles and the shapes of gaps go by `inputs.grid`."""
+    """Points on the grid of `outputs.fjd`. Cycles and the shapes of gaps always go by the base grid."""
 
     def __init__(self, inputs: Inputs, outputs: Outputs, selection: Selection) -> None:
         self.inputs, self.outputs, self.points = inputs, outputs, Points(inputs, selection)
         self.calendar = inputs.original.calendar
         self.grid = outputs.fjd.table.grid or inputs.grid
+        self.is_coarse = GRIDS[self.grid] > GRIDS[inputs.base_grid]
         self.parts: dict[str, list[Rows]] = {name: [] for name in vars(outputs)}
         self.newest_cycle = np.zeros(len(selection.keys))
         self.to_estimate = estimates.requested(self.points)
@@ -63,6 +64,8 @@ class Unit:
         """Replace the selection in fjd by these slots, and in the `others` of the outputs by what was found."""
         rows = rows.assign(data_type=labels(DATA_TYPES, self.points.kind[rows.code]))
         rows = rows.assign(**{name: optional(rows[name]) for name in ("data_value", "slot_value")})
+        if self.is_coarse:
+            rows = coarse_slots.with_estimated_time(rows, self.to_estimate, self.calendar, self.grid)
         edits = [self.outputs.fjd.put(rows, selection)]
         for name in others:
             table_files: TableFiles = getattr(self.outputs, name)
@@ -73,7 +76,7 @@ class Unit:
 
     def add(self, series: Series, verdicts: Rows, windows: Selection, registers: bool) -> None:
         inputs, points, keys = self.inputs, self.points, windows.keys
-        cycle = cycles.of(series, points, GRIDS[inputs.grid])
+        cycle = cycles.of(series, points, GRIDS[inputs.base_grid])
         lanes = np.flatnonzero(~series.more_after & (np.diff(series.start) > 0))
         self.newest_cycle[series.lanes.code[lanes]] = cycle[series.start[lanes + 1] - 1] // SECOND
         if registers:
@@ -93,6 +96,8 @@ class Unit:
             self.parts["states"].append(levels.states(slots, keys))
         self._audit(slots, amounts, values.pop("usage"))
         columns = values | slots.quality() | {"adjustment": np.zeros(len(slots))}
+        if self.is_coarse:
+            columns |= coarse_slots.columns(slots, columns["data_flag"], inputs.base_grid)
         state = points.are(*STATES)[slots.code]
         columns["multiplier"][state] = 1
         columns["slot_value"][(slots.covered == 0) & ~(state & (columns["slot_value"] > 0))] = np.nan

@@ -95,6 +95,8 @@ class ScreeningInputs:
     traits: TableFiles
     overlaps: TableFiles
     grid: str
+    """The base grid, or the coarser one of the points at hand."""
+    base_grid: str
     clock: int
 
     @staticmethod
@@ -110,6 +112,7 @@ class ScreeningInputs:
             traits=files(tables.TRAITS),
             overlaps=files(tables.OVERLAPS),
             grid=transaction.state.grid,
+            base_grid=transaction.state.grid,
             clock=transaction.state.clock,
         )
 

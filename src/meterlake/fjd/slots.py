@@ -98,6 +98,15 @@ class Slots:
     def covered(self) -> Array:
         return self.across(self.cut) if self.steps.are_unbroken else self.time_in()
 
+    def covered_span(self, at: Array) -> tuple[Array, Array]:
+        """From when and until when the steps speak for these slots. A hole between the two is not seen."""
+        begin, length, left = self.steps.begin, self.steps.length, self.left[at]
+        first, last = self.step[left], self.step[left + 1]
+        starts_in_hole = (self.into[left] == length[first]) & (last > first)
+        since = np.maximum(self.cut[left], begin[first + starts_in_hole])
+        last = last - ((begin[last] >= self.cut[left + 1]) & (last > first))
+        return since, np.minimum(self.cut[left + 1], begin[last] + length[last])
+
     def pieces(self) -> tuple[Array, Array, Array, Array]:
         """Every overlap of a slot and a step: the slot, the step, and from where to where within the step."""
         first = self.step[self.left]

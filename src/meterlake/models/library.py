@@ -76,7 +76,7 @@ def _renamings(file: ModelFile, base: str, finer: list[str]) -> Iterator[tuple[s
     if serves == "base and finer":
         choices = [{"15min": grid} for grid in (base, *finer)]
     if serves == "spread":
-        choices = [{"1h": grid, "1d": coarser} for grid, coarser in pairwise(AUTO_GRIDS)]
+        choices = [{"15min": grid, "1h": coarser} for grid, coarser in pairwise(AUTO_GRIDS)]
     if serves in ("all", "coarser"):
         choices = [
             {"1d": grid, "1h": names[at - 1], "15min": base} for at, grid in enumerate(names) if at or serves == "all"

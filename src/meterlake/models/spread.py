@@ -36,9 +36,17 @@ class _WithSpread(TableFiles):
         stored = super().read(selection - coarse, names)
         return Rows.merge([stored, self._spread(coarse, grids).select(stored.columns)], are_sorted=True)
 
+    def _used(self, source: TableFiles) -> list[str]:
+        """The columns of a source that the query passes on, or names."""
+        is_passed_on = set(self.table.columns) <= set(source.table.columns)
+        return [column.name for column in source.table.columns if is_passed_on or column.name in self.sql]
+
     def _spread(self, selection: Selection, grids: Rows) -> Rows:
         calendar, grid = self.calendar, self.table.grid or ""
-        read = {one.table: one.read(calendar.align(one.table.grid or "", selection)) for one in self.sources}
+        read = {
+            one.table: one.read(calendar.align(one.table.grid or "", selection), self._used(one))
+            for one in self.sources
+        }
         if not (times := [rows.time for rows in read.values() if len(rows)]):
             return self.empty().on(selection.keys)
         first = max(int(selection.begin.min()), min(int(time.min()) for time in times))
@@ -61,6 +69,6 @@ def files(transaction: Transaction, table: Table) -> TableFiles:
         **vars(stored),
         sql=view.sql,
         point_grids=transaction.files(tables.POINT_GRIDS),
-        sources=[files(transaction, source) for source in read if source.grid],
+        sources=[transaction.files(source) for source in read if source.grid],
         periods=[name for name in view.inputs if name.startswith(_PERIODS)],
     )

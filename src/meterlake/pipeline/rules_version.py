@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "24cefb80e0bf3387"
+DIGEST = "481024302d444df8"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

@@ -40,8 +40,9 @@ def _checks(connection: Connection) -> list[CheckStatus]:
 def status(connection: Connection, snapshot: Snapshot) -> Status:
     zone, base = snapshot.state.timezone, snapshot.state.grid
     figures = [f"{layer}_{base}" for layer in ("fjd", "servicedata", "objectdata", "energydata")]
-    coarse = (tables.stored_fjd(grid).name for grid in snapshot.state.coarser_grids)
-    figures[1:1] = (name for name in coarse if snapshot.tables[name].rows)
+    for grid in snapshot.state.coarser_grids:
+        if snapshot.tables[tables.stored_fjd(grid).name].rows:
+            figures += [tables.stored_fjd(grid).name, tables.figures("servicedata", grid).name]
     return {
         "version": snapshot.version,
         "published_at": show(snapshot.published_at, zone),

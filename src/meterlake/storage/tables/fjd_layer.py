@@ -170,7 +170,11 @@ def fjd(grid: str) -> Table:
 @cache
 def stored_fjd(grid: str) -> Table:
     comment = "The slots of the points that are stored on this grid. The base grid's fjd shows them spread."
-    return on_grid("fjd_stored", comment, POINT, grid, fjd(grid).columns)
+    lacks = (
+        Column("lacks_before", "double", "In a partial slot, the seconds before the first instant that has a value."),
+        Column("lacks_after", "double", "In a partial slot, the seconds after the last instant that has a value."),
+    )
+    return on_grid("fjd_stored", comment, POINT, grid, (*fjd(grid).columns, *lacks))
 
 
 @cache
