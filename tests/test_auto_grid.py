@@ -252,9 +252,8 @@ def test_a_row_on_the_wrong_grid_fails_the_check(mixed):
 def changing_cycles(rng, meter, kind):
     """Stretches of a few days, each read at its own cycle, with some readings missing."""
     times, day = [], 0
-    while day < 12:
-        step, days = rng.choice([DAY, DAY, DAY, 3600, 3600, 900]), rng.randint(1, 3)
-        days *= 3 if step == DAY else 1
+    for step in rng.sample([DAY, DAY, 3600, 900], 4):
+        days = rng.randint(1, 2) * (3 if step == DAY else 1)
         times += [day * DAY + at for at in range(0, days * DAY, step) if rng.random() > 0.1]
         day += days
     values = [round(rng.uniform(1, 2), 2) for _ in times]
@@ -274,9 +273,13 @@ def test_late_data_equals_a_rebuild_while_cycles_change(new_site, seed):
     midnights = [one for one in readings if one[2].time() == dt.time()]
     hourly = [one for one in readings if one[2].minute == 0 and one[2].hour]
     rest = [one for one in readings if one[2].minute]
-    seen = set()
+    seen, lag = set(), dt.timedelta(minutes=seed % 2 * 620)
     for batch in filter(None, (midnights[::2], midnights[1::2], hourly[::2], hourly[1::2], rest)):
-        site.run(site.write(f"files/{len(batch)}-{rng.random()}.csv", csv_text(batch)))
+        site.run(
+            site.write(
+                f"files/{len(batch)}-{rng.random()}.csv", csv_text([(*one[:2], one[2] + lag, one[3]) for one in batch])
+            )
+        )
         seen |= set(grids(site).values())
         before = site.figures()
         site.project.rebuild()
