@@ -156,3 +156,15 @@ def test_the_past_of_a_few_points_is_decoded_once_however_far_back_it_is_read(si
         assert (found.code.tolist(), found["data"].tolist()) == (expected.code.tolist(), expected["data"].tolist())
         assert len(decodes) == count
     file_cache.forget()
+
+
+def test_other_days_are_checked_for_outliers_only_if_a_daily_total_has_moved(site, monkeypatch):
+    monkeypatch.setattr(changed_meters, "FEW_POINTS", 0.5)
+    site.now = str(hours(120))
+    site.load(fleet(2, 120))
+
+    def days_checked(name, hour, value):
+        return sum(one.check == "outliers" for one in site.run(site.write(name, late("M001", hour, value))).checks)
+
+    assert days_checked("within a day.csv", 60.5, 282) == 1
+    assert days_checked("at midnight.csv", 48, 245) == 5

@@ -17,7 +17,7 @@ from meterlake.models import sql_reads
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
 from meterlake.models.user_models import LAYER, UserModel
-from meterlake.pipeline import incomplete_days, spans, strays
+from meterlake.pipeline import incomplete_days, restatements, spans, strays
 from meterlake.pipeline.changed_meters import ChangedMeters
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import tables
@@ -109,9 +109,14 @@ class Checker:
     def _with_days_around(self, check: Model, days: list[dt.date], timed: list[Table]) -> list[dt.date]:
         """Add the days that a check compares with the changed ones, going by its `Days around` header.
 
-        Readings that only extend the lake can clear an earlier day's failure, but not cause one.
+        It compares them by their totals, which a register's late reading mostly leaves as they were. Readings that only
+        extend the lake can clear an earlier day's failure, but not cause one.
         """
         if not days or "days around" not in check.header or check.layer == LAYER:
+            return days
+        daily = tables.figures(check.layer, "1d").name
+        is_small = self._changed.behind([daily])
+        if is_small and not restatements.moved_totals(self.transaction, check.layer, self.journal.touched[daily]):
             return days
         reach = dt.timedelta(days=int(check.header["days around"]))
         held = self.days_held(*timed)
