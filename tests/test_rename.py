@@ -134,3 +134,18 @@ def test_a_swap_record_follows_the_rename_and_its_revocation(site, building):
     assert usage(site) == {"NEW/PAP": pytest.approx(28)}
     site.project.revoke(record["repair_id"], reason="right after all")
     assert usage(site) == {"OLD/PAP": pytest.approx(28)}
+
+
+def test_a_rename_builds_only_its_points_and_leaves_what_a_restore_gives(site):
+    for first in (0, 24):
+        meters = ("OLD", "X", "Y") if first else ("OLD", "X", "Y", "NEW")
+        site.load([one for meter in meters for one in series(range(first, first + 24), meter, start=hours(first))])
+    site.load(series([5], "NEW", start=hours(5)))
+    version = site.project.rename("B/OLD", "B/Z", reason="typo").version
+    built = "SELECT keys FROM compute_log WHERE version = ? AND table_name = 'fjd_15min'"
+    assert site.one(built, version) <= 3  # OLD and Z; and NEW, where one reading has a rival
+    stored = [f"FROM {table} ORDER BY ALL" for table in ("original", "original_superseded", "point_activity")]
+    figures, rows = site.figures(), list(map(site.rows, stored))
+    assert site.project.restore((site.folder / "lake").rename(site.folder / "old")).exit_code == 0
+    assert list(map(site.rows, stored)) == rows
+    assert_same_figures(site.figures(), figures)

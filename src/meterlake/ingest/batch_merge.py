@@ -16,7 +16,7 @@ from meterlake.frames.arrays import Array
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
 from meterlake.ingest import activity, merge, raw_tables
-from meterlake.ingest.buffer import Buffers
+from meterlake.ingest.buffer import Buffers, RowBuffer
 from meterlake.ingest.read_result import ReadResult
 from meterlake.storage.schema import Table
 from meterlake.storage.table_files import Edit
@@ -42,11 +42,12 @@ def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], w
     """Empties the buffers, counts each load's rows by their fate, and says which readings changed."""
     before = _stored(transaction)
     precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, *_ in loads}
-    removals = _remove_readings(transaction, withdrawn, precedence)
+    same, same_rows = _drop_unchanged(transaction, buffers, withdrawn, precedence)
+    removals = _remove_readings(transaction, withdrawn, precedence, same)
     additions = _add_readings(transaction, buffers, precedence)
     _write_other_rows(transaction, loads, withdrawn)
     _count_rows(loads, additions)
-    _check_balance(transaction, before, loads, withdrawn, sum(outcome.removed for outcome in removals))
+    _check_balance(transaction, before, loads, withdrawn, same_rows + sum(outcome.removed for outcome in removals))
     return changed.merge(outcome.changes for outcome in (*removals, *additions))
 
 
@@ -73,8 +74,27 @@ def _apply(transaction: Transaction, outcomes: Iterable[merge.Merged]) -> list[m
     return kept
 
 
+def _drop_unchanged(
+    transaction: Transaction, buffers: Buffers, withdrawn: list[Delivery], precedence: dict[str, merge.Precedence]
+) -> tuple[Selection, int]:
+    """Where a batch only reads deliveries again, take the numbers that are already stored so out of its buffer.
+
+    Returns where those lie, and how many they are. They stay as they are, and no figure is built again for them.
+    """
+    same, count, buffer = [Selection.whole([])], 0, buffers.numbers
+    if precedence and precedence == {delivery.delivery_id: merge.precedence(delivery) for delivery in withdrawn}:
+        buffers.numbers = RowBuffer(transaction.store.scratch)
+        compare = partial(merge.compare, _tables(transaction, ORIGINAL, precedence))
+        for compared in transaction.workers.map(compare, buffer.shares(transaction.workers.count)):
+            same.append(compared.same)
+            count += compared.same_rows
+            buffers.numbers.add(compared.others.compact())
+        buffer.back_to(0)
+    return Selection.union(same), count
+
+
 def _remove_readings(
-    transaction: Transaction, withdrawn: list[Delivery], precedence: dict[str, merge.Precedence]
+    transaction: Transaction, withdrawn: list[Delivery], precedence: dict[str, merge.Precedence], same: Selection
 ) -> list[merge.Merged]:
     outcomes = []
     for delivery in withdrawn:
@@ -83,7 +103,7 @@ def _remove_readings(
         points = Activity.load(transaction.files(POINT_ACTIVITY))
         span = Selection.whole(points.keys, delivery.first_time, delivery.last_time + 1)
         for table in (ORIGINAL, ORIGINAL_TEXT):
-            for shares in points.plan(span, transaction):
+            for shares in points.plan(span - same if table == ORIGINAL else span, transaction):
                 remove = partial(merge.remove, _tables(transaction, table, precedence), delivery.delivery_id)
                 outcomes += _apply(transaction, transaction.workers.map(remove, shares))
     if outcomes:

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from meterlake.core.clock import NEVER
@@ -12,7 +14,7 @@ from meterlake.fjd import stated
 from meterlake.frames import changes as changed
 from meterlake.frames.arrays import Array, Timeline, run_lengths, run_starts
 from meterlake.frames.changes import Changes
-from meterlake.frames.rows import TEXT, Rows
+from meterlake.frames.rows import TEXT, Rows, among
 from meterlake.frames.selection import Selection
 from meterlake.ingest import activity
 from meterlake.ingest.buffer import Share
@@ -100,6 +102,38 @@ def _lines_by_delivery(rows: Rows) -> dict[str, Array]:
     index, lines = column.indices.to_numpy()[order], rows["line"][order]
     starts = run_starts(index)
     return dict(zip(column.dictionary.take(index[starts]).to_pylist(), np.split(lines, starts[1:]), strict=False))
+
+
+class Compared(NamedTuple):
+    same: Selection
+    """Where the readings are stored just as they were read again, with no rival, so that nothing needs merging."""
+    same_rows: int
+    others: Rows
+
+
+def _equal_cells(one: pa.Array, other: pa.Array) -> Array:
+    both_missing = pc.and_(one.is_null(), other.is_null())
+    return pc.coalesce(pc.equal(one, other), both_missing).to_numpy(zero_copy_only=False)
+
+
+def compare(tables: MergeTables, share: Share) -> Compared:
+    """Hold the readings of deliveries that are read again against those that they had."""
+    new = parquet.conform(tables.original.table, share.rows())
+    windows = changed.selection(changed.from_readings(new))
+    old = tables.original.read(windows)
+    if not len(old):
+        return Compared(windows.take(slice(0)), 0, new)
+    at = np.minimum(Timeline(old.code, old.time).before(new.code, new.time), len(old) - 1)
+    twins = old.take(at)
+    is_same = (twins.code == new.code) & (twins.time == new.time) & ~new.repeats()
+    for name, column in new.columns.items():
+        is_same &= _equal_cells(column, twins.columns[name])
+    is_gone = among(old.columns["delivery_id"], *tables.unrecorded)
+    is_gone[at[is_same]] = False
+    unequal = new.select([]).take(~is_same), old.select([]).take(is_gone), tables.superseded.read(windows, [])
+    same = windows - Selection.union(rows.instants() for rows in unequal)
+    others = new.outside(same)
+    return Compared(same, len(new) - len(others), others)
 
 
 def add(tables: MergeTables, share: Share) -> Merged:
