@@ -13,7 +13,7 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows, among, labels
 from meterlake.frames.selection import Selection
-from meterlake.pipeline import stages
+from meterlake.pipeline import finer_grids, stages
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import stored_grids, tables
 from meterlake.storage.table_files import TableFiles
@@ -38,9 +38,10 @@ def _places(transaction: Transaction, selection: Selection) -> Array:
 
 def slot_lengths(transaction: Transaction, selection: Selection) -> Array:
     """For each key, about how long the finest slots are that it has stored."""
-    lengths = [GRIDS[grid] for grid in _grids(transaction)]
-    lengths[0] = GRIDS[[*transaction.state.finer_grids, transaction.state.grid][0]]
-    return np.array(lengths)[_places(transaction, selection)]
+    lengths = np.array([GRIDS[grid] for grid in _grids(transaction)])[_places(transaction, selection)]
+    for grid in reversed(transaction.state.finer_grids):
+        lengths[finer_grids.members(transaction, grid, selection).code] = GRIDS[grid]
+    return lengths
 
 
 def divide(transaction: Transaction, selection: Selection) -> dict[str, Selection]:
