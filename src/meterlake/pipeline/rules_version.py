@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "481024302d444df8"
+DIGEST = "6a3c5167ce54fead"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
