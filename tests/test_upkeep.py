@@ -201,3 +201,13 @@ def test_the_webhook_hears_once_of_each_failure_and_restatement_even_if_it_was_d
     assert len(heard) == 2
     assert [check["check_name"] for check in heard[1]["failed_checks"]] == ["freshness"]
     assert [(row["subject"], row["change"]) for row in heard[1]["restatements"]] == [("B/M1/PAP", 3)]
+
+
+def test_maintain_leaves_files_of_figures_that_are_as_large_as_they_get(site, monkeypatch):
+    monkeypatch.setattr("meterlake.storage.table_files.FIGURE_FILE_ROWS", 500)
+    site.load([one for meter in range(20) for one in series(range(100, 148), f"M{meter}")])
+    site.project.maintain()
+    settled = site.workspace.snapshot().tables["servicedata_15min"].files
+    site.project.maintain()
+    assert len(settled) > 5
+    assert site.workspace.snapshot().tables["servicedata_15min"].files == settled

@@ -25,7 +25,7 @@ from meterlake.storage.schema import DataFile, Table
 
 FILE_ROWS = 2 * UNIT_ROWS
 """The most rows in a file. Each file costs the log, the catalog and every query a little."""
-FIGURE_FILE_ROWS = 5 * parquet.ROW_GROUP
+FIGURE_FILE_ROWS = 2 * parquet.ROW_GROUP
 """The same for a table of figures. These are smaller, because a late reading rewrites one file of each."""
 OWN_FILE_ROWS = 100_000
 """Fewer rows than this wait to be written together with others."""

@@ -44,7 +44,8 @@ def _unsettled(table_files: TableFiles) -> Iterator[list[DataFile]]:
         partitions[file.partition].append(file)
     for files in partitions.values():
         mixed = _interleaved(table_files, files) if _is_series(table_files) else set()
-        chosen = [file for file in files if file in mixed or file.rows < SMALL_ROWS]
+        small = min(SMALL_ROWS, table_files.file_rows // 4)
+        chosen = [file for file in files if file in mixed or file.rows < small]
         if len(chosen) > 1:
             yield chosen
 
