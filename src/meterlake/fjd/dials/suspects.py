@@ -15,6 +15,8 @@ STEEP = 10
 """A rise stands out if it is this many times a step beside it, and a part in this many of the reading or more."""
 STANDS_OUT = 4
 """On a dial that moves both ways, a step stands out if it is this many times the median around it."""
+TICKS = 2.5
+"""A dial's first or last move does not stand out if it is under this many units of the readings' last digit."""
 
 Setting = Callable[[str, Array | slice], Array]
 """Gives a numeric setting, or the `declared` behaviour, at each of some readings."""
@@ -30,6 +32,18 @@ def _around(column: Array, dial_starts: Array, index: Array, offsets: range) -> 
 def _median_around(column: Array, dial_starts: Array, index: Array) -> Array:
     around = np.sort(_around(column, dial_starts, index, range(1 - REACH, REACH)), axis=0)
     return around[(np.count_nonzero(~np.isnan(around), axis=0) - 1) // 2, np.arange(len(index))]
+
+
+def _last_digit(one: Array, other: Array) -> Array:
+    """The unit of the last decimal place that either reading needs: at most 1, and 0 beyond six places.
+
+    >>> _last_digit(np.array([20.5, 300, 1 / 3]), np.array([20.51, 400, 1])).tolist()
+    [0.01, 1.0, 0.0]
+    """
+    digit = np.zeros(len(one))
+    for places in range(6, -1, -1):
+        digit[(np.round(one, places) == one) & (np.round(other, places) == other)] = 10.0**-places
+    return digit
 
 
 def standstills(step: Array, dial_starts: Array) -> tuple[Array, Array]:
@@ -87,6 +101,8 @@ def find(time: Array, value: Array, dial_starts: Array, swaps: Array, setting: S
     suspect[last[(time[last] - time[first] >= DAY) & (last + 1 < len(value))] + 1] = True
     # Nothing may bear out a dial's first and last move, which may also be a swap record's.
     ends = np.r_[dial_starts[:-1] + 1, dial_starts[1:] - 1].clip(0, len(value) - 1)
+    # A slow dial rests between ticks of its last digit, and a tick is no leap beside a rest.
+    ends = ends[size[ends] > TICKS * _last_digit(value[ends], value[ends - 1])]
     suspect[ends[size[ends] > STEEP**2 * np.fmax(*_around(size, dial_starts, ends, range(-1, 2, 2)))]] = True
     return np.flatnonzero(suspect & (size > 0))
 
