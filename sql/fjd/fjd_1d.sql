@@ -21,6 +21,8 @@ SELECT
     data_type, sum(skipped) AS skipped, sum(adjustment) AS adjustment, any_value(data_unit) AS data_unit,
     period.day, timezone(lake_zone(), period.data_time) AS local_time
 FROM fjd_15min AS slot
-JOIN periods_1d AS period ON period.slot_time = slot.data_time
+-- The days are compared too, so that a filter on the day reaches the stored rows.
+JOIN periods_1d AS period
+    ON period.slot_time = slot.data_time AND CASE WHEN ends_with('1d', 'mo') THEN true ELSE period.day = slot.day END
 JOIN periods_15min AS base ON base.slot_time = slot.data_time
 GROUP BY building, meter, funcid, data_type, period.data_time, period.day, period.seconds;

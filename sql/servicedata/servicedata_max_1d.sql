@@ -19,6 +19,8 @@ SELECT
     unit_per_hour(any_value(slot.data_unit) FILTER (additive)) AS demand_unit,
     period.day, timezone(lake_zone(), period.data_time) AS local_time
 FROM servicedata_15min AS slot
-JOIN periods_1d AS period ON period.slot_time = slot.data_time
+-- The days are compared too, so that a filter on the day reaches the stored rows.
+JOIN periods_1d AS period
+    ON period.slot_time = slot.data_time AND CASE WHEN ends_with('1d', 'mo') THEN true ELSE period.day = slot.day END
 JOIN periods_15min AS base ON base.slot_time = slot.data_time
 GROUP BY building, meter, funcid, period.data_time, period.day;
