@@ -112,7 +112,7 @@ def test_a_change_to_compiled_code_between_two_dials_changes_nothing(monkeypatch
     monkeypatch.setattr(kernels.MODEL, "get", lambda given, wait: get(given, True) if next(asked) >= slices else None)
     monkeypatch.setattr(kernels, "COMPILE_AFTER", 1)
     monkeypatch.setattr(kernels, "SLICE", 10)
-    kernels.run(stories.explain, len(found), runs, described, cut)
+    kernels.run(runs, described, cut)
     assert next(asked) > min(slices, 8) and whole.set_aside.any()
     assert all(np.array_equal(*pair) for pair in zip(whole, cut, strict=True))
 

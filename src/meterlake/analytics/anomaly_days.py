@@ -1,13 +1,15 @@
 """Turns hourly usage into each day's features, and those into findings."""
 
 import datetime as dt
+from contextlib import closing
 
 import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from meterlake.analytics.anomaly_rules import judge
-from meterlake.analytics.anomaly_windows import WINDOW, Windows
+from meterlake.analytics.anomaly_windows import WINDOW, Found, Windows
+from meterlake.frames.work_units import Workers
 
 POINT = ["building", "meter", "funcid"]
 OF_HOURS = ["night", "swing", "idle"]
@@ -110,10 +112,18 @@ def findings(days: pl.DataFrame, since: dt.date | None = None) -> pl.DataFrame:
         point, number = _point_numbers(days), days["day"].cast(pl.Int32).to_numpy()
         column = number - number.min()
         views = _all_windows(days, point, column)
-        for begin in range(0, len(wanted), WINDOWS_AT_ONCE):
-            rows = wanted[begin : begin + WINDOWS_AT_ONCE]
-            for found in judge(Windows(*(view[point[rows], column[rows]] for view in views))):
-                if len(found.row):
+        batches = [wanted[begin : begin + WINDOWS_AT_ONCE] for begin in range(0, len(wanted), WINDOWS_AT_ONCE)]
+
+        def judged(rows: np.ndarray) -> list[Found]:
+            return [
+                found
+                for found in judge(Windows(*(view[point[rows], column[rows]] for view in views)))
+                if len(found.row)
+            ]
+
+        with closing(Workers()) as workers:
+            for rows, all_found in zip(batches, workers.map(judged, batches), strict=True):
+                for found in all_found:
                     row = rows[found.row]
                     start = number[row] - (WINDOW - 1)
                     kind = [found.kind.value] * len(row)

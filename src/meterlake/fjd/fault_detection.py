@@ -6,7 +6,7 @@ from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.core.data_types import BALANCES, COUNTERS, SIGNED
 from meterlake.core.verdicts import Verdict
 from meterlake.fjd import kernels, top_ups
-from meterlake.fjd.dials import stories, suspects
+from meterlake.fjd.dials import suspects
 from meterlake.fjd.dials.readings import BALANCE, CONFIRMED, COUNTER, NET, PINNED, RECORDED, RISING, SENT, Story
 from meterlake.fjd.points import Points
 from meterlake.fjd.series import Mark, Series
@@ -46,7 +46,7 @@ class FaultDetection:
             found = found[scope.overlaps(series.code[found], still_since + 1, series.time[found] + 1)]
         self._suspects = suspects.described(found, series.time, self._starts, dial_starts, self._setting)
         self._story = Story.untold(len(self._runs.value), len(found))
-        kernels.run(stories.explain, len(found), self._runs, self._suspects, self._story)
+        kernels.run(self._runs, self._suspects, self._story)
         self._notes = self._note_rows(found)
 
     def _setting(self, name: str, readings: Array | slice) -> Array:

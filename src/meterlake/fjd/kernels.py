@@ -4,8 +4,6 @@ Loading numba takes as long as a few hundred suspects do in plain Python. Compil
 takes a quarter of a minute. Meanwhile the dials are explained in plain Python, a few at a time.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from meterlake.core import clock, quality, verdicts
@@ -37,9 +35,10 @@ def _part(suspects: Suspects, story: Story, rows: slice) -> tuple[Suspects, Stor
     return some, story._replace(doubt=story.doubt[rows], seen=story.seen[rows])
 
 
-def run(explain: Callable[..., None], count: int, runs: Runs, suspects: Suspects, story: Story) -> None:
-    """Call `stories.explain` for so many suspects. No dial's story depends on another's, so it is cut between dials."""
+def run(runs: Runs, suspects: Suspects, story: Story) -> None:
+    """Call `stories.explain` for the suspects. No dial's story depends on another's, so it is cut between dials."""
     global _handled
+    count = len(suspects.first)
     _handled += count
     is_much = _handled > COMPILE_AFTER and (count > SMALL_CALL or not COMPILE_AFTER)
     begin = 0
@@ -49,5 +48,5 @@ def run(explain: Callable[..., None], count: int, runs: Runs, suspects: Suspects
         if is_much and (compiled := MODEL.get(rest, wait=end - begin > LONG_DIAL or not COMPILE_AFTER)):
             compiled(*rest)
             return
-        explain(runs, *_part(suspects, story, slice(begin, end)))
+        stories.explain(runs, *_part(suspects, story, slice(begin, end)))
         begin = end

@@ -177,7 +177,7 @@ class Transaction:
             if edit.table.name not in writers:
                 writers[edit.table.name] = _TableWriter(self, self.files(edit.table))
             writers[edit.table.name].add(edit)
-            if edit.loose and sum(writer.loose_rows for writer in writers.values()) > UNIT_ROWS:
+            while edit.loose and sum(writer.loose_rows for writer in writers.values()) > UNIT_ROWS:
                 max(writers.values(), key=lambda writer: writer.loose_rows).write_fullest()
         self._share_out([job for writer in writers.values() for job in writer.removals()])
         self._share_out([job for writer in writers.values() for job in writer.merges()])
