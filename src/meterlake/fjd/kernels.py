@@ -26,6 +26,7 @@ MODEL = Compiled(
     [stories, accounts, pace],
     [costs, readings, clock, quality, verdicts],
     seconds=15,
+    forceinline=True,
 )
 _handled = 0
 
