@@ -26,7 +26,6 @@ MODEL = Compiled(
     [stories, accounts, pace],
     [costs, readings, clock, quality, verdicts],
     seconds=15,
-    forceinline=True,
 )
 _handled = 0
 
