@@ -4,10 +4,10 @@ The stored `fjd_15min`, `servicedata_15min` and `servicedata_1h` then lack the p
 Whoever reads them adds those points, spread by the models in sql/spread.
 """
 
+import datetime as dt
 from typing import Protocol
 
-from meterlake.core.clock import GRIDS
-from meterlake.frames.calendar import Calendar
+from meterlake.core.clock import GRIDS, to_datetime, to_instant
 from meterlake.storage import tables
 from meterlake.storage.log import Stored
 from meterlake.storage.schema import DataFile, Table
@@ -35,12 +35,18 @@ def spreads(lake: Lake) -> dict[str, View]:
     return {view.name: view for view in lake.state.spreads} if grids and grids.files else {}
 
 
+def _end_of_slot(grid: str, start: int, zone: str) -> int:
+    """Without `frames.calendar`, since a command that only reads the log should not load NumPy."""
+    midnight = to_instant(to_datetime(start, zone).date() + dt.timedelta(days=1), zone)
+    return midnight if grid == "1d" else min(start + GRIDS[grid], midnight)
+
+
 def spanning(lake: Lake, name: str) -> list[DataFile]:
     """The files that tell over what time a table has rows, the spread ones included."""
     files = list(lake.tables[name].files)
     if name in spreads(lake):
-        calendar, step = Calendar(lake.state.timezone), GRIDS[lake.tables[name].table.grid or ""]
+        zone, step = lake.state.timezone, GRIDS[lake.tables[name].table.grid or ""]
         for grid, table in fjd_tables(lake.state).items():
             coarse = lake.tables[table.name].files if GRIDS[grid] > step else ()
-            files += (file._replace(last_time=calendar.finish(grid, file.last_time) - 1) for file in coarse)
+            files += (file._replace(last_time=_end_of_slot(grid, file.last_time, zone) - 1) for file in coarse)
     return files
