@@ -11,6 +11,7 @@ import time
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import polars as pl
 from fleet import DAY, Fleet, moment
@@ -107,10 +108,10 @@ def memory(work):
         file.unlink()
 
 
-def increments(work):
+def increments(work, spans=(30,)):
     """17,000 meters, in one process, so without start-up. The days held are quarter hours, and the rest minutes."""
     bench, held, fleet, since = Bench(work / "project"), Fleet(17_000, 900), Fleet(17_000, 60), 0
-    for days in (30, 300):
+    for days in spans:
         bench.load_days(held, days, since)
         bench.project.maintain()
         begin, end, since = days * DAY, (days + 1) * DAY, days + 2
@@ -128,6 +129,20 @@ def increments(work):
         shutil.rmtree(work / "in")
         minute, one = statistics.median(minutes), statistics.median(late)
         yield f"{days} days held", f"a day {day:.2f} s, a minute {minute:.2f} s, one late reading {one:.2f} s"
+
+
+def long_increments(work):
+    return increments(work, (30, 300))
+
+
+def first_runs(work):
+    """5 M rows with an empty cache of compiled code, and again with the cache that this has filled."""
+    for name, fleet in (("clean", Fleet(17_361)), ("faulty", Fleet(17_361, faulty=0.02))):
+        file = fleet.efile(work / "in")
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(work / name)):
+            first, warm = (Bench(work / "project").cli("run", file) for _ in range(2))
+        yield name, f"first {first}; warm {warm}"
+        file.unlink()
 
 
 def startup(work):
@@ -301,6 +316,18 @@ def backfill(work):
 
 
 BENCHMARKS = [
-    *(peers_5m, peers_50m, slow_peers, shapes, cycles, memory, increments, startup, formats),
+    *(
+        peers_5m,
+        peers_50m,
+        slow_peers,
+        shapes,
+        cycles,
+        memory,
+        increments,
+        long_increments,
+        first_runs,
+        startup,
+        formats,
+    ),
     *(cluster, upkeep, dagster, backfill),
 ]
