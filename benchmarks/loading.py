@@ -1,4 +1,4 @@
-"""Whole runs: against the peers, at the limits of memory, in small steps, by format, and on a cluster."""
+"""Whole runs: against the peers, at the limits of memory, in small steps, and by format."""
 
 import gzip
 import json
@@ -217,24 +217,6 @@ def formats(work):
     yield "10,000 small files", f"{timing}; {len(list(bench.folder.glob('lake/**/*.parquet')))} Parquet files"
 
 
-def cluster(work):
-    """The coordinator's own processor time is the part that no number of workers shortens."""
-    from distributed import LocalCluster
-
-    file = (fleet := Fleet(52_000)).efile(work / "in")
-    for count in (1, 2):
-        with LocalCluster(
-            n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0
-        ) as workers:
-            for _ in ("warm", "measured"):
-                bench, before = Bench(work / "project"), os.times()
-                timing = bench.cli("--cluster", workers.scheduler_address, "run", file)
-            own = sum(os.times()[2:4]) - sum(before[2:4])
-        bench.agrees(fleet.usage(DAY))
-        yield f"15 M rows, {count} worker process(es)", f"{timing}; coordinator {own:.1f} s of processor time"
-    yield "15 M rows, threads", Bench(work / "project").cli("run", file)
-
-
 def upkeep(work):
     """A file a minute, with `maintain` every night.
 
@@ -329,5 +311,5 @@ BENCHMARKS = [
         startup,
         formats,
     ),
-    *(cluster, upkeep, dagster, backfill),
+    *(upkeep, dagster, backfill),
 ]

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import baselines
+import grid_company
 import loading
 import tenants
 import tenfold
@@ -12,7 +13,7 @@ import using
 
 KNOWN = {
     benchmark.__name__: benchmark
-    for module in (loading, using, tenfold, baselines, tenants)
+    for module in (loading, grid_company, using, tenfold, baselines, tenants)
     for benchmark in module.BENCHMARKS
 }
 

@@ -67,14 +67,15 @@ CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN 
 CREATE OR REPLACE MACRO coverage_tolerance() AS 1e-9;
 
 -- One row for each formula and period in which it has a value. `operands` has source, building, sign, part and a
--- figure's columns. A missing operand is left out of the sum and lowers coverage; a required one leaves no row,
+-- figure's columns. A partial sum also has its number of members, and whether those are unexpected.
+-- A missing operand is left out of the sum and lowers coverage; a required one leaves no row,
 -- and so does a required one that is itself partial. Only a plain sum of all its operands keeps their gap_edges, and
 -- only where no term begins or ends in a gap: any other total depends on how the gap's usage is spread.
 CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions, periods) AS TABLE
     WITH term AS (
         SELECT
             term.building, term.sign, term.part, term.position, term.additive, term.time_begin, term.time_end,
-            term.expected_begin, term.expected_end,
+            coalesce(operand.members, 1) AS members, operand.unexpected,
             CASE WHEN term.next_period THEN period.previous_time ELSE period.data_time END AS data_time,
             term.weight * operand.data_value AS data_value,
             operand.data_flag, operand.coverage, operand.measured_share, operand.collect_cycle, period.seconds,
@@ -99,11 +100,11 @@ CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions
             fsum(data_value) AS data_value,
             period_flag(data_flag, collect_cycle, seconds) AS data_flag,
             CASE WHEN max(flag_passed_on(flag_apart_from_gaps(data_flag, gap_edges))) = 0 THEN bit_or(gap_edges) ELSE 0 END AS gap_edges,
-            sum(coverage) AS coverage, min(coverage) AS least_coverage, max(coverage) AS most_coverage,
-            sum(measured_share) AS measured_share, min(measured_share) AS least_measured,
+            sum(coverage * members) AS coverage, min(coverage) AS least_coverage, max(coverage) AS most_coverage,
+            sum(measured_share * members) AS measured_share, min(measured_share) AS least_measured,
             max(collect_cycle) AS collect_cycle,
-            count(*) AS present,
-            count(*) FILTER (data_time < expected_begin OR data_time >= expected_end) AS unexpected,
+            CAST(sum(members) AS BIGINT) AS present,
+            CAST(sum(CASE WHEN unexpected THEN members ELSE 0 END) AS BIGINT) AS unexpected,
             list(data_value ORDER BY position) AS operand_values,
             list(additive ORDER BY position) AS operand_sums
         FROM term

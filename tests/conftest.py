@@ -68,6 +68,24 @@ def only_loopback(monkeypatch):
     monkeypatch.setenv("TEST_PASSWORD", servers.PASSWORD)
 
 
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Returns a function after whose call lakes are cut into shards of so many points, which list none of them."""
+
+    def begin(points=1):
+        monkeypatch.setattr("meterlake.storage.shards.SHARD_POINTS", points)
+        monkeypatch.setattr("meterlake.pipeline.shard_journals.LISTED_WINDOWS", 0)
+        monkeypatch.setattr("meterlake.accounting.point_facts.HINT_CANDIDATES", 0)
+
+    return begin
+
+
+@pytest.fixture(autouse=True)
+def every_lake_in_shards(small_shards):
+    if os.environ.get("METERLAKE_TEST_SHARDS"):
+        small_shards()
+
+
 @pytest.fixture(params=servers.KINDS)
 def served(request, tmp_path):
     with servers.KINDS[request.param](tmp_path) as running:

@@ -9,7 +9,7 @@ from support import SEEDS, Site, hours, series
 from meterlake.core.errors import MeterlakeError
 from meterlake.fjd import kernels
 from meterlake.fjd.screening import screen
-from meterlake.pipeline import shards
+from meterlake.pipeline import drafts
 
 JUMP = 2000
 """Far over the ceiling of 400 kWh an hour. Beside a load of 30 kW it is less than the rules ask of a jump."""
@@ -72,7 +72,7 @@ def test_a_slot_that_the_rules_let_through_is_missing_and_never_zero(jumped):
 
 
 def test_a_load_too_large_for_memory_is_guarded_too_and_so_are_finer_grids(site, monkeypatch):
-    monkeypatch.setattr(shards, "_split", lambda *arguments: [])
+    monkeypatch.setattr(drafts, "_split", lambda *arguments: [])
     site.points("B,M1,PAP,Interval,kWh,5min\nB,M2,PAP,Interval,kWh,5min", "unit,grid")
     site.load(series(with_jumps(usage(240), 130)) + series(range(100, 340), "M2"))
     assert withheld(site) == [(hours(0), 239 * 60), (hours(130), 60)]

@@ -13,7 +13,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
-from meterlake.pipeline import changed_meters, shards
+from meterlake.pipeline import changed_meters, drafts
 from meterlake.storage import catalog, file_cache
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import ORIGINAL
@@ -62,7 +62,7 @@ def test_after_reading_the_end_of_a_file_every_other_part_of_it_is_still_read_wh
 
 WAYS = {
     "through files": {
-        "pipeline.shards.MOST_ROWS": 0,
+        "pipeline.drafts.MOST_ROWS": 0,
         "pipeline.changed_meters.FEW_POINTS": 0,
     },
     "every short cut": {
@@ -71,8 +71,8 @@ WAYS = {
         "pipeline.changed_meters.FEW_POINTS": 0.2,
     },
     "grids left by the drafts": {
-        "pipeline.shards.MOST_ROWS": 0,
-        "pipeline.shards._split": lambda _, changed, __: [changed],
+        "pipeline.drafts.MOST_ROWS": 0,
+        "pipeline.drafts._split": lambda _, changed, __: [changed],
     },
 }
 
@@ -107,7 +107,7 @@ def test_short_cuts_give_the_figures_and_checks_of_the_long_way(new_site, monkey
 
         monkeypatch.setattr(owner, name, counting)
 
-    spied = {"_split": shards, "_on_few": changed_meters.ChangedMeters}
+    spied = {"_split": drafts, "_on_few": changed_meters.ChangedMeters}
     for name, owner in spied.items():
         count(owner, name)
     for step, (now, readings) in enumerate(deliveries(random.Random(seed))):

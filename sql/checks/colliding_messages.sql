@@ -1,6 +1,7 @@
 -- Check: no point's messages keep giving two values for one instant, as two series under one id would.
 --   Up to five may be corrections. So may any number that are sent again in a few later deliveries.
 -- Layer: original
+-- Shards: apart
 -- Looks among: original_superseded
 SELECT
     building, meter, funcid,

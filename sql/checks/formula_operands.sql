@@ -1,7 +1,7 @@
 -- Check: no formula is partial, or without a value, because an operand lacks figures for a time that another has.
 --   On a day that has not ended, only a point that is overdue counts.
 -- Layer: tenantdata
--- Looks among: formula_terms
+-- Looks among: named_terms
 -- Daily: yes
 WITH figure AS NOT MATERIALIZED (
     SELECT 'servicedata' AS layer, building, meter AS sign, funcid AS part, day, coverage FROM servicedata_1d

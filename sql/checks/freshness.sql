@@ -3,10 +3,10 @@
 -- When: the clock moves
 -- Remedy: load the newer readings, or look at what sends them; old data needs nothing
 WITH lake AS (
-    SELECT max(last_time) AS newest, seconds_between(newest, lake_clock()) AS age FROM point_spans
+    SELECT max(last_time) AS newest, seconds_between(newest, lake_clock()) AS age FROM building_spans
 ),
 stopped AS (
-    SELECT count(*) AS points, min(concat_ws('/', building, meter, funcid)) AS example FROM point_silence WHERE NOT others_go_on
+    SELECT CAST(sum(points) AS BIGINT) AS points, min(example) AS example FROM stopped_points
 )
 SELECT
     coalesce('Nothing has been heard since ' || strftime(timezone(lake_zone(), newest), '%Y-%m-%d %H:%M'), 'Nothing has been heard')

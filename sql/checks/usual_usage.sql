@@ -1,5 +1,6 @@
 -- Check: in the newest week of figures, no usage point is at zero, stuck, on a new level, leaking or far above its usual day.
 -- Layer: analytics
+-- Shards: apart
 -- Table: anomaly_findings_1d
 -- When: days are judged
 -- Looks among: anomaly_findings_1d

@@ -16,7 +16,7 @@ WITH span AS MATERIALIZED (
 building_start AS (
     SELECT building, max(first_time) AS building_first
     FROM (
-        FROM span
+        FROM building_spans
         QUALIFY coalesce(seconds_between(
             max(last_time) OVER (PARTITION BY building ORDER BY first_time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
             first_time
@@ -43,7 +43,7 @@ duty AS (
     CROSS JOIN (
         SELECT min(building_first) AS lake_first
         FROM building_start
-        SEMI JOIN (FROM span QUALIFY seconds_between(last_time, max(last_time) OVER ()) <= longest_gap()) USING (building)
+        SEMI JOIN (FROM building_spans QUALIFY seconds_between(last_time, max(last_time) OVER ()) <= longest_gap()) USING (building)
     )
     WHERE type_is_numeric(data_type) AND NOT pulse
 )

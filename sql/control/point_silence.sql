@@ -20,5 +20,5 @@ SELECT
     building, meter, funcid, CAST(timezone(lake_zone(), last_heard) AS DATE) AS last_day,
     coalesce(seconds_between(greatest(last_heard, since), newest) >= CASE WHEN last_heard IS NULL THEN 0 ELSE allowed_seconds END, false)
         AS others_go_on
-FROM duty, (SELECT least(max(last_time), lake_clock()) AS newest FROM point_spans)
+FROM duty, (SELECT least(max(last_time), lake_clock()) AS newest FROM building_spans)
 WHERE last_heard IS NULL OR seconds_between(greatest(last_heard, since), until) >= allowed_seconds;

@@ -11,6 +11,11 @@ WITH operands AS (
     UNION ALL
     SELECT 'dial', building, meter, funcid, data_time, data_value, data_flag, 1, (flag_passed_on(data_flag) = 0)::INT, collect_cycle, 0
     FROM fjd_15min
+    UNION ALL BY NAME
+    SELECT
+        'members' AS source, filter_id AS building, member_group AS sign, member_unit AS part, data_time, data_value, data_flag,
+        coverage, measured_share, collect_cycle, gap_edges, members, unexpected
+    FROM member_sums_15min
 )
 SELECT * RENAME (sign AS object_sign, part AS funcid)
-FROM weighted_sums('objectdata', operands, formula_terms, formulas, periods_15min);
+FROM weighted_sums('objectdata', operands, named_terms, formulas, periods_15min);

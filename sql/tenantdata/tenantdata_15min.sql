@@ -11,6 +11,11 @@ WITH operands AS (
     UNION ALL
     SELECT 'servicedata', building, meter, funcid, data_time, data_value, data_flag, coverage, measured_share, collect_cycle, gap_edges
     FROM servicedata_15min
+    UNION ALL BY NAME
+    SELECT
+        'members' AS source, filter_id AS building, member_group AS sign, member_unit AS part, data_time, data_value, data_flag,
+        coverage, measured_share, collect_cycle, gap_edges, members, unexpected
+    FROM member_sums_15min
 )
 SELECT * RENAME (sign AS tenant_sign, part AS item)
-FROM weighted_sums('tenantdata', operands, formula_terms, formulas, periods_15min);
+FROM weighted_sums('tenantdata', operands, named_terms, formulas, periods_15min);

@@ -1,4 +1,4 @@
-"""Compiles the registry's objects and energy trees into the rows of `formulas` and `formula_terms`."""
+"""Compiles the registry's objects and energy trees into the rows of `formulas` and `named_terms`."""
 
 import copy
 import json
@@ -10,23 +10,20 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
-from meterlake.accounting import conversion, definitions, members, syntax, tenant_items, tree
+from meterlake.accounting import conversion, definitions, members, point_facts, syntax, templates, tenant_items, tree
 from meterlake.accounting.definitions import Definition
-from meterlake.accounting.names import Names, PointFacts, Subject, written
+from meterlake.accounting.names import Names, Subject, written
 from meterlake.accounting.records import FormulaRecord, TermRecord, subject_key, time_range
 from meterlake.accounting.syntax import FormulaError, Parsed, Use, When
 from meterlake.accounting.tree import Recipe
 from meterlake.config.settings import Settings
 from meterlake.core import units
-from meterlake.core.clock import DAY, FOREVER, NEVER
+from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.data_types import BALANCES, INTERVALS, MEANS, NUMERIC, REGISTERS, SIGNED, USAGE_REGISTERS
-from meterlake.frames.calendar import Calendar
 from meterlake.models.session import Session
-from meterlake.registry.points import carrier_in
+from meterlake.storage.transaction import Transaction
 
 LAYERS = ("objectdata", "energydata", "tenantdata")
-LONGEST_INTERVAL = 62 * DAY
-"""How long before its first reading a point may have usage: a reading can be stamped at the end of two months."""
 CHARACTERS_PER_OPERAND = 30
 """A generous length for one operand and its operators in a pattern, to bound the SQL that a formula becomes."""
 
@@ -72,9 +69,12 @@ class Term:
     source: Subject
     weight: float
     next_period: bool = False
-    since: int = NEVER
     counted: tuple[int, int] = (NEVER, FOREVER)
     """When its absence lowers coverage."""
+    count: int = 1
+    """How many members it stands for."""
+    group: Subject | None = None
+    """The group of those members."""
 
 
 @contextmanager
@@ -86,28 +86,18 @@ def _errors_at(row: Definition) -> Iterator[None]:
         raise row.error(error.cause, error.remedy) from error
 
 
-def point_facts(session: Session) -> dict[Subject, PointFacts]:
-    session.bind(["points"])
-    rows = session.connection.execute(
-        """SELECT building, meter, funcid, data_type, setting.fjd_unit, setting.data_unit, name, constant, setting.extra
-        FROM points LEFT JOIN (
-            SELECT building, meter, funcid, min(fjd_unit) AS fjd_unit, min(data_unit) AS data_unit,
-                arg_max(extra, coalesce(time_begin, '-infinity')) AS extra,
-                CASE WHEN min(multiplier) = max(multiplier) THEN min(multiplier) END AS constant
-            FROM point_settings GROUP BY ALL
-        ) AS setting USING (building, meter, funcid) ORDER BY ALL"""
-    ).fetchall()
-    carriers = {extra: carrier_in(extra) for extra in {row[-1] for row in rows}}
-    return {
-        Subject("servicedata", building, meter, funcid): PointFacts(kind, sent, unit, name, constant, carriers[extra])
-        for building, meter, funcid, kind, sent, unit, name, constant, extra in rows
-    }
-
-
 class Compiler:
-    def __init__(self, settings: Settings, session: Session) -> None:
-        self.session, self.calendar = session, Calendar(settings.timezone)
-        self.points = point_facts(session)
+    def __init__(
+        self, settings: Settings, transaction: Transaction, session: Session, others: list[Definition]
+    ) -> None:
+        """`others` are the formulas that will be compiled apart."""
+        self.calendar = transaction.calendar
+        written_rows = definitions.load(settings)
+        self.points = point_facts.load(settings, transaction, [*written_rows, *others])
+        self.members = members.Members(transaction, session, written_rows)
+        self.has_members = any(row.members for row in written_rows)
+        self.examples: dict[Subject, set[Subject]] = defaultdict(set)
+        """For each group of members, a point of each kind that it has."""
         self.formulas: list[FormulaRecord] = []
         self.terms: list[TermRecord] = []
         self.figure_types: dict[Subject, FigureType] = {}
@@ -116,7 +106,7 @@ class Compiler:
         self._weight_kinds: dict[str, tuple[bool, str]] = {}
         """For each share group, whether its weights are usage, and their unit."""
         self.object_points = definitions.object_model(settings, self.points)
-        rows = definitions.load(settings)
+        rows = definitions.by_subject(templates.expanded(written_rows, self.members))
         self.recipes: dict[Subject, list[Recipe]] = defaultdict(list)
         objects, nodes, tenants = (
             {subject: dated for subject, dated in rows.items() if subject.layer == layer} for layer in LAYERS
@@ -127,8 +117,6 @@ class Compiler:
         for recipe in (*object_recipes, *tree.recipes(nodes), *tenant_items.recipes(tenants), *self._imported(rows)):
             self.recipes[recipe.row.subject].append(recipe)
         self.names = Names(self.points, self.recipes)
-        self.members = members.Members(session, (row for dated in rows.values() for row in dated))
-        self.has_members = any(row.members for dated in rows.values() for row in dated)
 
     def _imported(self, rows: dict[Subject, list[Definition]]) -> Iterator[Recipe]:
         """An object for each numeric info point of the object model, unless registry/objects defines it."""
@@ -269,7 +257,7 @@ class Compiler:
 
     def _is_pooled(self, terms: list[Term]) -> bool:
         """Whether a period's operands can be made from their slots, and need to be for them to cover the same time."""
-        is_one_point = len(terms) == 1 and terms[0].source.layer == "servicedata"
+        is_one_point = sum(term.count for term in terms) == 1 and terms[0].source.layer == "servicedata"
         return not is_one_point and all(
             not term.next_period and (term.source.layer == "servicedata" or self.figure_type(term.source).additive)
             for term in terms
@@ -287,16 +275,12 @@ class Compiler:
         return [self._term(use, sources, weight) for use, weight in found.items() if use]
 
     def _members(self, row: Definition) -> list[Term]:
-        terms = []
-        for point in self.members.of(row):
-            # A point that the registry does not list is expected only from the day of its first reading.
-            since = NEVER
-            if not point.listed and point.first_time is not None:
-                since = self.calendar.day_start(point.first_time)
-            counted = max(point.time_begin, since), point.time_end or FOREVER
-            source = Subject("servicedata", point.building, point.meter, point.funcid)
-            terms.append(Term(source, 1.0, since=max(since - LONGEST_INTERVAL, NEVER), counted=counted))
-        return terms
+        """One point of each kind stands for all of that kind."""
+        kinds = self.members.of(row)
+        for kind in kinds:
+            self.points.setdefault(kind.example, kind.facts)
+            self.examples[kind.group].add(kind.example)
+        return [Term(kind.example, 1.0, counted=kind.counted, count=kind.members, group=kind.group) for kind in kinds]
 
     def _convert(self, terms: list[Term], unit: str | None, is_sum: bool, numbers: Sequence[float]) -> str | None:
         """Bring operands of one dimension to one unit. Returns the unit of a sum."""
@@ -329,7 +313,7 @@ class Compiler:
             remedy = "Keep them apart. If the sum is meant, give this row a carrier of its own."
             raise FormulaError(f"The formula adds {carriers[0]} to {carriers[1]}", remedy)
         funcids = sorted({source.part for source, _ in matter})
-        if len(funcids) > 1 and row.members and not members.names_kind(row.members):
+        if len(funcids) > 1 and row.members and not members.names_kind(row):
             unstated = next((source for source, one in matter if not one.carrier), None)
             if unstated:
                 cause = f"The members have the funcids {funcids[0]} and {funcids[1]}, which may be gas and water"
@@ -392,7 +376,7 @@ class Compiler:
             kinds = {self.figure_type(term.source).additive for term in terms}
             if len(kinds) > 1:
                 raise FormulaError("The formula adds usage to a mean or a dial reading", "Check its points' data_type.")
-            additive = kinds.pop()
+            additive = kinds.pop() if kinds else True
         else:
             assert parsed
             terms, shape, additive = self._shaped(parsed, sources)
@@ -427,23 +411,23 @@ class Compiler:
         need_all = row.need_all or not is_plain_sum or any(term.next_period for term in terms)
         pooled = need_all and not additive and self._is_pooled(terms)
         key = subject_key(row.subject)
-        for position, term in enumerate(terms):
-            expected = time_range(*term.counted)
+        # Members of several kinds that are in one unit are one operand.
+        operands = {term.group: term for term in terms}.values() if row.members else terms
+        for position, term in enumerate(operands):
+            source = term.group or term.source
             self.terms.append(
                 {
                     **key,
-                    **time_range(max(row.time_begin, term.since), row.time_end),
-                    "source": term.source.layer,
-                    "source_building": term.source.building,
-                    "source_sign": term.source.sign,
-                    "source_part": term.source.part,
+                    **time_range(row.time_begin, row.time_end),
+                    "source": source.layer,
+                    "source_building": source.building,
+                    "source_sign": source.sign,
+                    "source_part": source.part,
                     "position": position if shape or pooled else 0,
                     "weight": term.weight,
                     "next_period": term.next_period,
                     "required": need_all,
                     "additive": self.figure_type(term.source).additive,
-                    "expected_begin": expected["time_begin"],
-                    "expected_end": expected["time_end"],
                 }
             )
         constants_json = json.dumps(constants or [])
@@ -467,6 +451,7 @@ class Compiler:
                     "pooled": pooled,
                     "share_group": recipe.share_group or None,
                     "share_weight": share_weight,
+                    "max_loss": row.max_loss,
                 }
             )
 
@@ -477,8 +462,8 @@ def _operand_counts(terms: list[Term], row: Definition) -> Iterator[tuple[int, i
     for term in terms:
         begin, end = max(term.counted[0], row.time_begin), min(term.counted[1], row.time_end)
         if begin < end:
-            steps[begin] += 1
-            steps[end] -= 1
+            steps[begin] += term.count
+            steps[end] -= term.count
     count = 0
     for begin, end in pairwise(sorted(steps)):
         count += steps[begin]

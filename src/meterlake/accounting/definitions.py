@@ -3,8 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from meterlake.accounting.names import Subject
 from meterlake.accounting.records import ObjectPointRecord
@@ -20,6 +20,7 @@ from meterlake.registry.sheets import Page, pages
 DEFAULT_FUNCID = "usage"
 DEFAULT_MODEL = "energy"
 BY_AREA = "area"
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _COMMON_COLUMNS = (
     "building",
     "formula",
@@ -39,7 +40,7 @@ _MAX_WRAPPING = 8
 _STATIC = {"id", "classCode", "projectId", "objType", "name", "localId", "localName", "createApp", "updateApp", "bimId"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Definition:
     """One row: a subject's formula for a stretch of time."""
 
@@ -62,6 +63,11 @@ class Definition:
     prepaid: bool | None = None
     """None leaves it to the types of the item's points."""
     by_readings: bool = False
+    max_loss: float | None = None
+    each: tuple[str, ...] = ()
+    """The columns of `points` that the row has in braces. It stands for one row for each of their values."""
+    values: Sequence[str] = ()
+    """Those values, once it has been made into such a row."""
 
     @property
     def shares_by_area(self) -> bool:
@@ -97,23 +103,34 @@ def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterato
         positive(page, "total_area"),
         (flag if text else None for flag, text in zip(page.flags("prepaid"), page.text("prepaid"), strict=True)),
         page.flags("by_readings"),
+        positive(page, "max_loss"),
     )
 
 
-def load(settings: Settings) -> dict[Subject, list[Definition]]:
+def _with_placeholders(row: Definition) -> Definition:
+    """Braces are ordinary characters in a row that has a formula, or no braces in its own signs."""
+    if row.formula or not any(map(PLACEHOLDER.search, row.subject[1:])):
+        return row
+    texts = (*row.subject[1:], row.parent, row.name or "")
+    return replace(row, each=tuple(sorted({name.lower() for text in texts for name in PLACEHOLDER.findall(text)})))
+
+
+def load(settings: Settings) -> list[Definition]:
     rows: list[Definition] = []
     for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_COMMON_COLUMNS)):
         funcids = [funcid or DEFAULT_FUNCID for funcid in page.ids("funcid")]
         rows += _rows(page, "objectdata", page.ids("object_sign", required=True), funcids)
     for page in pages(
-        settings, "energy_model", ("node_sign",), ("model_sign", "parent", "ratio", "share_by", *_COMMON_COLUMNS)
+        settings,
+        "energy_model",
+        ("node_sign",),
+        ("model_sign", "parent", "ratio", "share_by", "max_loss", *_COMMON_COLUMNS),
     ):
         models = [model or DEFAULT_MODEL for model in page.ids("model_sign")]
         rows += _rows(page, "energydata", models, page.ids("node_sign", required=True))
     for page in pages(settings, "tenants", ("tenant_sign",), (*_TENANT_COLUMNS, *_COMMON_COLUMNS)):
         items = [item or DEFAULT_FUNCID for item in page.ids("item")]
         rows += _rows(page, "tenantdata", page.ids("tenant_sign", required=True), items)
-    found = defaultdict(list)
     for row in rows:
         if row.formula and row.members:
             raise row.error("The row has both a formula and members", "Keep one; a formula can name another object.")
@@ -125,6 +142,14 @@ def load(settings: Settings) -> dict[Subject, list[Definition]]:
             raise row.error("The row has both a ratio and share_by", "Keep one.")
         if row.total_area and not row.shares_by_area:
             raise row.error("The row has a total_area, but is no share by area", "Set share_by to area, or empty it.")
+        if row.max_loss and row.max_loss >= 1:
+            raise row.error(f"A max_loss of {row.max_loss:g} is not a share", "Write it as 7% or 0.07.")
+    return list(map(_with_placeholders, rows))
+
+
+def by_subject(rows: Iterable[Definition]) -> dict[Subject, list[Definition]]:
+    found = defaultdict(list)
+    for row in rows:
         found[row.subject].append(row)
     for subject, subject_rows in found.items():
         refuse_overlaps(subject_rows, str(subject))

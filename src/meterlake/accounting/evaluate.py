@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.accounting import member_sums
+from meterlake.accounting.member_sums import MEMBERS
 from meterlake.accounting.pooling import SLOTS_TO_PERIODS
 from meterlake.accounting.share_groups import WEIGHT, ShareGroups
 from meterlake.core.clock import FOREVER, GRIDS, NEVER
@@ -21,25 +23,30 @@ from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
 from meterlake.models import builtin_models, spread
-from meterlake.models.library import Model
+from meterlake.models.library import Library, Model
 from meterlake.storage import parquet, tables
 from meterlake.storage.schema import Column
 from meterlake.storage.table_files import Edit, TableFiles
 from meterlake.storage.tables.columns import DATA_UNIT
 from meterlake.storage.transaction import Applied, Transaction
 
-SOURCES = ("servicedata", "dial", "objectdata", "energydata")
+SOURCES = ("servicedata", "dial", "objectdata", "energydata", MEMBERS)
 _READ = ["data_value", "data_flag", "coverage", "measured_share", "collect_cycle", "gap_edges"]
 _OPERANDS_OF_A_SHARE = 2
 """A share by meter usually reads its source and one meter."""
 
 
 def of_layer(rows: Rows, layer: str) -> Rows:
-    """One layer's rows of `formulas` or `formula_terms`, keyed as that layer's figures are."""
+    """One layer's rows of `formulas` or `named_terms`, keyed as that layer's figures are."""
     in_layer = rows.take(
         pc.starts_with(rows.keys, layer + SEPARATOR).to_numpy(zero_copy_only=False)[rows.code]
     ).compact()
     return Rows(pc.utf8_slice_codeunits(in_layer.keys, len(layer) + 1), in_layer.code, in_layer.time, in_layer.columns)
+
+
+def table_of(source: str, grid: str) -> str:
+    """The name under which a source's figures are read, and noted in a build's journal."""
+    return member_sums.name(grid) if source == MEMBERS else f"{'fjd' if source == 'dial' else source}_{grid}"
 
 
 def validity(rows: Rows) -> Selection:
@@ -86,17 +93,18 @@ class Links:
 
 
 def _stream(table_files: TableFiles, wanted: Selection, grid: str) -> builtin_models.Stream:
-    """An operand table in pieces, since one formula may have a million members."""
+    """An operand table in pieces, since one formula may read years of it."""
+    names = [*_READ, *(column.name for column in member_sums.COUNTS if column in table_files.table.columns)]
 
     def pieces() -> Iterator[pa.Table]:
         for part in work_units.on_grid(wanted, table_files.calendar, 1, table_files.table.grid or grid, grid):
-            rows = table_files.read(part, _READ).on(wanted.keys)
+            rows = table_files.read(part, names).on(wanted.keys)
             if table_files.table.grid != grid:
                 rows = rows.take(table_files.calendar.floor(grid, rows.time) == rows.time)
             yield builtin_models.bind(table_files.table, rows)
 
     return builtin_models.Stream(
-        builtin_models.bind(table_files.table, table_files.empty().select(_READ)).schema, pieces
+        builtin_models.bind(table_files.table, table_files.empty().select(names)).schema, pieces
     )
 
 
@@ -153,12 +161,12 @@ class Evaluation:
         bound = []
         for source in SOURCES:
             links = Links.of(terms, source)
-            name = f"{'fjd' if source == 'dial' else source}_{base}"
+            name = table_of(source, base)
             if name in self.model.inputs:
                 inputs[name] = _stream(self.figures[source, grid], links.operands(selection, calendar, grid), grid)
             codes = dict.fromkeys(("source_building", "source_sign", "source_part"), links.operand)
-            bound.append(_bind(links.terms.assign(**codes), tables.FORMULA_TERMS, layer))
-        inputs["formula_terms"] = pa.concat_tables(bound)
+            bound.append(_bind(links.terms.assign(**codes), tables.NAMED_TERMS, layer))
+        inputs[tables.NAMED_TERMS.name] = pa.concat_tables(bound)
         span = int(selection.begin.min()), int(selection.end.max())
         inputs[f"periods_{base}"] = builtin_models.periods(calendar, grid, grid, *span)
         if is_pooled:
@@ -182,13 +190,16 @@ class Evaluation:
 class Layer:
     """The compiled formulas of one layer."""
 
-    def __init__(self, transaction: Transaction, model: Model) -> None:
-        self.transaction, self.model, self.name = transaction, model, model.layer
+    def __init__(self, transaction: Transaction, library: Library, name: str) -> None:
+        base = transaction.state.grid
+        self.transaction, self.model, self.name = transaction, library.models[tables.figures(name, base).name], name
+        self._member_sums = library.models[member_sums.name(base)].sql
         self.formulas = of_layer(transaction.files(tables.FORMULAS).read(), self.name)
-        self.terms = of_layer(transaction.files(tables.FORMULA_TERMS).read(), self.name).on(self.formulas.keys)
+        self.terms = of_layer(transaction.files(tables.NAMED_TERMS).read(), self.name).on(self.formulas.keys)
         self.links = {source: Links.of(self.terms, source) for source in SOURCES}
         self.level = per_key(self.formulas, self.formulas["level"], 0)
         self.additive = per_key(self.formulas, self.formulas["additive"], True)
+        self._pooled = self.formulas.code[filled(self.formulas, "pooled", False)]
         self.share_groups = cache(partial(ShareGroups, self.formulas, transaction.calendar))
         """Gives the share groups on a grid."""
 
@@ -217,6 +228,11 @@ class Layer:
             for read in (base, grid)
         }
         selection = self.share_groups(grid).widen(transaction.calendar.align(grid, selection))
+        for read in {base, grid}:
+            # On a coarser grid, a formula that is pooled reads its operands' slots.
+            own = selection if read == grid else selection.take(np.isin(selection.code, self._pooled))
+            groups = self.links[MEMBERS].operands(own, transaction.calendar, read)
+            figures[MEMBERS, read] = member_sums.compute(transaction, self._member_sums, read, groups)
         jobs = ((part, self.formulas.on(part.keys), self.terms.on(part.keys)) for part in self._units(selection, grid))
         edits = transaction.workers.map(Evaluation(self.model, base, grid, figures), jobs)
         return transaction.apply(edits)[tables.figures(self.name, grid).name].inside(selection)

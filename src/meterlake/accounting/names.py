@@ -11,7 +11,7 @@ from meterlake.accounting.syntax import FormulaError
 from meterlake.core.errors import suggest
 from meterlake.formats.header import narrow
 
-_MAX_HINT_CANDIDATES = 50_000
+HINT_CANDIDATES = 50_000
 """A misspelt name is compared with at most this many, so that the error comes quickly."""
 
 
@@ -100,12 +100,10 @@ class Names:
             if subjects:
                 return subjects[0]
         known = (key[1:] for key in self._index if len(key) - 1 == min(len(name), 2))
-        hint = suggest(written(*name[-2:]), (written(*key) for key in islice(known, _MAX_HINT_CANDIDATES)))
+        hint = suggest(written(*name[-2:]), (written(*key) for key in islice(known, HINT_CANDIDATES)))
         if name[0].startswith(("servicedata_", "meterdata_")):
             prefix = name[0].split("_")[0]
-            hint = suggest(
-                name[0], (f"{prefix}_{one.sign}_{one.part}" for one in islice(self.points, _MAX_HINT_CANDIDATES))
-            )
+            hint = suggest(name[0], (f"{prefix}_{one.sign}_{one.part}" for one in islice(self.points, HINT_CANDIDATES)))
         remedy = f"{hint}A point that has not sent yet needs its own row in registry/points."
         raise FormulaError(f"There is no point or object {written(*name)}", remedy)
 

@@ -22,7 +22,9 @@ class Operands:
         for term in self._compiler.terms:
             layer = term["source"].replace("dial", "servicedata")
             source = Subject(layer, term["source_building"], term["source_sign"], term["source_part"])
-            read[Subject(term["layer"], term["building"], term["sign"], term["part"])].add(source)
+            read[Subject(term["layer"], term["building"], term["sign"], term["part"])].update(
+                self._compiler.examples.get(source, [source])
+            )
         # The meter that a source is shared by is a term too, and says nothing of what is used.
         read.update((item, {source}) for item, source in self._compiler.sources.items())
         return read

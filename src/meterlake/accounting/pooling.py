@@ -6,7 +6,13 @@ half day.
 
 SLOTS_TO_PERIODS = """
     WITH slot AS (
-        SELECT figure.* REPLACE (period.data_time AS data_time), period.seconds, base.seconds AS slot_seconds
+        SELECT
+            figure.* REPLACE (
+                period.data_time AS data_time,
+                -- A weighted sum is pooled whole, since its members come as partial sums that differ from slot to slot.
+                CASE WHEN shape IS NULL THEN [data_value] ELSE operand_values END AS operand_values
+            ),
+            period.seconds, base.seconds AS slot_seconds
         FROM ({slots}) AS figure
         JOIN pooled_periods AS period ON period.slot_time = figure.data_time
         JOIN {base_periods} AS base ON base.slot_time = figure.data_time

@@ -54,10 +54,11 @@ class FormulaRecord(SubjectKey, TimeRange):
     pooled: bool
     share_group: str | None
     share_weight: str | None
+    max_loss: float | None
 
 
 class TermRecord(SubjectKey, TimeRange):
-    """A row of `formula_terms`."""
+    """A row of `named_terms`."""
 
     source: str
     source_building: str
@@ -68,8 +69,6 @@ class TermRecord(SubjectKey, TimeRange):
     next_period: bool
     required: bool
     additive: bool
-    expected_begin: int | None
-    expected_end: int | None
 
 
 class ObjectPointRecord(TypedDict):

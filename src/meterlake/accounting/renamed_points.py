@@ -42,6 +42,7 @@ class _Search:
             old: replace(compiler.points[new], name=None) for old, new in self.moves.items() if new in compiler.points
         }
         self.names_before = Names(gone | compiler.points, compiler.recipes)
+        self.moved_members = compiler.members.stored([*self.moves, *self.moves.values()])
         self.live_meters = {point[1:3] for point in compiler.points if point not in self.moves}
 
     def _now_means(self, name: tuple[str, ...], owner: Subject) -> Subject | None:
@@ -71,7 +72,7 @@ class _Search:
             if is_in_reach and is_gone and "'" + old.sign.replace("'", "''") + "'" in row.members:
                 yield old
         with suppress(FormulaError):
-            chosen = {Subject("servicedata", *member[:3]) for member in self.compiler.members.of(row)}
+            chosen = self.compiler.members.among(row, self.moved_members)
             yield from (old for old, new in self.moves.items() if old in chosen and new not in chosen)
 
     def all(self, others: list[Recipe]) -> Iterator[tuple[str, Subject]]:

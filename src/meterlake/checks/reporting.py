@@ -4,6 +4,7 @@ import datetime as dt
 import json
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session, Wanted
+from meterlake.models.shard_queries import Query, ShardQueries
 from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.tables import CHECKS
 from meterlake.storage.transaction import Transaction
@@ -46,6 +48,11 @@ class StoredResults(NamedTuple):
     end: int = FOREVER
 
 
+def _holds_days(begins: list[int], ends: list[int], table: Table, file: DataFile) -> bool:
+    at = bisect_left(ends, file.first_time + 1)
+    return not table.grid or table.grid in ("1d", "1mo") or (at < len(begins) and begins[at] <= file.last_time)
+
+
 def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
     """Picks the files that may hold figures for any of these sorted days.
 
@@ -53,12 +60,7 @@ def holding_days(days: Sequence[dt.date], zone: str) -> Wanted:
     """
     begins = [midnight(day, zone) for day in days]
     ends = [midnight(day + dt.timedelta(days=1), zone) for day in days]
-
-    def wanted(table: Table, file: DataFile) -> bool:
-        at = bisect_left(ends, file.first_time + 1)
-        return not table.grid or table.grid in ("1d", "1mo") or (at < len(days) and begins[at] <= file.last_time)
-
-    return wanted
+    return partial(_holds_days, begins, ends)
 
 
 def on_days(days: Sequence[dt.date]) -> str:
@@ -77,8 +79,24 @@ def has_nothing_to_check(session: Session, check: Model) -> bool:
     return bool(stored) and all(table is not None and not table.rows for table in stored)
 
 
-def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
-    """A daily check is run for these sorted days."""
+def _rows(session: Session, check: Model, query: Query, on_shards: ShardQueries | None) -> list[Row]:
+    """A check that judges each shard apart gives a summary for each, which are summed up as their rows would be."""
+    if not on_shards or not on_shards.has_shards:
+        return session.rows(query.bind(session))
+    is_apart = check.header.get("scope") == "point" or check.header.get("shards") == "apart"
+    parts = on_shards.on_each(query, f"Checking {check.name}") if is_apart else on_shards.on_whole(query)
+    session.connection.register("summaries", parts)
+    return session.rows(f"""
+        SELECT {"day, " * check.says("daily")}CAST(sum(count) AS BIGINT) AS count,
+            list_sort(flatten(list(examples)))[:{KEPT_EXAMPLES}] AS examples,
+            list_sort(list_distinct(flatten(list(meters))))[:{KEPT_METERS}] AS meters
+        FROM summaries GROUP BY ALL""")
+
+
+def run(
+    session: Session, check: Model, days: Sequence[dt.date], blocking: bool, on_shards: ShardQueries | None = None
+) -> list[Outcome]:
+    """A daily check is run for these sorted days. With `on_shards`, workers run it if the lake has several shards."""
     age = f"-{WEIGHT}" if check.says("ranked") else _AGE
     summary = f"""count(*) AS count, min(struct_pack(age, offending), {KEPT_EXAMPLES}) AS examples,
         min(DISTINCT meter, {KEPT_METERS}) AS meters FROM (
@@ -88,11 +106,11 @@ def run(session: Session, check: Model, days: Sequence[dt.date], blocking: bool)
     if has_nothing_to_check(session, check):
         found = dict.fromkeys(days if check.says("daily") else [None], _PASSED)
     elif not check.says("daily"):
-        session.bind(check.inputs)
-        found = {None: session.rows(f"SELECT {summary}")[0]}
+        found = {None: _rows(session, check, Query(f"SELECT {summary}", check.inputs), on_shards)[0]}
     elif days:
-        session.bind(check.inputs, holding_days(days, session.snapshot.state.timezone), not check.says("only stored"))
-        rows = session.rows(f"SELECT day, {summary} WHERE {on_days(days)} GROUP BY day")
+        sql = f"SELECT day, {summary} WHERE {on_days(days)} GROUP BY day"
+        wanted = holding_days(days, session.snapshot.state.timezone)
+        rows = _rows(session, check, Query(sql, check.inputs, wanted, not check.says("only stored")), on_shards)
         found = dict.fromkeys(days, _PASSED) | {row["day"]: row for row in rows}
     else:
         return []

@@ -61,8 +61,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def some(items: Sequence[str], separator: str = ", ") -> str:
-    return separator.join([*items[:SHOWN], *[f"and {len(items) - SHOWN:,} more"] * (len(items) > SHOWN)])
+def some(items: Sequence[str], separator: str = ", ", count: int = 0) -> str:
+    """`count` is how many there are, if they are not all given."""
+    more = max(count, len(items)) - len(items[:SHOWN])
+    return separator.join([*items[:SHOWN], *[f"and {more:,} more"] * (more > 0)])
 
 
 def _span(days: Sequence[dt.date]) -> str:
@@ -176,7 +178,9 @@ def summary(result: Result, kept: str = "", plan: str = "") -> str:
         )
         lines.append(f"{sent['status'].capitalize()} {sent['destination']}/{sent['file']}: {size}.")
     if result.new_points:
-        lines.append(f"{counted(len(result.new_points), 'new point')}: {some(result.new_points)}")
+        lines.append(
+            f"{counted(result.new_point_count, 'new point')}: {some(result.new_points, count=result.new_point_count)}"
+        )
     if result.published:
         spans = defaultdict(list)
         for layer, days in result.days.items():

@@ -173,6 +173,8 @@ class Result:
     exported: list[ExportRecord] = field(default_factory=list)
     """The rows that were written to `exports`."""
     new_points: list[str] = field(default_factory=list)
+    """A lake of several shards names only the first hundred of each shard."""
+    new_point_count: int = 0
     days: dict[str, list[dt.date]] = field(default_factory=dict)
     """For each layer, the days whose figures were recomputed."""
     computed: list[ComputeRecord] = field(default_factory=list)
@@ -212,5 +214,6 @@ class Result:
             getattr(self, name).extend(getattr(other, name))
         self.problems += [problem for problem in other.problems if str(problem) not in map(str, self.problems)]
         self.restated += other.restated
+        self.new_point_count += other.new_point_count
         for layer, days in other.days.items():
             self.days[layer] = sorted({*self.days.get(layer, ()), *days})

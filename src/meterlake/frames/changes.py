@@ -41,6 +41,16 @@ def from_readings(rows: Rows) -> Changes:
     return Rows.of(rows.keys, rows.code[starts], rows.time[starts], until=rows.time[lasts] + 1, cause=cause)
 
 
+def by_cause(changes: Changes) -> Changes:
+    """One change for each key and cause, from its first instant to its last. The rows may come in any order."""
+    if not len(changes):
+        return changes
+    cause = changes.columns["cause"].indices.to_numpy()
+    order = np.lexsort((changes.time, cause, changes.code))
+    starts = run_starts(changes.code[order], cause[order])
+    return changes.take(order[starts]).assign(until=np.maximum.reduceat(changes["until"][order], starts)).sorted()
+
+
 def selection(changes: Changes) -> Selection:
     return Selection.of(changes.keys, changes.code, changes.time, changes["until"])
 

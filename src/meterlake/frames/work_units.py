@@ -57,10 +57,14 @@ class Workers:
         head = list(islice(items, 2))
         if len(head) < 2:
             yield from map(function, head)
-            return
+        else:
+            yield from self.map_apart(function, chain((head.pop(0) for _ in range(2)), items))
+
+    def map_apart(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """As `map`, which works on a lone item itself. This gives that to a worker too."""
         running: deque[Future[Result]] = deque()
         try:
-            for number, item in enumerate(chain((head.pop(0) for _ in range(2)), items), 1):
+            for number, item in enumerate(items, 1):
                 if number % (2 * self.count) == 1:
                     _release_if_large()
                 running.append(self._executor.submit(function, item))
@@ -74,6 +78,9 @@ class Workers:
                 if not future.cancel():
                     future.exception()
 
+    def submit(self, work: Callable[[], Result]) -> Future[Result]:
+        return self._executor.submit(work)
+
     def close(self) -> None:
         self._executor.shutdown(wait=not self.remote)
 
@@ -84,8 +91,10 @@ class OneWorker(Workers):
     def __init__(self) -> None:
         self.count, self.remote = 1, False
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map_apart(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items)
+
+    map = map_apart
 
 
 def rows_in(windows: Selection, first: Array, last: Array, spacing: Array) -> Array:

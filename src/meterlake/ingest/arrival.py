@@ -38,6 +38,10 @@ class Arrival:
     """The path that the user typed, for a command that we suggest."""
     parallel: int = 1
     """How many of its source's files may be fetched at once."""
+    size: int = 0
+    """In bytes, if its source has said."""
+    fetch_elsewhere: Callable[[Path], object] | None = None
+    """For a file on a server, what another machine calls in place of `fetch`."""
     depth: int = 0
     """How many zip files it lay within."""
     rereading: "Rereading | None" = None

@@ -11,27 +11,28 @@ from pathlib import Path
 from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import READ_LIKE, Delivery, DeliveryStatus
 from meterlake.core.errors import DeliveryError, UsageError
-from meterlake.formats import detection
-from meterlake.frames.changes import Changes
+from meterlake.formats import detection, efile
 from meterlake.frames.selection import Selection
 from meterlake.ingest import acceptance, archive, asking, bundles, fatal_files, reading, regions, reports, split_points
 from meterlake.ingest.acceptance import NO_WAIVERS, Waivers
 from meterlake.ingest.arrival import COMMAND, Arrival, as_before
-from meterlake.ingest.batch_merge import Load, merge_batch
+from meterlake.ingest.batch_merge import Load, Merged, merge_batch
 from meterlake.ingest.buffer import Buffers
 from meterlake.ingest.identify import Incoming, identify, issue_time, with_arrival
 from meterlake.ingest.known_layouts import RecalledError
 from meterlake.ingest.ledger import Ledger
+from meterlake.ingest.read_result import ReadElsewhere, ReadResult
 from meterlake.ingest.submissions.matching import BY_KEY_ONLY
 from meterlake.registry import additions
 from meterlake.registry.additions import Rereading
 from meterlake.registry.points import PointRules
+from meterlake.storage import shards
 from meterlake.storage.tables import SOURCE_FILES
 from meterlake.storage.transaction import Transaction
 
 FULL_ROWS = 4_000_000
 FULL_FILES = 20_000
-"""A batch takes no more files once it has this many readings or files, which bounds its memory."""
+"""A batch takes no more files once it has this many, or so many readings for each shard. That bounds its memory."""
 
 
 class Batch:
@@ -52,11 +53,34 @@ class Batch:
 
     @property
     def full(self) -> bool:
-        return self._buffers.rows >= FULL_ROWS or self._files >= FULL_FILES
+        return self._buffers.rows >= FULL_ROWS * shards.count(self.transaction) or self._files >= FULL_FILES
 
     def take(self, arrival: Arrival, copy: Path, sha256: str, now: int) -> None:
         """Take in a file that has been fetched to a scratch path, and move it from there to the archive."""
         self._take(identify(self.ledger, arrival, copy, sha256, now, self.ledger.next_arrival(now)), NO_WAIVERS)
+
+    def take_read(self, arrival: Arrival, read: ReadElsewhere) -> bool:
+        """Take in a file that a worker has read. Returns False if the batch's earlier files could have changed that."""
+        delivery, ledger = read.delivery, self.ledger
+        has_its_id = ledger.new_id(delivery.sha256, delivery.fingerprint) == delivery.delivery_id
+        if self.additions or ledger.loaded_twin(delivery.fingerprint) or not has_its_id:
+            return False
+        delivery.issued_at = delivery.ordered_at = ledger.next_arrival(delivery.received_at)
+        incoming = Incoming(delivery, arrival, Path(), efile.parse_name(arrival.name))
+        try:
+            delivery.issued_at = issue_time(incoming)
+            self._accept(incoming, read.result, NO_WAIVERS)
+        except DeliveryError as error:
+            acceptance.reject(delivery, error)
+        else:
+            for buffer, parts in ((self._buffers.numbers, read.numbers), (self._buffers.texts, read.texts)):
+                for part in parts:
+                    buffer.add_part(part)
+        ledger.record(delivery)
+        self._files += 1
+        self.transaction.attached.add(archive.path_of(delivery.sha256))
+        self.arrivals.append((arrival, delivery))
+        return True
 
     def _take(self, incoming: Incoming, waivers: Waivers) -> None:
         delivery = incoming.delivery
@@ -126,16 +150,16 @@ class Batch:
                 self.withdraw(member, reason or "Its zip file was read again.")
         self.ledger.record(replace(delivery, status=DeliveryStatus.WITHDRAWN, reason=reason))
 
-    def finish(self) -> Changes:
+    def finish(self) -> Merged:
         """Write the batch to the transaction, and say which readings changed."""
         self.ledger.correct_issue_times()
-        changes = merge_batch(self.transaction, self._buffers, self._loads, self._withdrawn)
+        merged = merge_batch(self.transaction, self._buffers, self._loads, self._withdrawn)
         reports.write(self.transaction, [load.result for load in self._loads], self._withdrawn)
         if self.ledger.unsaved:
             self.ledger.save()
         if memos := [arrival.memo for arrival, _ in self.arrivals if arrival.memo]:
             self.transaction.insert(SOURCE_FILES, memos, Selection.whole(memo["file_key"] for memo in memos))
-        return changes
+        return merged
 
     def _archive(self, copy: Path, sha256: str) -> None:
         self.transaction.attached.add(archive.keep(self.transaction.store, copy, sha256))
@@ -201,6 +225,11 @@ class Batch:
         result = reading.read(incoming, self.ledger, self._buffers, self.rules, self._text_points, self.additions)
         if replaces:
             acceptance.check_frees_rows(replaces, result)
+        self._accept(incoming, result, waivers)
+
+    def _accept(self, incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
+        """Raises DeliveryError if the file is to be rejected for what was read from it."""
+        delivery = incoming.delivery
         acceptance.check(incoming, result, waivers)
         # The registry may have been corrected since a remembered mapping was made.
         given = incoming.arrival.given

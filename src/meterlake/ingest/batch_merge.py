@@ -15,13 +15,18 @@ from meterlake.frames import changes as changed
 from meterlake.frames.arrays import Array
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import activity, merge, raw_tables
-from meterlake.ingest.buffer import Buffers, RowBuffer
+from meterlake.ingest import activity, merge, pending, raw_tables, shard_growth
+from meterlake.ingest.buffer import Buffers, RowBuffer, Share
 from meterlake.ingest.read_result import ReadResult
+from meterlake.storage import shards
 from meterlake.storage.schema import Table
+from meterlake.storage.shards import Shard
 from meterlake.storage.table_files import Edit
 from meterlake.storage.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
 from meterlake.storage.transaction import Transaction
+
+LISTED_POINTS = 100
+"""In a lake of several shards, each names at most so many of its new points."""
 
 
 class Load(NamedTuple):
@@ -33,22 +38,84 @@ class Load(NamedTuple):
     """Its row in the ledger of the lake that is being restored."""
 
 
+class Merged(NamedTuple):
+    changes: Changes
+    """Those to give to the build. In a lake of several shards they wait in `pending`."""
+    new_points: list[str]
+    new_count: int
+
+
+class _Shares(NamedTuple):
+    """One shard's part of a batch."""
+
+    numbers: list[Share]
+    texts: list[Share]
+
+
+class _MergedShard(NamedTuple):
+    changes: Changes
+    additions: list[merge.Merged]
+    """Without their edits and changes."""
+    removed: int
+    has_lost_readings: bool
+    new_points: list[str]
+    new_count: int
+
+
 class _Stored(NamedTuple):
     readings: int
     quarantined: int
 
 
-def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery]) -> Changes:
+def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery]) -> Merged:
     """Empties the buffers, counts each load's rows by their fate, and says which readings changed."""
-    before = _stored(transaction)
+    before, tables = _stored(transaction), (buffers.numbers, buffers.texts)
     precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, *_ in loads}
-    same, same_rows = _drop_unchanged(transaction, buffers, withdrawn, precedence)
-    removals = _remove_readings(transaction, withdrawn, precedence, same)
-    additions = _add_readings(transaction, buffers, precedence)
+    shard_growth.fit(transaction, tables)
+    jobs = defaultdict(
+        lambda: _Shares([], []), {at: _Shares([], []) for at in range(shards.count(transaction)) if withdrawn}
+    )
+    workers = transaction.workers.count if shards.count(transaction) == 1 else 1
+    for kind, buffer in enumerate(tables):
+        for share in buffer.shares(workers, bounds=transaction.state.shard_bounds):
+            jobs[shards.number_of(transaction, share.low)][kind].append(share)
+    merged = list(shards.run(transaction, partial(_merge_shard, withdrawn, precedence), jobs, "Merging readings"))
+    del jobs
+    for buffer in tables:
+        buffer.back_to(0)
+    if any(one.has_lost_readings for one in merged):
+        transaction.state.point_count = None
     _write_other_rows(transaction, loads, withdrawn)
-    _count_rows(loads, additions)
-    _check_balance(transaction, before, loads, withdrawn, same_rows + sum(outcome.removed for outcome in removals))
-    return changed.merge(outcome.changes for outcome in (*removals, *additions))
+    _count_rows(loads, [outcome for one in merged for outcome in one.additions])
+    _check_balance(transaction, before, loads, withdrawn, sum(one.removed for one in merged))
+    new_points = [key for one in merged for key in one.new_points]
+    return Merged(changed.merge(one.changes for one in merged), new_points, sum(one.new_count for one in merged))
+
+
+def _merge_shard(
+    withdrawn: list[Delivery], precedence: dict[str, merge.Precedence], shard: Transaction, shares: _Shares
+) -> _MergedShard:
+    others, same, same_rows = RowBuffer(shard.store.scratch), Selection.whole([]), 0
+    if precedence and precedence == {delivery.delivery_id: merge.precedence(delivery) for delivery in withdrawn}:
+        same, same_rows = _drop_unchanged(shard, shares.numbers, others, precedence)
+        shares = shares._replace(numbers=list(others.shares(shard.workers.count)))
+    removals = _remove_readings(shard, withdrawn, precedence, same)
+    additions = []
+    for table, own in zip((ORIGINAL, ORIGINAL_TEXT), shares, strict=True):
+        additions += _apply(shard, shard.workers.map(partial(merge.add, _tables(shard, table, precedence)), own))
+    others.back_to(0)
+    changes = changed.merge(outcome.changes for outcome in (*removals, *additions))
+    known = shard.published(POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
+    fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
+    listed = fresh[:LISTED_POINTS] if isinstance(shard, Shard) else fresh
+    return _MergedShard(
+        pending.hand_over(shard, changes),
+        [replace(outcome, changes=changed.none()) for outcome in additions],
+        same_rows + sum(outcome.removed for outcome in removals),
+        bool(removals),
+        changes.keys.take(listed).to_pylist(),
+        len(fresh),
+    )
 
 
 def _tables(transaction: Transaction, table: Table, precedence: dict[str, merge.Precedence]) -> merge.MergeTables:
@@ -75,21 +142,17 @@ def _apply(transaction: Transaction, outcomes: Iterable[merge.Merged]) -> list[m
 
 
 def _drop_unchanged(
-    transaction: Transaction, buffers: Buffers, withdrawn: list[Delivery], precedence: dict[str, merge.Precedence]
+    transaction: Transaction, shares: list[Share], others: RowBuffer, precedence: dict[str, merge.Precedence]
 ) -> tuple[Selection, int]:
-    """Where a batch only reads deliveries again, take the numbers that are already stored so out of its buffer.
+    """For a batch that only reads deliveries again: put the numbers that are not already stored so into `others`.
 
-    Returns where those lie, and how many they are. They stay as they are, and no figure is built again for them.
+    Returns where the rest lie, and how many they are. They stay as they are, and no figure is built again for them.
     """
-    same, count, buffer = [Selection.whole([])], 0, buffers.numbers
-    if precedence and precedence == {delivery.delivery_id: merge.precedence(delivery) for delivery in withdrawn}:
-        buffers.numbers = RowBuffer(transaction.store.scratch)
-        compare = partial(merge.compare, _tables(transaction, ORIGINAL, precedence))
-        for compared in transaction.workers.map(compare, buffer.shares(transaction.workers.count)):
-            same.append(compared.same)
-            count += compared.same_rows
-            buffers.numbers.add(compared.others.compact())
-        buffer.back_to(0)
+    same, count = [Selection.whole([])], 0
+    for compared in transaction.workers.map(partial(merge.compare, _tables(transaction, ORIGINAL, precedence)), shares):
+        same.append(compared.same)
+        count += compared.same_rows
+        others.add(compared.others.compact())
     return Selection.union(same), count
 
 
@@ -108,19 +171,7 @@ def _remove_readings(
                 outcomes += _apply(transaction, transaction.workers.map(remove, shares))
     if outcomes:
         emptied = changed.selection(changed.merge(outcome.changes for outcome in outcomes))
-        transaction.state.point_count = None
         activity.find_ends(transaction, Selection.whole(emptied.compact().keys))
-    return outcomes
-
-
-def _add_readings(
-    transaction: Transaction, buffers: Buffers, precedence: dict[str, merge.Precedence]
-) -> list[merge.Merged]:
-    outcomes = []
-    for table, buffer in ((ORIGINAL, buffers.numbers), (ORIGINAL_TEXT, buffers.texts)):
-        add = partial(merge.add, _tables(transaction, table, precedence))
-        outcomes += _apply(transaction, transaction.workers.map(add, buffer.shares(transaction.workers.count)))
-        buffer.back_to(0)
     return outcomes
 
 

@@ -13,6 +13,8 @@ from meterlake.ingest.arrival import Arrival
 from meterlake.storage.object_store import ObjectStore, sync_path
 
 LARGE_BYTES = 16 * 1024**2
+WORKER_BYTES = 1024**2
+"""A smaller file costs less to read than to hand to a worker."""
 Copy = tuple[Path, str]
 """A scratch file and its sha256."""
 
@@ -34,11 +36,13 @@ def _sync_early(path: Path) -> None:
 
 
 class Fetching:
-    def __init__(self, store: ObjectStore, arrivals: Iterable[Arrival]) -> None:
+    def __init__(self, store: ObjectStore, arrivals: Iterable[Arrival], has_cluster: bool = False) -> None:
+        """With `has_cluster`, large files are left for its workers to fetch."""
+        self._has_cluster = has_cluster
         self._store, self._left = store, deque(arrivals)
         self.total, self._ahead = len(self._left), max((arrival.parallel for arrival in self._left), default=1)
         self._pool = ThreadPoolExecutor(self._ahead)
-        self._started: deque[tuple[Arrival, Future[Copy]]] = deque()
+        self._started: deque[tuple[Arrival, Future[Copy] | None]] = deque()
         self._loader, self._has_libraries = ThreadPoolExecutor(1), threading.Event()
         self._fill()
         # The first copy starts before NumPy and Arrow load. Two threads that both import them first can deadlock.
@@ -57,7 +61,7 @@ class Fetching:
         self._has_libraries.wait()
         self._load_scanner_for(path)
 
-    def _fetch(self, arrival: Arrival) -> Copy:
+    def fetch(self, arrival: Arrival) -> Copy:
         arrival.fetch(path := self._store.scratch())
         self._loader.submit(self._prepare_for, path)
         if path.stat().st_size > LARGE_BYTES:
@@ -66,9 +70,12 @@ class Fetching:
 
     def _fill(self) -> None:
         while self._left and len(self._started) < self._ahead:
-            self._started.append((arrival := self._left.popleft(), self._pool.submit(self._fetch, arrival)))
+            arrival = self._left.popleft()
+            is_for_worker = self._has_cluster and arrival.size >= WORKER_BYTES
+            self._started.append((arrival, None if is_for_worker else self._pool.submit(self.fetch, arrival)))
 
-    def pop(self) -> tuple[Arrival, Future[Copy]]:
+    def pop(self) -> tuple[Arrival, Future[Copy] | None]:
+        """There is no copy of a file that is left for a worker."""
         following = self._started.popleft()
         self._fill()
         return following

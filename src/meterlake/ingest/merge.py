@@ -118,7 +118,8 @@ def _equal_cells(one: pa.Array, other: pa.Array) -> Array:
 
 def compare(tables: MergeTables, share: Share) -> Compared:
     """Hold the readings of deliveries that are read again against those that they had."""
-    new = parquet.conform(tables.original.table, share.rows())
+    if not len(new := parquet.conform(tables.original.table, share.rows())):
+        return Compared(Selection.whole([]), 0, new)
     windows = changed.selection(changed.from_readings(new))
     old = tables.original.read(windows)
     if not len(old):
@@ -139,7 +140,8 @@ def compare(tables: MergeTables, share: Share) -> Compared:
 def add(tables: MergeTables, share: Share) -> Merged:
     original = tables.original
     names = [column.name for column in original.table.columns]
-    new = parquet.conform(original.table, share.rows())
+    if not len(new := parquet.conform(original.table, share.rows())):
+        return Merged([], changed.none())
     changes = changed.from_readings(new)
     held = original.read(changed.selection(changes), [])
     clash = new.repeats()

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.deliveries import Delivery
 from meterlake.formats.layout import Layout
 from meterlake.formats.sheet import Broken
 from meterlake.frames.arrays import Array
 from meterlake.frames.rows import Rows
+from meterlake.ingest.buffer import Part
 from meterlake.ingest.collision_advice import Collision
 from meterlake.registry.additions import Additions
 from meterlake.storage.table_files import Edit
@@ -71,6 +73,8 @@ class ReadResult:
     wide_rows: list[WideRows] = field(default_factory=list)
     collision: Collision | None = None
     """Set if it holds several series under one point."""
+    is_meter_inferred: bool = False
+    """Whether its meter was taken from its name, which is then held against the readings that came before."""
 
     @property
     def rows_quarantined(self) -> int:
@@ -88,3 +92,13 @@ class ReadResult:
             _, here, there = np.intersect1d(lines, wide.lines, assume_unique=True, return_indices=True)
             readings[here] = wide.readings[there]
         return int(((repeats >= readings) & ~np.isin(lines, self.quarantined_lines)).sum())
+
+
+class ReadElsewhere(NamedTuple):
+    """A file that a worker has read and archived."""
+
+    delivery: Delivery
+    """As the worker identified it."""
+    result: ReadResult
+    numbers: list[Part]
+    texts: list[Part]

@@ -100,7 +100,6 @@ class _FileReader:
         self.result = ReadResult(stated=self.scales.stated)
         self._sheets: list[collision_advice.ReadSheet] = []
         self._scratch: list[Path] = []
-        self._is_meter_inferred = False
 
     def read_file(self) -> None:
         path, name, mapping = self.incoming.path, self.arrival.name, self.arrival.mapping
@@ -155,7 +154,7 @@ class _FileReader:
         given, mapping, buffer = self.arrival.given, self.arrival.mapping, self.buffers.numbers
         is_recalled = given is not None and not (given.meter_id or given.building)
         is_inferred = is_recalled and bool(known_layouts.names_one_meter(mapping) or mapping.building)
-        if (is_inferred or self._is_meter_inferred) and not self._was_loaded and buffer.end > mark:
+        if (is_inferred or self.result.is_meter_inferred) and not self._was_loaded and buffer.end > mark:
             rows = Rows.merge(part.select(["data"]) for part in buffer.parts(mark))
             stored = self.transaction.files(ORIGINAL).read(rows.extent(), ["data"])
             waiting = (part.select(["data"]).on(rows.keys) for part in islice(buffer.parts(0), mark))
@@ -176,7 +175,7 @@ class _FileReader:
         as_before = first_release.applies(self.incoming, sheets, zone)
         name = self.arrival.name if self.delivery.has_first_rules else file_names.undated(self.arrival.name, sheets)
         is_by_name = known_layouts.names_one_meter(mapping) and not mapping.meter_id
-        self._is_meter_inferred = is_by_name and name != self.arrival.name and not mapping.building
+        self.result.is_meter_inferred = is_by_name and name != self.arrival.name and not mapping.building
         misfits = []
         for sheet in sheets:
             self.result.format = sheet.format

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -160,18 +160,6 @@ class _Visit:
                 return replace(mapping, encoding=encoding_name(re.sub(r"^(?=\d)", "cp", self._text(code_page).strip())))
         return mapping
 
-    def _fetch(self, entry: Entry, counted: bool, target: Path) -> None:
-        self.place.get(entry.path, target, entry.size)
-        if target.stat().st_size != entry.size:
-            raise NotYetError(f"{entry.path} is still being written")
-        if (
-            self.place.remote
-            and not counted
-            and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
-            and _ends_mid_line(target)
-        ):
-            raise NotYetError(f"{entry.path} ends mid-line, and may still be uploading")
-
     def _release(self, entry: Entry, delivery: Delivery) -> None:
         place, source = self.place, self.source
         maybe_unfinished = (
@@ -194,7 +182,7 @@ class _Visit:
             refusal = limits.refuse(f"The size of {entry.path}", f"{limits.FILE_BYTES // limits.GB} GB")
             raise SourceError(refusal.cause, f"source {source.name}", f"{refusal.remedy} It was left where it is.")
         declared = self._declared(entry)
-        fetch = partial(self._fetch, entry, declared is not None or bool(source.flag_suffix))
+        fetch = partial(_fetch, self.place, entry, declared is not None or bool(source.flag_suffix))
         release = None if source.after == "keep" else partial(self._release, entry)
         memo = _memo(source, entry) if source.after == "keep" or self.place.remote else None
         parallel = source.parallel if self.place.remote else 1
@@ -208,7 +196,27 @@ class _Visit:
             release,
             memo,
             parallel=parallel,
+            size=entry.size,
+            fetch_elsewhere=partial(_fetch_and_close, *fetch.args) if self.place.remote else None,
         )
+
+
+def _fetch(place: FileSystem, entry: Entry, counted: bool, target: Path) -> None:
+    place.get(entry.path, target, entry.size)
+    if target.stat().st_size != entry.size:
+        raise NotYetError(f"{entry.path} is still being written")
+    if (
+        place.remote
+        and not counted
+        and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
+        and _ends_mid_line(target)
+    ):
+        raise NotYetError(f"{entry.path} ends mid-line, and may still be uploading")
+
+
+def _fetch_and_close(place: FileSystem, entry: Entry, counted: bool, target: Path) -> None:
+    with closing(place):
+        _fetch(place, entry, counted, target)
 
 
 def _ends_mid_line(path: Path) -> bool:

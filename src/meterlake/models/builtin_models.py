@@ -86,6 +86,12 @@ def periods(calendar: Calendar, grid: str, slots: str, first: int, last: int) ->
     return pa.table({name: pa.array(time).view(INSTANT) for name, time in times.items()} | {"seconds": seconds})
 
 
+def periods_among(inputs: Iterable[str], calendar: Calendar, slots: str, first: int, last: int) -> dict[str, pa.Table]:
+    """Those of a model's inputs that are `periods`."""
+    grids = {name: name.removeprefix("periods_") for name in inputs if name.startswith("periods_")}
+    return {name: periods(calendar, grid, slots, first, last) for name, grid in grids.items()}
+
+
 def query(sql: str, inputs: Mapping[str, pa.Table | Stream], output: Table, keys: Keys) -> Rows:
     return _query_on(_connection(), sql, inputs, output, keys)
 
@@ -129,13 +135,8 @@ def _run_unit(model: Model, source: TableFiles, output: TableFiles, without: Sel
         return output.put(output.empty(), selection)
     if len(without) and output.table == RECEPTION:
         rows, without = _as_missing(rows, without), without.take(slice(0, 0))
-    span = source.table.grid, int(rows.time.min()), int(rows.time.max())
-    inputs = {
-        name: periods(source.calendar, name.removeprefix("periods_"), *span)
-        if name.startswith("periods_")
-        else bind(source.table, rows)
-        for name in model.inputs
-    }
+    span = source.table.grid or "", int(rows.time.min()), int(rows.time.max())
+    inputs = dict.fromkeys(model.inputs, bind(source.table, rows)) | periods_among(model.inputs, source.calendar, *span)
     result = query(model.sql, inputs, output.table, selection.keys)
     return output.put(result.outside(without) if len(without) else result, selection)
 

@@ -134,7 +134,7 @@ class Library:
         models["points"] = _with_user_columns(models["points"], state.point_columns)
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
-        derived = tables.derived(state.grid, state.finer_grids, state.coarser_grids)
+        derived = tables.derived_in(state)
         self.stored = {table.name: table for table in (*tables.KEPT, *derived)}
         self.checks = [check for check in checks if all(name in models or name in self.stored for name in check.inputs)]
         self.checks += map(_of_submissions, submitted.checks(state))

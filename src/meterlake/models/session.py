@@ -24,7 +24,7 @@ Wanted = Callable[[Table, DataFile], bool]
 _numbers, _opening = count(), threading.Lock()
 
 
-def _every_file(table: Table, file: DataFile) -> bool:
+def every_file(table: Table, file: DataFile) -> bool:
     return True
 
 
@@ -55,7 +55,8 @@ def fetch_interruptibly(connection: duckdb.DuckDBPyConnection, sql: str) -> pa.T
 
 
 def _spill_folder(store: ObjectStore) -> Path:
-    return store.local / "_scratch" / "duckdb"
+    """Each process has its own, since DuckDB's files in it have fixed names."""
+    return store.local / "_scratch" / f"duckdb-{os.getpid()}"
 
 
 @lru_cache(maxsize=1)
@@ -74,14 +75,19 @@ def _instance(_process: int, store: ObjectStore, macros: tuple[str, ...]) -> duc
 
 class Session:
     def __init__(
-        self, store: ObjectStore, snapshot: Snapshot, shared: Collection[str] = (), meters: Collection[str] = ()
+        self,
+        store: ObjectStore,
+        snapshot: Snapshot,
+        shared: Collection[str] = (),
+        meters: Collection[str] = (),
+        given: Mapping[str, pa.Table] | None = None,
     ) -> None:
         """The `shared` views are computed when first bound and kept as tables, so no later query plans them again.
 
-        With `meters`, the tables of points show only those.
+        With `meters`, the tables of points show only those. The views that are `given` have those rows.
         """
         self.store, self.snapshot = store, snapshot
-        self._shared, self._meters = shared, meters
+        self._shared, self._meters, self._given = shared, meters, given or {}
         self.database = f"session_{next(_numbers)}"
         """Its own, within an instance of DuckDB that outlives it."""
         self.views = {view.name: view for view in snapshot.state.views}
@@ -143,10 +149,12 @@ class Session:
             name in views or (name in self.views and self.reads_any(self.views[name].inputs, views)) for name in names
         )
 
-    def bind(self, names: Iterable[str], wanted: Wanted = _every_file, spread: bool = True) -> None:
+    def bind(self, names: Iterable[str], wanted: Wanted = every_file, spread: bool = True) -> None:
         """Make these tables and views, over only the wanted files. Without `spread`, a table has only stored rows."""
         for name in names:
-            if name in self._shared:
+            if name in self._given:
+                self.connection.register(name, self._given[name])
+            elif name in self._shared:
                 self._compute_once(self.views[name])
             elif name in self.views:
                 self.bind(self.views[name].inputs, wanted, spread)

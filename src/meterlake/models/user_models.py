@@ -54,6 +54,11 @@ class UserModel(Model):
     until: int = FOREVER
     """It is given no time series from this instant on."""
 
+    @property
+    def is_by_meter(self) -> bool:
+        """Whether its header says that no row depends on another meter."""
+        return self.scope[:2] == ("building", "meter")
+
     def error(self, cause: str, remedy: str = "Correct the file; its table stays as it was until then.") -> ModelError:
         return ModelError(cause, self.place, remedy)
 

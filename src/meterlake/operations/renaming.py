@@ -20,11 +20,13 @@ from meterlake.frames.selection import Selection
 from meterlake.ingest import renames, retyping
 from meterlake.ingest.batch import Batch
 from meterlake.ingest.renames import Renames, funcid_of, label, meter_of
+from meterlake.models.session import Session
 from meterlake.pipeline.writer import Writer
 from meterlake.registry.additions import INHERITED, Additions
 from meterlake.registry.points import PointRules, Rule
 from meterlake.storage import tables
-from meterlake.storage.table_files import TableFiles
+from meterlake.storage.log import Snapshot
+from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.transaction import Transaction
 
 
@@ -164,7 +166,7 @@ def move_readings(writer: Writer, transaction: Transaction, before: Renames, cau
     for delivery in retyping.holding(transaction, rules, Selection.whole(points)):
         writer.read_again(batch, delivery)
     batch.additions |= additions
-    changes = writer.finish(batch)
+    changes = writer.finish(batch).changes
     transaction.state.point_count = None  # so that swaps are read again, also if no reading has moved
 
     if (added := _conflicts(transaction, merged) - conflicts) > 0:
@@ -175,21 +177,25 @@ def move_readings(writer: Writer, transaction: Transaction, before: Renames, cau
     return changed.of(changed.selection(changes), cause)
 
 
-def _formulas_by_point(terms: TableFiles) -> dict[str, set[str]]:
-    rows = terms.read(None, ["source", "source_building", "source_sign", "source_part"])
-    rows = rows.take(among(rows.columns["source"], "servicedata", "dial"))
-    points = zip(rows["source_building"], rows["source_sign"], rows["source_part"], strict=True)
+def _formulas_by_point(store: ObjectStore, snapshot: Snapshot, meters: list[str]) -> dict[str, set[str]]:
+    """For each point of these meters, the formulas that read it."""
+    query = """SELECT source_building, source_sign, source_part, layer, building, sign, part FROM formula_terms
+        WHERE source IN ('servicedata', 'dial') AND source_sign IN (SELECT unnest(?::VARCHAR[]))"""
     found = defaultdict(set)
-    for formula, point in zip(rows.joined_keys().to_pylist(), points, strict=True):
-        found[SEPARATOR.join(point)].add(formula)
+    with Session(store, snapshot) as session:
+        session.bind(["formula_terms"])
+        for row in session.connection.execute(query, [meters]).fetchall():
+            found[SEPARATOR.join(row[:3])].add(SEPARATOR.join(row[3:]))
     return found
 
 
 def lost_members(transaction: Transaction) -> list[str]:
     """After the build, a note for each members filter that chose a point by its old id and does not by its new one."""
-    before = _formulas_by_point(transaction.published(tables.FORMULA_TERMS))
-    after = _formulas_by_point(transaction.files(tables.FORMULA_TERMS))
     standing = renames.load(transaction)
+    meters = sorted({key.split(SEPARATOR)[1] for pair in standing.targets.items() for key in pair})
+    before, after = (
+        _formulas_by_point(transaction.store, one, meters) for one in (transaction.base, transaction.snapshot())
+    )
     return [
         f"{label(formula)} no longer counts {label(old)}, since its members filter does not choose {label(new)}."
         for old, formulas in before.items()

@@ -34,12 +34,11 @@ from meterlake.ingest import renames
 from meterlake.ingest.convert import EARLIEST
 from meterlake.models import spread
 from meterlake.operations import renaming
-from meterlake.pipeline import restatements, stages
+from meterlake.pipeline import stages
 from meterlake.pipeline.build import Build
 from meterlake.pipeline.writer import Writer
 from meterlake.query.points import KnownPoints
 from meterlake.registry import sheets
-from meterlake.registry.points import all_keys
 from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
@@ -383,10 +382,7 @@ def _commit(
     writer.build(transaction, changed.merge(changes), build=build)
     if renamings:
         writer.result.notes += renaming.lost_members(transaction)
-    for layer in tables.LAYER_KEYS:
-        writer.result.moved += restatements.moved_totals(
-            transaction, layer, build.journal.touched[tables.figures(layer, "1d").name]
-        )
+    writer.result.moved += build.moved_totals()
     writer.result.notes += _notes_on_effect(records, transaction)
     writer.result.repairs += [record.copy() for record in records]
     writer.publish(transaction)
@@ -421,7 +417,8 @@ def apply(writer: Writer, repairs: list[Repair]) -> None:
     with writer.transaction() as transaction:
         rules, now = writer.rules(transaction), writer.now
         passed = transaction.calendar.start(transaction.state.grid, now)
-        known = KnownPoints(all_keys(rules, transaction.files(tables.POINT_ACTIVITY).read(None, []).keys).to_pylist())
+        heard = transaction.files(tables.POINT_ACTIVITY).read(None, []).keys.to_pylist()
+        known = KnownPoints(sorted({*heard, *rules.named(heard)}))
         named: list[tuple[str, Repair]] = []
         for repair in repairs:
             if repair.point:

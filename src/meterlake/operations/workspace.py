@@ -210,9 +210,10 @@ class Workspace:
             if not publish:
                 result = self._rehearse(snapshot, self.settings, self.now, found.arrivals)
             elif found.arrivals or is_news or not state.is_settled(snapshot, self.settings, self.clock()):
+                has_cluster = bool(self.cluster or self.settings.cluster)
                 # The first file is fetched while the writer's libraries load.
                 with (
-                    closing(Fetching(self.lake.store, found.arrivals)) as files,
+                    closing(Fetching(self.lake.store, found.arrivals, has_cluster)) as files,
                     self.writing(snapshot=snapshot) as writer,
                 ):
                     writer.listed_files = listed_files

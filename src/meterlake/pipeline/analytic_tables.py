@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import duckdb
 
@@ -12,9 +13,12 @@ from meterlake.models.session import Session
 from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
 from meterlake.models.user_runner import ModelRunner
+from meterlake.pipeline import shard_journals
+from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.model_inputs import InputChanges
 from meterlake.pipeline.model_tables import ModelTables, is_whole
 from meterlake.storage import tables
+from meterlake.storage.state import Reads
 
 _REMEDY = (
     "This is a fault in meterlake, so please report it. Readings and figures are published as usual; "
@@ -39,14 +43,28 @@ class AnalyticTables(ModelTables):
         has_history = not needs.history or self._history(model.until) >= needs.history
         return has_history and all(self.transaction.tables[name].files for name in needs.tables)
 
-    def _build(self, session: Session, inputs: InputChanges, model: UserModel, failed: set[str]) -> None:
-        if broken := failed & session.stored_behind(model.inputs):
-            raise model.error(f"It reads {min(broken)}, which failed")
+    def compute_stale(self, model: UserModel, known: dict[str, Reads]) -> dict[str, Reads]:
+        """Returns what it looked up of `known`, or had to parse."""
+        transaction, cache = self.transaction, ReadsCache(known)
+        with (
+            Session(transaction.store, transaction.snapshot()) as session,
+            closing(InputChanges(session, self.journal, cache)) as inputs,
+            self.journal.timing(model.name),
+        ):
+            if len(stale := self._stale(inputs, model)):
+                runner = ModelRunner(session, model, transaction.calendar)
+                self._compute(runner, list(self._pieces(session, model, stale)), is_whole(stale))
+        return cache.used
+
+    def _build(self, model: UserModel, read: set[str], known: dict[str, Reads]) -> dict[str, Reads]:
+        """`read` are the stored tables behind it. A model that takes each point alone is computed on each shard."""
         try:
-            with self.transaction.attempt(), self.journal.timing(model.name):
-                if len(stale := self._stale(inputs, model)):
-                    runner = ModelRunner(session, model, self.transaction.calendar)
-                    self._compute(runner, list(self._pieces(session, model, stale)), is_whole(stale))
+            with self.transaction.attempt():
+                if not model.is_by_meter:
+                    return self.compute_stale(model, known)
+                step = partial(_compute_on_shard, model, known, self.everything)
+                found = shard_journals.run_on_all(self.journal, step, f"Computing {model.name}", read)
+                return {digest: reads for used in found for digest, reads in used.items()}
         except (duckdb.Error, LookupError, TypeError, ValueError) as error:  # In a view, or in storing the result.
             raise model.error(f"It fails with {type(error).__name__}: {error}") from error
 
@@ -55,13 +73,10 @@ class AnalyticTables(ModelTables):
         transaction = self.transaction
         reason = self.journal.reason
         today = transaction.calendar.day_start(transaction.state.clock)
-        cache = ReadsCache(transaction.state.analytic_reads)
+        used: dict[str, Reads] = {}
         current = []
         errors: dict[str, ModelError] = {}
-        with (
-            Session(transaction.store, transaction.snapshot()) as session,
-            closing(InputChanges(transaction, session, self.journal, self.readings, cache)) as inputs,
-        ):
+        with Session(transaction.store, transaction.snapshot()) as session:
             for model in (replace(model, until=today) for model in analytic_models.in_order(session)):
                 assert model.table
                 self.journal.reason = reason
@@ -69,9 +84,11 @@ class AnalyticTables(ModelTables):
                     if transaction.tables[model.name].files:
                         self._start_afresh(model.table)
                     continue
-                session.snapshot = transaction.snapshot()
+                read = session.stored_behind(model.inputs)
                 try:
-                    self._build(session, inputs, model, set(errors))
+                    if broken := read & errors.keys():
+                        raise model.error(f"It reads {min(broken)}, which failed")
+                    used |= self._build(model, read, transaction.state.analytic_reads | used)
                     current.append(model.name)
                 except ModelError as error:
                     errors[model.name] = model.error(error.cause, _REMEDY)
@@ -79,5 +96,11 @@ class AnalyticTables(ModelTables):
         transaction.state.analytics_current = current
         transaction.state.analytics_until = today
         transaction.state.analytic_errors = {name: str(error) for name, error in errors.items()}
-        transaction.state.analytic_reads = ({} if self.everything else transaction.state.analytic_reads) | cache.used
+        transaction.state.analytic_reads = ({} if self.everything else transaction.state.analytic_reads) | used
         return list(errors.values())
+
+
+def _compute_on_shard(
+    model: UserModel, known: dict[str, Reads], everything: bool, journal: Journal
+) -> dict[str, Reads]:
+    return AnalyticTables(journal, everything).compute_stale(model, known)

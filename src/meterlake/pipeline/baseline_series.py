@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from meterlake.accounting import evaluate, marginal_prices, prices
+from meterlake.accounting import evaluate, marginal_prices, member_sums, prices
 from meterlake.accounting.evaluate import Evaluation, Links
+from meterlake.accounting.member_sums import MEMBERS
 from meterlake.accounting.prices import Tariff
 from meterlake.fjd.points import per_key
 from meterlake.frames import keys as keyset
@@ -123,6 +124,8 @@ class _Series:
             for layer in tables.LAYER_KEYS
             for grid in (base, "1d")
         }
+        for grid in (base, "1d"):  # A baseline has no members of its own.
+            figures[MEMBERS, grid] = TableFiles(transaction.store, member_sums.table(grid), transaction.calendar, ())
         for grid, tariff in sorted(set(zip(grid_of[stale.code].tolist(), tariff_of[stale.code], strict=True))):
             alike = stale.take(((grid_of == grid) & (tariff_of == tariff))[stale.code])
             parts = work_units.on_grid(alike, transaction.calendar, transaction.workers.count, grid, "1d")

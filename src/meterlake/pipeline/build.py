@@ -2,48 +2,49 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-import numpy as np
-
+from meterlake.accounting import member_sums
+from meterlake.accounting.member_sums import MEMBERS
 from meterlake.checks.failure import CheckFailedError
 from meterlake.config.settings import Settings
-from meterlake.core.clock import AUTO_GRIDS, BASE_GRIDS
 from meterlake.core.errors import LakeError, MeterlakeError, RegistryError, SettingsError
-from meterlake.core.results import Outcome, Result
-from meterlake.fjd.points import Activity
+from meterlake.core.results import MovedTotal, Outcome, Result
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
-from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
+from meterlake.ingest import shard_growth
 from meterlake.models import files, outside
 from meterlake.models.library import Library
+from meterlake.models.shard_queries import ShardQueries
 from meterlake.pipeline import (
     baseline_series,
     cost,
     formulas,
     invoice_tables,
-    mistyped_dials,
     point_grids,
-    points,
     reconciling,
     registry,
     restatements,
     rules_version,
-    shards,
+    shard_builds,
+    shard_journals,
     stages,
     state,
+    strays,
     taken_names,
 )
 from meterlake.pipeline.analytic_tables import AnalyticTables
 from meterlake.pipeline.asked import NOTHING, Asked
 from meterlake.pipeline.checking import Checker
 from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.shard_builds import Given
 from meterlake.pipeline.user_tables import UserTables
 from meterlake.registry import lost_files
 from meterlake.registry.points import PointRules
 from meterlake.registry.swaps import SwapRecord
-from meterlake.storage import tables
+from meterlake.storage import shards, tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.transaction import Transaction
 
@@ -93,10 +94,8 @@ def _declare_derived(transaction: Transaction) -> None:
     derived = transaction.derived
     for table in derived:
         transaction.declare(table)
-    of_any_grid = {
-        table.name for table in (*tables.derived(BASE_GRIDS[0], (), AUTO_GRIDS[1:]), *map(tables.fjd, BASE_GRIDS))
-    }
-    known = (of_any_grid & transaction.tables.keys()) | set(transaction.state.retired)
+    # Earlier releases stored formula_terms, which is now a view.
+    known = ({*tables.of_any_grid(), "formula_terms"} & transaction.tables.keys()) | set(transaction.state.retired)
     transaction.state.retired = sorted(known - {table.name for table in derived})
     for name in transaction.state.retired:
         transaction.clear(transaction.tables[name].table)
@@ -109,6 +108,10 @@ def install_models(transaction: Transaction) -> Library:
     transaction.state.spreads = [model.as_view() for model in library.spreads]
     transaction.state.macros = files.macros()
     return library
+
+
+def _moved_totals(layer: str, journal: Journal) -> list[MovedTotal]:
+    return restatements.moved_totals(journal.transaction, layer, journal.touched[tables.figures(layer, "1d").name])
 
 
 class Build:
@@ -137,19 +140,16 @@ class Build:
         if self._is_upgrade:
             self._announce_upgrade()
         self._everything = everything or self._is_upgrade or (bool(base_version) and transaction.differs(*_LAYING_OUT))
-        changes = changed.merge([changes, self._registry_changes(rules), self._waiting(), self._asked_of_fjd()])
+        shard_growth.fit(transaction)
+        changes = changed.merge([changes, self._registry_changes(rules)])
         if self._everything:
-            changes = changed.merge([changes, self._start_afresh()])
-        if base_version and transaction.differs("clock"):
-            running = points.still_running(transaction, transaction.base.state.clock, transaction.state.clock)
-            changes = changed.merge([changes, changed.of(running, "the clock")])
+            self._start_afresh()
         self._compile()
         self._note_registry_files()
-        changes = changed.merge([changes, changed.of(point_grids.with_other_cuts(transaction), "registry: formulas")])
-        failures = self._figures(changes)
+        failures, changed_times = self._figures(changes)
         checker = self._checker()
         result.days = {
-            layer: checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed.selection(changes))
+            layer: checker.days_held(tables.ORIGINAL, tables.ORIGINAL_TEXT, within=changed_times)
             if layer == "original"
             else checker.days_built(table.name)
             for layer, table in stages.daily_tables(self.settings.grid).items()
@@ -192,42 +192,32 @@ class Build:
         is_current = transaction.state.point_count == count and not transaction.differs("registry_digest", "rules")
         if is_current and not self._is_asked(stages.REGISTRY):
             return changed.none()
-        with stages.running(transaction, stages.REGISTRY):
-            changes, swaps = registry.sync(transaction, self.settings, rules())
+        # New rules may read the same registry differently. That is no edit, and every point is rebuilt anyway.
+        is_edit = not self._is_upgrade or transaction.differs("registry_digest")
+        is_forced = transaction.state.point_count is None or self._is_asked(stages.REGISTRY)
+        changes, swaps = registry.sync(transaction, self.settings, rules(), is_edit, is_forced)
         _declare_derived(transaction)
         self.expect_swaps(swaps)
         transaction.state.point_count = count
         self.library = install_models(transaction)
-        # New rules may read the same registry differently. That is no edit, and every point is rebuilt anyway.
-        return changed.none() if self._is_upgrade and not transaction.differs("registry_digest") else changes
+        return changes
 
     def _is_asked(self, *these: stages.Stage) -> bool:
         return any(table.name in self.asked.tables for stage in these for table in stage.writes)
 
-    def _asked_of_fjd(self) -> Changes:
+    def _asked_of_fjd(self) -> tuple[int, int, str] | None:
         """Screening, validation and the grid are one pass over the readings, so they are recomputed together."""
         gridding = stages.gridding(self.settings.grid, self.transaction.state.finer_grids)
         if not self._is_asked(stages.SCREENING, stages.VALIDATION, *gridding, stages.guard(self.settings.grid)):
-            return changed.none()
-        keys = self.transaction.files(tables.POINT_SETTINGS).read(None, []).keys
-        return changed.of(Selection.whole(keys, self.asked.begin, self.asked.end), self.asked.reason)
+            return None
+        return self.asked.begin, self.asked.end, self.asked.reason
 
-    def _waiting(self) -> Changes:
-        """Take the changes that a failed check held back out of `pending`, to try them again."""
-        rows = self.transaction.files(tables.PENDING).read()
-        self.transaction.clear(tables.PENDING)
-        return Rows(rows.keys, rows.code, rows["since"], rows.select(["until", "cause"]).columns).sorted()
-
-    def _start_afresh(self) -> Changes:
-        """Empty the derived tables, and return every point as changed."""
+    def _start_afresh(self) -> None:
+        """Empty the derived tables. What is pending stays, since it knows the causes."""
         self.transaction.state.rebuilt = self.transaction.base.version + 1
         for table in self.transaction.derived:
-            self.transaction.clear(table)
-        known = (
-            self.transaction.files(table).read(None, []).keys
-            for table in (tables.POINT_ACTIVITY, tables.POINT_SETTINGS)
-        )
-        return changed.of(Selection.union(map(Selection.whole, known)), NEW_RULES if self._is_upgrade else "rebuild")
+            if table != tables.PENDING:
+                self.transaction.clear(table)
 
     def _note_problems(self, check: stages.StageCheck, errors: Sequence[MeterlakeError]) -> None:
         self.result.problems += errors
@@ -268,29 +258,48 @@ class Build:
             still_there = {name: digest for name, digest in earlier.items() if (self.settings.folder / name).exists()}
             lake_state.registry_files = still_there | present
 
-    def _figures(self, changes: Changes) -> list[CheckFailedError]:
-        """Points that fail an audit wait in `pending`, and the others go on without them."""
+    def _figures(self, changes: Changes) -> tuple[list[CheckFailedError], Selection]:
+        """Points that fail an audit wait in `pending`, and the others go on. Also returns when anything changed."""
+        transaction = self.transaction
+        cuts, recut = point_grids.cuts_by_formulas(transaction)
+        changes = changed.merge([changes, changed.of(recut.points, "registry: formulas")])
+        afresh = (NEW_RULES if self._is_upgrade else "rebuild") if self._everything else ""
+        figures = shard_builds.Figures(self.library, afresh, self._asked_of_fjd(), recut.groups)
+        own = dict.fromkeys(self._busy_shards(figures), changed.none()) | shards.divide(transaction, changes)
         failures: list[CheckFailedError] = []
         held = Selection.whole([])
         while True:
             # Tables that start afresh have no published rows to keep.
-            self.journal = Journal(self.transaction, NOTHING if self._everything else self.asked)
+            self.journal = Journal(transaction, NOTHING if self._everything else self.asked)
+            given = {number: Given(one, held, self._swaps_of(number), cuts) for number, one in own.items()}
             try:
-                with self.transaction.attempt():
-                    self._layers(changes.outside(held))
-                self.transaction.state.all_waiting = False
+                with transaction.attempt():
+                    built = list(shard_journals.run(self.journal, figures, given, "Building figures"))
+                    self._withhold()
+                    self._layers()
+                transaction.state.all_waiting = False
                 break
             except CheckFailedError as error:
                 failures.append(error)
                 held |= Selection.whole(error.points)
                 if not error.points or len(failures) == ATTEMPTS:
-                    held, self.journal = Selection.whole(changes.keys), Journal(self.transaction)
+                    self.journal = Journal(transaction)
                     self._hold_everything_back()
+                    built = list(shards.run(transaction, figures.hold_back, own))
                     break
-        if len(waiting := changes.within(held)):
-            rows = Rows(waiting.keys, waiting.code, np.zeros(len(waiting), np.int64), waiting.columns)
-            self.transaction.put(tables.PENDING, rows.assign(since=waiting.time))
-        return failures
+        return failures, Selection.union(built)
+
+    def _busy_shards(self, figures: shard_builds.Figures) -> Iterable[int]:
+        """The shards that may have work besides the changes that the build was given."""
+        transaction = self.transaction
+        for_all = figures.afresh or self.asked.tables or len(figures.recut) or transaction.differs("clock")
+        if for_all or shards.count(transaction) == 1:
+            return range(shards.count(transaction))
+        keys = (file.first_key for file in transaction.tables[tables.PENDING.name].files)
+        return {shards.number_of(transaction, key) for key in (*keys, *(swap.key for swap in self._swaps))}
+
+    def _swaps_of(self, number: int) -> list[SwapRecord]:
+        return [swap for swap in self._swaps if shards.number_of(self.transaction, swap.key) == number]
 
     def _hold_everything_back(self) -> None:
         """The published figures stay, also those that a rebuild had emptied."""
@@ -313,39 +322,39 @@ class Build:
                 transaction.tables[table.name] = transaction.base.tables[table.name]
                 transaction.extend(table)
 
-    def _points(self, selection: Selection) -> None:
-        """Build fjd and servicedata shard by shard, and then withhold what only all the shards together show."""
-        transaction, journal, library = self.transaction, self.journal, self.library
-        journal.reason = journal.reason or "completeness"
-        selection = points.with_overlaps_resolved(transaction, selection, journal)
-        activity = Activity.load(transaction.files(tables.POINT_ACTIVITY), selection)
-        if len(selection):
-            selection |= point_grids.update(transaction, selection, activity, journal)
-            points.expect_next_delivery(transaction, activity)
-        shards.build(transaction, library, journal, selection, activity)
-        registry.refuse_contradicted(transaction, self._swaps)
-        dials_moved = mistyped_dials.update(transaction, selection, activity) if len(selection) else selection
-        if len(released := points.days_with_slots(transaction, dials_moved)):
-            with journal.apart() as own:
-                released |= points.guard_slots(
-                    transaction, library, own, mistyped_dials.withheld(transaction), released
-                )
-        blocks = self.settings.completeness_blocks
-        released |= points.update_withheld(
-            transaction, self._checker().completeness_days().days if blocks else [], blocks
+    def _withhold(self) -> None:
+        """Withhold what only all the shards together show: incomplete days, and strays."""
+        transaction, journal = self.transaction, self.journal
+        journal.reason = changed.summary(journal.changes) or self.asked.reason or "completeness"
+        days = self._checker().completeness_days().days if self.settings.completeness_blocks else []
+        own = shards.divide(transaction, strays.update(transaction))
+        if days or transaction.tables[tables.WITHHELD.name].files:
+            own = dict.fromkeys(range(shards.count(transaction)), Selection.whole([])) | own
+        merged = ShardQueries(transaction).merged(["completeness"] if days else [])
+        list(
+            shard_journals.run(journal, partial(shard_builds.withhold, self.library, days, merged), own, "Withholding")
         )
-        if len(released):
-            with journal.apart() as own:
-                points.build_servicedata(transaction, library, own, points.withheld(transaction), released)
-        point_grids.note_spread(transaction, journal)
 
-    def _layers(self, changes: Changes) -> None:
+    def moved_totals(self) -> list[MovedTotal]:
+        """After `run`, each day's total that it has changed."""
+        of_points = shard_journals.run_on_changed(self.journal, partial(_moved_totals, "servicedata"))
+        found = [*of_points, *(_moved_totals(layer, self.journal) for layer in formulas.LAYERS)]
+        return [total for totals in found for total in totals]
+
+    def _conclude_points(self, closed: int) -> tuple[int, Changes]:
+        """Returns how many days of points were restated, and the changes of the groups of members."""
+        journal, step = self.journal, partial(shard_builds.conclude, closed, self.now)
+        found = list(shard_journals.run_on_changed(journal, step, "Recording restatements"))
+        for grid in self.transaction.state.grids:
+            journal.touched[member_sums.name(grid)] = Selection.union(one.groups[grid] for one in found)
+        return sum(one.restated for one in found), changed.merge(one.causes for one in found)
+
+    def _layers(self) -> None:
+        """Everything after servicedata."""
         transaction, journal, library = self.transaction, self.journal, self.library
-        journal.reason = changed.summary(changes) or self.asked.reason
-        if len(changes):
-            log.info("Building the figures of %s points", f"{len(changes.extent()):,}")
-        self._points(changed.selection(changes).compact())
-        causes = {"servicedata": changes}
+        closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
+        restated, of_members = self._conclude_points(closed)
+        causes = {"servicedata": journal.changes, MEMBERS: of_members}
         for layer in formulas.LAYERS:
             formulas.build(transaction, library, journal, layer, self._edited.get(layer, Selection.whole([])), causes)
         if self._is_upgrade:
@@ -357,18 +366,17 @@ class Build:
         with stages.running(transaction, stages.charges(self.settings.grid), stages.COST):
             cost.build(transaction, journal, afresh or transaction.differs("billing_day"))
         reconciling.build(transaction, journal, afresh or transaction.differs("billing_day"))
-        closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
-        restated = sum(
+        restated += sum(
             restatements.record(
                 transaction, layer, journal.touched[tables.figures(layer, "1d").name], layer_changes, closed, self.now
             )
             for layer, layer_changes in causes.items()
-            if not transaction.differs("timezone")
+            if layer in formulas.LAYERS and not transaction.differs("timezone")
         )
         journal.reason = reason or "its inputs"
         baseline_series.build(transaction, library, journal, afresh)
-        faults = AnalyticTables(transaction, journal, changed.selection(changes), afresh).build()
-        models = UserTables(transaction, self.settings.folder, journal, changed.selection(changes), afresh)
+        faults = AnalyticTables(journal, afresh).build()
+        models = UserTables(self.settings.folder, journal, afresh)
         errors = models.build()
         self.result.checks += models.outcomes
         try:

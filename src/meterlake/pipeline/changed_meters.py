@@ -15,7 +15,8 @@ from meterlake.frames.compare import differing
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session
-from meterlake.pipeline.journal import Journal
+from meterlake.models.shard_queries import ShardQueries
+from meterlake.pipeline.journal import Journal, has_unlisted
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.transaction import Transaction
@@ -29,8 +30,8 @@ MOST_COMPARED_ROWS = 500_000
 class ChangedMeters:
     """Serves one state of the transaction's tables, since it keeps what it has found of each."""
 
-    def __init__(self, transaction: Transaction, journal: Journal) -> None:
-        self.transaction, self.journal = transaction, journal
+    def __init__(self, transaction: Transaction, journal: Journal, on_shards: ShardQueries) -> None:
+        self.transaction, self.journal, self.on_shards = transaction, journal, on_shards
         self._by_table: dict[str, Selection | None] = {}
 
     def behind(self, stored: Iterable[str]) -> list[str]:
@@ -64,6 +65,8 @@ class ChangedMeters:
         now, published = transaction.tables[name], transaction.base.tables.get(name)
         if not published or published.table != now.table or now.table.key != tables.POINT:
             return None
+        if has_unlisted(touched):
+            return None
         if len(touched):
             return Selection.of(touched.keys, touched.code)
         shared = set(now.files) & set(published.files)
@@ -81,7 +84,7 @@ class ChangedMeters:
         is_idle = reporting.has_nothing_to_check(session, check) or (check.says("daily") and not days)
         if not is_idle and (found := self._on_few(session, check, days, blocking)):
             return found
-        return reporting.run(session, check, days, blocking)
+        return reporting.run(session, check, days, blocking, self.on_shards)
 
     def _on_few(self, session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
         """Gives nothing if the changed meters do not settle the result."""

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import duckdb
 
@@ -16,11 +17,12 @@ from meterlake.frames.selection import Selection
 from meterlake.models import sql_reads
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
+from meterlake.models.shard_queries import ShardQueries
 from meterlake.models.user_models import LAYER, UserModel
 from meterlake.pipeline import incomplete_days, restatements, spans, strays
 from meterlake.pipeline.changed_meters import ChangedMeters
 from meterlake.pipeline.journal import Journal
-from meterlake.storage import tables
+from meterlake.storage import shards, tables
 from meterlake.storage.schema import Table
 from meterlake.storage.state import UserCheck
 from meterlake.storage.stored_grids import spanning
@@ -39,7 +41,8 @@ class Checker:
         self.transaction = transaction
         self.journal = journal
         self.everything = everything
-        self._changed = ChangedMeters(transaction, journal)
+        self._on_shards = ShardQueries(transaction)
+        self._changed = ChangedMeters(transaction, journal, self._on_shards)
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
         """The days that these tables' files span."""
@@ -85,14 +88,12 @@ class Checker:
             return False
         if self._is_new_day() or self._have_points_changed() or transaction.differs("completeness", "fresh_seconds"):
             return False
-        last = spans.as_sent(transaction.files(tables.POINT_ACTIVITY)).last
-        if not len(last) or self._stored_failures(check) or spans.may_discount_readings(transaction.files):
+        found = [None] if self._stored_failures(check) else shards.run_on_all(transaction, spans.last_readings)
+        if None in found or not (last := [time for own in found for time in own or ()]):
             return False
         if check.name == "silent_points":
-            return bool(last.max() - last.min() < SHORTEST_SILENCE)
-        return bool(
-            transaction.state.clock - last.max() < (transaction.state.fresh_seconds * SECOND or SHORTEST_SILENCE)
-        )
+            return max(last) - min(last) < SHORTEST_SILENCE
+        return transaction.state.clock - max(last) < (transaction.state.fresh_seconds * SECOND or SHORTEST_SILENCE)
 
     def _have_points_grown(self, check: Model) -> bool:
         """Small loads bring such a check about once a day, unless it is failing and they may clear it."""
@@ -151,8 +152,8 @@ class Checker:
             return [Outcome(check.name, check.layer, None, blocking=False)]
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
         # An edited formula also bears on days on which it has no figures, and so on days that nothing was built for.
-        terms = tables.FORMULA_TERMS.name
-        if afresh or (terms in read and transaction.has_changed(terms)):
+        terms = read & {tables.NAMED_TERMS.name, tables.FORMULA_MEMBERS.name}
+        if afresh or any(map(transaction.has_changed, terms)):
             days = self.days_held(*timed)
         else:
             days = sorted({day for table in timed for day in self.days_built(table.name)})
@@ -160,8 +161,10 @@ class Checker:
         return self._runner(check, afresh)(session, check, days, check.says("blocking"))
 
     def _runner(self, check: Model, afresh: bool) -> reporting.Runner:
-        is_by_point = check.header.get("scope") == "point" and check.layer != LAYER
-        return self._changed.run if is_by_point and not afresh else reporting.run
+        if check.layer == LAYER:
+            return reporting.run
+        is_by_point = check.header.get("scope") == "point"
+        return self._changed.run if is_by_point and not afresh else partial(reporting.run, on_shards=self._on_shards)
 
     def _run_completeness(
         self, session: Session, check: Model, judged: spans.CompletenessDays, afresh: bool
@@ -169,7 +172,7 @@ class Checker:
         transaction = self.transaction
         may_narrow = judged.days and not afresh and judged.since != NEVER
         meters = self._changed.behind(session.stored_behind([incomplete_days.VIEW])) if may_narrow else []
-        incomplete_days.update(transaction, session, judged, meters)
+        incomplete_days.update(self._on_shards, session, judged, meters)
         # What an episode puts at stake follows the figures of ended days, even where their readings are as before.
         today = transaction.calendar.day_start(transaction.state.clock)
         figures = tables.fjd(transaction.state.grid), tables.figures("servicedata", "1d")

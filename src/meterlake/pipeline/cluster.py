@@ -1,6 +1,7 @@
 """Workers on a Dask cluster. They run the same functions as threads do, and share nothing but the lake's store."""
 
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 
 from meterlake.core.errors import SourceError, UsageError
@@ -10,6 +11,13 @@ from meterlake.storage.object_store import ObjectStore
 
 def _sees(store: ObjectStore) -> bool:
     return store.exists("_lock")
+
+
+def is_at_fault(error: Exception) -> bool:
+    """Whether an error comes from the cluster, and not from the work. `connected` puts those into words."""
+    import distributed
+
+    return isinstance(error, CancelledError | distributed.KilledWorker)
 
 
 @contextmanager
@@ -32,4 +40,10 @@ def connected(address: str, store: ObjectStore) -> Iterator[Workers]:
         ]:
             remedy = "Give each worker meterlake, and the lake at the same path or the same S3 credentials."
             raise UsageError(f"The worker {blind[0]} cannot reach the lake", store.url(""), remedy)
-        yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
+        try:
+            yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
+        except distributed.KilledWorker as error:
+            remedy = "Give each of their threads 1.5 GB of memory, and run it again. Nothing has been lost."
+            raise SourceError("One piece of work ended every worker that took it", address, remedy) from error
+        except CancelledError as error:
+            raise SourceError("The cluster went away", address, "Run it again. Nothing has been lost.") from error

@@ -6,14 +6,14 @@ from itertools import pairwise
 import numpy as np
 
 from meterlake.accounting import evaluate, prices
-from meterlake.accounting.evaluate import Layer
+from meterlake.accounting.evaluate import Layer, Links
+from meterlake.accounting.member_sums import MEMBERS
 from meterlake.accounting.records import FormulaRecord
 from meterlake.accounting.share_groups import ShareGroups
 from meterlake.checks import integrity
 from meterlake.config.settings import Settings
 from meterlake.core.clock import FOREVER, NEVER, grids_from
 from meterlake.frames import changes as changed
-from meterlake.frames.arrays import run_starts
 from meterlake.frames.changes import Changes
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
@@ -25,8 +25,7 @@ from meterlake.models.session import Session
 from meterlake.pipeline import baseline_series
 from meterlake.pipeline.journal import Journal
 from meterlake.registry import folder
-from meterlake.storage import parquet, tables
-from meterlake.storage.table_files import TableFiles
+from meterlake.storage import parquet, shards, tables
 from meterlake.storage.transaction import Transaction
 
 LAYERS = tuple(tables.LAYER_KEYS)[1:]
@@ -46,9 +45,9 @@ _COMPUTED = [
 ]
 
 
-def points_digest(activity: TableFiles) -> str:
+def _points_digest(shard: Transaction) -> str:
     """Changes when a point appears or goes, or its area, description or first reading does."""
-    rows = activity.read(None, ["area", "description", "first_time"])
+    rows = shard.files(tables.POINT_ACTIVITY).read(None, ["area", "description", "first_time"])
     digest = hashlib.sha256("\n".join(rows.keys.to_pylist()).encode() + rows["first_time"].tobytes())
     for name in ("area", "description"):
         encoded = rows.columns[name].dictionary_decode().dictionary_encode(null_encoding="encode")
@@ -58,8 +57,8 @@ def points_digest(activity: TableFiles) -> str:
 
 def _basis(transaction: Transaction, settings: Settings) -> str:
     """A digest of all that compiling depends on."""
-    files = [file.path for file in transaction.tables[tables.POINT_SETTINGS.name].files]
-    members = transaction.state.has_members and points_digest(transaction.files(tables.POINT_ACTIVITY))
+    files = sorted(file.path for file in shards.in_pieces(transaction, tables.POINT_SETTINGS))
+    members = transaction.state.has_members and shards.run_on_all(transaction, _points_digest)
     facts = [
         transaction.state.registry_digest,
         transaction.state.point_count,
@@ -84,20 +83,20 @@ def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, 
     if transaction.state.formulas_digest == _basis(transaction, settings):
         return {}
     formulas, terms, links, accounts, factors, bills = [], [], [], [], [], []
+    regrouped = Selection.whole([])
     if folder.mentions(settings.folder, *_FILES.values(), "tariffs", "factors", "bills", "baselines", ".json"):
         from meterlake.accounting import accounts as accounting
         from meterlake.accounting import baselines, renamed_points, tariffs, utility_bills
         from meterlake.accounting.compiler import Compiler
 
         listed = baselines.load(settings)
+        others = [row for baseline in listed for row in baseline.definitions]
         with Session(transaction.store, transaction.snapshot()) as session:
-            compiler = Compiler(settings, session)
-            renamed_points.refuse_old_ids(
-                compiler, renames.load(transaction), [row for baseline in listed for row in baseline.definitions]
-            )
+            compiler = Compiler(settings, transaction, session, others)
+            renamed_points.refuse_old_ids(compiler, renames.load(transaction), others)
             compiler.compile()
         formulas, terms, links = compiler.formulas, compiler.terms, compiler.object_points
-        transaction.state.has_members = compiler.has_members
+        transaction.state.has_members, regrouped = compiler.has_members, compiler.members.moved
         rates, factors = tariffs.load(settings), accounting.factors(settings)
         accounts = accounting.compile_accounts(compiler, rates, factors)
         bills = utility_bills.load(settings, compiler)
@@ -108,6 +107,7 @@ def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, 
     else:
         baseline_series.store(transaction, [], [], [], {})
         prices.store(transaction, {})
+        transaction.clear(tables.FORMULA_MEMBERS)
     transaction.overwrite(tables.ACCOUNTS, parquet.from_records(tables.ACCOUNTS, accounts))
     transaction.overwrite(tables.FACTORS, parquet.from_records(tables.FACTORS, factors))
     if bills or transaction.tables[tables.UTILITY_BILLS.name].files:
@@ -115,19 +115,27 @@ def compile_registry(transaction: Transaction, settings: Settings) -> dict[str, 
     transaction.overwrite(tables.OBJECT_POINTS, parquet.from_records(tables.OBJECT_POINTS, links))
     _leave_out_forgotten_names(transaction, formulas)
     moved = []
-    for table, records in ((tables.FORMULAS, formulas), (tables.FORMULA_TERMS, terms)):
+    for table, records in ((tables.FORMULAS, formulas), (tables.NAMED_TERMS, terms)):
         old, new = transaction.overwrite(table, parquet.from_records(table, records))
         moved.append(differing(old, new, _COMPUTED if table is tables.FORMULAS else list(new.columns)))
     transaction.state.formulas_digest = _basis(transaction, settings)
     present = transaction.files(tables.FORMULAS).read()
-    return {
-        layer: _edited(transaction, *(evaluate.of_layer(rows, layer) for rows in (*moved, present))) for layer in LAYERS
-    }
+    edited = {}
+    for layer in LAYERS:
+        own, terms_moved, own_terms, applying = (evaluate.of_layer(rows, layer) for rows in (*moved, new, present))
+        with_other_members = Links.of(own_terms, MEMBERS).readers(regrouped, transaction.calendar, "1d")
+        edited[layer] = _edited(
+            transaction,
+            own,
+            evaluate.validity(terms_moved) | (with_other_members & evaluate.validity(applying)),
+            applying,
+        )
+    return edited
 
 
-def _edited(transaction: Transaction, formulas: Rows, terms: Rows, present: Rows) -> Selection:
+def _edited(transaction: Transaction, formulas: Rows, terms: Selection, present: Rows) -> Selection:
     """When these changed rows apply, for their own formulas and for those that share or shared a source by meter."""
-    edited = evaluate.validity(formulas) | evaluate.validity(terms)
+    edited = evaluate.validity(formulas) | terms
     changed_groups, groups = (
         ShareGroups(rows, transaction.calendar, transaction.state.grid) for rows in (formulas, present)
     )
@@ -153,13 +161,7 @@ def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
         if (operands := causes.get("servicedata" if source == "dial" else source)) and len(links.terms):
             row, term = links.pairs(operands.keys, operands.code)
             parts.append(Rows(links.terms.keys, links.terms.code[term], operands.time[row], operands.take(row).columns))
-    rows = changed.merge(parts)
-    if not len(rows):
-        return rows
-    cause = rows.columns["cause"].indices.to_numpy()
-    order = np.lexsort((cause, rows.code))
-    starts = run_starts(rows.code[order], cause[order])
-    return rows.take(order[starts]).assign(until=np.maximum.reduceat(rows["until"][order], starts)).sorted()
+    return changed.by_cause(changed.merge(parts))
 
 
 def _with_sharers(groups: ShareGroups, changes: Changes) -> Changes:
@@ -185,7 +187,7 @@ def build(
     base = tables.figures(name, grids[0])
     if not transaction.tables[tables.FORMULAS.name].files and not transaction.tables[base.name].files:
         return
-    layer = Layer(transaction, library.models[base.name])
+    layer = Layer(transaction, library, name)
     keys, edited = layer.formulas.keys, _with_figures(transaction, edited)
     edits = changed.of(edited, f"registry: {_FILES[name]}")
     for _ in range(int(layer.level.max(initial=0)) + 1):
@@ -198,8 +200,8 @@ def build(
         for level in np.unique(layer.level[wanted]):
             stale = edited.on(keys) | journal.asked_for(table.name, keys)
             for source, links in layer.links.items():
-                read = tables.fjd(grids[0]) if source == "dial" else tables.figures(source, grid)
-                stale |= links.readers(journal.touched[read.name], calendar, grid)
+                read = evaluate.table_of(source, grids[0] if source == "dial" else grid)
+                stale |= links.readers(journal.touched[read], calendar, grid)
             stale = layer.share_groups(grid).widen(stale.on(keys))
             with journal.timing(table.name):
                 journal.note(table.name, layer.compute(stale.take((wanted & (layer.level == level))[stale.code]), grid))

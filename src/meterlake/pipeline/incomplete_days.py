@@ -6,6 +6,7 @@ short. Episodes are then made from that small table.
 
 import datetime as dt
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,17 +19,22 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session
+from meterlake.models.shard_queries import Merged, ShardQueries
 from meterlake.pipeline.spans import CompletenessDays
-from meterlake.storage import parquet, tables
+from meterlake.storage import parquet, shards, tables
 from meterlake.storage.transaction import Transaction
 
 VIEW = "completeness_shortfalls"
 
 
+def _times(shard: Transaction) -> list[int]:
+    return np.unique(shard.files(tables.INCOMPLETE_DAYS).read(None, []).time).tolist()
+
+
 def held(transaction: Transaction) -> list[dt.date]:
     """The days on which some point is incomplete."""
-    times = np.unique(transaction.files(tables.INCOMPLETE_DAYS).read(None, []).time)
-    return transaction.calendar.dates([(time, time + 1) for time in times.tolist()])
+    found = shards.run_on_all(transaction, _times) if transaction.tables[tables.INCOMPLETE_DAYS.name].files else ()
+    return transaction.calendar.dates([(time, time + 1) for time in {time for own in found for time in own}])
 
 
 def _shortfalls(session: Session, days: Sequence[dt.date]) -> Rows:
@@ -46,8 +52,21 @@ def _are_complete(session: Session, meters: Sequence[str], days: Sequence[dt.dat
         return not len(_shortfalls(few, days))
 
 
-def update(transaction: Transaction, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
+def update(on_shards: ShardQueries, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
     """Replace the rows of the judged days. If `meters` are given, no others have changed."""
+    if on_shards.has_shards:
+        step = partial(_update_shard, on_shards.merged([VIEW] if judged.days else []), judged, meters)
+        shards.run_on_all(on_shards.transaction, step, "Judging completeness")
+    else:
+        _update(on_shards.transaction, session, judged, meters)
+
+
+def _update_shard(merged: Merged, judged: CompletenessDays, meters: Sequence[str], shard: Transaction) -> None:
+    with Session(shard.store, shard.snapshot(), given=merged) as session:
+        _update(shard, session, judged, meters)
+
+
+def _update(transaction: Transaction, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
     table, zone = tables.INCOMPLETE_DAYS, transaction.calendar.zone
     stored = transaction.files(table)
     times = [midnight(day, zone) for day in judged.days]

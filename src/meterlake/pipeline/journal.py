@@ -9,11 +9,26 @@ from typing import NamedTuple
 from meterlake.core import day_ranges
 from meterlake.core.clock import grids_from
 from meterlake.core.results import ComputeRecord
-from meterlake.frames.keys import Keys
+from meterlake.frames import changes as changed
+from meterlake.frames.changes import Changes
+from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.selection import Selection
 from meterlake.pipeline.asked import NOTHING, Asked, really_changed
 from meterlake.storage import tables
+from meterlake.storage.parcels import Parcel
 from meterlake.storage.transaction import Applied, Transaction
+
+ANY_POINT = SEPARATOR * 2
+"""In a shard's summary, this key stands for the points that are not listed. It sorts before every other."""
+
+
+def has_unlisted(selection: Selection) -> bool:
+    return len(selection) > 0 and selection.keys[int(selection.code[0])].as_py() == ANY_POINT
+
+
+def listed(selection: Selection) -> Selection:
+    """Without the windows that stand for other points."""
+    return selection.take(selection.code > selection.code[0]) if has_unlisted(selection) else selection
 
 
 class Notes(NamedTuple):
@@ -22,6 +37,14 @@ class Notes(NamedTuple):
     recomputed: dict[str, Selection]
     rows: dict[str, int]
     seconds: dict[str, float]
+
+
+class Kept(NamedTuple):
+    """What a shard's later steps need of its journal."""
+
+    changes: Changes
+    touched: dict[str, Selection]
+    recomputed: dict[str, Selection]
 
 
 class Journal:
@@ -35,6 +58,14 @@ class Journal:
         self.reasons: dict[str, str] = {}
         self.reason = ""
         """The causes behind the layer now being built."""
+        self.changes = changed.none()
+        """The changes of points that the build follows."""
+        self.parcels: dict[int, Parcel[Kept]] = {}
+        """In a lake of several shards, their own journals. `shard_journals` keeps this and the next two."""
+        self.noted_by_shards: set[str] = set()
+        """The tables of which this journal has only the shards' summaries."""
+        self.unlisted: dict[str, dict[int, int]] = defaultdict(dict)
+        """For each table and shard, how many recomputed keys the summary leaves out."""
 
     @contextmanager
     def timing(self, table: str) -> Iterator[None]:
@@ -98,7 +129,7 @@ class Journal:
                 "table_name": table,
                 "computed_at": now,
                 "version": version,
-                "keys": len(touched.hull()),
+                "keys": len(listed(touched).hull()) + sum(self.unlisted[table].values()),
                 "first_time": int(touched.begin.min()),
                 "last_time": int(touched.end.max()) - 1,
                 "days": self._days(table),

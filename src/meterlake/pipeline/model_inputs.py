@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from meterlake.core.clock import FOREVER, NEVER, to_duration
 from meterlake.frames import keys as keyset
+from meterlake.frames.changes import selection as as_selection
 from meterlake.frames.selection import Selection
 from meterlake.models import outside, sql_reads, time_series
 from meterlake.models.session import Session
 from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
-from meterlake.pipeline.journal import Journal
+from meterlake.pipeline.journal import Journal, has_unlisted
 from meterlake.storage import catalog, tables
 from meterlake.storage.catalog import identifier
 from meterlake.storage.state import LakeState
-from meterlake.storage.transaction import Transaction
 
 EVERY_KEY = ""
 """In a selection over a model's scope, this key stands for all keys."""
@@ -53,7 +53,7 @@ def has_outside_changed(state: LakeState, model: UserModel) -> bool:
 
 def _on_scope(touched: Selection, key: tuple[str, ...], scope: Scope) -> Selection:
     """A change to an input, with its keys cut to the model's scope."""
-    if not scope or key[: len(scope)] != scope:
+    if not scope or key[: len(scope)] != scope or has_unlisted(touched):
         return for_every_key(touched)
     keys, code = keyset.encode(keyset.join(*keyset.split(touched.keys, len(key))[: len(scope)]))
     return Selection.of(keys, code[touched.code], touched.begin, touched.end)
@@ -74,14 +74,10 @@ def _fingerprints(session: Session, name: str, used: list[str] | None, scope: Sc
 class InputChanges:
     """Compares the lake in `session`, which follows the transaction, with the published one."""
 
-    def __init__(
-        self, transaction: Transaction, session: Session, journal: Journal, readings: Selection, cache: ReadsCache
-    ) -> None:
-        """`readings` is where `original` changed."""
-        self.transaction = transaction
+    def __init__(self, session: Session, journal: Journal, cache: ReadsCache) -> None:
+        self.transaction = transaction = journal.transaction
         self.session = session
         self.journal = journal
-        self.readings = readings
         self.cache = cache
         self._macros = catalog.macros(session.snapshot)
         before = catalog.macros(transaction.base)
@@ -157,7 +153,7 @@ class InputChanges:
             return everywhere()
         if not time_series.of(self.session, name):
             return everywhere() if table.time else self._compared(name, used, scope)
-        touched = self.readings if name in time_series.READINGS else self.journal.touched[name]
+        touched = as_selection(self.journal.changes) if name in time_series.READINGS else self.journal.touched[name]
         if not len(touched):
             has_same_rows = len(self.journal.recomputed[name]) > 0
             return nowhere() if has_same_rows else everywhere()

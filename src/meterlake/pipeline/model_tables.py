@@ -24,7 +24,8 @@ from meterlake.pipeline.model_inputs import EVERY_KEY, InputChanges, Scope, ever
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
-from meterlake.storage.transaction import Applied, Transaction
+from meterlake.storage.shards import Shard
+from meterlake.storage.transaction import Applied
 
 _SQL_UNITS = 4
 """A piece of an SQL model reads so many units of work. A Polars model holds its inputs in memory, and gets one."""
@@ -45,11 +46,10 @@ def is_whole(piece: Selection) -> bool:
 
 
 class ModelTables(ABC):
-    def __init__(self, transaction: Transaction, journal: Journal, readings: Selection, everything: bool) -> None:
-        """`readings` is where `original` changed. With `everything`, every model is computed whole."""
-        self.transaction = transaction
+    def __init__(self, journal: Journal, everything: bool) -> None:
+        """With `everything`, every model is computed whole."""
+        self.transaction = journal.transaction
         self.journal = journal
-        self.readings = readings
         self.everything = everything
 
     @abstractmethod
@@ -96,8 +96,9 @@ class ModelTables(ABC):
     def _run(self, runner: ModelRunner, piece: Selection) -> tuple[Table, Rows]:
         store, model = self.transaction.store, runner.model
         trial = partial(_try_running, store, runner.session.snapshot, model, piece, runner.calendar)
+        shard = f"-{self.transaction.number}" if isinstance(self.transaction, Shard) else ""
         try:
-            with crash_guard.guarding(store.local, model.digest, lambda: trial):
+            with crash_guard.guarding(store.local, model.digest + shard, lambda: trial):
                 return runner.run(piece)
         except crash_guard.FatalWorkError as error:
             raise model.error(str(error)) from error

@@ -1,11 +1,13 @@
 """Keeps `point_grids` up to date, and divides work among the grids that points are stored on."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from meterlake.accounting.evaluate import SOURCES, Links
+from meterlake.accounting.member_sums import MEMBERS, Members
 from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.fjd import supported_grid
 from meterlake.fjd.points import Activity
@@ -50,11 +52,25 @@ def divide(transaction: Transaction, selection: Selection) -> dict[str, Selectio
     return {grid: selection.take(place == at) for at, grid in enumerate(_grids(transaction))}
 
 
-def _cut_by_formulas(grids: list[str], formulas: TableFiles, terms: TableFiles) -> dict[str, int]:
-    """The points that need a finer grid than the day, because a formula that reads them begins or ends within one.
+class Cuts(NamedTuple):
+    """What needs a finer grid than the day, because a formula that reads it begins or ends within one.
 
-    A tenant who moves out at noon is then billed up to the reading at noon.
+    A tenant who moves out at noon is then billed up to the reading at noon. Each key has the place of its grid.
     """
+
+    points: dict[str, int]
+    groups: dict[str, int]
+    """Groups of members."""
+
+
+class Recut(NamedTuple):
+    """What edited formulas may move to another grid."""
+
+    points: Selection
+    groups: Selection
+
+
+def _cuts(grids: list[str], formulas: TableFiles, terms: TableFiles) -> Cuts:
     validity = ["time_begin", "time_end"]
     needs: dict[str, int] = {}
     for rows in (formulas.read(None, validity), terms.read(None, validity)):
@@ -62,10 +78,10 @@ def _cut_by_formulas(grids: list[str], formulas: TableFiles, terms: TableFiles) 
         for code in np.flatnonzero(places < len(grids) - 1).tolist():
             key = rows.keys[code].as_py()
             needs[key] = min(int(places[code]), needs.get(key, len(grids)))
-    points: dict[str, int] = {}
+    cuts = Cuts({}, {})
     every_term = terms.read() if needs else None
     for place in sorted(set(needs.values()), reverse=True):
-        assert every_term
+        assert every_term is not None
         readers = {key for key, needed in needs.items() if needed == place}
         seen = set(readers)
         while readers:
@@ -73,23 +89,27 @@ def _cut_by_formulas(grids: list[str], formulas: TableFiles, terms: TableFiles) 
             for source in SOURCES:
                 operands = Links.of(read, source).keys.to_pylist()
                 if source in _POINT_SOURCES:
-                    points |= dict.fromkeys(operands, place)
+                    cuts.points.update(dict.fromkeys(operands, place))
+                elif source == MEMBERS:
+                    cuts.groups.update(dict.fromkeys(operands, place))
                 else:
                     readers |= {source + keyset.SEPARATOR + key for key in operands} - seen
             seen |= readers
-    return points
+    return cuts
 
 
-def with_other_cuts(transaction: Transaction) -> Selection:
-    """The points that edited formulas may move to another grid."""
-    compiled = tables.FORMULAS, tables.FORMULA_TERMS
-    if not transaction.state.auto_grid or not any(transaction.has_changed(table.name) for table in compiled):
-        return Selection.whole([])
-    before, after = (
-        _cut_by_formulas(_grids(transaction), *map(version, compiled))
-        for version in (transaction.published, transaction.files)
-    )
-    return Selection.whole(sorted({key for key, _ in before.items() ^ after.items()}))
+def cuts_by_formulas(transaction: Transaction) -> tuple[Cuts, Recut]:
+    compiled, before = (tables.FORMULAS, tables.NAMED_TERMS), Cuts({}, {})
+    after = _cuts(_grids(transaction), *map(transaction.files, compiled)) if transaction.state.auto_grid else before
+    has_moved = transaction.has_changed(tables.FORMULA_MEMBERS.name)
+    if not any(transaction.has_changed(table.name) for table in compiled):
+        before = after
+    elif transaction.state.auto_grid:
+        before = _cuts(_grids(transaction), *map(transaction.published, compiled))
+    points, groups = ({key for key, _ in old.items() ^ new.items()} for old, new in zip(before, after, strict=True))
+    if has_moved:
+        groups |= {*before.groups, *after.groups}
+    return after, Recut(Selection.whole(sorted(points)), Selection.whole(sorted(groups)))
 
 
 def _by_readings(grids: list[str], original: TableFiles, job: tuple[Selection, Array]) -> tuple[pa.Array, Array]:
@@ -104,12 +124,13 @@ def _lower_by_readings(transaction: Transaction, places: Array, windows: Selecti
         np.minimum.at(places, keyset.locate(windows.keys, keys), found)
 
 
-def _wanted(transaction: Transaction, changed: Selection, activity: Activity, stored: Array) -> Array:
+def _wanted(transaction: Transaction, changed: Selection, activity: Activity, stored: Array, cuts: Cuts) -> Array:
     files, grids, points = transaction.files, _grids(transaction), changed.moved(NEVER, FOREVER)
     places = supported_grid.at_most(grids, files(tables.POINT_SETTINGS), files(tables.REPAIRS), activity, points)
-    if places.any() and (cut := _cut_by_formulas(grids, files(tables.FORMULAS), files(tables.FORMULA_TERMS))):
-        code = keyset.locate(changed.keys, pa.array(cut))
-        np.minimum.at(places, code[code >= 0], np.array(list(cut.values()))[code >= 0])
+    for place in {*cuts.points.values(), *cuts.groups.values()} if places.any() else ():
+        named, groups = (Selection.whole([key for key, at in own.items() if at == place]) for own in cuts)
+        code = (named | Members.load(transaction).points(groups)).on(changed.keys).code
+        places[code] = np.minimum(places[code], place)
     _lower_by_readings(transaction, places, changed, activity)
     # The readings outside the change call for nothing finer than the stored grid, but they may call for that one.
     rest = points.take((places > stored)[points.code]) - changed
@@ -118,12 +139,12 @@ def _wanted(transaction: Transaction, changed: Selection, activity: Activity, st
     return places
 
 
-def update(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+def update(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal, cuts: Cuts) -> Selection:
     """Returns the points that have moved to another grid. Their figures are removed, and are to be built whole."""
     if not transaction.state.auto_grid:
         return Selection.whole([])
     stored = _places(transaction, changed)
-    places = _wanted(transaction, changed, activity, stored)
+    places = _wanted(transaction, changed, activity, stored, cuts)
     if not len(code := np.flatnonzero(places != stored)):
         return Selection.whole([])
     moved, coarse = Selection.of(changed.keys, code), code[places[code] > 0]

@@ -22,6 +22,7 @@ from meterlake.ingest.merge import precedence
 from meterlake.models import builtin_models
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session
+from meterlake.models.shard_queries import Merged
 from meterlake.pipeline import finer_grids, implausible_slots, mistyped_dials, point_grids, stages, strays
 from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, stored_grids, tables
@@ -206,8 +207,9 @@ def _in_whole_slots(transaction: Transaction, own: str, withheld: Selection) -> 
     return transaction.calendar.align(own, withheld) if own in transaction.state.coarser_grids else withheld
 
 
-def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool) -> Selection:
-    """Returns the days of points that have just come to be withheld, or ceased to be."""
+def update_withheld(transaction: Transaction, days: list[dt.date], merged: Merged) -> Selection:
+    """`days` are those whose completeness may have changed. Returns what is newly withheld, or no longer."""
+    blocks = transaction.state.completeness_blocks
     table_files, zone = transaction.files(tables.WITHHELD), transaction.calendar.zone
     old, new = table_files.read(), table_files.empty()
     if blocks:
@@ -215,7 +217,7 @@ def _update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool
         is_open = old.time >= transaction.calendar.day_start(transaction.state.clock)
         old = old.take(is_open | np.isin(old.time, [to_instant(day, zone) for day in days]))
     if blocks and days:
-        with Session(transaction.store, transaction.snapshot()) as session:
+        with Session(transaction.store, transaction.snapshot(), given=merged) as session:
             session.bind(["completeness"], reporting.holding_days(days, zone))
             query = f"""SELECT building, meter, funcid, data_time FROM completeness
                 SEMI JOIN reception_1d USING (building, meter, funcid, day)
@@ -262,11 +264,6 @@ def guard_slots(
     if len(moved):
         derive(transaction, library, journal, "fjd", moved, dials | implausible_slots.withheld(transaction, points))
     return moved
-
-
-def update_withheld(transaction: Transaction, days: list[dt.date], blocks: bool) -> Selection:
-    """`days` are those whose completeness may have changed. Returns what is newly withheld, or no longer."""
-    return _update_withheld(transaction, days, blocks) | strays.update(transaction)
 
 
 def build_servicedata(

@@ -19,7 +19,7 @@ from meterlake.pipeline.journal import Journal
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
-_SETTINGS = (tables.UTILITY_BILLS, tables.ACCOUNTS, tables.FORMULAS, tables.FORMULA_TERMS)
+_SETTINGS = (tables.UTILITY_BILLS, tables.ACCOUNTS, tables.FORMULAS, tables.NAMED_TERMS)
 
 
 @dataclass

@@ -2,24 +2,32 @@
 
 import json
 import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.config.settings import Settings
 from meterlake.core.clock import GRIDS
 from meterlake.core.errors import RegistryError
 from meterlake.core.verdicts import Verdict
 from meterlake.frames import changes as changed
+from meterlake.frames import keys as keyset
 from meterlake.frames.changes import Changes
 from meterlake.frames.compare import differing
+from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.ingest import renames
-from meterlake.registry import points, swaps
+from meterlake.ingest import pending, renames
+from meterlake.pipeline import stages
+from meterlake.registry import swaps
 from meterlake.registry.points import PointRules
 from meterlake.registry.swaps import SwapRecord
-from meterlake.storage import parquet
-from meterlake.storage.tables import POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
+from meterlake.storage import parquet, shards
+from meterlake.storage.tables import POINT, POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
 from meterlake.storage.transaction import Transaction
 
 _DESCRIPTIVE = ("name", "min_completeness", "thin", "keep_raw", "listed", "extra")
@@ -41,23 +49,73 @@ def _finest_grid(rules: PointRules) -> str:
     return next((grid for grid in GRIDS if grid in asked), "")
 
 
-def sync(transaction: Transaction, settings: Settings, rules: PointRules) -> tuple[Changes, list[SwapRecord]]:
-    """Returns the changes, and the swap records that are new."""
-    keys = points.all_keys(rules, transaction.files(POINT_ACTIVITY).read(None, []).keys)
-    old, new = transaction.overwrite(POINT_SETTINGS, rules.resolve(keys))
-    transaction.state.finest_grid = _finest_grid(rules)
-    transaction.state.point_columns = _user_columns(rules)
+def _heard(shard: Transaction) -> Keys:
+    return shard.files(POINT_ACTIVITY).read(None, []).keys
+
+
+def _of_meters(meters: list[str], shard: Transaction) -> list[str]:
+    """The keys of the shard's points that have readings, and one of these meter ids."""
+    keys = _heard(shard)
+    return keys.filter(pc.is_in(keyset.split(keys, len(POINT))[1], pa.array(meters, pa.string()))).to_pylist()
+
+
+def _heard_of(transaction: Transaction, meters: Collection[str]) -> list[str]:
+    found = shards.run_on_all(transaction, partial(_of_meters, sorted(meters))) if meters else ()
+    return [key for keys in found for key in keys]
+
+
+def _sync_points(is_edit: bool, shard: Transaction, job: tuple[PointRules, list[str]]) -> Changes:
+    """The job has the rules that can apply to the shard's points, and the points that they name."""
+    rules, named = job
+    keys = keyset.encode(pa.concat_arrays([_heard(shard), pa.array(named, pa.string())]))[0]
+    with stages.running(shard, stages.REGISTRY):
+        old, new = shard.overwrite(POINT_SETTINGS, rules.resolve(keys))
     moved = differing(old, new, [name for name in new.columns if name not in _DESCRIPTIVE])
     retyped = Selection.of(moved.keys, moved.code)
     # A point that is new to the lake is built because of its delivery, not because of the registry.
-    known = Rows.merge([transaction.published(POINT_ACTIVITY).read(retyped, []), old.select([]).on(retyped.keys)])
-    retyped = retyped.take(np.isin(retyped.code, known.code))
+    known = Rows.merge([shard.published(POINT_ACTIVITY).read(retyped, []), old.select([]).on(retyped.keys)])
+    retyped = retyped.take(np.isin(retyped.code, known.code) & is_edit)
+    return pending.hand_over(shard, changed.of(retyped, "registry: points"))
+
+
+def _with_other_points(transaction: Transaction) -> set[int]:
+    """The shards that have more or fewer points with readings than they were published with."""
+    counts: Counter[int] = Counter()
+    for sign, table_files in ((1, transaction.files(POINT_ACTIVITY)), (-1, transaction.published(POINT_ACTIVITY))):
+        for file in table_files.files:
+            counts[shards.number_of(transaction, file.first_key)] += sign * file.rows
+    return {number for number, count in counts.items() if count}
+
+
+def sync(
+    transaction: Transaction, settings: Settings, rules: PointRules, is_edit: bool = True, is_forced: bool = True
+) -> tuple[Changes, list[SwapRecord]]:
+    """Returns the changes to give to the build, and the swap records that are new.
+
+    Without `is_edit`, nothing counts as a change. Without `is_forced`, a shard whose points and rules are as they were
+    is passed over.
+    """
+    loose = rules.meters_without_building()
+    named = rules.named(_heard_of(transaction, loose))
+    place = partial(shards.number_of, transaction)
+    is_for_all = is_forced or loose or transaction.differs("registry_digest", "rules", "shard_bounds")
+    numbers = range(shards.count(transaction)) if is_for_all else _with_other_points(transaction)
+    own_rules, own_named = rules.divided(place, numbers), defaultdict(list)
+    for key in named:
+        own_named[place(key)].append(key)
+    jobs = {number: (own_rules[number], own_named[number]) for number in numbers}
+    changes = list(shards.run(transaction, partial(_sync_points, is_edit), jobs, "Applying the registry"))
+    transaction.state.finest_grid = _finest_grid(rules)
+    transaction.state.point_columns = _user_columns(rules)
     renamed = renames.load(transaction)
-    records = swaps.load(settings, rules, keys, renamed.targets, renamed.resolve)
-    old, new = transaction.overwrite(SWAPS, parquet.from_records(SWAPS, [record._asdict() for record in records]))
+    records = swaps.load(
+        settings, rules, lambda meters: [*_heard_of(transaction, meters), *named], renamed.targets, renamed.resolve
+    )
+    with stages.running(transaction, stages.REGISTRY):
+        old, new = transaction.overwrite(SWAPS, parquet.from_records(SWAPS, [record._asdict() for record in records]))
     moved = differing(old, new, list(new.columns))
     fresh = set(zip(moved.joined_keys().to_pylist(), moved.time.tolist(), strict=True))
-    changes = [changed.of(retyped, "registry: points"), changed.of(moved.instants().pad(1, 0), "registry: swaps")]
+    changes += [changed.of(moved.instants().pad(1, 0), "registry: swaps")] * is_edit
     return changed.merge(changes), [record for record in records if (record.key, record.time) in fresh]
 
 

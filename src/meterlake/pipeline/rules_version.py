@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "06b0fba5a14a664c"
+DIGEST = "974685e5dc54b0d5"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

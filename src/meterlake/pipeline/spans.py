@@ -2,9 +2,12 @@
 
 import datetime as dt
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from meterlake.core.clock import FOREVER, NEVER, SECOND
 from meterlake.core.verdicts import Verdict
@@ -12,7 +15,7 @@ from meterlake.fjd.points import filled
 from meterlake.frames.arrays import Array
 from meterlake.frames.selection import Selection
 from meterlake.models.session import Session
-from meterlake.storage import tables
+from meterlake.storage import shards, tables
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
@@ -25,7 +28,7 @@ _DUTY = """
 
 def timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
     """Stretches of time, whichever points they belong to."""
-    return Selection.whole([""] * len(begin), np.array(begin, np.int64), np.array(end, np.int64))
+    return Selection.of(pa.array([""]), np.zeros(len(begin)), np.array(begin, np.int64), np.array(end, np.int64))
 
 
 def time_held(files: Sequence[DataFile]) -> Selection:
@@ -74,6 +77,12 @@ def as_sent(activity: TableFiles) -> Spans:
     return Spans(rows.code, cycle, rows["first_time"], rows["last_time"])
 
 
+def last_readings(shard: Transaction) -> list[int] | None:
+    """The earliest and the latest of its points' last readings; None if some may be discounted."""
+    last = as_sent(shard.files(tables.POINT_ACTIVITY)).last
+    return None if may_discount_readings(shard.files) else [int(last.min()), int(last.max())] if len(last) else []
+
+
 def _as_trusted(session: Session) -> Spans:
     session.bind(["point_duty"])
     return Spans(*map(np.asarray, session.connection.sql(_DUTY).fetchnumpy().values()))
@@ -98,6 +107,15 @@ def _spans_and_time_added(
     return (_as_trusted(session) if added is None else new), added
 
 
+def _heard_and_added(
+    everything: bool, session: Session | None, shard: Transaction
+) -> tuple[Selection, Selection | None]:
+    """When a shard's points were heard does not depend on other points, so its session needs no merged view."""
+    with nullcontext(session) if session else Session(shard.store, shard.snapshot()) as own:
+        spans, added = _spans_and_time_added(shard, own, everything)
+    return timeline(spans.first, spans.end), added
+
+
 class CompletenessDays(NamedTuple):
     days: list[dt.date]
     """The ended days whose completeness may have changed."""
@@ -110,13 +128,15 @@ def completeness_days(
 ) -> CompletenessDays:
     """`received` is where reception_1d changed. Only a day within some point's span can have holes."""
     calendar = transaction.calendar
-    spans, changed = _spans_and_time_added(transaction, session, everything)
-    if changed is None:
+    step = partial(_heard_and_added, everything, session if shards.count(transaction) == 1 else None)
+    heard, added = zip(*shards.run_on_all(transaction, step, "Finding the days to judge"), strict=True)
+    if None in added:
         since = NEVER
         changed = time_selected(transaction.files(tables.WITHHELD).read().instants())
     else:
+        changed = Selection.union(added)
         since = calendar.day_start(min(transaction.base.state.clock, transaction.state.clock))
-    changed |= timeline(spans.first, spans.end) & timeline([since], [FOREVER])
+    changed |= Selection.union(heard) & timeline([since], [FOREVER])
     files = [file for table in (tables.RECEPTION, tables.WITHHELD) for file in transaction.tables[table.name].files]
     changed |= time_selected(received) & time_held(files)
     ended = timeline([NEVER], [calendar.day_start(transaction.state.clock)])

@@ -71,7 +71,8 @@ COMPILING = Stage(
     reads=(tables.POINT_SETTINGS, tables.POINT_ACTIVITY, tables.FORGOTTEN),
     outputs={"registry": (tables.FORMULAS, tables.ACCOUNTS, tables.UTILITY_BILLS, tables.BASELINE_SETTINGS)},
     supporting=(
-        tables.FORMULA_TERMS,
+        tables.NAMED_TERMS,
+        tables.FORMULA_MEMBERS,
         tables.OBJECT_POINTS,
         tables.FACTORS,
         tables.PRICES,
@@ -94,7 +95,7 @@ VALIDATION = Stage(
 )
 COST = Stage(
     "cost",
-    reads=(tables.CHARGES, tables.ACCOUNTS, tables.FORMULAS, tables.FORMULA_TERMS, tables.PRICES),
+    reads=(tables.CHARGES, tables.ACCOUNTS, tables.FORMULAS, tables.NAMED_TERMS, tables.PRICES),
     outputs={"tenantdata": (tables.COST,)},
 )
 RECONCILING = Stage(
@@ -124,7 +125,7 @@ def depending_on_grid(base: str, coarser: Sequence[str]) -> list[Table]:
 
 
 def choice_of_grid(base: str, coarser: Sequence[str]) -> Stage:
-    reads = (*_READINGS_AND_SETTINGS, tables.FORMULAS, tables.FORMULA_TERMS)
+    reads = (*_READINGS_AND_SETTINGS, tables.FORMULAS, tables.NAMED_TERMS, tables.FORMULA_MEMBERS)
     return Stage(
         "choice of grid", reads, outputs={}, supporting=(tables.POINT_GRIDS, *depending_on_grid(base, coarser))
     )
@@ -218,7 +219,7 @@ def daily_tables(base: str) -> dict[str, Table]:
 def recomputable(state: LakeState) -> set[str]:
     """The tables that can be computed again from the readings, the registry and the models."""
     from_registry = (*REGISTRY.outputs["registry"], *COMPILING.outputs["registry"])
-    derived = tables.derived(state.grid, state.finer_grids, state.coarser_grids)
+    derived = tables.derived_in(state)
     return {table.name for table in (*derived, *from_registry)} | state.user_tables.keys()
 
 

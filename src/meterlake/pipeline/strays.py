@@ -1,30 +1,54 @@
 """Keeps stray registers out of servicedata: the twin's dial has booked their usage, so a sum would hold it twice."""
 
+from functools import partial
+
 import numpy as np
+import pyarrow as pa
 
 from meterlake.frames import keys as keyset
 from meterlake.frames.compare import differing
 from meterlake.frames.selection import Selection
-from meterlake.models.session import Session
-from meterlake.storage import parquet, tables
+from meterlake.models.shard_queries import Query, ShardQueries
+from meterlake.storage import parquet, shards, tables
 from meterlake.storage.transaction import Transaction
 
 SPARSE_RATIO = 10
 """As in the view strays: a twin has at least this many times a stray's readings."""
 
 
+def _extremes(shard: Transaction) -> list[int]:
+    readings = shard.files(tables.POINT_ACTIVITY).read(None, ["readings"])["readings"]
+    return [int(readings.min()), int(readings.max())] if len(readings) else []
+
+
+def _by_series(most: int, shard: Transaction) -> pa.Table:
+    """For each building and funcid, the most readings of a point, and the fewest of one that may be a stray."""
+    points = shard.files(tables.POINT_ACTIVITY).read(None, ["readings"])
+    readings = points["readings"]
+    few = Selection.of(points.keys, points.code[SPARSE_RATIO * readings <= most])
+    settings = shard.files(tables.POINT_SETTINGS).read(few, ["listed"])
+    is_suspect = np.isin(points.code, settings.code[~settings["listed"]])
+    building, _, funcid = keyset.split(points.joined_keys(), len(tables.POINT))
+    columns = {
+        "series": keyset.join(building, funcid),
+        "most": readings,
+        "fewest": pa.array(readings, mask=~is_suspect),
+    }
+    return _ends(pa.table(columns))
+
+
+def _ends(counts: pa.Table) -> pa.Table:
+    ends = counts.group_by("series", use_threads=False).aggregate([("most", "max"), ("fewest", "min")])
+    return ends.rename_columns({"most_max": "most", "fewest_min": "fewest"})
+
+
 def are_possible(transaction: Transaction) -> bool:
     """Whether an unlisted point is sparse among those of its building and funcid. That is far quicker than the view."""
-    points = transaction.files(tables.POINT_ACTIVITY).read(None, ["readings"])
-    readings = points["readings"]
-    if not len(readings) or SPARSE_RATIO * readings.min() > readings.max():
+    counts = [count for own in shards.run_on_all(transaction, _extremes) for count in own]
+    if not counts or SPARSE_RATIO * min(counts) > max(counts):
         return False
-    building, _, funcid = keyset.split(points.joined_keys(), len(tables.POINT))
-    series = keyset.join(building, funcid).dictionary_encode().indices.to_numpy()
-    most = np.zeros(series.max() + 1, np.int64)
-    np.maximum.at(most, series, readings)
-    sparse = Selection.of(points.keys, points.code[SPARSE_RATIO * readings <= most[series]])
-    return not transaction.files(tables.POINT_SETTINGS).read(sparse, ["listed"])["listed"].all()
+    ends = _ends(pa.concat_tables(shards.run_on_all(transaction, partial(_by_series, max(counts)))))
+    return bool((SPARSE_RATIO * ends["fewest"].to_numpy() <= ends["most"].to_numpy()).any())
 
 
 def withheld(transaction: Transaction) -> Selection:
@@ -33,17 +57,14 @@ def withheld(transaction: Transaction) -> Selection:
 
 
 def update(transaction: Transaction) -> Selection:
-    """Returns the days of points that have just come to be withheld, or ceased to be."""
+    """Returns the points that have just come to be withheld, or ceased to be."""
     table = tables.WITHHELD_STRAYS
     inputs = (tables.ORIGINAL, tables.POINT_SETTINGS, tables.REPAIRS, tables.GAPS, table)
     if not any(transaction.has_changed(one.name) for one in inputs):
         return Selection.whole([])
     found = transaction.files(table).empty()
     if are_possible(transaction):
-        with Session(transaction.store, transaction.snapshot()) as session:
-            session.bind(["strays"])
-            query = session.connection.sql("SELECT building, meter, funcid FROM strays WHERE is_register")
-            found = parquet.from_arrow(table, query.to_arrow_table()).sorted()
+        query = Query("SELECT building, meter, funcid FROM strays WHERE is_register", ("strays",))
+        found = parquet.from_arrow(table, ShardQueries(transaction).on_whole(query)).sorted()
     moved = differing(*transaction.overwrite(table, found), [])
-    points = Selection.of(moved.keys, moved.code)
-    return transaction.calendar.align("1d", transaction.files(tables.RECEPTION).read(points, []).instants())
+    return Selection.of(moved.keys, moved.code)

@@ -58,7 +58,7 @@ def due(transaction: Transaction, accounts: Keys) -> Selection:
 
 def with_edited_shares(transaction: Transaction) -> Selection:
     """The formulas whose weights changed, and when. Where they have no readings, no figure shows the change."""
-    old, new = transaction.published(tables.FORMULA_TERMS), transaction.files(tables.FORMULA_TERMS)
+    old, new = transaction.published(tables.NAMED_TERMS), transaction.files(tables.NAMED_TERMS)
     if old.files == new.files:
         return Selection.whole([])
     columns = [*_VALIDITY, "weight"]
@@ -79,7 +79,7 @@ class AgreedShares:
     @cached_property
     def _terms(self) -> Rows:
         wanted = self._accounts.moved(NEVER, FOREVER)
-        terms = self._transaction.files(tables.FORMULA_TERMS).read(wanted, [*_VALIDITY, "weight", "position"])
+        terms = self._transaction.files(tables.NAMED_TERMS).read(wanted, [*_VALIDITY, "weight", "position"])
         return terms.take(terms["position"] == 0)
 
     @cached_property

@@ -20,17 +20,15 @@ from meterlake.pipeline.model_samples import Sampler, sample_check
 from meterlake.pipeline.model_tables import ModelTables, is_whole
 from meterlake.storage import tables
 from meterlake.storage.state import OutsideInputs, UserTable
-from meterlake.storage.transaction import Transaction
 
 _LOGS = {tables.CHECKS.name, tables.COMPUTE_LOG.name}
 """These are written after the models, so only checks may read them."""
 
 
 class UserTables(ModelTables):
-    def __init__(
-        self, transaction: Transaction, project: Path, journal: Journal, readings: Selection, everything: bool
-    ) -> None:
-        super().__init__(transaction, journal, readings, everything)
+    def __init__(self, project: Path, journal: Journal, everything: bool) -> None:
+        super().__init__(journal, everything)
+        transaction = self.transaction
         self.cache = ReadsCache(transaction.state.sql_reads)
         loaded = user_models.load(project, self.cache)
         self.models = [model for model in loaded.models if not model.is_check]
@@ -136,7 +134,7 @@ class UserTables(ModelTables):
         if self.models:
             with (
                 Session(transaction.store, transaction.snapshot()) as session,
-                closing(InputChanges(transaction, session, self.journal, self.readings, self.cache)) as inputs,
+                closing(InputChanges(session, self.journal, self.cache)) as inputs,
             ):
                 for model in self.models:
                     session.snapshot = transaction.snapshot()

@@ -5,11 +5,9 @@ import logging
 import traceback
 from collections import abc
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from meterlake.checks.failure import CheckFailedError
 from meterlake.config.mapping import Mapping
@@ -25,18 +23,19 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import Workers
-from meterlake.ingest import archive, retyping
+from meterlake.ingest import archive, pending, retyping, worker_reading
 from meterlake.ingest.acceptance import Waivers
 from meterlake.ingest.arrival import Arrival, NotYetError, as_before
 from meterlake.ingest.batch import Batch
+from meterlake.ingest.batch_merge import Merged
 from meterlake.ingest.fetching import Fetching
-from meterlake.pipeline import build, stages
+from meterlake.pipeline import build, cluster, stages
 from meterlake.pipeline.asked import Asked
 from meterlake.pipeline.build import Build
 from meterlake.registry import additions, folder
 from meterlake.registry import points as registry
 from meterlake.registry.points import PointRules
-from meterlake.storage import tables
+from meterlake.storage import shards, tables
 from meterlake.storage.catalog import disk_errors
 from meterlake.storage.lake import Lake
 from meterlake.storage.log import Snapshot
@@ -55,6 +54,11 @@ def _own_fault(error: Exception, taken: list[Arrival]) -> LakeError:
         files = taken[0].name + (f" and {len(taken) - 1:,} more" if len(taken) > 1 else "")
         remedy += f" No file was rejected for it: {files} can be taken in by a later run, from the same place."
     return LakeError(cause, f"{frame.filename}, line {frame.lineno}", remedy)
+
+
+def _every_point(span: tuple[int, int], shard: Transaction) -> Changes:
+    points = shard.files(tables.POINT_SETTINGS).read(None, []).keys
+    return pending.hand_over(shard, changed.of(Selection.whole(points, *span), "rebuild"))
 
 
 class Writer:
@@ -120,6 +124,7 @@ class Writer:
 
     def publish(self, transaction: Transaction) -> None:
         """A writer that does not publish still moves on to the new snapshot, so that its later steps build on it."""
+        shards.finish_cutting(transaction)
         if self.result.published:
             self.snapshot = self.lake.publish(transaction, self.now)
             self.result.version = self.snapshot.version
@@ -139,34 +144,34 @@ class Writer:
         taken: list[Arrival] = []
 
         def take(batch: Batch) -> None:
-            while len(files) and not batch.full:
-                arrival, copy = files.pop()
+            before = files.total - len(files)
+            for arrival, now, copy, read in worker_reading.in_order(batch, files, lambda: self.now):
                 taken.append(arrival)
-                if len(files) % max(files.total // 8, 1) == 0 or len(taken) == 1:
-                    log.info("Reading file %d of %d: %s", files.total - len(files), files.total, arrival.name)
+                if (files.total - before - len(taken)) % max(files.total // 8, 1) == 0 or len(taken) == 1:
+                    log.info("Reading file %d of %d: %s", before + len(taken), files.total, arrival.name)
+                if read and batch.take_read(arrival, read):
+                    continue
                 try:
-                    fetched = copy.result()
+                    fetched = copy()
                 except SourceError as error:
                     self.result.add(Result(problems=[error]))
                 except NotYetError as reason:
                     self.result.notes.append(f"Waiting: {reason}.")
                 else:
-                    batch.take(arrival, *fetched, self.now)
+                    batch.take(arrival, *fetched, now)
 
         try:
             self.in_batch(take)
         except Exception as error:
-            if self.workers.remote and isinstance(error, CancelledError):
-                raise SourceError("The cluster went away", "", "Run it again. Nothing has been lost.") from error
-            if isinstance(error, MeterlakeError | OSError):
+            if isinstance(error, MeterlakeError | OSError) or (self.workers.remote and cluster.is_at_fault(error)):
                 raise
             log.debug("A batch failed", exc_info=True)
             raise _own_fault(error, taken) from error
 
-    def finish(self, batch: Batch) -> Changes:
+    def finish(self, batch: Batch) -> Merged:
         """Write a batch to its transaction, and its new points to the registry."""
         try:
-            changes = batch.finish()
+            merged = batch.finish()
         except CheckFailedError as error:
             remedy = "This is a fault in meterlake; please report it. The files are still at their source."
             raise LakeError(f"The row counts do not add up: {error}", "", remedy) from error
@@ -175,7 +180,11 @@ class Writer:
                 self.settings = folder.with_own_registry(self.settings, self.lake.store.scratch())
             additions.write(self.settings, batch.additions)
             batch.transaction.state.registry_digest = folder.current_digest(self.settings)
-        return changes
+        return merged
+
+    def note_new_points(self, merged: Merged) -> None:
+        self.result.new_points += map(keyset.label, merged.new_points)
+        self.result.new_point_count += merged.new_count
 
     def read_again(self, batch: Batch, delivery: Delivery) -> None:
         """Read a loaded delivery with the options that it had."""
@@ -185,12 +194,10 @@ class Writer:
         with self.transaction() as transaction:
             batch = Batch(transaction, self.rules(transaction))
             fill(batch)
-            changes = self.finish(batch)
-            known = transaction.published(tables.POINT_ACTIVITY).read(Selection.whole(changes.keys), [])
-            fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
-            self.build(transaction, changes)
+            merged = self.finish(batch)
+            self.build(transaction, merged.changes)
             self.publish(transaction)
-        self.result.new_points += map(keyset.label, changes.keys.take(fresh).to_pylist())
+        self.note_new_points(merged)
         self.result.deliveries += [*batch.ledger.unsaved.values(), *batch.asked_about]
         for arrival, delivery in batch.arrivals if self.result.published else ():
             try:
@@ -282,8 +289,7 @@ class Writer:
                 self.result.notes.append(f"Rebuilding every figure, to replace damaged files such as {damaged[0]}.")
                 everything = True
             elif not everything and not chosen:
-                points = transaction.files(tables.POINT_SETTINGS).read(None, []).keys
-                changes = changed.of(Selection.whole(points, *span), "rebuild")
+                changes = changed.merge(shards.run_on_all(transaction, partial(_every_point, span)))
             self.build(
                 transaction,
                 changes,

@@ -22,7 +22,7 @@ _STAND_INS = {("points", "data_unit"): "unit", ("points", "fjd_unit"): "unit"}
 def _empty_today(snapshot: Snapshot) -> Snapshot:
     """The same lake as this release would lay it out, without rows."""
     state = snapshot.state
-    built_in = (*tables.KEPT, *tables.derived(state.grid, state.finer_grids, state.coarser_grids))
+    built_in = (*tables.KEPT, *tables.derived_in(state))
     layout = {table.name: Stored(table) for table in (*(one.table for one in snapshot.tables.values()), *built_in)}
     views = [view.as_view() for view in Library(state).views]
     return replace(snapshot, tables=layout, state=replace(state, views=views, macros=files.macros()))

@@ -3,14 +3,13 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from meterlake.config import options
 from meterlake.config.mapping import cycle
@@ -19,7 +18,6 @@ from meterlake.core import units
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.data_types import DATA_TYPES, THINNABLE, DataType
 from meterlake.core.errors import RegistryError
-from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
@@ -140,6 +138,18 @@ class PointRules:
     def are_thinned(self, keys: Keys) -> Array:
         found = (self.matching(key) for key in keys.to_pylist())
         return np.array([bool(scopes) and all(rule.thin for rule in self.rules[scopes[0]]) for scopes in found], bool)
+
+    def meters_without_building(self) -> set[str]:
+        return {meter for building, meter, _ in self.rules if meter and not building}
+
+    def divided(self, shard_of: Callable[[str], int], numbers: Iterable[int]) -> dict[int, "PointRules"]:
+        """For each of these shards, the rules that can apply to its points."""
+        general = {scope: rules for scope, rules in self.rules.items() if not (scope[0] and scope[1])}
+        own = {number: dict(general) for number in numbers}
+        for scope in self.rules.keys() - general.keys():
+            if (number := shard_of(SEPARATOR.join(scope))) in own:
+                own[number][scope] = self.rules[scope]
+        return {number: PointRules(rules) for number, rules in own.items()}
 
     def named(self, seen: Iterable[str]) -> list[str]:
         """The points that rules name outright. One with no building stands under * until such a meter is seen."""
@@ -290,9 +300,3 @@ def load(settings: Settings) -> PointRules:
         if len(found) > 1:
             refuse_overlaps(found, "/".join(part or "*" for part in scope))
     return PointRules(dict(rules))
-
-
-def all_keys(rules: PointRules, seen: Keys) -> Keys:
-    """Every point that is seen or named."""
-    named = rules.named(key.as_py() for key in seen)
-    return keyset.encode(pa.concat_arrays([seen, pa.array(named, pa.string())]))[0] if named else seen

@@ -7,7 +7,7 @@ from meterlake.config.settings import Settings
 from meterlake.core.data_types import REGISTERS
 from meterlake.core.errors import RegistryError, suggest
 from meterlake.frames import keys as keyset
-from meterlake.frames.keys import SEPARATOR, Keys
+from meterlake.frames.keys import SEPARATOR
 from meterlake.registry.points import ANY_BUILDING, PointRules
 from meterlake.registry.sheets import pages
 
@@ -32,20 +32,24 @@ class SwapRecord(NamedTuple):
 
 
 def load(
-    settings: Settings, rules: PointRules, points: Keys, old_ids: Iterable[str], resolve: Callable[[str], str]
+    settings: Settings,
+    rules: PointRules,
+    points_of: Callable[[set[str]], list[str]],
+    old_ids: Iterable[str],
+    resolve: Callable[[str], str],
 ) -> list[SwapRecord]:
-    """The registry's swaps. `points` are those that have readings or that the registry names.
+    """The registry's swaps. `points_of` gives the points that the registry names or that some meters have sent.
 
     A swap follows its readings: `old_ids` are the keys of renamed meters and points, and `resolve` gives the new key.
     """
     found: dict[tuple[str, int], SwapRecord] = {}
-    buildings: dict[str, list[str]] = {}
     optional = ("building", "old_serial", "new_serial")
     for page in pages(settings, "swaps", ("meter", "funcid", "time", "old_final", "new_initial"), optional):
-        if len(page) and not buildings:
-            for key in (*points.to_pylist(), *old_ids):
-                buildings.setdefault(key.split(SEPARATOR, 1)[1], []).append(key.split(SEPARATOR, 1)[0])
         names = page.ids("building"), page.ids("meter", required=True), page.ids("funcid", required=True)
+        points = points_of(set(names[1]))
+        buildings: dict[str, list[str]] = {}
+        for key in (*points, *old_ids):
+            buildings.setdefault(key.split(SEPARATOR, 1)[1], []).append(key.split(SEPARATOR, 1)[0])
         values = (page.numbers(name, required=True) for name in ("old_final", "new_initial"))
         columns = zip(*names, page.instants("time", required=True), *values, strict=True)
         serials = list(zip(page.parsed("old_serial", str), page.parsed("new_serial", str), strict=True))
@@ -59,9 +63,7 @@ def load(
             key = candidates.pop()
             timeline = rules.timeline(rules.matching(key))
             if not timeline or timeline[0].data_type not in REGISTERS:
-                hint = (
-                    suggest(keyset.label(key), map(keyset.label, points[:20_000].to_pylist())) if not timeline else ""
-                )
+                hint = suggest(keyset.label(key), map(keyset.label, points[:20_000])) if not timeline else ""
                 cause = f"{keyset.label(key)} is not a register in the registry"
                 raise RegistryError(
                     cause, page.place(row), f"{hint}Only registers ({', '.join(REGISTERS)}) have swaps."

@@ -45,6 +45,7 @@ _COLUMNS = {
     "share_by": "分摊依据 分摊方式",
     "need_all_var_data": "要求数据齐全",
     "floor_area": "面积 建筑面积 面积(m2) 面积(平方米) 建筑面积(m2) 建筑面积(平方米)",
+    "max_loss": "线损率上限 线损上限",
     "prepaid": "预付费",
     "by_readings": "按抄表计费",
     "total_area": "分摊总面积 可出租面积",

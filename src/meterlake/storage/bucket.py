@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from http import HTTPStatus
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 
 import botocore.exceptions
@@ -75,6 +75,10 @@ class BucketStore(ObjectStore):
     access: Access
     lock_timeout: int = LOCK_TIMEOUT
     remote = True
+
+    def __reduce__(self) -> tuple[Callable[..., "BucketStore"], tuple[str, Access, int]]:
+        """A worker may be on another machine, which has no such folder as `local`."""
+        return _with_own_folder, (self.root, self.access, self.lock_timeout)
 
     @property
     def _files(self) -> Any:
@@ -258,6 +262,15 @@ class BucketStore(ObjectStore):
 
 
 _held_until: dict[str, float] = {}
+
+
+@lru_cache(maxsize=1)
+def _own_folder(_process: int) -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="meterlake-worker-")
+
+
+def _with_own_folder(root: str, access: Access, lock_timeout: int) -> BucketStore:
+    return BucketStore(Path(_own_folder(os.getpid()).name), root, access, lock_timeout)
 
 
 def _boot() -> str:

@@ -136,6 +136,10 @@ class Server(FileSystem):
         self._listings: dict[str, tuple[float, dict[str, Item]]] = {}
         self._given_up: SourceError | None = None
 
+    def __reduce__(self) -> tuple[type["Server"], tuple[str, Access, Path]]:
+        """A worker makes its own connections, with the secrets in its own environment."""
+        return Server, (self.url, self.access, self.project)
+
     def _file(self, name: str) -> str | None:
         return str(self.project / Path(name).expanduser()) if name else None
 

@@ -50,6 +50,11 @@ class Table:
         return (*self.key, self.time, *self.columns, DAY_COLUMN) if self.time else (*self.key, *self.columns)
 
     @property
+    def is_by_meter(self) -> bool:
+        """Whether each row is of one meter, and so belongs to that meter's shard."""
+        return [column.name for column in self.key[:2]] == ["building", "meter"]
+
+    @property
     def layout(self) -> tuple[object, ...]:
         """All that its files depend on, which is everything but the comments."""
         return len(self.key), self.partition, self.grid, [(column.name, column.type) for column in self.stored]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, TypedDict
 
-from meterlake.core.clock import AUTO_GRIDS, GRIDS, NEVER
+from meterlake.core.clock import AUTO_GRIDS, GRIDS, NEVER, grids_from
 from meterlake.core.json import Json
 
 
@@ -138,6 +138,8 @@ class LakeState(ProjectFacts):
     listed_files: list[ListedFile] = field(default_factory=list)
     """The lines of count files that were being followed at the last look at their sources."""
 
+    shard_bounds: list[str] = field(default_factory=list)
+    """The building and meter, joined, with which each shard but the first begins."""
     point_count: int | None = None
     """How many points had readings when the registry was last applied to them; None if it must be applied again."""
     point_columns: dict[str, str] = field(default_factory=dict)
@@ -179,6 +181,11 @@ class LakeState(ProjectFacts):
     def rules(self) -> str:
         """Names the Python and the SQL that the figures were computed with."""
         return rules_name(self.rules_version, self.builtin_digest)
+
+    @property
+    def grids(self) -> list[str]:
+        """The project's grid, and the coarser ones that its figures are summed to."""
+        return list(grids_from(self.grid))
 
     @property
     def finer_grids(self) -> list[str]:

@@ -35,6 +35,11 @@ def spreads(lake: Lake) -> dict[str, View]:
     return {view.name: view for view in lake.state.spreads} if grids and grids.files else {}
 
 
+def in_use(lake: Lake) -> tuple[str, ...]:
+    """The coarser grids that some point may be stored on."""
+    return lake.state.coarser_grids if spreads(lake) else ()
+
+
 def _end_of_slot(grid: str, start: int, zone: str) -> int:
     """Without `frames.calendar`, since a command that only reads the log should not load NumPy."""
     midnight = to_instant(to_datetime(start, zone).date() + dt.timedelta(days=1), zone)

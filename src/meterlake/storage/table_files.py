@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -78,6 +79,8 @@ class TableFiles:
     """Whether this command is likely to read the rows that it writes, so that they are worth keeping in memory."""
     unit_files: Sequence[DataFile] = ()
     """For a table of figures, the files of the registry's table that has their units."""
+    bounds: Sequence[str] = ()
+    """The keys with which shards begin. No file is written across one."""
 
     def empty(self) -> Rows:
         return _no_rows(self.table)
@@ -237,7 +240,9 @@ class TableFiles:
 
     def write(self, rows: Rows) -> list[DataFile]:
         """Write sorted rows of one partition."""
-        return [self._write_file(piece) for piece in rows.pieces(self.file_rows)]
+        cuts = np.searchsorted(rows.code, keyset.position(rows.keys, self.bounds)).tolist() if self.bounds else []
+        shares = (rows.take(slice(*ends)) for ends in pairwise(sorted({0, *cuts, len(rows)})))
+        return [self._write_file(piece) for share in shares for piece in share.pieces(self.file_rows)]
 
     def _write_file(self, rows: Rows) -> DataFile:
         data = parquet.encode(self.table, rows, self.calendar)

@@ -1,14 +1,15 @@
 """A set of changes to the lake that no reader sees until it is published."""
 
+import copy
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from meterlake.core.clock import AUTO_GRIDS, FOREVER, GRIDS
+from meterlake.core.clock import FOREVER, GRIDS
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows
@@ -56,6 +57,20 @@ class Transaction:
         """Files outside the tables that must be durable before the publish."""
         self.damaged: set[DataFile] = set()
         """Published files that cannot be read, and that this transaction replaces."""
+        self.pieces: dict[DataFile, list[DataFile]] = {}
+        """For each file that spans shards, the same rows in a file for each."""
+        self.cut_at = base.state.shard_bounds
+        """The bounds that no file spans, once its `pieces` stand for it."""
+
+    def copy(self) -> Self:
+        """For a worker's step, whose edits are to leave this one as it is."""
+        other = copy.copy(self)
+        other.tables, other.state, other.written = dict(self.tables), replace(self.state), set()
+        return other
+
+    def owns(self, table: Table) -> bool:
+        """Whether it may rewrite the table's files."""
+        return True
 
     def declare(self, table: Table) -> None:
         """Create a table, or empty it if its columns are no longer these. A new comment costs no rows."""
@@ -68,7 +83,7 @@ class Transaction:
     @property
     def derived(self) -> list[Table]:
         """The built-in tables that a rebuild of this lake computes afresh."""
-        return built_in.derived(self.state.grid, self.state.finer_grids, self.state.coarser_grids)
+        return built_in.derived_in(self.state)
 
     def time_span(self, *names: str) -> tuple[int, int]:
         """From these tables' first row to just after their last; (0, 0) if they have none."""
@@ -86,7 +101,7 @@ class Transaction:
     def is_taken(self, name: str) -> bool:
         """Whether a table or view has this name, or could have it under another grid."""
         views = {view.name for view in self.state.views}
-        gridded = {table.name for table in built_in.derived(min(GRIDS, key=GRIDS.__getitem__), (), AUTO_GRIDS[1:])}
+        gridded = built_in.of_any_grid()
         stems = ("periods", *GRIDDED_VIEWS)
         gridded |= {f"{stem}_{grid}" for stem in stems for grid in GRIDS}
         live = name in self.tables and name not in self.state.retired
@@ -112,7 +127,8 @@ class Transaction:
         source = figure_units.source_of(table)
         unit_files = self.tables[source.table.name].files if source else ()
         files = self.tables[table.name].files
-        return TableFiles(self.store, table, self.calendar, files, self.tail, unit_files=unit_files)
+        bounds = self.state.shard_bounds if table.is_by_meter else ()
+        return TableFiles(self.store, table, self.calendar, files, self.tail, unit_files=unit_files, bounds=bounds)
 
     def published(self, table: Table) -> TableFiles:
         """The table as it was before this transaction, with the columns that it had then."""
@@ -251,6 +267,7 @@ class _TableWriter:
 
         bare = replace(self.table_files, files=())
         hit = self.table_files.holding(Selection.union(self.removed)) if self.old else []
+        assert not hit or self.transaction.owns(bare.table)
         return [_Job(job[0].rows, partial(_remove_rows, bare, job), partial(take, job[0])) for job in hit]
 
     def merges(self) -> list[_Job]:
@@ -275,7 +292,8 @@ class _TableWriter:
         Taking only files no larger keeps both their count and the cost low.
         """
         count, taken, most = sum(map(len, parts)), [], min(UNIT_ROWS, self.table_files.file_rows)
-        for file in sorted((file for file in self.old if file.partition == partition), key=lambda file: file.rows):
+        near = self.old if self.transaction.owns(self.table_files.table) else ()
+        for file in sorted((file for file in near if file.partition == partition), key=lambda file: file.rows):
             if file.rows > max(count, ALWAYS_MERGE_ROWS) or count + file.rows > most:
                 break
             count += file.rows

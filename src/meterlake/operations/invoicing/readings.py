@@ -276,8 +276,8 @@ def of_tenants(store: ObjectStore, snapshot: Snapshot, period: Period) -> dict[T
             file for file in snapshot.tables[name].files if file.last_time >= since and file.first_time <= until
         )
         snapshot = replace(snapshot, tables={**snapshot.tables, name: replace(snapshot.tables[name], files=files)})
-    read = [*slots, tables.FORMULAS.name, tables.FORMULA_TERMS.name, "point_settings", "swaps", "repairs"]
-    soundness.require(store, snapshot, read)
+    read = [*slots, tables.FORMULAS.name, "formula_terms", "point_settings", "swaps", "repairs"]
+    soundness.require(store, snapshot, Session(store, snapshot).stored_behind(read))
     span = {"begin": period.begin, "end": period.end}
     parameters = {**span, "most_terms": MOST_TERMS, "most_operands": MOST_OPERANDS}
     found: dict[Tenant, list[MeterReading]] = defaultdict(list)

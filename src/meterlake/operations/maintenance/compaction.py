@@ -11,6 +11,7 @@ import numpy as np
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.frames.work_units import UNIT_ROWS
 from meterlake.ingest.buffer import RowBuffer, Share
+from meterlake.storage import shards
 from meterlake.storage.schema import DataFile
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
@@ -89,16 +90,24 @@ def _rewritten(transaction: Transaction, table_files: TableFiles, files: list[Da
         yield from written
 
 
-def compact(transaction: Transaction) -> None:
-    """The transaction must change nothing else, as Delta readers are told that its rows are those they had."""
-    for stored in list(transaction.tables.values()):
+def _compact(by_meter: bool, transaction: Transaction) -> bool:
+    """Of the tables that are kept by meter, or of the others. Returns whether it rewrote any file."""
+    has_rewritten = False
+    for stored in [one for one in transaction.tables.values() if one.table.is_by_meter == by_meter]:
         table_files = transaction.files(stored.table)
         for files in _unsettled(table_files):
             written = list(_rewritten(transaction, table_files, files))
             assert sum(file.rows for file in written) == sum(file.rows for file in files)
-            transaction.state.compacted_in = transaction.base.version + 1
-            gone = set(files)
+            has_rewritten, gone = True, set(files)
             transaction.set_files(
                 stored.table,
                 [*(one for one in transaction.tables[stored.table.name].files if one not in gone), *written],
             )
+    return has_rewritten
+
+
+def compact(transaction: Transaction) -> None:
+    """The transaction must change nothing else, as Delta readers are told that its rows are those they had."""
+    by_shard = shards.run_on_all(transaction, partial(_compact, True), "Compacting")
+    if _compact(False, transaction) or any(by_shard):
+        transaction.state.compacted_in = transaction.base.version + 1

@@ -128,6 +128,7 @@ def restore(writer: Writer, old: ObjectStore) -> None:
         writer.publish(transaction)
     writer.result.deliveries = loaded
     writer.result.new_points = list(map(keyset.label, points.outside(known).joined_keys().to_pylist()))
+    writer.result.new_point_count = len(writer.result.new_points)
     writer.result.restated = 0
     if found := doubts + _differences(writer, deliveries, others):
         more = f"; and {len(found) - MOST_LISTED} more" if len(found) > MOST_LISTED else ""

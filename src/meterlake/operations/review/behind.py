@@ -3,7 +3,6 @@
 from meterlake.accounting.bills import Period
 from meterlake.accounting.records import UNALLOCATED
 from meterlake.models.session import Session
-from meterlake.storage import tables
 
 Item = tuple[str, str, str]
 """Building, tenant and item."""
@@ -41,6 +40,6 @@ def bind(session: Session, period: Period) -> None:
 
     Each has `since` and `until`: the part of the period in which the item reads it, in microseconds.
     """
-    session.bind([tables.FORMULA_TERMS.name])
+    session.bind(["formula_terms"])
     session.connection.execute(_SUBJECTS, {"begin": period.begin, "end": period.end, "unallocated": UNALLOCATED})
     session.connection.execute(_POINTS)

@@ -230,7 +230,7 @@ def named_in(condition: str) -> Iterator[tuple[str, str]]:
 
 
 def _names_of_nothing(session: Session, settings: Settings, period: Period) -> Iterator[Question]:
-    rows = (row for dated in definitions.load(settings).values() for row in dated)
+    rows = definitions.load(settings)
     for row in (one for one in rows if one.members and one.time_begin < period.end and one.time_end > period.begin):
         names = list(named_in(row.members))
         for chosen in session.rows(_CHOSEN, list(row.subject)) if names else ():

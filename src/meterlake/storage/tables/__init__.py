@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from meterlake.core.clock import grids_from
+from meterlake.core.clock import AUTO_GRIDS, BASE_GRIDS, grids_from
 from meterlake.storage.schema import Table
+from meterlake.storage.state import LakeState
 from meterlake.storage.tables.analytics import MODELLED
 from meterlake.storage.tables.baseline_inputs import (
     BASELINE_CALENDAR,
@@ -65,8 +66,9 @@ from meterlake.storage.tables.reconciliation import BILL_COMPARISONS, UTILITY_BI
 from meterlake.storage.tables.registry import (
     ACCOUNTS,
     FACTORS,
-    FORMULA_TERMS,
+    FORMULA_MEMBERS,
     FORMULAS,
+    NAMED_TERMS,
     OBJECT_POINTS,
     POINT_SETTINGS,
     PRICES,
@@ -109,7 +111,7 @@ __all__ = [
     "FORGOTTEN",
     "FORMULA",
     "FORMULAS",
-    "FORMULA_TERMS",
+    "FORMULA_MEMBERS",
     "GAPS",
     "INCOMPLETE_DAYS",
     "ISSUED",
@@ -122,6 +124,7 @@ __all__ = [
     "MESSAGES",
     "MODELLED",
     "NAME",
+    "NAMED_TERMS",
     "NODE",
     "OBJECT",
     "OBJECT_POINTS",
@@ -162,8 +165,10 @@ __all__ = [
     "WITHHELD_SLOTS",
     "WITHHELD_STRAYS",
     "derived",
+    "derived_in",
     "figures",
     "fjd",
+    "of_any_grid",
     "on_finer_grids",
     "states",
     "statinst",
@@ -213,6 +218,15 @@ def derived(base: str, finer: Iterable[str] = (), coarser: Iterable[str] = ()) -
     ]
 
 
+def derived_in(state: LakeState) -> list[Table]:
+    return derived(state.grid, state.finer_grids, state.coarser_grids)
+
+
+def of_any_grid() -> set[str]:
+    """The names of the derived tables that a lake could have under any setting of `grid`."""
+    return {table.name for table in (*derived(BASE_GRIDS[0], (), AUTO_GRIDS[1:]), *map(fjd, BASE_GRIDS))}
+
+
 KEPT = [
     EXPORTS,
     DELIVERIES,
@@ -229,7 +243,8 @@ KEPT = [
     POINT_SETTINGS,
     SWAPS,
     FORMULAS,
-    FORMULA_TERMS,
+    NAMED_TERMS,
+    FORMULA_MEMBERS,
     OBJECT_POINTS,
     ACCOUNTS,
     FACTORS,

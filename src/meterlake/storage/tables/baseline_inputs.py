@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.tables.columns import BUILDING, COVERAGE, CYCLE, FORMULA, MEASURED, UNIT, on_grid
-from meterlake.storage.tables.registry import FORMULA_TERMS, FORMULAS
+from meterlake.storage.tables.registry import FORMULAS, NAMED_TERMS
 
 BASELINE = (BUILDING, Column("name", "text", "The baseline's name."))
 _ROLE = Column("role", "text", "usage, temperature, or a driver by its number, such as driver 1.")
@@ -42,7 +42,7 @@ BASELINE_FORMULAS = replace(
     FORMULAS, name="baseline_formulas", comment="The compiled formulas of each baseline.", key=_FORMULA
 )
 BASELINE_TERMS = replace(
-    FORMULA_TERMS, name="baseline_terms", comment="The operands of each baseline's formulas.", key=_FORMULA
+    NAMED_TERMS, name="baseline_terms", comment="The operands of each baseline's formulas.", key=_FORMULA
 )
 BASELINE_CALENDAR = Table(
     "baseline_calendar",

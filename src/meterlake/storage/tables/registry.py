@@ -109,18 +109,19 @@ FORMULAS = Table(
         Column("pooled", "boolean", "Whether a longer period's value comes from the slots that all operands cover."),
         Column("share_group", "text", "For a share by meter, a name for the rows that divide one source."),
         Column("share_weight", "text", "For a share by meter, SQL like `shape` for what it takes its part by."),
+        Column("max_loss", "double", "For an energy node, the highest rate of loss that is normal; NULL for 10 %."),
     ),
 )
-FORMULA_TERMS = Table(
-    "formula_terms",
-    "The operands of each formula.",
+NAMED_TERMS = Table(
+    "named_terms",
+    "The operands of each formula, where a group of members is one operand. formula_terms lists each member.",
     FORMULA,
     None,
     (
         TIME_BEGIN,
         TIME_END,
         Column("position", "integer", "The operand's number in the formula, from 0."),
-        Column("source", "text", "servicedata, objectdata, energydata, or dial for a point's fjd value."),
+        Column("source", "text", "servicedata, objectdata, energydata, dial for a point's fjd value, or members."),
         Column("source_building", "text", "The operand's building."),
         Column("source_sign", "text", "Its meter, object_sign or model_sign."),
         Column("source_part", "text", "Its funcid or node_sign."),
@@ -128,6 +129,21 @@ FORMULA_TERMS = Table(
         Column("next_period", "boolean", "Whether the next period's value is meant."),
         Column("required", "boolean", "Whether the formula has no value where it is missing or partial."),
         Column("additive", "boolean", "Whether its values may be summed over time."),
+    ),
+)
+MEMBER_GROUP = (
+    Column("filter_id", "text", "Stands for a members filter. A term has it as its source_building."),
+    Column("member_group", "text", "The values that the members are grouped by; a term's source_sign."),
+    Column("member_unit", "text", "The unit of the members' figures; a term's source_part."),
+)
+FORMULA_MEMBERS = Table(
+    "formula_members",
+    "Each point that a members filter chooses, with the group that it is summed in.",
+    POINT,
+    None,
+    (
+        *MEMBER_GROUP,
+        Column("time_begin", "timestamp", "From when it can have figures; NULL for always."),
         Column("expected_begin", "timestamp", "From when a member is missed if it has no figures; NULL for always."),
         Column("expected_end", "timestamp", "Until when it is missed; NULL for always."),
     ),

@@ -1,7 +1,7 @@
-"""Splits a change into shards, each a range of points, and takes each from its readings to its audited months.
+"""Splits a shard's change into ranges of points, and takes each from its readings to its audited months.
 
-A shard is built on one worker, in a draft in memory, so no step decodes what the step before has just encoded. A change
-that cannot be split so is one shard, which takes the same steps on the transaction, through files.
+A range is built on one thread, in a draft in memory, so no step decodes what the step before has just encoded. A change
+that cannot be split so takes the same steps on the transaction, through files.
 """
 
 from collections.abc import Iterator
@@ -24,15 +24,15 @@ MOST_ROWS = 2 * UNIT_ROWS
 
 
 def _split(transaction: Transaction, changed: Selection, activity: Activity) -> list[Selection]:
-    """There are none if a point is too large for a draft, or if each shard would decode mostly others' readings."""
+    """There are none if a point is too large for a draft, or if each range would decode mostly others' readings."""
     weight = activity.rows(changed, point_grids.slot_lengths(transaction, changed))
     pieces = work_units.share(changed.code, weight + work_units.ROWS_FOR_A_WINDOW, transaction.workers.count)
-    shards = [changed.take(piece).compact() for piece in pieces]
+    ranges = [changed.take(piece).compact() for piece in pieces]
     if weight.sum() <= MOST_ROWS:
-        return shards
-    files = transaction.files(tables.ORIGINAL).holding(shards[len(shards) // 2])
+        return ranges
+    files = transaction.files(tables.ORIGINAL).holding(ranges[len(ranges) // 2])
     decoded_in_vain = sum(min(file.rows, parquet.ROW_GROUP) for file, _ in files)
-    return shards if max(decoded_in_vain, *(weight[piece].sum() for piece in pieces)) <= MOST_ROWS else []
+    return ranges if max(decoded_in_vain, *(weight[piece].sum() for piece in pieces)) <= MOST_ROWS else []
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ def build(transaction: Transaction, library: Library, journal: Journal, changed:
     if not len(changed) and not journal.asked.tables:
         return
     builder = _Builder(library, points.withheld_beforehand(transaction), mistyped_dials.withheld(transaction))
-    if journal.asked.tables or not (shards := _split(transaction, changed, activity)):
+    if journal.asked.tables or not (ranges := _split(transaction, changed, activity)):
         builder.lay_out(transaction, journal, points.judge_readings(transaction, changed, activity, journal), activity)
         return
     notes, left = [], []
 
     def edits() -> Iterator[Edit]:
-        for own, noted, stale in transaction.workers.map(builder, [(Draft(transaction), one) for one in shards]):
+        for own, noted, stale in transaction.workers.map(builder, [(Draft(transaction), one) for one in ranges]):
             notes.append(noted)
             left.append(stale)
             yield from own

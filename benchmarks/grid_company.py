@@ -1,0 +1,145 @@
+"""A grid company's day, from its provinces' E-files to `losses`: on threads, and on a cluster."""
+
+import resource
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from fleet import DAY, moment
+from harness import Bench, seconds
+
+PROVINCES = "BJ TJ HE SX SD SH JS ZJ AH FJ HB HN HA JX SC CQ LN JL HL MD SN GS QH NX XJ XZ JB GD GX YN".split()  # noqa: SIM905
+AREA_METERS = 100
+"""One of these is the transformer's."""
+LOSS = 0.05
+
+
+@dataclass
+class Company:
+    """Within a province, the meters' ids say nothing of their areas."""
+
+    meters: int
+    cycle: int = DAY
+
+    def _province(self, number):
+        """Its meters, and what each uses in a day."""
+        areas = len(range(number, self.meters // AREA_METERS, len(PROVINCES)))
+        chance, count = np.random.default_rng(number), areas * AREA_METERS
+        usage = np.round(chance.lognormal(2, 0.7, (areas, AREA_METERS)), 2)
+        usage[:, 0] = usage[:, 1:].sum(axis=1) / (1 - LOSS)
+        points = pl.DataFrame({"id": chance.choice(10**9, count, replace=False), "at": np.arange(count)}).select(
+            meter=pl.format(
+                "{}{}", pl.when(pl.col("at") % AREA_METERS == 0).then(pl.lit("T")).otherwise(pl.lit("M")), "id"
+            ),
+            area=pl.format("A{}", pl.col("at") // AREA_METERS),
+        )
+        return points, usage.ravel(), np.round(chance.uniform(1e3, 5e4, count), 2)
+
+    def efiles(self, folder, begin, end):
+        """The readings from one second after START up to another, both included."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, province in enumerate(PROVINCES):
+            points, usage, first = self._province(number)
+            times = range(begin, end + 1, self.cycle)
+            name = f"{province}{moment(end):%Y%m%d%H%M%S}-PIAS-{len(points) * len(times)}-01.txt"
+            with (folder / name).open("wb") as file:
+                file.write(b"@\tID\tAREA\tTYPE\tTIME\tCONTENT\tDESC\r\n")
+                for second in times:
+                    days = second / DAY + 0.1 * np.sin(2 * np.pi * second / DAY)
+                    stamp, dial = pl.lit(f"{moment(second):%Y%m%d%H%M%S}"), pl.Series(first + usage * days)
+                    cells = points.select(
+                        a=pl.lit("#"), b="meter", c="area", d=pl.lit("PAP"), e=stamp, f=dial, g=pl.lit("kWh")
+                    )
+                    cells.write_csv(
+                        file, include_header=False, separator="\t", line_terminator="\r\n", float_precision=4
+                    )
+        return folder
+
+    def project(self, folder, grid="auto"):
+        bench = Bench(folder, grid=grid)
+        bench.sheet("points", "funcid,data_type,collect_cycle", [f"PAP,Acc,{self.cycle}"])
+        rows = ["{building},{area},,meter LIKE 'T%'", "{building},{area}.sold,{area},meter LIKE 'M%'"]
+        bench.sheet("energy_model", "building,node_sign,parent,members", rows)
+        return bench
+
+    def assert_losses(self, bench, days=1):
+        query = f"SELECT count(*) FROM losses WHERE status = 'normal' AND abs(loss_rate - {LOSS}) < 1e-5"
+        assert bench.one(query) == days * self.meters // AREA_METERS
+
+
+def _processor_seconds(who=resource.RUSAGE_CHILDREN):
+    return sum(resource.getrusage(who)[:2])
+
+
+def _run(bench, files, until, *options):
+    """The timing, and the processor seconds of the command's own process."""
+    bench.now, before = moment(until + 3600), _processor_seconds()
+    timing = bench.cli(*options, "run", files)
+    return timing, _processor_seconds() - before
+
+
+def _daily(work, meters, grid):
+    company = Company(meters)
+    bench = company.project(work / "project", grid)
+    for day, label in enumerate(("first readings", "the next day, to losses")):
+        timing, used = _run(bench, company.efiles(work / f"{meters}-{day}", day * DAY, day * DAY), day * DAY)
+        yield f"{meters:,} daily meters, grid {grid}, {label}", f"{timing}, {used:.0f} processor seconds"
+    company.assert_losses(bench)
+    meter = company._province(7)[0]["meter"][5]
+    query = f"SELECT sum(data_value) FROM servicedata_1d WHERE building = '{PROVINCES[7]}' AND meter = '{meter}'"
+    with bench.project.connect() as connection:
+        yield "  one meter's days", f"{1000 * seconds(lambda: connection.sql(query).fetchall(), 5):.0f} ms"
+
+
+def million_daily(work):
+    for grid in ("auto", "1d"):
+        yield from _daily(work, 1_000_000, grid)
+
+
+def ten_million_daily(work):
+    return _daily(work, 10_000_000, "1d")
+
+
+def million_by_quarter_hour(work):
+    company = Company(1_000_000, 900)
+    timing, used = _run(bench := company.project(work / "project"), company.efiles(work / "in", 0, DAY), DAY)
+    company.assert_losses(bench)
+    yield "a day of a million meters by the quarter hour", f"{timing}, {used:.0f} processor seconds"
+
+
+@contextmanager
+def _cluster(count):
+    """Gives its address, and a function that tells the processor seconds and the most memory of its workers."""
+    from distributed import Client, LocalCluster
+
+    def used():
+        found = client.run(resource.getrusage, resource.RUSAGE_SELF).values()
+        return sum(sum(one[:2]) for one in found), max(one.ru_maxrss for one in found) / 1024
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0, "silence_logs": 50}
+    with LocalCluster(n_workers=count, threads_per_worker=1, **options) as workers, Client(workers) as client:
+        yield workers.scheduler_address, used
+
+
+def cluster(work):
+    """The second day of a million daily meters. The first has loaded each worker's libraries."""
+    company = Company(1_000_000)
+    days = [company.efiles(work / f"day{day}", day * DAY, day * DAY) for day in range(2)]
+    _run(bench := company.project(work / "project", "1d"), days[0], 0)
+    timing, on_threads = _run(bench, days[1], DAY)
+    yield "threads", f"{timing}, {on_threads:.1f} processor seconds"
+    for count in (2, 8):
+        with _cluster(count) as (address, used):
+            _run(bench := company.project(work / "project", "1d"), days[0], 0, "--cluster", address)
+            before, scheduler = used()[0], time.process_time()
+            timing, own = _run(bench, days[1], DAY, "--cluster", address)
+            (after, memory), scheduler = used(), time.process_time() - scheduler
+        company.assert_losses(bench)
+        total = own + after - before + scheduler
+        shares = f"{total / on_threads:.2f} times threads; the coordinator {own / total:.1%}, the scheduler {scheduler / total:.1%}"
+        yield f"{count} workers", f"{timing}, {total:.1f} processor seconds, {shares}; a worker {memory:,.0f} MB"
+
+
+BENCHMARKS = [million_daily, ten_million_daily, million_by_quarter_hour, cluster]
