@@ -138,7 +138,9 @@ def cluster(work):
             (after, memory), scheduler = used(), time.process_time() - scheduler
         company.assert_losses(bench)
         total = own + after - before + scheduler
-        shares = f"{total / on_threads:.2f} times threads; the coordinator {own / total:.1%}, the scheduler {scheduler / total:.1%}"
+        shares = (
+            f"{total / on_threads:.2f} times threads; coordinator {own / total:.1%}, scheduler {scheduler / total:.1%}"
+        )
         yield f"{count} workers", f"{timing}, {total:.1f} processor seconds, {shares}; a worker {memory:,.0f} MB"
 
 

@@ -6,9 +6,10 @@ import threading
 
 import pytest
 from distributed import Client, LocalCluster
-from support import assert_same_figures, efile, free_port, series, wait_for
+from support import assert_same_figures, csv_text, efile, free_port, series, wait_for
 
 from meterlake import Project
+from meterlake.ingest.batch import Batch
 
 pytestmark = pytest.mark.slow
 
@@ -46,3 +47,30 @@ def test_a_cluster_gives_the_same_tables_also_when_a_worker_is_killed(new_site, 
     assert set(workers.values()) - set(cluster.run(os.getpid).values())
     assert_same_figures(shared.figures(), alone.figures())
     assert shared.cli("--cluster", cluster.scheduler.address, "maintain")[0] == 0
+
+
+def test_workers_read_the_files_that_stand_alone_and_leave_the_others(new_site, cluster, monkeypatch):
+    monkeypatch.setattr("meterlake.ingest.fetching.WORKER_BYTES", 0)
+    taken, take = [], Batch.take
+    monkeypatch.setattr(Batch, "take", lambda batch, one, *rest: (taken.append(one.name), take(batch, one, *rest)))
+    sound = csv_text(series(range(30), "A")) + "B,A,PAP,yesterday,5\n"
+    files = {
+        "1-sound.csv": sound,
+        "2-again.csv": sound,
+        "3-two-series.csv": csv_text(series(range(30), "C") + series(range(500, 530), "C")),
+        "4-notes.txt": "Nothing to report.",
+        **dict([efile(series(range(30), "D"), declared=29), efile(series(range(30), "E"))]),
+    }
+    alone, shared = new_site(), new_site()
+    for name, data in files.items():
+        alone.drop(name, data)
+        shared.drop(name, data)
+    assert Project(shared.folder, now=shared.now, cluster=cluster.scheduler.address).run().exit_code == 1
+    assert sorted(taken) == ["2-again.csv", "3-two-series.csv", "4-notes.txt"]
+    alone.run()
+    assert_same_figures(shared.figures(), alone.figures())
+    for table in ("deliveries", "quarantine"):
+        query = f"SELECT COLUMNS(lambda c: c NOT LIKE '%version') FROM {table} ORDER BY ALL"
+        assert shared.rows(query) == alone.rows(query) != []
+    assert [one.check for one in shared.project.check().failed] == [one.check for one in alone.project.check().failed]
+    assert not list((shared.folder / "lake").glob("_work/*"))

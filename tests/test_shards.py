@@ -5,6 +5,7 @@ import random
 import pytest
 from support import SEEDS, assert_same_figures, csv_text, hours, series
 
+from meterlake.pipeline.model_tables import ModelTables
 from meterlake.storage import shards
 
 pytestmark = pytest.mark.slow
@@ -133,3 +134,41 @@ def test_no_file_spans_two_shards_and_upkeep_settles(site, small_shards):
     assert not list((site.folder / "lake").glob("_work/*"))
     assert site.cli("check")[0] == 0
     assert site.totals() == pytest.approx([7 * 49] * 4)
+
+
+HEADER = "Key: building, meter, funcid\nTime: data_time\nGrain: 1d\nScope: point\nLook-back: 1 day"
+MODELS = {
+    "step.sql": """SELECT building, meter, funcid, data_time,
+        data_value - lag(data_value) OVER (PARTITION BY building, meter, funcid ORDER BY data_time) AS step
+        FROM servicedata_1d""",
+    "share.sql": """SELECT building, meter, funcid, data_time,
+        data_value / sum(data_value) OVER (PARTITION BY day) AS share FROM servicedata_1d""",
+    "twice.py": """import polars as pl
+def twice(step):
+    return step.select("building", "meter", "funcid", "data_time", twice=2 * pl.col("step"))""",
+}
+
+
+def test_own_models_run_on_the_shards_unless_their_header_is_untrue(new_site, monkeypatch, small_shards):
+    cut, whole = new_site(), new_site()
+    for name, text in MODELS.items():
+        mark = "# " if name.endswith(".py") else "-- "
+        for site in (cut, whole):
+            site.write(f"sql/{name}", "".join(f"{mark}{line}\n" for line in HEADER.splitlines()) + text)
+    where, run = set(), ModelTables._run
+
+    def noting(tables, runner, piece):
+        if shards.count(tables.transaction) > 1:
+            where.add(runner.model.name)
+        return run(tables, runner, piece)
+
+    monkeypatch.setattr(ModelTables, "_run", noting)
+    readings = [one for at in range(6) for one in series([at * hour**2 + hour for hour in range(97)], f"M{at}")]
+    for part in (readings[::2], readings[97:194]):
+        for site in (whole, cut):
+            small_shards(2 if site is cut else 10**6)
+            site.load(part)
+        assert_same_figures(cut.figures(), whole.figures())
+    assert where == {"share"}, "only that one was computed by the coordinator of several shards"
+    assert cut.one("SELECT count(twice) FROM twice") == 18
+    assert cut.column("SELECT check_name FROM checks WHERE layer = 'models' AND NOT passed") == ["sample_of_share"]

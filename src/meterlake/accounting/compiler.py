@@ -153,9 +153,10 @@ class Compiler:
             raise self.recipes[circle[0]][0].row.error(cause, "Take one of them out of the other's formula.") from error
         for subject in order:
             level = max(
-                (self.figure_types[one].level + 1 for one in graph[subject] if one.layer == subject.layer), default=0
+                (self.figure_types[one].level + 1 for one in graph.pop(subject) if one.layer == subject.layer),
+                default=0,
             )
-            for recipe, formula, weight in resolved[subject]:
+            for recipe, formula, weight in resolved.pop(subject):
                 with _errors_at(recipe.row):
                     self._add(recipe, formula, weight, level)
         for record in self.formulas:  # A row without a unit has that of its subject's other rows.

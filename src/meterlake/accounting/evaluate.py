@@ -32,6 +32,7 @@ from meterlake.storage.transaction import Applied, Transaction
 
 SOURCES = ("servicedata", "dial", "objectdata", "energydata", MEMBERS)
 _READ = ["data_value", "data_flag", "coverage", "measured_share", "collect_cycle", "gap_edges"]
+_OPERANDS_AT_ONCE = 4
 _OPERANDS_OF_A_SHARE = 2
 """A share by meter usually reads its source and one meter."""
 
@@ -213,7 +214,10 @@ class Layer:
             spacing = GRIDS[grid] / (_OPERANDS_OF_A_SHARE * groups.sizes)
             for run in work_units.plan(held, calendar, workers, spacing, grid=cuts):
                 yield from (groups.members(part).compact() for part in run)
-        spacing = GRIDS[grid] / np.clip(np.bincount(self.terms.code, minlength=len(selection.keys)), 1, 4)
+        # A group of members has a partial sum from each shard, and counts as the most operands that are held at once.
+        operands = np.bincount(self.terms.code, minlength=len(selection.keys))
+        operands[self.links[MEMBERS].terms.code] = _OPERANDS_AT_ONCE
+        spacing = GRIDS[grid] / np.clip(operands, 1, _OPERANDS_AT_ONCE)
         for run in work_units.plan(selection, calendar, workers, spacing, grid=cuts):
             yield from run
 

@@ -77,6 +77,7 @@ class Parsed:
         return _tree(self.pattern)
 
 
+@lru_cache(maxsize=256)
 def parse(text: str, *, needs_name: bool = True) -> Parsed:
     """
     >>> parse('(M1.PAP + "pump 2") * 50%')

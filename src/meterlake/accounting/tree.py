@@ -14,7 +14,7 @@ SHARE_TOLERANCE = 1e-12
 """Shares this close to 100% leave no remainder; the difference is floating-point error."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recipe:
     """A definition as a formula. `fixed` gives the meaning of names that need no looking up."""
 

@@ -45,6 +45,8 @@ class Batch:
         """Files that were only asked about. They get no id, no row in the ledger and no copy in the archive."""
         self.additions: additions.Additions = {}
         """Points that the files' mappings add to the registry."""
+        self.cause = ""
+        """What its changes are put down to, if not to its deliveries."""
         self._text_points = rules.for_text()
         self._buffers = Buffers(transaction.store.scratch)
         self._files = 0
@@ -153,7 +155,7 @@ class Batch:
     def finish(self) -> Merged:
         """Write the batch to the transaction, and say which readings changed."""
         self.ledger.correct_issue_times()
-        merged = merge_batch(self.transaction, self._buffers, self._loads, self._withdrawn)
+        merged = merge_batch(self.transaction, self._buffers, self._loads, self._withdrawn, self.cause)
         reports.write(self.transaction, [load.result for load in self._loads], self._withdrawn)
         if self.ledger.unsaved:
             self.ledger.save()

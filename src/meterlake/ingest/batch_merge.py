@@ -67,7 +67,9 @@ class _Stored(NamedTuple):
     quarantined: int
 
 
-def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery]) -> Merged:
+def merge_batch(
+    transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery], cause: str
+) -> Merged:
     """Empties the buffers, counts each load's rows by their fate, and says which readings changed."""
     before, tables = _stored(transaction), (buffers.numbers, buffers.texts)
     precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, *_ in loads}
@@ -79,7 +81,9 @@ def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], w
     for kind, buffer in enumerate(tables):
         for share in buffer.shares(workers, bounds=transaction.state.shard_bounds):
             jobs[shards.number_of(transaction, share.low)][kind].append(share)
-    merged = list(shards.run(transaction, partial(_merge_shard, withdrawn, precedence), jobs, "Merging readings"))
+    merged = list(
+        shards.run(transaction, partial(_merge_shard, withdrawn, precedence, cause), jobs, "Merging readings")
+    )
     del jobs
     for buffer in tables:
         buffer.back_to(0)
@@ -93,7 +97,7 @@ def merge_batch(transaction: Transaction, buffers: Buffers, loads: list[Load], w
 
 
 def _merge_shard(
-    withdrawn: list[Delivery], precedence: dict[str, merge.Precedence], shard: Transaction, shares: _Shares
+    withdrawn: list[Delivery], precedence: dict[str, merge.Precedence], cause: str, shard: Transaction, shares: _Shares
 ) -> _MergedShard:
     others, same, same_rows = RowBuffer(shard.store.scratch), Selection.whole([]), 0
     if precedence and precedence == {delivery.delivery_id: merge.precedence(delivery) for delivery in withdrawn}:
@@ -109,7 +113,7 @@ def _merge_shard(
     fresh = np.setdiff1d(changes.code, known.on(changes.keys).code)
     listed = fresh[:LISTED_POINTS] if isinstance(shard, Shard) else fresh
     return _MergedShard(
-        pending.hand_over(shard, changes),
+        pending.hand_over(shard, changed.of(changed.selection(changes), cause) if cause else changes),
         [replace(outcome, changes=changed.none()) for outcome in additions],
         same_rows + sum(outcome.removed for outcome in removals),
         bool(removals),

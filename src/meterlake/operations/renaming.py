@@ -12,7 +12,6 @@ from meterlake.core.results import RepairRecord
 from meterlake.fjd.points import in_force
 from meterlake.formats import limits
 from meterlake.formats.header import narrow
-from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import among
@@ -166,6 +165,7 @@ def move_readings(writer: Writer, transaction: Transaction, before: Renames, cau
     for delivery in retyping.holding(transaction, rules, Selection.whole(points)):
         writer.read_again(batch, delivery)
     batch.additions |= additions
+    batch.cause = cause
     changes = writer.finish(batch).changes
     transaction.state.point_count = None  # so that swaps are read again, also if no reading has moved
 
@@ -174,7 +174,7 @@ def move_readings(writer: Writer, transaction: Transaction, before: Renames, cau
             f"At {added:,} instant(s) the two ids have different values, and the usual precedence chose one; see "
             "`original_superseded`. If they are two meters after all, revoke the rename."
         )
-    return changed.of(changed.selection(changes), cause)
+    return changes
 
 
 def _formulas_by_point(store: ObjectStore, snapshot: Snapshot, meters: list[str]) -> dict[str, set[str]]:

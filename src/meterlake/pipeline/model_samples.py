@@ -227,6 +227,15 @@ class Sampler:
         read = self.rows * rows_built / max(self.transaction.tables[self.model.name].rows, 1)
         return self._first_fault([instant], changed, int(min(max(read, SMALL_SAMPLE_ROWS), SAMPLE_ROWS)))
 
+    def fault_of_one_key(self) -> str:
+        """A wrong row, in words, if a key's rows change once the inputs lack the other keys."""
+        if not (files := self.transaction.tables[self.model.name].files):
+            return ""
+        rows = self.transaction.files(self.table).read_file(self.chance.choice(files), [])
+        at = self.chance.randrange(len(rows))
+        key = rows.keys[int(rows.code[at])].as_py()
+        return self._against_stored(self._around(int(rows.time[at]), [key], 4 * GRIDS[self.model.grain]))
+
     def fault_anywhere(self) -> str:
         """A wrong row, in words, at a random time or among the newest rows."""
         # Going by the rows of the files passes over years in which the lake has next to nothing.

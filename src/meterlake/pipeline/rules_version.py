@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "974685e5dc54b0d5"
+DIGEST = "91a406a990e848dd"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

@@ -13,7 +13,7 @@ from meterlake.models.session import Session
 from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
 from meterlake.models.user_runner import ModelRunner
-from meterlake.pipeline import model_samples
+from meterlake.pipeline import model_samples, shard_models
 from meterlake.pipeline.journal import Journal
 from meterlake.pipeline.model_inputs import InputChanges, everywhere, has_outside_changed
 from meterlake.pipeline.model_samples import Sampler, sample_check
@@ -86,15 +86,39 @@ class UserTables(ModelTables):
         kept = {} if is_whole(stale) else self._outside[runner.model.place].files
         return runner.seen._replace(files=runner.seen.files | kept)
 
+    def _compute_on_shards(self, session: Session, model: UserModel) -> bool:
+        """Returns whether that was possible."""
+        if model.digest in self._header_faults or not shard_models.suits(self.journal, session, model):
+            return False
+        state = self.transaction.state
+        whole = self.everything or self._is_edited(model) or has_outside_changed(state, model)
+        if whole:
+            self.journal.reason = "rebuild" if self.everything else f"model {model.place}"
+        try:
+            found = shard_models.compute(self.journal, session, model, state.sql_reads, whole)
+        except shard_models.HeaderError as error:
+            self._header_faults[model.digest] = error.cause
+            return False
+        except ModelError:  # The coordinator meets it again, unless it was that a worker lacks the project's files.
+            return False
+        seen = {} if whole else dict(self._outside[model.place].files)
+        for one in found:
+            seen |= one.seen.files
+            self.cache.used |= one.reads
+        self._outside[model.place] = OutsideInputs(seen)
+        session.bind(model.inputs)
+        return True
+
     def _build(self, session: Session, inputs: InputChanges, model: UserModel) -> None:
         transaction = self.transaction
-        if not len(stale := self._stale(inputs, model)):
-            return
-        with closing(ModelRunner(session, model, transaction.calendar)) as runner:
-            try:
-                self._compute_guarded(runner, stale)
-            finally:  # Also of a model that fails, so that mending a module or a file counts as an edit.
-                self._outside[model.place] = self._outside_after(runner, stale)
+        if not self._compute_on_shards(session, model):
+            if not len(stale := self._stale(inputs, model)):
+                return
+            with closing(ModelRunner(session, model, transaction.calendar)) as runner:
+                try:
+                    self._compute_guarded(runner, stale)
+                finally:  # Also of a model that fails, so that mending a module or a file counts as an edit.
+                    self._outside[model.place] = self._outside_after(runner, stale)
         if fault := self._header_faults.get(model.digest):
             self.outcomes.append(model_samples.outcome(model, fault))
         if self._is_edited(model):

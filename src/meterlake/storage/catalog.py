@@ -83,10 +83,20 @@ def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
     return [file for table in held if table.name in snapshot.tables for file in snapshot.tables[table.name].files]
 
 
+def span(snapshot: Snapshot) -> tuple[int, int]:
+    """The lake's first and last time."""
+    timed, clock = _files_of_points(snapshot), snapshot.state.clock
+    own = (
+        min((file.first_time for file in timed), default=clock),
+        max((file.last_time for file in timed), default=clock),
+    )
+    return snapshot.whole_span or own
+
+
 def macros(snapshot: Snapshot) -> dict[str, str]:
     """The statement that creates each macro: the lake's own constants, then those that the models share."""
     state = snapshot.state
-    timed = _files_of_points(snapshot)
+    first, last = span(snapshot)
     constants = {
         "lake_zone": literal(state.timezone),
         "lake_rules": literal(state.rules),
@@ -95,8 +105,8 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
         "lake_fresh_seconds": str(int(state.fresh_seconds)),
         "lake_threshold": f"{float(state.completeness)}::DOUBLE",
         "lake_clock": f"make_timestamptz({int(state.clock)})",
-        "lake_first_time": f"make_timestamptz({min((file.first_time for file in timed), default=state.clock)})",
-        "lake_last_time": f"make_timestamptz({max((file.last_time for file in timed), default=state.clock)})",
+        "lake_first_time": f"make_timestamptz({first})",
+        "lake_last_time": f"make_timestamptz({last})",
     }
     rows = "".join(f", ({literal(name)}, {int(seconds)})" for name, seconds in state.senders.items())
     senders = f"(VALUES ('', 0){rows}) AS sender (source, every_seconds)"

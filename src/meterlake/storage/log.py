@@ -102,6 +102,8 @@ class Snapshot:
     published_at: int = 0
     tables: dict[str, Stored] = field(default_factory=dict)
     state: LakeState = field(default_factory=LakeState)
+    whole_span: tuple[int, int] | None = None
+    """For a shard, the first and last time of the whole lake, which its own files do not show."""
 
     def after(self, record: CommitRecord) -> "Snapshot":
         tables = dict(self.tables)

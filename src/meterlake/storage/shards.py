@@ -21,8 +21,8 @@ from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import OneWorker, Workers
-from meterlake.storage import tables
-from meterlake.storage.log import Stored
+from meterlake.storage import catalog, tables
+from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
@@ -40,14 +40,14 @@ Keyed = TypeVar("Keyed", Rows, Selection)
 class Shard(Transaction):
     """One shard's view of a transaction. It may add rows to the tables that are not kept by meter, but remove none."""
 
-    def __init__(
-        self, whole: Transaction, number: int, own: dict[str, Stored], published: dict[str, Stored], workers: Workers
-    ) -> None:
-        base = replace(whole.base, tables=published, state=replace(whole.base.state, shard_bounds=[]))
+    def __init__(self, whole: Transaction, number: int, base: Snapshot, own: Snapshot, workers: Workers) -> None:
         super().__init__(whole.store, base, whole.calendar.zone, workers)
-        self.tables, self.state = own, replace(whole.state, shard_bounds=[])
+        self.tables, self.state, self._whole_span = own.tables, own.state, own.whole_span
         self.damaged = whole.damaged
         self.number = number
+
+    def snapshot(self, published_at: int = 0) -> Snapshot:
+        return replace(super().snapshot(published_at), whole_span=self._whole_span)
 
     def owns(self, table: Table) -> bool:
         return table.is_by_meter
@@ -141,6 +141,9 @@ class _Layout:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self._cut_spanning_files()
+        self.snapshots = [
+            replace(one, whole_span=catalog.span(one)) for one in (transaction.base, transaction.snapshot())
+        ]
         self.own, self.published = (
             {name: self._by_shard(stored) for name, stored in held.items() if stored.table.is_by_meter}
             for held in (transaction.tables, transaction.base.tables)
@@ -186,7 +189,11 @@ class _Layout:
         published = {name: narrowed(stored, self.published) for name, stored in whole.base.tables.items()}
         own = {name: narrowed(stored, self.own) for name, stored in whole.tables.items()}
         own |= {name: published[name] for name, stored in own.items() if stored == published.get(name)}
-        return Shard(whole, number, own, published, workers)
+        base, now = (
+            replace(snapshot, tables=held, state=replace(snapshot.state, shard_bounds=[]))
+            for snapshot, held in zip(self.snapshots, (published, own), strict=True)
+        )
+        return Shard(whole, number, base, now, workers)
 
     def take_in(self, changed: dict[int, dict[str, Stored]]) -> None:
         transaction = self.transaction
@@ -196,7 +203,9 @@ class _Layout:
                 by_table[stored.table][number] = stored.files
         for table, new in by_table.items():
             if table.is_by_meter:
-                files = chain.from_iterable(own for _, own in sorted((self.own[table.name] | new).items()))
+                transaction.declare(table)  # A user's model may have a new table, or other columns.
+                kept = self.own[table.name] if transaction.tables[table.name].files else {}
+                files = chain.from_iterable(own for _, own in sorted((kept | new).items()))
             else:
                 files = chain(transaction.tables[table.name].files, *new.values())
             transaction.set_files(table, files)
