@@ -72,5 +72,5 @@ def test_workers_read_the_files_that_stand_alone_and_leave_the_others(new_site, 
     for table in ("deliveries", "quarantine"):
         query = f"SELECT COLUMNS(lambda c: c NOT LIKE '%version') FROM {table} ORDER BY ALL"
         assert shared.rows(query) == alone.rows(query) != []
-    assert [one.check for one in shared.project.check().failed] == [one.check for one in alone.project.check().failed]
+    assert [one[:5] for one in shared.project.check()] == [one[:5] for one in alone.project.check()]
     assert not list((shared.folder / "lake").glob("_work/*"))

@@ -236,3 +236,10 @@ def test_each_delivery_in_any_order_gives_what_a_rebuild_gives(tmp_path, seed):
         site.load(part)
         site.assert_equals_rebuild()
     assert site.column("SELECT DISTINCT meter FROM withheld_usage ORDER BY 1") == ["M1", "M2"]
+
+
+@pytest.mark.parametrize("grid", ["15min", "1d"])
+def test_a_day_that_is_withheld_whole_counts_as_missing_on_any_grid(new_site, grid):
+    site = new_site("B,M1,PAP,Interval", grid=grid)
+    site.load(series(dial(usage(120))))
+    assert site.rows("SELECT count(*), sum(received) FROM reception_1d") == [(6, 0)]

@@ -25,6 +25,8 @@ def _empty_today(snapshot: Snapshot) -> Snapshot:
     built_in = (*tables.KEPT, *tables.derived_in(state))
     layout = {table.name: Stored(table) for table in (*(one.table for one in snapshot.tables.values()), *built_in)}
     views = [view.as_view() for view in Library(state).views]
+    for view in views:  # What was a table may be a view today.
+        layout.pop(view.name, None)
     return replace(snapshot, tables=layout, state=replace(state, views=views, macros=files.macros()))
 
 
