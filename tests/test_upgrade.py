@@ -131,6 +131,9 @@ def test_the_first_run_rebuilds_and_restates_and_closed_periods_stay(old):
     with old.project.connect() as connection:
         for name, stored in snapshot.tables.items():
             delta = DeltaTable(old.folder / "lake" / name).to_pyarrow_dataset().to_table()
+            if name in snapshot.state.retired:
+                assert (name, len(delta)) == ("formula_terms", 0), "it has become a view"
+                continue
             columns = ", ".join(f'"{column.name}"' for column in stored.table.stored)
             query = f"SELECT {columns} FROM {name} ORDER BY ALL"
             assert (
