@@ -99,7 +99,7 @@ def million_daily(work):
 
 
 def ten_million_daily(work):
-    return _daily(work, 10_000_000, "1d")
+    return _daily(work, 10_000_000, "auto")
 
 
 def million_by_quarter_hour(work):

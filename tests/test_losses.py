@@ -1,7 +1,9 @@
 """The view `losses`, and rows of the registry that stand for every area."""
 
+import random
+
 import pytest
-from support import START, hours, series
+from support import SEEDS, START, hours, series
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +31,15 @@ def test_two_rows_give_each_areas_loss_and_say_what_it_is(new_site, grid):
     site = new_site(grid=grid)
     site.write("registry/energy_model.csv", AREAS)
     meters = {"T1": ("A1", 100), "a": ("A1", 60), "b": ("A1", 35), "T2": ("A2", 100), "c": ("A2", 80)}
-    meters |= {"T3": ("A3", 50), "d": ("A3", 51), "e": ("A4", 7), "f": ("", 3), "T5": ("A5", 0), "g": ("A5", 0)}
+    meters |= {
+        "T3": ("A3", 50),
+        "d": ("A3", 51),
+        "e": ("A4", 7),
+        "f": ("", 3),
+        "T5": ("A5", 0),
+        "g": ("A5", 0),
+        "T6": ("A6", 9),
+    }
     assert load(site, meters).exit_code == 0
     assert site.rows(f"{SHOWN} ORDER BY ALL") == [
         ("(none)", None, 3, None, None, "incomplete"),
@@ -38,6 +48,7 @@ def test_two_rows_give_each_areas_loss_and_say_what_it_is(new_site, grid):
         ("A3", 50, 51, -1, -0.02, "negative"),
         ("A4", None, 7, None, None, "incomplete"),
         ("A5", 0, 0, 0, None, "normal"),
+        ("A6", 9, None, None, None, "incomplete"),
     ]
     assert site.column("SELECT DISTINCT day FROM losses") == [START.date()]
     assert site.column("SELECT source_sign FROM formula_terms WHERE part = 'A1.sold' ORDER BY 1") == ["a", "b"]
@@ -94,6 +105,8 @@ def test_any_node_with_a_meter_and_children_has_a_loss_in_its_own_unit(new_site)
     ("row", "words"),
     [
         ("LN,{aera},,true,", 'cannot be grouped by "aera"'),
+        ("LN,{{area}},,true,", "has a brace that belongs to no column"),
+        ("LN,｛aera｝,,true,", 'cannot be grouped by "aera"'),
         ("LN,{area},,,", "has no members to take the values from"),
         ("LN,{area},,meter = 'X',", "No typed point of the building LN passes"),
         ("LN,{area},,true,7", "Write it as 7% or 0.07"),
@@ -105,3 +118,56 @@ def test_a_wrong_row_for_all_areas_is_refused_with_its_line(site, row, words):
     (problem,) = load(site, {"T1": ("A1", 100)}).problems
     assert words in str(problem)
     assert "line 2" in problem.place
+
+
+def send(site, rows):
+    """Each row is a meter, a day, its usage a day and an area."""
+    lines = [f"LN,{meter},PAP,{hours(24 * day)},{1000 + usage * day},{area}" for meter, day, usage, area in rows]
+    site.files += 1
+    text = "\n".join(["building,meter,funcid,receivetime,data,area", *lines])
+    assert site.run(site.write(f"{site.files}.csv", text)).exit_code == 0
+
+
+def sold(site):
+    query = "SELECT node_sign, list(round(sold) ORDER BY day) FROM losses WHERE loss IS NOT NULL GROUP BY 1"
+    return dict(site.rows(query))
+
+
+FIXED = [
+    (meter, day, usage, f"A{meter[1]}")
+    for meter, usage in [("T1", 90), ("a1", 50), ("T2", 90), ("a2", 40)]
+    for day in range(6)
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_a_meter_counts_in_the_area_that_its_readings_named_on_each_day(new_site, seed):
+    site = new_site("*,*,PAP,Acc,1d", columns="collect_cycle", grid="auto")
+    site.write("registry/energy_model.csv", AREAS)
+    mover = [("m", day, 30, area) for day, area in enumerate(["A1", "", "A1", "A2", "A2", ""])]
+    random.Random(seed).shuffle(mover)
+    for rows in (FIXED + mover[:2], mover[2:4], mover[4:5], mover[5:]):
+        send(site, rows)
+    assert sold(site) == {"A1": [80, 80, 80, 50, 50], "A2": [40, 40, 40, 70, 70]}
+    send(site, [("m", 2, 30, "A2")])
+    assert sold(site) == {"A1": [80, 80, 50, 50, 50], "A2": [40, 40, 70, 70, 70]}
+    assert site.cli("withdraw", "5.csv")[0] == 0
+    assert sold(site) == {"A1": [80, 80, 80, 50, 50], "A2": [40, 40, 40, 70, 70]}
+    assert not site.one("SELECT count(*) FROM checks WHERE check_name = 'formula_operands' AND NOT passed")
+    site.assert_equals_rebuild()
+
+
+def test_dated_rows_of_the_registry_move_a_meter_and_overrule_its_readings(new_site):
+    rows = "*,*,PAP,Acc,,,\nLN,m,PAP,Acc,A2,,2024-03-06\nLN,m,PAP,Acc,A1,2024-03-06,"
+    site = new_site(rows, columns="area,time_begin,time_end", grid="auto")
+    site.write("registry/energy_model.csv", AREAS)
+    send(site, FIXED + [("m", day, 30, "A9") for day in range(6)])
+    assert sold(site) == {"A1": [50, 50, 80, 80, 80], "A2": [70, 70, 40, 40, 40]}
+
+
+def test_an_estimate_across_a_missing_reading_gives_no_loss(new_site):
+    site = new_site("*,*,PAP,Acc,1d", columns="collect_cycle", grid="auto")
+    site.write("registry/energy_model.csv", AREAS)
+    send(site, [row for row in FIXED if row[:2] != ("a1", 3)])
+    found = site.rows("SELECT status, data_flag, loss IS NULL FROM losses WHERE node_sign = 'A1' ORDER BY day")
+    assert found == [*[("high", 0, False)] * 2, *[("incomplete", 1, True)] * 2, ("high", 0, False)]

@@ -1,16 +1,17 @@
 -- Grain: one row per ended day and node that has its own meter and children, such as a transformer area.
--- Meaning: what the node loses between its meter and its children's. A loss is given only where all of them cover the day.
+-- Meaning: what the node loses between its meter and its children's. A loss is given only where all of them measured the day.
 -- Kind: view
 -- Column supplied: What the node's own meter measured.
 -- Column sold: The sum of its children.
 -- Column loss: supplied less sold; NULL if the status is incomplete.
--- Column loss_rate: The loss as a share of what entered: what was supplied, or what the children fed back if that is more.
+-- Column entered: What was supplied, or what the children fed back if that is more.
+-- Column loss_rate: The loss as a share of what entered.
 -- Column status: normal, high, negative, or incomplete if it cannot be computed for want of readings.
 -- Column max_loss: The highest rate that is normal.
 -- Column supplied_coverage: The share of the day that supplied covers.
 -- Column sold_coverage: The share of the day and of the children's meters that sold covers.
--- Column data_flag: The loss's flag: 0 measured, 1 estimated, 2 repaired, 3 finer than the readings.
--- Column measured_share: The share of the loss that rests on measured figures.
+-- Column data_flag: The flag of supplied less sold, where all meters cover the day: 0 measured, 1 estimated, 2 repaired, 3 finer than the readings.
+-- Column measured_share: The share of that which rests on measured figures.
 WITH node AS (
     SELECT building, sign AS model_sign, part AS node_sign, parent, role, name, unit, max_loss, operand_count, day
     FROM formulas
@@ -38,7 +39,7 @@ children AS (
         sum(coverage * operand_count) FILTER (role <> 'remainder')
             / nullif(sum(operand_count) FILTER (role <> 'remainder'), 0) AS sold_coverage,
         sum(operand_count) FILTER (role <> 'remainder') AS operands,
-        any_value(data_value) FILTER (role = 'remainder' AND coverage > 1 - coverage_tolerance()) AS loss,
+        any_value(data_value) FILTER (role = 'remainder' AND coverage > 1 - coverage_tolerance() AND data_flag NOT IN (flag_estimated(), flag_finer())) AS loss,
         any_value(data_flag) FILTER (role = 'remainder' AND coverage > 1 - coverage_tolerance()) AS data_flag,
         any_value(measured_share) FILTER (role = 'remainder' AND coverage > 1 - coverage_tolerance()) AS measured_share
     FROM (SELECT *, parent || '.unmetered' AS remainder, node_sign AS child FROM figure)
@@ -49,14 +50,14 @@ children AS (
 rated AS (
     SELECT
         building, model_sign, node_sign, name, day, data_value AS supplied, sold, loss,
-        loss / nullif(greatest(supplied, -sold, 0), 0) AS loss_rate,
+        CASE WHEN loss IS NOT NULL THEN greatest(supplied, -sold, 0) END AS entered, loss / nullif(entered, 0) AS loss_rate,
         coalesce(max_loss, 0.1) AS highest, unit, coverage, sold_coverage, children.data_flag, children.measured_share
     FROM figure
     JOIN children USING (building, model_sign, node_sign, day)
     WHERE role = 'formula' AND operand_count + operands > 0
 )
 SELECT
-    building, model_sign, node_sign, name, day, supplied, sold, loss, loss_rate,
+    building, model_sign, node_sign, name, day, supplied, sold, loss, entered, loss_rate,
     -- The 1e-9 is for floating-point error.
     CASE
         WHEN loss IS NULL THEN 'incomplete'

@@ -11,5 +11,5 @@ SELECT
     coalesce(data_time < expected_begin OR data_time >= expected_end, false) AS unexpected
 FROM servicedata_15min
 JOIN formula_members USING (building, meter, funcid)
-WHERE data_value IS NOT NULL AND coalesce(data_time >= time_begin, true)
+WHERE data_value IS NOT NULL AND coalesce(data_time >= time_begin, true) AND coalesce(data_time < time_end, true)
 GROUP BY ALL;

@@ -20,7 +20,7 @@ from meterlake.registry.sheets import Page, pages
 DEFAULT_FUNCID = "usage"
 DEFAULT_MODEL = "energy"
 BY_AREA = "area"
-PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+PLACEHOLDER = re.compile(r"[{｛]\s*([^{}｛｝]+?)\s*[}｝]")
 _COMMON_COLUMNS = (
     "building",
     "formula",
@@ -107,9 +107,17 @@ def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterato
     )
 
 
+def _has_odd_brace(text: str) -> bool:
+    return bool(set(PLACEHOLDER.sub("", text)) & set("{}｛｝"))
+
+
 def _with_placeholders(row: Definition) -> Definition:
-    """Braces are ordinary characters in a row that has a formula, or no braces in its own signs."""
-    if row.formula or not any(map(PLACEHOLDER.search, row.subject[1:])):
+    """Braces are ordinary characters in a row that has a formula."""
+    if row.formula:
+        return row
+    if row.members and (odd := next((one for one in (*row.subject[1:], row.parent) if _has_odd_brace(one)), None)):
+        raise row.error(f'"{odd}" has a brace that belongs to no column', "Write one pair, as in {area}.")
+    if not any(map(PLACEHOLDER.search, row.subject[1:])):
         return row
     texts = (*row.subject[1:], row.parent, row.name or "")
     return replace(row, each=tuple(sorted({name.lower() for text in texts for name in PLACEHOLDER.findall(text)})))

@@ -25,6 +25,7 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import flat
 from meterlake.frames.selection import Selection
+from meterlake.models.library import Model, with_user_columns
 from meterlake.models.session import Session
 from meterlake.registry.points import carrier_in
 from meterlake.storage import parquet, shards, tables
@@ -63,20 +64,27 @@ _ALLOWED = (
 _CHANGING = {"first_time", "last_time", "readings", "collect_cycle"}
 """Columns that change with each delivery, and so would keep changing a filter's members."""
 _EXAMPLE = "Write a condition such as: funcid = 'PAP' AND area IN ('SY', 'DL')."
-_CANDIDATES = """
-    CREATE OR REPLACE TEMP TABLE member_candidates AS
-    SELECT points.*, _facts FROM points JOIN (
-        SELECT building, meter, funcid, {
-            'listed': bool_or(listed),
-            'since': min(coalesce(epoch_us(time_begin), $never)),
-            'until': max(coalesce(epoch_us(time_end), $forever)) FILTER (min_completeness IS DISTINCT FROM 0),
-            'member_unit': coalesce(min(data_unit), ''),
-            'is_negative': max(multiplier) < 0 AND min(multiplier) = max(multiplier),
-            'extra': arg_max(extra, coalesce(time_begin, '-infinity'))
-        } AS _facts
-        FROM point_settings GROUP BY ALL
-    ) USING (building, meter, funcid)
-    WHERE type_is_numeric(data_type)"""
+_FACTS = """
+    CREATE OR REPLACE TEMP TABLE member_facts AS
+    SELECT building, meter, funcid, {
+        'listed': bool_or(listed),
+        'since': min(coalesce(epoch_us(time_begin), $never)),
+        'until': max(coalesce(epoch_us(time_end), $forever)) FILTER (min_completeness IS DISTINCT FROM 0),
+        'member_unit': coalesce(min(data_unit), ''),
+        'is_negative': max(multiplier) < 0 AND min(multiplier) = max(multiplier),
+        'extra': arg_max(extra, coalesce(time_begin, '-infinity'))
+    } AS _facts
+    FROM point_settings WHERE type_is_numeric(data_type) GROUP BY ALL"""
+_AS_NOW = "SELECT *, NULL::TIMESTAMPTZ AS _from, NULL::TIMESTAMPTZ AS _until FROM points"
+_AS_THEN = """
+    SELECT
+        setting.*, coalesce(stretch.area, activity.area) AS area, description, first_time,
+        greatest(setting.time_begin, stretch.time_begin) AS _from, least(setting.time_end, stretch.time_end) AS _until
+    FROM point_settings AS setting
+    LEFT JOIN point_activity AS activity USING (building, meter, funcid)
+    LEFT JOIN point_areas AS stretch USING (building, meter, funcid)
+    WHERE coalesce(_from < _until, true)"""
+"""Like `points`, with a row for each stretch of time in which a point has one row of the registry and one area."""
 _KIND = ["filter_id", "member_group", "member_unit", "funcid", "data_type", "is_negative", "carrier", "since", "until"]
 
 
@@ -86,6 +94,8 @@ class Filter(NamedTuple):
     condition: str
     columns: tuple[str, ...]
     """The columns of `points` that its members are grouped by."""
+    is_dated: bool
+    """Whether a point is judged by what it was at each time, and not by what it is now."""
 
     @property
     def id(self) -> str:
@@ -111,13 +121,23 @@ class _Found(NamedTuple):
     faults: dict[Filter, str]
 
 
+def _make_candidates(session: Session, dated: set[bool]) -> None:
+    session.bind(["points", tables.POINT_AREAS.name])
+    session.connection.execute(_FACTS, {"never": NEVER, "forever": FOREVER})
+    as_then = with_user_columns(Model("points", "", _AS_THEN, ()), session.snapshot.state.point_columns).sql
+    for is_dated in dated:
+        session.connection.execute(f"""CREATE OR REPLACE TEMP TABLE candidates_{is_dated} AS
+            FROM ({as_then if is_dated else _AS_NOW}) JOIN member_facts USING (building, meter, funcid)""")
+
+
 def _chosen(session: Session, one: Filter, buildings: list[str] | None) -> pa.Table:
     values = (f"coalesce(nullif(trim({identifier(name)}::VARCHAR), ''), $none)" for name in one.columns)
     query = f"""
         SELECT
             building, meter, funcid, data_type, epoch_us(first_time) AS first_time, _facts.*, $id AS filter_id,
+            epoch_us(_from) AS valid_from, epoch_us(_until) AS time_end,
             concat_ws($between, {", ".join(["NULL", *values])}) AS member_group
-        FROM member_candidates AS points
+        FROM candidates_{one.is_dated} AS points
         WHERE ({_tree(one.condition).sql(dialect="duckdb", comments=False)})
             AND ($is_for_all OR building IN (SELECT unnest($buildings::VARCHAR[])))"""
     given = {"id": one.id, "between": _BETWEEN, "is_for_all": buildings is None, "buildings": buildings or []}
@@ -131,12 +151,15 @@ def _with_times(chosen: pa.Table, calendar: Calendar) -> pa.Table:
     heard = np.full(len(chosen), NEVER)
     if is_known.any():
         heard[is_known] = calendar.floor("1d", first[is_known])
-    since, until = np.maximum(chosen["since"].to_numpy(), heard), chosen["until"].fill_null(FOREVER).to_numpy()
+    begin, end = chosen["valid_from"].fill_null(NEVER).to_numpy(), chosen["time_end"].fill_null(FOREVER).to_numpy()
+    since = np.maximum.reduce([chosen["since"].to_numpy(), heard, begin])
+    until = np.minimum(chosen["until"].fill_null(FOREVER).to_numpy(), end)
+    begin = np.maximum(begin, heard - LONGEST_INTERVAL)
     extras = flat(chosen["extra"]).dictionary_encode()
     columns = {
         "since": since,
         "until": until,
-        "time_begin": pa.array(heard - LONGEST_INTERVAL, mask=~is_known),
+        "time_begin": pa.array(begin, mask=begin == NEVER),
         "expected_begin": pa.array(since, mask=since == NEVER),
         "expected_end": pa.array(until, mask=until == FOREVER),
         "carrier": pa.array(map(carrier_in, extras.dictionary.to_pylist()), pa.string()).take(extras.indices),
@@ -156,8 +179,7 @@ def _choose(filters: dict[Filter, list[str] | None], shard: Transaction) -> _Fou
     parts, faults, table = [], {}, tables.FORMULA_MEMBERS
     with Session(shard.store, shard.snapshot()) as session:
         if filters:
-            session.bind(["points"])
-            session.connection.execute(_CANDIDATES, {"never": NEVER, "forever": FOREVER})
+            _make_candidates(session, {one.is_dated for one in filters})
         for one, buildings in filters.items():
             try:
                 parts.append(_chosen(session, one, buildings))
@@ -223,7 +245,7 @@ class Members:
         return "building" not in row.each and not _names(row.members, "building")
 
     def _filter(self, row: Definition) -> Filter:
-        return Filter(row.members, ("building",) * self._is_local(row) + row.each)
+        return Filter(row.members, ("building",) * self._is_local(row) + row.each, is_dated=bool(row.each))
 
     def _of_filter(self, row: Definition) -> tuple[dict[str, list[Kind]], list[str]]:
         """The kinds of each group of the row's filter, and the values that come before the row's own."""

@@ -14,7 +14,7 @@ def _made_for(row: Definition, values: Sequence[str]) -> Definition:
     by_column = dict(zip(row.each, values, strict=True))
 
     def filled(text: str) -> str:
-        return PLACEHOLDER.sub(lambda found: narrow(by_column[found[1].lower()]), text) if "{" in text else text
+        return PLACEHOLDER.sub(lambda found: narrow(by_column[found[1].lower()]), text)
 
     subject = Subject(row.subject.layer, *map(filled, row.subject[1:]))
     return replace(row, subject=subject, parent=filled(row.parent), name=row.name and filled(row.name), values=values)
@@ -33,11 +33,22 @@ def expanded(rows: list[Definition], members: Members) -> Iterator[Definition]:
         for child, parent in _families(templates):
             places = [child.each.index(column) for column in parent.each]
             wanted[id(parent)] |= dict.fromkeys(tuple(values[at] for at in places) for values in wanted[id(child)])
+    _give_each_parent_a_child(templates, wanted)
     for row in rows:
         if row.each and not wanted[id(row)]:
             cause = f"The row stands for each {{{row.each[0]}}}, but has no members to take the values from"
             raise row.error(cause, "Give it members, or children that have some, or leave the braces out.")
         yield from (_made_for(row, values) for values in wanted[id(row)]) if row.each else [row]
+
+
+def _give_each_parent_a_child(templates: list[Definition], wanted: dict[int, dict[tuple[str, ...], None]]) -> None:
+    """A transformer with no known customer is not to go unseen. Its first child is made, and is empty."""
+    families = list(_families(templates))
+    for parent in templates:
+        children = [child for child, own in families if own is parent]
+        if children and all(child.each == parent.each and child.members for child in children):
+            childless = wanted[id(parent)].keys() - {values for child in children for values in wanted[id(child)]}
+            wanted[id(children[0])] |= dict.fromkeys(sorted(childless))
 
 
 def _families(templates: list[Definition]) -> Iterator[tuple[Definition, Definition]]:

@@ -15,14 +15,22 @@ from meterlake.frames import changes as changed
 from meterlake.frames.arrays import Array
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import activity, merge, pending, raw_tables, shard_growth
+from meterlake.ingest import activity, areas, merge, pending, raw_tables, shard_growth
 from meterlake.ingest.buffer import Buffers, RowBuffer, Share
 from meterlake.ingest.read_result import ReadResult
 from meterlake.storage import shards
 from meterlake.storage.schema import Table
 from meterlake.storage.shards import Shard
 from meterlake.storage.table_files import Edit
-from meterlake.storage.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
+from meterlake.storage.tables import (
+    DELIVERIES,
+    ORIGINAL,
+    ORIGINAL_TEXT,
+    POINT_ACTIVITY,
+    POINT_AREAS,
+    QUARANTINE,
+    SUPERSEDED,
+)
 from meterlake.storage.transaction import Transaction
 
 LISTED_POINTS = 100
@@ -127,6 +135,7 @@ def _tables(transaction: Transaction, table: Table, precedence: dict[str, merge.
         original=transaction.files(table),
         superseded=transaction.files(SUPERSEDED[table.name]),
         activity=transaction.files(POINT_ACTIVITY),
+        areas=transaction.files(POINT_AREAS) if table == ORIGINAL else None,
         deliveries=transaction.files(DELIVERIES),
         unrecorded=precedence,
     )
@@ -175,7 +184,8 @@ def _remove_readings(
                 outcomes += _apply(transaction, transaction.workers.map(remove, shares))
     if outcomes:
         emptied = changed.selection(changed.merge(outcome.changes for outcome in outcomes))
-        activity.find_ends(transaction, Selection.whole(emptied.compact().keys))
+        activity.find_ends(transaction, emptied := Selection.whole(emptied.compact().keys))
+        areas.after_removing(transaction, emptied, Selection.union(outcome.heirs for outcome in outcomes))
     return outcomes
 
 

@@ -16,7 +16,7 @@ from meterlake.frames.arrays import Array, Timeline, run_lengths, run_starts
 from meterlake.frames.changes import Changes
 from meterlake.frames.rows import TEXT, Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.ingest import activity
+from meterlake.ingest import activity, areas
 from meterlake.ingest.buffer import Share
 from meterlake.storage import parquet
 from meterlake.storage.table_files import Edit, TableFiles
@@ -30,6 +30,8 @@ class MergeTables:
     original: TableFiles
     superseded: TableFiles
     activity: TableFiles
+    areas: TableFiles | None
+    """None for text points, which no formula sums."""
     deliveries: TableFiles
     unrecorded: dict[str, Precedence]
     """Deliveries that are not in the ledger yet."""
@@ -44,6 +46,8 @@ class Merged:
     superseded: dict[str, Array] = field(default_factory=dict)
     """For each delivery, the line of each other new reading that lost to a different value."""
     removed: int = 0
+    heirs: Selection = field(default_factory=lambda: Selection.whole([]))
+    """The points of which a superseded reading has come into force."""
 
 
 def precedence(delivery: Mapping[str, Json]) -> Precedence:
@@ -137,6 +141,14 @@ def compare(tables: MergeTables, share: Share) -> Compared:
     return Compared(same, len(new) - len(others), others)
 
 
+def _area_edits(tables: MergeTables, in_force: Rows, replaced: Selection) -> list[Edit]:
+    return (
+        areas.after_adding(tables.areas, tables.original, tables.activity, in_force, replaced)
+        if tables.areas and len(in_force)
+        else []
+    )
+
+
 def add(tables: MergeTables, share: Share) -> Merged:
     original = tables.original
     names = [column.name for column in original.table.columns]
@@ -149,7 +161,8 @@ def add(tables: MergeTables, share: Share) -> Merged:
         timeline = Timeline(held.code, held.time)
         clash |= timeline.before(new.code, new.time) < timeline.through(new.code, new.time)
     if not clash.any():
-        return Merged([original.put(new), activity.after_adding(tables.activity, new, new)], changes)
+        edits = [original.put(new), activity.after_adding(tables.activity, new, new)]
+        return Merged(edits + _area_edits(tables, new, Selection.whole([])), changes)
 
     contested = new.take(clash).instants()
     old = original.read(contested)
@@ -166,9 +179,10 @@ def add(tables: MergeTables, share: Share) -> Merged:
     def entering(mask: Array) -> Rows:
         return Rows.merge([new.outside(contested), rivals.take(winners[mask]).select(names)])
 
-    in_force = entering(wins)
+    in_force, replaced = entering(wins), rivals.take(winners[wins & was_held]).instants()
     edits = [
-        original.put(in_force, rivals.take(winners[wins & was_held]).instants()),
+        *_area_edits(tables, in_force, replaced),
+        original.put(in_force, replaced),
         tables.superseded.put(losers, contested),
         activity.after_adding(tables.activity, in_force, entering(~was_held)),
     ]
@@ -208,4 +222,6 @@ def remove(tables: MergeTables, delivery_id: str, selection: Selection) -> Merge
     changes = changed.of(
         changed.selection(changed.from_readings(gone_in_force)), f"withdrawal of delivery {delivery_id}"
     )
-    return Merged(edits, changes, removed=len(gone_in_force) + len(gone_superseded))
+    return Merged(
+        edits, changes, removed=len(gone_in_force) + len(gone_superseded), heirs=Selection.of(heirs.keys, heirs.code)
+    )

@@ -86,7 +86,7 @@ def _renamings(file: ModelFile, base: str, finer: list[str]) -> Iterator[tuple[s
             yield layer or file.header.get("layer", file.folder), partial(_renamed, grids, layer)
 
 
-def _with_user_columns(points: Model, columns: dict[str, str]) -> Model:
+def with_user_columns(points: Model, columns: dict[str, str]) -> Model:
     """Show the user's columns of the registry in `points`. `area` and `description` there win over what was sent."""
     taken = {column.name for table in (tables.POINT_SETTINGS, tables.POINT_ACTIVITY) for column in table.stored}
     replaced, added, header = [], [], dict(points.header)
@@ -131,7 +131,7 @@ class Library:
                 else:
                     models[model.name] = model
         models |= {view.name: _of_submissions(view) for view in submitted.views(state)}
-        models["points"] = _with_user_columns(models["points"], state.point_columns)
+        models["points"] = with_user_columns(models["points"], state.point_columns)
         graph = {name: [read for read in model.inputs if read != name] for name, model in models.items()}
         self.models = {name: models[name] for name in TopologicalSorter(graph).static_order() if name in models}
         derived = tables.derived_in(state)

@@ -57,7 +57,8 @@ def _points_digest(shard: Transaction) -> str:
 
 def _basis(transaction: Transaction, settings: Settings) -> str:
     """A digest of all that compiling depends on."""
-    files = sorted(file.path for file in shards.in_pieces(transaction, tables.POINT_SETTINGS))
+    read = [tables.POINT_SETTINGS, *[tables.POINT_AREAS] * transaction.state.has_members]
+    files = sorted(file.path for table in read for file in shards.in_pieces(transaction, table))
     members = transaction.state.has_members and shards.run_on_all(transaction, _points_digest)
     facts = [
         transaction.state.registry_digest,

@@ -56,6 +56,7 @@ LOADING = Stage(
     supporting=(
         *tables.SUPERSEDED.values(),
         tables.POINT_ACTIVITY,
+        tables.POINT_AREAS,
         tables.SUBMISSION_VERDICTS,
         tables.MASTER_MAPPINGS,
         tables.MESSAGES,
@@ -68,7 +69,7 @@ REGISTRY = Stage(
 REPAIRS = Stage("repairs", reads=(), outputs={"registry": (tables.REPAIRS,)}, supporting=(tables.FORGOTTEN,))
 COMPILING = Stage(
     "compiling",
-    reads=(tables.POINT_SETTINGS, tables.POINT_ACTIVITY, tables.FORGOTTEN),
+    reads=(tables.POINT_SETTINGS, tables.POINT_ACTIVITY, tables.POINT_AREAS, tables.FORGOTTEN),
     outputs={"registry": (tables.FORMULAS, tables.ACCOUNTS, tables.UTILITY_BILLS, tables.BASELINE_SETTINGS)},
     supporting=(
         tables.NAMED_TERMS,

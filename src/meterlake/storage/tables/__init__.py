@@ -61,7 +61,7 @@ from meterlake.storage.tables.fjd_layer import (
 from meterlake.storage.tables.guard import PEAKS, WITHHELD_DIALS, WITHHELD_SLOTS
 from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
 from meterlake.storage.tables.invoices import FORGOTTEN, ISSUED_INVOICES, ONE_OFF_CHARGES
-from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, SUPERSEDED
+from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, POINT_AREAS, SUPERSEDED
 from meterlake.storage.tables.reconciliation import BILL_COMPARISONS, UTILITY_BILLS
 from meterlake.storage.tables.registry import (
     ACCOUNTS,
@@ -137,6 +137,7 @@ __all__ = [
     "PERIOD",
     "POINT",
     "POINT_ACTIVITY",
+    "POINT_AREAS",
     "POINT_GRIDS",
     "POINT_REPORTS",
     "POINT_SETTINGS",
@@ -236,6 +237,7 @@ KEPT = [
     ORIGINAL_TEXT,
     *SUPERSEDED.values(),
     POINT_ACTIVITY,
+    POINT_AREAS,
     REPAIRS,
     CHECKS,
     RESTATEMENTS,

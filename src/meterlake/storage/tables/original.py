@@ -11,6 +11,8 @@ from meterlake.storage.tables.columns import (
     FLAG,
     LINE,
     POINT,
+    TIME_BEGIN,
+    TIME_END,
 )
 
 _AS_SENT = (FLAG._replace(comment="1 where the supplier marks the value as estimated."), DELIVERY_ID, LINE)
@@ -46,6 +48,13 @@ SUPERSEDED = {
     )
     for table in (ORIGINAL, ORIGINAL_TEXT)
 }
+POINT_AREAS = Table(
+    "point_areas",
+    "The area that each point's readings name, with a row for each stretch of days.",
+    POINT,
+    None,
+    (AREA, TIME_BEGIN, TIME_END),
+)
 POINT_ACTIVITY = Table(
     "point_activity",
     "What has been heard from each point. `points` joins this to the registry.",

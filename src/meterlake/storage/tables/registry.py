@@ -143,7 +143,8 @@ FORMULA_MEMBERS = Table(
     None,
     (
         *MEMBER_GROUP,
-        Column("time_begin", "timestamp", "From when it can have figures; NULL for always."),
+        Column("time_begin", "timestamp", "From when its figures count; NULL for always."),
+        Column("time_end", "timestamp", "When it leaves the group; NULL for never."),
         Column("expected_begin", "timestamp", "From when a member is missed if it has no figures; NULL for always."),
         Column("expected_end", "timestamp", "Until when it is missed; NULL for always."),
     ),
