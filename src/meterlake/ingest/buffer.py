@@ -96,7 +96,7 @@ class Share:
 
     def keys(self) -> pa.Array:
         """In no order, and with repeats."""
-        found = (self.cut(part.rows().select([])).compact().keys for part in self.parts)
+        found = (keys[self._places(keys)] for keys in (part.rows().keys for part in self.parts))
         return pa.concat_arrays([pa.array([], pa.string()), *map(_copy, found)])
 
     def rows(self) -> Rows:
@@ -107,10 +107,13 @@ class Share:
 
     def cut(self, rows: Rows) -> Rows:
         """Those of any sorted rows that lie in its range."""
-        low = int(keyset.position(rows.keys, [self.low])[0])
-        high = len(rows.keys) if self.high is None else int(keyset.position(rows.keys, [self.high])[0])
-        own = rows.take(slice(*np.searchsorted(rows.code, np.array([low, high], np.int32))))
-        return Rows(rows.keys[low:high], own.code - low, own.time, own.columns)
+        places = self._places(rows.keys)
+        own = rows.take(slice(*np.searchsorted(rows.code, np.array([places.start, places.stop], np.int32))))
+        return Rows(rows.keys[places], own.code - places.start, own.time, own.columns)
+
+    def _places(self, keys: pa.Array) -> slice:
+        high = len(keys) if self.high is None else int(keyset.position(keys, [self.high])[0])
+        return slice(int(keyset.position(keys, [self.low])[0]), high)
 
     def _own(self, part: Part) -> Rows:
         rows = self.cut(part.rows())
