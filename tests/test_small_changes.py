@@ -81,10 +81,10 @@ def test_checks_look_only_at_the_changed_meter_while_others_fail(site, monkeypat
         session.bind(["point_settings"])
         shown[name] = max(shown[name], len(session.rows("SELECT meter FROM point_settings")))
 
-    def run(session, check, days, blocking, real=reporting.run):
+    def run(session, check, days, blocking, on_shards=None, real=reporting.run):
         if check.header.get("scope") == "point" and not reporting.has_nothing_to_check(session, check):
             note(session, check.name)
-        return real(session, check, days, blocking)
+        return real(session, check, days, blocking, on_shards)
 
     def shortfalls(session, days, real=incomplete_days._shortfalls):
         note(session, "shortfalls")

@@ -22,7 +22,7 @@ def _sample(activity: TableFiles, share: Share) -> list[str]:
 
 
 def fit(transaction: Transaction, buffers: Sequence[RowBuffer] = ()) -> None:
-    """The bounds follow from the keys alone, so that they are the same whatever the number of workers."""
+    """`buffers` hold the readings that are about to be merged. The number of workers has no part in the bounds."""
     incoming = RowBuffer.joined(buffers, transaction.store.scratch)
     bounds = transaction.state.shard_bounds
     shares = [
