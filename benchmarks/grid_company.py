@@ -14,6 +14,10 @@ PROVINCES = "BJ TJ HE SX SD SH JS ZJ AH FJ HB HN HA JX SC CQ LN JL HL MD SN GS Q
 AREA_METERS = 100
 """One of these is the transformer's."""
 LOSS = 0.05
+SILENT = 0.002
+"""On a day with changes, this share of the meters sends nothing."""
+CHANGE_DAYS = 3650
+"""On such a day one meter in so many gets a new neighbour, and as many move to another area."""
 
 
 @dataclass
@@ -22,6 +26,8 @@ class Company:
 
     meters: int
     cycle: int = DAY
+    changes_from: int | None = None
+    """The first day on which meters come, move and miss readings."""
 
     def _province(self, number):
         """Its meters, and what each uses in a day."""
@@ -37,24 +43,37 @@ class Company:
         )
         return points, usage.ravel(), np.round(chance.uniform(1e3, 5e4, count), 2)
 
+    def _changes(self, number, points, day):
+        """The province's meters on a day with changes: some say nothing, some are new, and some have moved."""
+        chance, count = np.random.default_rng([number, day]), len(points)
+        is_customer = points["meter"].str.starts_with("M").to_numpy()
+        since = np.random.default_rng([number]).integers(0, CHANGE_DAYS, (2, count)) + self.changes_from
+        has_moved = pl.Series(is_customer & (since[0] <= day))
+        points = points.with_columns(area=pl.when(has_moved).then(pl.lit("A0")).otherwise("area"))
+        new = points.filter(is_customer & (since[1] <= day)).with_columns(meter=pl.col("meter") + "N")
+        return points.filter(chance.random(count) > SILENT), new
+
     def efiles(self, folder, begin, end):
         """The readings from one second after START up to another, both included."""
         folder.mkdir(parents=True, exist_ok=True)
         for number, province in enumerate(PROVINCES):
             points, usage, first = self._province(number)
-            times = range(begin, end + 1, self.cycle)
-            name = f"{province}{moment(end):%Y%m%d%H%M%S}-PIAS-{len(points) * len(times)}-01.txt"
-            with (folder / name).open("wb") as file:
+            days = pl.col("second") / DAY + 0.1 * (2 * np.pi * pl.col("second") / DAY).sin()
+            points, rows = points.with_columns(first=first, usage=usage), 0
+            with (path := folder / "partial").open("wb") as file:
                 file.write(b"@\tID\tAREA\tTYPE\tTIME\tCONTENT\tDESC\r\n")
-                for second in times:
-                    days = second / DAY + 0.1 * np.sin(2 * np.pi * second / DAY)
-                    stamp, dial = pl.lit(f"{moment(second):%Y%m%d%H%M%S}"), pl.Series(first + usage * days)
-                    cells = points.select(
+                for second in range(begin, end + 1, self.cycle):
+                    has_changes = self.changes_from is not None and second >= self.changes_from * DAY
+                    sent = pl.concat(self._changes(number, points, second // DAY)) if has_changes else points
+                    stamp, dial = pl.lit(f"{moment(second):%Y%m%d%H%M%S}"), pl.col("first") + pl.col("usage") * days
+                    cells = sent.with_columns(second=second).select(
                         a=pl.lit("#"), b="meter", c="area", d=pl.lit("PAP"), e=stamp, f=dial, g=pl.lit("kWh")
                     )
                     cells.write_csv(
                         file, include_header=False, separator="\t", line_terminator="\r\n", float_precision=4
                     )
+                    rows += len(cells)
+            path.rename(folder / f"{province}{moment(end):%Y%m%d%H%M%S}-PIAS-{rows}-01.txt")
         return folder
 
     def project(self, folder, grid="auto"):

@@ -60,6 +60,15 @@ CREATE OR REPLACE MACRO gap_edges_of_part(gap_edges, seconds_before, seconds_aft
         | CASE WHEN seconds_after > 0 THEN gap_at_end() ELSE gap_edges & gap_at_end() END
     END AS TINYINT);
 
+-- The gap_edges of a figure that counts only from since to until. It has none if that time begins or ends in its gap.
+CREATE OR REPLACE MACRO gap_edges_within(gap_edges, previous_time, data_time, seconds, since, until) AS
+    CAST(CASE
+        WHEN gap_edges = 0 THEN 0
+        WHEN gap_edges & gap_at_start() > 0 AND previous_time < since THEN 0
+        WHEN gap_edges & gap_at_end() > 0 AND seconds_between(data_time, until) <= seconds THEN 0
+        ELSE gap_edges
+    END AS TINYINT);
+
 -- How long a point's newest reading stands for its present value; NULL if it does so until the next.
 CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN stale_cycles() * CAST(cycle AS BIGINT) END;
 
@@ -79,12 +88,8 @@ CREATE OR REPLACE MACRO weighted_sums(wanted_layer, operands, terms, definitions
             CASE WHEN term.next_period THEN period.previous_time ELSE period.data_time END AS data_time,
             term.weight * operand.data_value AS data_value,
             operand.data_flag, operand.coverage, operand.measured_share, operand.collect_cycle, period.seconds,
-            CASE
-                WHEN operand.gap_edges = 0 THEN 0
-                WHEN operand.gap_edges & gap_at_start() > 0 AND period.previous_time < term.time_begin THEN 0
-                WHEN operand.gap_edges & gap_at_end() > 0 AND seconds_between(period.data_time, term.time_end) <= period.seconds THEN 0
-                WHEN term.next_period THEN 0
-                ELSE operand.gap_edges
+            CASE WHEN term.next_period THEN 0 ELSE
+                gap_edges_within(operand.gap_edges, period.previous_time, period.data_time, period.seconds, term.time_begin, term.time_end)
             END AS gap_edges
         FROM query_table(operands) AS operand
         JOIN query_table(terms) AS term

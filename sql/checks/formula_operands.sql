@@ -29,6 +29,11 @@ formula_day AS (
     WHERE coalesce(since < local_midnight(day + 1), true) AND coalesce(until > local_midnight(day), true)
     GROUP BY term.layer, term.building, term.sign, term.part, day
 ),
+-- A formula that covers the whole day lacks no operand.
+doubtful AS (
+    FROM formula_day
+    ANTI JOIN (FROM figure WHERE layer <> 'servicedata' AND coverage > 1 - coverage_tolerance()) USING (layer, building, sign, part, day)
+),
 operand AS (
     SELECT
         formula_day.*, source, source_building, source_sign, source_part, required,
@@ -36,7 +41,7 @@ operand AS (
         -- The least share of the day in which it was expected and another operand had figures.
         best_coverage - 1 + seconds_between(greatest(since, day_begin), least(until, day_end)) / seconds_between(day_begin, day_end) AS needed,
         max(needed) OVER same_day AS formula_needed, min(covered) OVER same_day AS least_covered
-    FROM formula_day
+    FROM doubtful AS formula_day
     JOIN term USING (layer, building, sign, part)
     LEFT JOIN figure
         ON figure.layer = source AND figure.building = source_building AND figure.sign = source_sign

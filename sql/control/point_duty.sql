@@ -12,18 +12,7 @@
 WITH span AS MATERIALIZED (
     SELECT *, last_time = max(last_time) OVER (PARTITION BY building, meter, funcid) AS is_latest FROM point_spans
 ),
--- A building starts anew after a gap that is too long to fill.
-building_start AS (
-    SELECT building, max(first_time) AS building_first
-    FROM (
-        FROM building_spans
-        QUALIFY coalesce(seconds_between(
-            max(last_time) OVER (PARTITION BY building ORDER BY first_time ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING),
-            first_time
-        ) > longest_gap(), true)
-    )
-    GROUP BY building
-),
+building_start AS MATERIALIZED (FROM building_starts),
 duty AS (
     SELECT
         building, meter, funcid, time_begin, time_end, first_time, last_time,
@@ -40,11 +29,7 @@ duty AS (
     FROM point_settings AS setting
     LEFT JOIN span USING (building, meter, funcid)
     LEFT JOIN building_start USING (building)
-    CROSS JOIN (
-        SELECT min(building_first) AS lake_first
-        FROM building_start
-        SEMI JOIN (FROM building_spans QUALIFY seconds_between(last_time, max(last_time) OVER ()) <= longest_gap()) USING (building)
-    )
+    CROSS JOIN (SELECT min(building_first) AS lake_first FROM building_start WHERE is_current)
     WHERE type_is_numeric(data_type) AND NOT pulse
 )
 SELECT

@@ -5,11 +5,13 @@
 -- Column members: How many members the row stands for.
 -- Column unexpected: Whether those have figures although the registry does not expect them at this time.
 SELECT
-    filter_id, member_group, member_unit, data_time,
-    fsum(data_value) AS data_value, data_flag, coverage, measured_share, max(collect_cycle) AS collect_cycle, additive, gap_edges,
+    filter_id, member_group, member_unit, figure.data_time,
+    fsum(data_value) AS data_value, data_flag, coverage, measured_share, max(collect_cycle) AS collect_cycle, additive,
+    gap_edges_within(figure.gap_edges, previous_time, figure.data_time, seconds, time_begin, time_end) AS gap_edges,
     count(*) AS members,
-    coalesce(data_time < expected_begin OR data_time >= expected_end, false) AS unexpected
-FROM servicedata_15min
+    coalesce(figure.data_time < expected_begin OR figure.data_time >= expected_end, false) AS unexpected
+FROM servicedata_15min AS figure
 JOIN formula_members USING (building, meter, funcid)
-WHERE data_value IS NOT NULL AND coalesce(data_time >= time_begin, true) AND coalesce(data_time < time_end, true)
+JOIN periods_15min AS period ON period.slot_time = figure.data_time
+WHERE data_value IS NOT NULL AND coalesce(figure.data_time >= time_begin, true) AND coalesce(figure.data_time < time_end, true)
 GROUP BY ALL;

@@ -2,25 +2,24 @@
 
 import copy
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from typing import NamedTuple
 
 from meterlake.accounting import conversion, definitions, members, point_facts, syntax, templates, tenant_items, tree
-from meterlake.accounting.definitions import Definition
+from meterlake.accounting.definitions import Definition, errors_at
 from meterlake.accounting.names import Names, Subject, written
 from meterlake.accounting.records import FormulaRecord, TermRecord, subject_key, time_range
+from meterlake.accounting.stand_ins import StandIns
 from meterlake.accounting.syntax import FormulaError, Parsed, Use, When
 from meterlake.accounting.tree import Recipe
 from meterlake.config.settings import Settings
 from meterlake.core import units
-from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.data_types import BALANCES, INTERVALS, MEANS, NUMERIC, REGISTERS, SIGNED, USAGE_REGISTERS
 from meterlake.models.session import Session
+from meterlake.registry import folder
 from meterlake.storage.transaction import Transaction
 
 LAYERS = ("objectdata", "energydata", "tenantdata")
@@ -69,21 +68,10 @@ class Term:
     source: Subject
     weight: float
     next_period: bool = False
-    counted: tuple[int, int] = (NEVER, FOREVER)
-    """When its absence lowers coverage."""
     count: int = 1
     """How many members it stands for."""
     group: Subject | None = None
     """The group of those members."""
-
-
-@contextmanager
-def _errors_at(row: Definition) -> Iterator[None]:
-    """Give a formula's error the file and line of its row."""
-    try:
-        yield
-    except FormulaError as error:
-        raise row.error(error.cause, error.remedy) from error
 
 
 class Compiler:
@@ -106,7 +94,12 @@ class Compiler:
         self._weight_kinds: dict[str, tuple[bool, str]] = {}
         """For each share group, whether its weights are usage, and their unit."""
         self.object_points = definitions.object_model(settings, self.points)
-        rows = definitions.by_subject(templates.expanded(written_rows, self.members))
+        # A utility's bill may name any node, so with bills every area is compiled by itself.
+        words = (
+            None if folder.mentions(settings.folder, "bills") else [one["object_sign"] for one in self.object_points]
+        )
+        self.stand_ins = StandIns([*written_rows, *others], words)
+        rows = definitions.by_subject(templates.expanded(written_rows, self.members, self.stand_ins))
         self.recipes: dict[Subject, list[Recipe]] = defaultdict(list)
         objects, nodes, tenants = (
             {subject: dated for subject, dated in rows.items() if subject.layer == layer} for layer in LAYERS
@@ -157,7 +150,7 @@ class Compiler:
                 default=0,
             )
             for recipe, formula, weight in resolved.pop(subject):
-                with _errors_at(recipe.row):
+                with errors_at(recipe.row):
                     self._add(recipe, formula, weight, level)
         for record in self.formulas:  # A row without a unit has that of its subject's other rows.
             subject = Subject(record["layer"], record["building"], record["sign"], record["part"])
@@ -169,7 +162,7 @@ class Compiler:
         apart.formulas = []
         apart.terms = []
         parsed, sources = formula = self._resolve(recipe)
-        with _errors_at(row):
+        with errors_at(row):
             apart._add(recipe, formula, Resolved(), 0)
         named = sources[0] if parsed and parsed.pattern == "x0" else None
         return Compiled(self.figure_types.pop(row.subject), apart.formulas, apart.terms, list(sources), named)
@@ -186,13 +179,13 @@ class Compiler:
         """The `share_by` of a share by meter."""
         if not recipe.share_group:
             return Resolved()
-        with _errors_at(recipe.row):
+        with errors_at(recipe.row):
             return self._looked_up(recipe, syntax.parse(recipe.row.share_by, needs_name=False))
 
     def _resolve(self, recipe: Recipe) -> Resolved:
         if not recipe.text:
             return Resolved()
-        with _errors_at(recipe.row):
+        with errors_at(recipe.row):
             formula = self._looked_up(recipe, syntax.parse(recipe.text))
             owner = recipe.row.subject
             if owner.layer == "tenantdata" and (whole := syntax.parse(recipe.row.formula)).pattern == "x0":
@@ -277,11 +270,11 @@ class Compiler:
 
     def _members(self, row: Definition) -> list[Term]:
         """One point of each kind stands for all of that kind."""
-        kinds = self.members.of(row)
-        for kind in kinds:
-            self.points.setdefault(kind.example, kind.facts)
-            self.examples[kind.group].add(kind.example)
-        return [Term(kind.example, 1.0, counted=kind.counted, count=kind.members, group=kind.group) for kind in kinds]
+        samples = self.members.of(row)
+        for sample in samples:
+            self.points.setdefault(sample.example, sample.facts)
+            self.examples[sample.group].add(sample.example)
+        return [Term(sample.example, 1.0, count=sample.members, group=sample.group) for sample in samples]
 
     def _convert(self, terms: list[Term], unit: str | None, is_sum: bool, numbers: Sequence[float]) -> str | None:
         """Bring operands of one dimension to one unit. Returns the unit of a sum."""
@@ -431,41 +424,31 @@ class Compiler:
                     "additive": self.figure_type(term.source).additive,
                 }
             )
-        constants_json = json.dumps(constants or [])
-        for begin, end, count in _operand_counts(terms, row):
-            self.formulas.append(
-                {
-                    **key,
-                    **time_range(begin, end),
-                    "name": row.name,
-                    "unit": unit,
-                    "parent": row.parent or None,
-                    "role": recipe.role,
-                    "floor_area": row.floor_area,
-                    "formula": row.formula or row.members or None,
-                    "shape": shape,
-                    "constants": constants_json,
-                    "operand_count": count,
-                    "required_count": count if need_all else 0,
-                    "additive": additive,
-                    "level": level,
-                    "pooled": pooled,
-                    "share_group": recipe.share_group or None,
-                    "share_weight": share_weight,
-                    "max_loss": row.max_loss,
-                }
-            )
-
-
-def _operand_counts(terms: list[Term], row: Definition) -> Iterator[tuple[int, int, int]]:
-    """How many operands there should be, for each stretch of a row's time."""
-    steps = Counter({row.time_begin: 0, row.time_end: 0})
-    for term in terms:
-        begin, end = max(term.counted[0], row.time_begin), min(term.counted[1], row.time_end)
-        if begin < end:
-            steps[begin] += term.count
-            steps[end] -= term.count
-    count = 0
-    for begin, end in pairwise(sorted(steps)):
-        count += steps[begin]
-        yield begin, end, count
+        # For members, `member_counts` puts in how many there are at each time.
+        count = (
+            len(terms)
+            if self.stand_ins.count(row.subject) > 1
+            else sum(self.stand_ins.count(one.source) for one in terms)
+        )
+        self.formulas.append(
+            {
+                **key,
+                **time_range(row.time_begin, row.time_end),
+                "name": row.name,
+                "unit": unit,
+                "parent": row.parent or None,
+                "role": recipe.role,
+                "floor_area": row.floor_area,
+                "formula": row.formula or row.members or None,
+                "shape": shape,
+                "constants": json.dumps(constants or []),
+                "operand_count": count,
+                "required_count": count if need_all else 0,
+                "additive": additive,
+                "level": level,
+                "pooled": pooled,
+                "share_group": recipe.share_group or None,
+                "share_weight": share_weight,
+                "max_loss": row.max_loss,
+            }
+        )

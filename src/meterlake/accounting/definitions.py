@@ -3,11 +3,13 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from meterlake.accounting.names import Subject
 from meterlake.accounting.records import ObjectPointRecord
+from meterlake.accounting.syntax import FormulaError
 from meterlake.config.mapping import DEFAULT_BUILDING
 from meterlake.config.settings import Settings
 from meterlake.core.clock import FOREVER, NEVER
@@ -66,7 +68,7 @@ class Definition:
     max_loss: float | None = None
     each: tuple[str, ...] = ()
     """The columns of `points` that the row has in braces. It stands for one row for each of their values."""
-    values: Sequence[str] = ()
+    values: tuple[str, ...] = ()
     """Those values, once it has been made into such a row."""
 
     @property
@@ -79,6 +81,15 @@ class Definition:
 
     def error(self, cause: str, remedy: str) -> RegistryError:
         return RegistryError(cause, self.place, remedy)
+
+
+@contextmanager
+def errors_at(row: Definition) -> Iterator[None]:
+    """Give a formula's error the file and line of its row."""
+    try:
+        yield
+    except FormulaError as error:
+        raise row.error(error.cause, error.remedy) from error
 
 
 def _rows(page: Page, layer: str, signs: list[str], parts: list[str]) -> Iterator[Definition]:

@@ -17,7 +17,7 @@ from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.fjd.points import filled, per_key
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
-from meterlake.frames.arrays import Array, expand, owners
+from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, among
@@ -72,10 +72,7 @@ class Links:
 
     def pairs(self, keys: Keys, code: Array) -> tuple[Array, Array]:
         """Join sorted rows of the source to the terms that read them. Returns each pair's row and term."""
-        wanted = keyset.locate(keys, self.keys)[self.operand]
-        first = np.searchsorted(code, wanted)
-        count = np.searchsorted(code, wanted, "right") - first
-        return expand(first, count), owners(count)
+        return keyset.matches(keys, code, self.keys, self.operand)
 
     def readers(self, touched: Selection, calendar: Calendar, grid: str) -> Selection:
         """The formulas and times that a change in the source bears on."""

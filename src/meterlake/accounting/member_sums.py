@@ -15,7 +15,7 @@ from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
 from meterlake.frames import work_units
-from meterlake.frames.arrays import Array, expand, owners
+from meterlake.frames.arrays import Array
 from meterlake.frames.changes import Changes
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows, among
@@ -45,14 +45,14 @@ def table(grid: str) -> Table:
 
 
 @dataclass(frozen=True)
-class Members:
+class Memberships:
     """Rows of `formula_members`."""
 
     rows: Rows
 
     @staticmethod
-    def load(transaction: Transaction) -> "Members":
-        return Members(transaction.files(tables.FORMULA_MEMBERS).read())
+    def load(transaction: Transaction) -> "Memberships":
+        return Memberships(transaction.files(tables.FORMULA_MEMBERS).read())
 
     @cached_property
     def group(self) -> tuple[Keys, Array]:
@@ -61,10 +61,12 @@ class Members:
 
     def _pairs(self, keys: Keys, code: Array) -> tuple[Array, Array]:
         """Join sorted rows of points to the groups that they are in. Returns each pair's row and group."""
-        wanted = keyset.locate(keys, self.rows.keys)[self.rows.code]
-        first = np.searchsorted(code, wanted)
-        count = np.searchsorted(code, wanted, "right") - first
-        return expand(first, count), self.group[1][owners(count)]
+        row, own = keyset.matches(keys, code, self.rows.keys, self.rows.code)
+        return row, self.group[1][own]
+
+    def by_group(self) -> Rows:
+        """The rows keyed by their group, with the member in the column `point`."""
+        return Rows(*self.group, self.rows.time, self.rows.columns).assign(point=self.rows.joined_keys()).sorted()
 
     def groups(self, points: Selection) -> Selection:
         """The groups that these points are in, at their times."""
@@ -95,7 +97,9 @@ class _Summer:
     point_grids: TableFiles
     output: TableFiles
 
-    def _query(self, members: Members, pieces: Callable[[], Iterator[Rows]]) -> Rows:
+    def _query(self, members: Memberships, grid: str, points: Selection, pieces: Callable[[], Iterator[Rows]]) -> Rows:
+        """`pieces` gives the figures of the points on this grid."""
+        span = int(points.begin.min()), int(points.end.max())
         figure = self.figures[self.output.table.grid or ""]
         schema = builtin_models.bind(figure.table, figure.empty().select(_READ)).schema
         groups, group = members.group
@@ -105,6 +109,7 @@ class _Summer:
                 schema, lambda: (builtin_models.bind(figure.table, rows.on(members.rows.keys)) for rows in pieces())
             ),
             tables.FORMULA_MEMBERS.name: builtin_models.bind(tables.FORMULA_MEMBERS, coded),
+            f"periods_{self.base}": builtin_models.periods(figure.calendar, grid, grid, *span),
         }
         return parquet.conform(self.output.table, builtin_models.query(self.sql, inputs, self.output.table, groups))
 
@@ -119,7 +124,7 @@ class _Summer:
             found.append(self.output.calendar.align(grid, rows.take(rows["coverage"] != 1).instants()))
             yield whole
 
-    def __call__(self, job: tuple[Selection, Members]) -> list[DataFile]:
+    def __call__(self, job: tuple[Selection, Memberships]) -> list[DataFile]:
         """Points that are stored on a coarser grid are summed there, and only their sums are spread.
 
         That holds for the periods that they cover wholly. Any other is spread first.
@@ -131,16 +136,16 @@ class _Summer:
             is_coarse = np.isin(points.code, grids.code[among(grids.columns["grid"], own)])
             if is_coarse.any():
                 coarse, partly = points.take(is_coarse), list[Selection]()
-                sums = self._query(members, partial(self._whole_periods, own, coarse, partly))
+                sums = self._query(members, own, coarse, partial(self._whole_periods, own, coarse, partly))
                 parts.append(spread.evenly(self.figures[grid], own, sums, groups))
                 points = points.take(~is_coarse) | (coarse & Selection.union(partly))
         if len(points):
-            parts.append(self._query(members, partial(self._read, grid, points)))
+            parts.append(self._query(members, grid, points, partial(self._read, grid, points)))
         return self.output.write(Rows.merge([self.output.empty(), *parts]).within(groups))
 
 
 def _on_shard(sql: str, grid: str, groups: Selection, shard: Transaction) -> list[DataFile]:
-    members, calendar = Members.load(shard), shard.calendar
+    members, calendar = Memberships.load(shard), shard.calendar
     keys, group = members.group
     figures = {grid: spread.files(shard, tables.figures("servicedata", grid))}
     for own in (own for own in stored_grids.in_use(shard) if GRIDS[own] > GRIDS[grid]):
@@ -148,7 +153,7 @@ def _on_shard(sql: str, grid: str, groups: Selection, shard: Transaction) -> lis
     output = TableFiles(shard.store, table(grid), calendar, ())
     summer = _Summer(sql, shard.state.grid, figures, shard.files(tables.POINT_GRIDS), output)
     units = work_units.on_grid(groups.on(keys), calendar, shard.workers.count, grid, grid)
-    jobs = ((unit, Members(members.rows.take(np.isin(group, unit.on(keys).code)).compact())) for unit in units)
+    jobs = ((unit, Memberships(members.rows.take(np.isin(group, unit.on(keys).code)).compact())) for unit in units)
     written = [file for files in shard.workers.map(summer, jobs) for file in files]
     shard.written.update(file.path for file in written)
     return written

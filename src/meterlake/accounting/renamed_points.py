@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from meterlake.accounting import syntax
+from meterlake.accounting import members, syntax
 from meterlake.accounting.compiler import Compiler
 from meterlake.accounting.definitions import Definition
 from meterlake.accounting.names import Names, Subject
@@ -72,7 +72,7 @@ class _Search:
             if is_in_reach and is_gone and "'" + old.sign.replace("'", "''") + "'" in row.members:
                 yield old
         with suppress(FormulaError):
-            chosen = self.compiler.members.among(row, self.moved_members)
+            chosen = members.among(row, self.moved_members)
             yield from (old for old, new in self.moves.items() if old in chosen and new not in chosen)
 
     def all(self, others: list[Recipe]) -> Iterator[tuple[str, Subject]]:

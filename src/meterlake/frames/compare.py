@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from meterlake.core.clock import FOREVER, NEVER
 from meterlake.frames.arrays import Array, expand, run_lengths, run_starts, to_significant_digits
 from meterlake.frames.rows import TEXT, Rows
+from meterlake.frames.selection import Selection
 
 TOLERANCE = 1e-9
 """A number that moves by less than this share of itself has only been rounded differently."""
@@ -65,6 +67,27 @@ def differing(old: Rows, new: Rows, names: Sequence[str]) -> Rows:
     order = np.lexsort(fields[::-1])
     starts = run_starts(*(field[order] for field in fields))
     return both.take(np.sort(order[starts[run_lengths(starts, len(order)) == 1]]))
+
+
+def differing_times(
+    old: Rows, new: Rows, names: Sequence[str], begin: str = "time_begin", end: str = "time_end"
+) -> Selection:
+    """Of rows that apply from `begin` to `end`: when a key's rows are not the same on both sides, in these columns.
+
+    A row that has only been cut in two, or made longer, differs for no time or for the time that it gained.
+    """
+    sides = (
+        rows.select([*names, begin, end]).assign(side=np.full(len(rows), at)) for rows, at in ((old, -1), (new, 1))
+    )
+    both = Rows.merge(sides)
+    since = both.columns[begin].fill_null(NEVER).to_numpy()
+    until = np.maximum(since, both.columns[end].fill_null(FOREVER).to_numpy())
+    fields = [np.tile(field, 2) for field in (both.code, *(_codes(both.columns[name]) for name in names))]
+    times = np.r_[since, until]
+    order = np.lexsort([times, *fields[::-1]])
+    # Each row's end undoes its beginning, so the balance is back at zero before the next kind of row.
+    unequal = np.flatnonzero(np.cumsum(np.r_[both["side"], -both["side"]][order]))
+    return Selection.of(both.keys, fields[0][order[unequal]], times[order[unequal]], times[order[unequal + 1]])
 
 
 def changed_cells(old: pa.Array, new: pa.Array) -> Array:

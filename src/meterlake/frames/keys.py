@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from meterlake.frames.arrays import Array, run_starts
+from meterlake.frames.arrays import Array, expand, owners, run_starts
 
 # Sorts before every printable character, so joined keys sort as their columns do. Intake refuses it in ids.
 SEPARATOR = "\x1f"
@@ -93,6 +93,14 @@ def locate(keys: Keys, joined: pa.Array) -> Array:
             return np.where((found >= 0) & (found < len(keys)), found, np.int32(-1))
     found = np.minimum(position(keys, joined), len(keys) - 1)
     return np.where(pc.equal(keys.take(found), joined).to_numpy(zero_copy_only=False), found, -1)
+
+
+def matches(keys: Keys, code: Array, other_keys: Keys, other_code: Array) -> tuple[Array, Array]:
+    """Join rows that are sorted by key to other rows, in any order. Returns the two rows of each pair."""
+    wanted = locate(keys, other_keys)[other_code]
+    first = np.searchsorted(code, wanted)
+    count = np.searchsorted(code, wanted, "right") - first
+    return expand(first, count), owners(count)
 
 
 def compact(keys: Keys, code: Array) -> tuple[Keys, Array]:

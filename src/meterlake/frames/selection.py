@@ -117,6 +117,11 @@ class Selection:
         lasts = last_of_runs(starts, len(self))
         return Selection(self.keys, self.code[starts], self.begin[starts], self.end[lasts])
 
+    def after_few(self, most: int) -> int:
+        """The instant before which at most so many keys have a window."""
+        begins = self.hull().begin
+        return int(np.partition(begins, most)[most]) if len(begins) > most else FOREVER
+
     def periods(self) -> list[tuple[int, int]]:
         """The stretches of time that any key covers."""
         merged = Selection.of(pa.array([""]), np.zeros(len(self), np.int32), self.begin, self.end)

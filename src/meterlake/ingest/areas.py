@@ -98,8 +98,16 @@ def after_removing(transaction: Transaction, points: Selection, with_heirs: Sele
     agrees, begin = _latest(stored, newest)
     doubtful = (points - _whole(newest.take(agrees & (begin == NEVER)))) | (with_heirs & _whole(stored))
     if len(doubtful := doubtful.compact()) and (len(stored) or not agrees.all()):
-        original, nothing = transaction.files(ORIGINAL), Selection.whole([])
-        rows = _history(
-            original, transaction.files(POINT_ACTIVITY), doubtful, original.empty().select(["area"]), nothing
-        )
-        transaction.put(POINT_AREAS, rows, doubtful)
+        _find_again(transaction, doubtful)
+
+
+def find_all(transaction: Transaction) -> None:
+    """For a lake from before it had the table."""
+    if len(points := _whole(transaction.files(POINT_ACTIVITY).read(None, []))):
+        _find_again(transaction, points)
+
+
+def _find_again(transaction: Transaction, points: Selection) -> None:
+    original, activity = transaction.files(ORIGINAL), transaction.files(POINT_ACTIVITY)
+    rows = _history(original, activity, points, original.empty().select(["area"]), Selection.whole([]))
+    transaction.put(POINT_AREAS, rows, points)

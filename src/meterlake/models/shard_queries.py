@@ -6,7 +6,7 @@ Whoever reads one must therefore aggregate it again.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import pyarrow as pa
@@ -29,6 +29,8 @@ class Query:
     wanted: Wanted = every_file
     spread: bool = True
     merged: Merged = field(default_factory=dict)
+    is_published: bool = False
+    """Whether it reads the lake as it was before the transaction."""
 
     def bind(self, session: Session) -> str:
         session.bind(self.inputs, self.wanted, self.spread)
@@ -39,7 +41,7 @@ class Query:
             return session.connection.sql(self.bind(session)).to_arrow_table()
 
     def __call__(self, shard: Transaction) -> pa.Table:
-        return self.on_lake(shard.store, shard.snapshot())
+        return self.on_lake(shard.store, shard.base if self.is_published else shard.snapshot())
 
 
 class ShardQueries:
@@ -48,26 +50,27 @@ class ShardQueries:
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self.has_shards = shards.count(transaction) > 1
-        self._known: Merged = {}
+        self._known: dict[tuple[str, bool], pa.Table] = {}
 
     @cached_property
     def _library(self) -> Library:
         return Library(self.transaction.state)
 
-    def merged(self, inputs: Iterable[str]) -> Merged:
+    def merged(self, inputs: Iterable[str], is_published: bool = False) -> Merged:
         """The merged views behind these inputs. A lake of one shard needs none."""
         found: Merged = {}
         for view in filter(None, map(self._library.models.get, inputs)) if self.has_shards else ():
             if view.header.get("shards") == "merged":
-                if view.name not in self._known:
-                    self._known[view.name] = self.on_each(Query(f"FROM ({view.sql}\n)", view.inputs))
-                found[view.name] = self._known[view.name]
+                if (view.name, is_published) not in self._known:
+                    query = Query(f"FROM ({view.sql}\n)", view.inputs, is_published=is_published)
+                    self._known[view.name, is_published] = self.on_each(query)
+                found[view.name] = self._known[view.name, is_published]
             elif view.header.get("kind") == "view":
-                found |= self.merged(view.inputs)
+                found |= self.merged(view.inputs, is_published)
         return found
 
     def _with_merged(self, query: Query) -> Query:
-        return Query(query.sql, query.inputs, query.wanted, query.spread, self.merged(query.inputs))
+        return replace(query, merged=self.merged(query.inputs, query.is_published))
 
     def on_each(self, query: Query, doing: str = "") -> pa.Table:
         """The rows that it gives on all shards."""

@@ -14,12 +14,13 @@ from meterlake.core.results import MovedTotal, Outcome, Result
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import shard_growth
+from meterlake.ingest import areas, shard_growth
 from meterlake.models import files, outside
 from meterlake.models.library import Library
 from meterlake.models.shard_queries import ShardQueries
 from meterlake.pipeline import (
     baseline_series,
+    compiling,
     cost,
     formulas,
     invoice_tables,
@@ -30,6 +31,7 @@ from meterlake.pipeline import (
     rules_version,
     shard_builds,
     shard_journals,
+    spans,
     stages,
     state,
     strays,
@@ -81,6 +83,8 @@ def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
     transaction.state.user_tables = {name: built for name, built in before.user_tables.items() if name not in taken}
     for table in tables.KEPT:
         transaction.extend(table)
+    if not is_new and tables.POINT_AREAS.name not in transaction.base.tables:
+        areas.find_all(transaction)
     _declare_derived(transaction)
     if not is_new and before.timezone != settings.timezone:
         for table in (table for table in tables.KEPT if table.time):
@@ -184,7 +188,8 @@ class Build:
         self._swaps += records
 
     def _checker(self) -> Checker:
-        return Checker(self.transaction, self.journal, self._everything or self.recheck)
+        edited = Selection.union(map(spans.time_selected, self._edited.values()))
+        return Checker(self.transaction, self.journal, self._everything or self.recheck, edited)
 
     def _registry_changes(self, rules: Callable[[], PointRules]) -> Changes:
         transaction = self.transaction
@@ -233,7 +238,7 @@ class Build:
         try:
             with self.transaction.attempt(), stages.running(self.transaction, stages.COMPILING):
                 compiled_from = self.transaction.state.formulas_digest
-                edited = formulas.compile_registry(self.transaction, self.settings)
+                edited = compiling.update(self.transaction, self.settings)
                 if self.transaction.state.formulas_digest != compiled_from:
                     invoice_tables.sync(self.transaction, self.settings)
                 self._edited = edited

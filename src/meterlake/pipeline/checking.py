@@ -36,11 +36,12 @@ SHORTEST_SILENCE = DAY
 
 
 class Checker:
-    def __init__(self, transaction: Transaction, journal: Journal, everything: bool) -> None:
-        """With `everything`, every check is run on every day, whether or not anything changed."""
+    def __init__(self, transaction: Transaction, journal: Journal, everything: bool, edited: Selection) -> None:
+        """With `everything`, every check is run on every day. `edited` is when any formula is not what it was."""
         self.transaction = transaction
         self.journal = journal
         self.everything = everything
+        self._edited = edited
         self._on_shards = ShardQueries(transaction)
         self._changed = ChangedMeters(transaction, journal, self._on_shards)
 
@@ -62,8 +63,7 @@ class Checker:
             return self._completeness_days(session)
 
     def _completeness_days(self, session: Session) -> spans.CompletenessDays:
-        received = self.journal.touched[tables.RECEPTION.name]
-        return spans.completeness_days(self.transaction, session, received, self.everything)
+        return spans.completeness_days(self.journal, session, self._on_shards, self.everything)
 
     def _stored_failures(self, check: Model) -> list[dt.date]:
         """The days of the check's failing rows in `checks`."""
@@ -151,13 +151,14 @@ class Checker:
         if check.name == "stray_points" and check.layer != LAYER and not strays.are_possible(transaction):
             return [Outcome(check.name, check.layer, None, blocking=False)]
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
-        # An edited formula also bears on days on which it has no figures, and so on days that nothing was built for.
-        terms = read & {tables.NAMED_TERMS.name, tables.FORMULA_MEMBERS.name}
-        if afresh or any(map(transaction.has_changed, terms)):
+        if afresh:
             days = self.days_held(*timed)
         else:
-            days = sorted({day for table in timed for day in self.days_built(table.name)})
-            days = self._with_days_around(check, days, timed)
+            built = [self.days_built(table.name) for table in timed]
+            # An edited formula also bears on days on which it has no figures, for which nothing was built.
+            if read & {tables.NAMED_TERMS.name, tables.FORMULA_MEMBERS.name}:
+                built.append(self.days_held(*timed, within=self._edited))
+            days = self._with_days_around(check, sorted(set().union(*built)), timed)
         return self._runner(check, afresh)(session, check, days, check.says("blocking"))
 
     def _runner(self, check: Model, afresh: bool) -> reporting.Runner:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.checks import reporting
 from meterlake.core.results import Outcome
@@ -20,11 +22,13 @@ from meterlake.frames.selection import Selection
 from meterlake.models.library import Model
 from meterlake.models.session import Session
 from meterlake.models.shard_queries import Merged, ShardQueries
-from meterlake.pipeline.spans import CompletenessDays
+from meterlake.pipeline.spans import CompletenessDays, Few
 from meterlake.storage import parquet, shards, tables
 from meterlake.storage.transaction import Transaction
 
 VIEW = "completeness_shortfalls"
+_OTHERS = "building_spans"
+"""All that a point's shortfalls depend on, of other points."""
 
 
 def _times(shard: Transaction) -> list[int]:
@@ -52,21 +56,39 @@ def _are_complete(session: Session, meters: Sequence[str], days: Sequence[dt.dat
         return not len(_shortfalls(few, days))
 
 
+def _judge(session: Session, days: Sequence[dt.date], few: Few, old: Rows) -> Rows:
+    """The shortfalls on these days. Those of the `old` that cannot have changed are taken over."""
+    zone, table = session.snapshot.state.timezone, tables.INCOMPLETE_DAYS
+    early = [day for day in days if midnight(day, zone) < few.until]
+    is_of_few = pc.is_in(keyset.split(old.joined_keys(), len(table.key))[1], pa.array(few.meters, pa.string()))
+    parts = [old.take((old.time < few.until) & ~is_of_few.to_numpy(zero_copy_only=False))]
+    if early and few.meters:
+        session.bind([_OTHERS])
+        given = {_OTHERS: session.connection.sql(f"FROM {_OTHERS}").to_arrow_table()}
+        with Session(session.store, session.snapshot, meters=few.meters, given=given) as own:
+            parts.append(_shortfalls(own, early))
+    return Rows.merge([*parts, _shortfalls(session, late)] if (late := days[len(early) :]) else parts)
+
+
 def update(on_shards: ShardQueries, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
     """Replace the rows of the judged days. If `meters` are given, no others have changed."""
     if on_shards.has_shards:
-        step = partial(_update_shard, on_shards.merged([VIEW] if judged.days else []), judged, meters)
-        shards.run_on_all(on_shards.transaction, step, "Judging completeness")
+        step = partial(_update_shard, on_shards.merged([VIEW] if judged.days else []), judged._replace(few=[]), meters)
+        list(shards.run(on_shards.transaction, step, dict(enumerate(judged.few)), "Judging completeness"))
     else:
-        _update(on_shards.transaction, session, judged, meters)
+        _update(on_shards.transaction, session, judged, meters, judged.few[0])
 
 
-def _update_shard(merged: Merged, judged: CompletenessDays, meters: Sequence[str], shard: Transaction) -> None:
+def _update_shard(
+    merged: Merged, judged: CompletenessDays, meters: Sequence[str], shard: Transaction, few: Few
+) -> None:
     with Session(shard.store, shard.snapshot(), given=merged) as session:
-        _update(shard, session, judged, meters)
+        _update(shard, session, judged, meters, few)
 
 
-def _update(transaction: Transaction, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
+def _update(
+    transaction: Transaction, session: Session, judged: CompletenessDays, meters: Sequence[str], few: Few
+) -> None:
     table, zone = tables.INCOMPLETE_DAYS, transaction.calendar.zone
     stored = transaction.files(table)
     times = [midnight(day, zone) for day in judged.days]
@@ -75,7 +97,7 @@ def _update(transaction: Transaction, session: Session, judged: CompletenessDays
     if meters and _are_complete(session, meters, judged.days, old):
         return
     if judged.days:
-        new = _shortfalls(session, judged.days)
+        new = _judge(session, judged.days, few, old)
     if len(moved := differing(old, new, list(new.columns)).instants()):
         transaction.put(table, new.within(moved), moved)
 

@@ -20,6 +20,7 @@ EVERY_KEY = ""
 _WRITTEN_LATER = {table.name for table in (tables.CHECKS, tables.COMPUTE_LOG, tables.PENDING, tables.EXPORTS)}
 """These change after the models are built, so no build sees them change."""
 _WRITTEN_ON_CLOSING = {tables.ISSUED.name, tables.ISSUED_INVOICES.name, tables.CLOSED_PERIODS.name}
+_FEW_KEYS = 5_000
 Scope = tuple[str, ...]
 
 
@@ -37,6 +38,15 @@ def for_every_key(selection: Selection) -> Selection:
 
 def has_every_key(selection: Selection) -> bool:
     return bool(selection.keys[0].as_py() == EVERY_KEY)
+
+
+def unmixed(selection: Selection) -> list[Selection]:
+    """Parts that are each for every key, or for some. A few keys' earlier times do not become every key's."""
+    if not has_every_key(selection):
+        return [selection]
+    since = min(int(selection.begin[0]), selection.after_few(_FEW_KEYS))
+    parts = selection.clip(NEVER, since).compact(), for_every_key(selection.clip(since, FOREVER))
+    return [part for part in parts if len(part)]
 
 
 def is_volatile(session: Session, model: UserModel) -> bool:
@@ -99,9 +109,7 @@ class InputChanges:
         changed = (
             changed if model.until == FOREVER else changed.clip(NEVER, model.until) | self._newly_ended(model)
         ).compact()
-        if len(changed) and not model.time:
-            return everywhere()
-        return for_every_key(changed) if len(changed) and has_every_key(changed) else changed
+        return everywhere() if len(changed) and not model.time else changed
 
     def _changed_in_periods(self, model: UserModel) -> bool:
         """For a built-in model that reads each key's series only in one period, and for a lead-in before it.

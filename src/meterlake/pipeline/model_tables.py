@@ -20,7 +20,15 @@ from meterlake.models.session import Session
 from meterlake.models.user_models import UserModel
 from meterlake.models.user_runner import ModelRunner
 from meterlake.pipeline.journal import Journal
-from meterlake.pipeline.model_inputs import EVERY_KEY, InputChanges, Scope, everywhere, has_every_key, is_volatile
+from meterlake.pipeline.model_inputs import (
+    EVERY_KEY,
+    InputChanges,
+    Scope,
+    everywhere,
+    has_every_key,
+    is_volatile,
+    unmixed,
+)
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
@@ -38,6 +46,10 @@ def _try_running(
 ) -> None:
     with closing(ModelRunner(Session(store, snapshot), model, calendar)) as runner:
         runner.run(piece)
+
+
+def _key(table: Table) -> Scope:
+    return tuple(column.name for column in table.key)
 
 
 def is_whole(piece: Selection) -> bool:
@@ -73,13 +85,22 @@ class ModelTables(ABC):
 
     def _pieces(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
         """Stretches of time small enough to hold in memory."""
-        held = [file for stored in time_series.behind(session, model.inputs) for file in stored.files]
+        return (piece for part in unmixed(stale) for piece in self._cut(session, model, part))
+
+    def _cut(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
+        series = list(time_series.behind(session, model.inputs))
+        held = [file for stored in series for file in stored.files]
         # No sample can vouch for the header of a volatile model, so nothing relies on it.
         if not model.time or not held or is_volatile(session, model):
             yield stale
             return
         first, last = min(file.first_time for file in held), max(file.last_time for file in held)
         time_per_row = (last - first + GRIDS[model.grain]) / sum(file.rows for file in held)
+        if not has_every_key(stale) and all(
+            one.table.grid and _key(one.table) == model.scope for one in series if one.files
+        ):
+            finest = min(GRIDS[one.table.grid or ""] for one in series if one.files)
+            time_per_row = max(time_per_row, finest / len(stale.hull()))
         spacing = max(time_per_row * (1 if model.is_python else _SQL_UNITS), _LEAST_SPACING)
         for begin, end in stale.periods():
             runs = work_units.plan(

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from meterlake.accounting.evaluate import SOURCES, Links
-from meterlake.accounting.member_sums import MEMBERS, Members
+from meterlake.accounting.member_sums import MEMBERS, Memberships
 from meterlake.core.clock import FOREVER, GRIDS, NEVER
 from meterlake.fjd import supported_grid
 from meterlake.fjd.points import Activity
@@ -129,7 +129,7 @@ def _wanted(transaction: Transaction, changed: Selection, activity: Activity, st
     places = supported_grid.at_most(grids, files(tables.POINT_SETTINGS), files(tables.REPAIRS), activity, points)
     for place in {*cuts.points.values(), *cuts.groups.values()} if places.any() else ():
         named, groups = (Selection.whole([key for key, at in own.items() if at == place]) for own in cuts)
-        code = (named | Members.load(transaction).points(groups)).on(changed.keys).code
+        code = (named | Memberships.load(transaction).points(groups)).on(changed.keys).code
         places[code] = np.minimum(places[code], place)
     _lower_by_readings(transaction, places, changed, activity)
     # The readings outside the change call for nothing finer than the stored grid, but they may call for that one.

@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "1c37e10335d84248"
+DIGEST = "eb8e8d2513a07d86"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

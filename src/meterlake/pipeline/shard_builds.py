@@ -63,7 +63,7 @@ class Figures:
             found.append(changed.of(running, "the clock"))
         if len(self.recut):
             for version in (shard.published, shard.files):
-                members = member_sums.Members(version(tables.FORMULA_MEMBERS).read())
+                members = member_sums.Memberships(version(tables.FORMULA_MEMBERS).read())
                 found.append(changed.of(members.points(self.recut), "registry: formulas"))
         return changed.merge(found)
 
@@ -126,7 +126,7 @@ def conclude(closed_before: int, now: int, journal: Journal) -> Concluded:
     if not shard.differs("timezone"):
         days = journal.touched[tables.figures("servicedata", "1d").name]
         restated = restatements.record(shard, "servicedata", days, journal.changes, closed_before, now)
-    members = member_sums.Members.load(shard)
+    members = member_sums.Memberships.load(shard)
     touched = {grid: journal.touched[tables.figures("servicedata", grid).name] for grid in shard.state.grids}
     groups = {grid: members.groups(windows) for grid, windows in touched.items()}
     return Concluded(restated, groups, members.causes(journal.changes))

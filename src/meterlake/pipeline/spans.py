@@ -12,18 +12,30 @@ import pyarrow as pa
 from meterlake.core.clock import FOREVER, NEVER, SECOND
 from meterlake.core.verdicts import Verdict
 from meterlake.fjd.points import filled
+from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array
+from meterlake.frames.compare import differing
+from meterlake.frames.keys import SEPARATOR, Keys
+from meterlake.frames.rows import Rows, flat
 from meterlake.frames.selection import Selection
 from meterlake.models.session import Session
+from meterlake.models.shard_queries import ShardQueries
+from meterlake.pipeline import shard_journals
+from meterlake.pipeline.journal import Journal
 from meterlake.storage import shards, tables
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 
-_DUTY = """
-    SELECT hash(building, meter, funcid) AS point, coalesce(cycle, 0)::BIGINT AS cycle,
+_DUTY = f"""
+    SELECT concat_ws(chr({ord(SEPARATOR)}), building, meter, funcid) AS point, coalesce(cycle, 0)::BIGINT AS cycle,
         epoch_us(heard_from) AS first, epoch_us(last_time) AS last
     FROM point_duty WHERE last_time IS NOT NULL ORDER BY ALL"""
+_STARTS = "FROM building_starts ORDER BY ALL"
+FEW_POINTS = 5_000
+"""Up to so many points of a shard have their earlier days judged apart from the others."""
+MANY_DAYS = 200_000
+"""That is done if there are more days of points than this to judge."""
 
 
 def timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
@@ -43,6 +55,7 @@ def time_selected(selection: Selection) -> Selection:
 class Spans(NamedTuple):
     """The stretches of time in which points were heard, one for each element."""
 
+    keys: Keys
     point: Array
     cycle: Array
     """In seconds; 0 if unknown."""
@@ -57,10 +70,17 @@ class Spans(NamedTuple):
     def time_added_to(self, old: "Spans") -> Selection | None:
         """The time from each point's earlier last reading to its new one; None if more has changed than that."""
         same = ((self.point, old.point), (self.cycle, old.cycle), (self.first, old.first))
-        if not all(np.array_equal(*pair) for pair in same) or np.any(self.last < old.last):
+        is_same = self.keys.equals(old.keys) and all(np.array_equal(*pair) for pair in same)
+        if not is_same or np.any(self.last < old.last):
             return None
         moved = self.last > old.last
         return timeline(old.last[moved], self.end[moved])
+
+    def changed_from(self, old: "Spans") -> Selection:
+        """The points whose stretches differ: from their last reading if only that does, and else always."""
+        sides = [Rows.of(one.keys, one.point, one.first, cycle=one.cycle, last=one.last) for one in (old, self)]
+        other, longer = (differing(sides[0].sorted(), sides[1].sorted(), [name]) for name in ("cycle", "last"))
+        return Selection.of(other.keys, other.code) | Selection.of(longer.keys, longer.code, longer["last"])
 
 
 def may_discount_readings(files: Callable[[Table], TableFiles]) -> bool:
@@ -74,7 +94,7 @@ def may_discount_readings(files: Callable[[Table], TableFiles]) -> bool:
 def as_sent(activity: TableFiles) -> Spans:
     rows = activity.read(None, ["collect_cycle", "first_time", "last_time"])
     cycle = filled(rows, "collect_cycle", 0).astype(np.int64)
-    return Spans(rows.code, cycle, rows["first_time"], rows["last_time"])
+    return Spans(rows.keys, rows.code, cycle, rows["first_time"], rows["last_time"])
 
 
 def last_readings(shard: Transaction) -> list[int] | None:
@@ -85,35 +105,53 @@ def last_readings(shard: Transaction) -> list[int] | None:
 
 def _as_trusted(session: Session) -> Spans:
     session.bind(["point_duty"])
-    return Spans(*map(np.asarray, session.connection.sql(_DUTY).fetchnumpy().values()))
+    point, *others = map(flat, session.connection.sql(_DUTY).to_arrow_table().columns)
+    return Spans(*keyset.encode(point), *(column.to_numpy() for column in others))
 
 
-def _spans_and_time_added(
-    transaction: Transaction, session: Session, everything: bool
-) -> tuple[Spans, Selection | None]:
-    if (
-        everything
-        or not transaction.base.version
-        or transaction.has_changed(tables.POINT_SETTINGS.name)
-        or transaction.differs("completeness", "completeness_blocks", "point_count")
-    ):
-        return _as_trusted(session), None
-    if may_discount_readings(transaction.files) or may_discount_readings(transaction.published):
-        new = _as_trusted(session)
-        with Session(transaction.store, transaction.base) as published:
-            return new, new.time_added_to(_as_trusted(published))
-    new = as_sent(transaction.files(tables.POINT_ACTIVITY))
-    added = new.time_added_to(as_sent(transaction.published(tables.POINT_ACTIVITY)))
-    return (_as_trusted(session) if added is None else new), added
+class Few(NamedTuple):
+    """Before an instant, only these meters of a shard have changed."""
+
+    meters: list[str]
+    until: int
 
 
-def _heard_and_added(
-    everything: bool, session: Session | None, shard: Transaction
-) -> tuple[Selection, Selection | None]:
+class _OfShard(NamedTuple):
+    heard: Selection
+    added: Selection | None
+    """As `Spans.time_added_to` gives it."""
+    few: Few
+
+
+def _few(journal: Journal, old: Spans, new: Spans) -> Few:
+    shard, table = journal.transaction, tables.POINT_SETTINGS
+    changed = new.changed_from(old) | journal.touched[tables.RECEPTION.name]
+    if shard.has_changed(table.name):
+        rows = differing(shard.published(table).read(), shard.files(table).read(), [one.name for one in table.columns])
+        changed |= Selection.of(rows.keys, rows.code)
+    clocks = shard.base.state.clock, shard.state.clock
+    if (until := min(changed.after_few(FEW_POINTS), *clocks)) > NEVER:
+        until = shard.calendar.day_start(until)
+    keys = changed.clip(NEVER, until).compact().keys
+    return Few(keyset.split(keys, len(tables.POINT))[1].unique().to_pylist() if len(keys) else [], until)
+
+
+def _of_shard(afresh: bool, session: Session | None, journal: Journal) -> _OfShard:
     """When a shard's points were heard does not depend on other points, so its session needs no merged view."""
+    shard = journal.transaction
     with nullcontext(session) if session else Session(shard.store, shard.snapshot()) as own:
-        spans, added = _spans_and_time_added(shard, own, everything)
-    return timeline(spans.first, spans.end), added
+        if afresh:
+            new = _as_trusted(own)
+            return _OfShard(timeline(new.first, new.end), None, Few([], NEVER))
+        if is_discounting := may_discount_readings(shard.files) or may_discount_readings(shard.published):
+            with Session(shard.store, shard.base) as published:
+                old, new = _as_trusted(published), _as_trusted(own)
+        else:
+            old, new = (as_sent(files(tables.POINT_ACTIVITY)) for files in (shard.published, shard.files))
+        has_other_points = shard.has_changed(tables.POINT_SETTINGS.name) or shard.differs("point_count")
+        added = None if has_other_points else new.time_added_to(old)
+        heard = _as_trusted(own) if added is None and not is_discounting else new
+    return _OfShard(timeline(heard.first, heard.end), added, _few(journal, old, new))
 
 
 class CompletenessDays(NamedTuple):
@@ -121,15 +159,28 @@ class CompletenessDays(NamedTuple):
     """The ended days whose completeness may have changed."""
     since: int
     """The instant from which any day's may have."""
+    few: list[Few]
+    """For each shard."""
+
+
+def _have_buildings_started_anew(session: Session, on_shards: ShardQueries) -> bool:
+    """If so, the days of listed points that have not changed may be judged otherwise."""
+    found = []
+    for is_published, snapshot in ((True, on_shards.transaction.base), (False, session.snapshot)):
+        with Session(session.store, snapshot, given=on_shards.merged(["building_starts"], is_published)) as own:
+            own.bind(["building_starts"])
+            found.append(own.rows(_STARTS))
+    return found[0] != found[1]
 
 
 def completeness_days(
-    transaction: Transaction, session: Session, received: Selection, everything: bool
+    journal: Journal, session: Session, on_shards: ShardQueries, everything: bool
 ) -> CompletenessDays:
-    """`received` is where reception_1d changed. Only a day within some point's span can have holes."""
-    calendar = transaction.calendar
-    step = partial(_heard_and_added, everything, session if shards.count(transaction) == 1 else None)
-    heard, added = zip(*shards.run_on_all(transaction, step, "Finding the days to judge"), strict=True)
+    """Only a day within some point's span can have holes."""
+    transaction, calendar = journal.transaction, journal.transaction.calendar
+    afresh = everything or not transaction.base.version or transaction.differs("completeness", "completeness_blocks")
+    step = partial(_of_shard, afresh, session if shards.count(transaction) == 1 else None)
+    heard, added, few = zip(*shard_journals.run_on_all(journal, step, "Finding the days to judge"), strict=True)
     if None in added:
         since = NEVER
         changed = time_selected(transaction.files(tables.WITHHELD).read().instants())
@@ -138,6 +189,12 @@ def completeness_days(
         since = calendar.day_start(min(transaction.base.state.clock, transaction.state.clock))
     changed |= Selection.union(heard) & timeline([since], [FOREVER])
     files = [file for table in (tables.RECEPTION, tables.WITHHELD) for file in transaction.tables[table.name].files]
-    changed |= time_selected(received) & time_held(files)
+    changed |= time_selected(journal.touched[tables.RECEPTION.name]) & time_held(files)
     ended = timeline([NEVER], [calendar.day_start(transaction.state.clock)])
-    return CompletenessDays(calendar.dates((changed & ended).periods()), since)
+    days = calendar.dates((changed & ended).periods())
+    # Judging a few points apart takes a query more, which pays only where that spares the others many days.
+    may_narrow = transaction.base.state.settled and not transaction.state.completeness_blocks and not afresh
+    is_long = len(days) * transaction.tables[tables.POINT_ACTIVITY.name].rows > MANY_DAYS and len(days) > 2
+    if not (may_narrow and is_long) or _have_buildings_started_anew(session, on_shards):
+        few = (Few([], NEVER),) * len(few)
+    return CompletenessDays(days, since, list(few))

@@ -63,11 +63,16 @@ def from_arrow(table: Table, data: pa.Table) -> Rows:
     return Rows(keys, np.repeat(code, run_lengths(starts, len(data))), time, columns)
 
 
-def from_records(table: Table, records: Sequence[Mapping[str, object]]) -> Rows:
-    """Sorted rows from dictionaries; instants are integers."""
+def of_records(table: Table, records: Sequence[Mapping[str, object]]) -> pa.Table:
+    """An Arrow table from dictionaries; instants are integers."""
     types = {column.name: MEMORY_TYPES[column.type] for column in table.stored}
     schema = pa.schema({name: pa.string() if kind == TEXT else kind for name, kind in types.items()})
-    return from_arrow(table, pa.Table.from_pylist(list(records), schema)).sorted()
+    return pa.Table.from_pylist(list(records), schema)
+
+
+def from_records(table: Table, records: Sequence[Mapping[str, object]]) -> Rows:
+    """Sorted rows from dictionaries; instants are integers."""
+    return from_arrow(table, of_records(table, records)).sorted()
 
 
 def to_records(table: Table, rows: Rows) -> list[Row]:
