@@ -1,14 +1,21 @@
 """A grid company's day, from its provinces' E-files to `losses`: on threads, and on a cluster."""
 
+import os
 import resource
+import shutil
 import time
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import polars as pl
 from fleet import DAY, moment
 from harness import Bench, seconds
+
+from meterlake.frames.work_units import Workers
+from meterlake.storage.transaction import Transaction
 
 PROVINCES = "BJ TJ HE SX SD SH JS ZJ AH FJ HB HN HA JX SC CQ LN JL HL MD SN GS QH NX XJ XZ JB GD GX YN".split()  # noqa: SIM905
 AREA_METERS = 100
@@ -26,12 +33,13 @@ class Company:
 
     meters: int
     cycle: int = DAY
+    provinces: int = len(PROVINCES)
     changes_from: int | None = None
     """The first day on which meters come, move and miss readings."""
 
     def _province(self, number):
         """Its meters, and what each uses in a day."""
-        areas = len(range(number, self.meters // AREA_METERS, len(PROVINCES)))
+        areas = len(range(number, self.meters // AREA_METERS, self.provinces))
         chance, count = np.random.default_rng(number), areas * AREA_METERS
         usage = np.round(chance.lognormal(2, 0.7, (areas, AREA_METERS)), 2)
         usage[:, 0] = usage[:, 1:].sum(axis=1) / (1 - LOSS)
@@ -56,7 +64,7 @@ class Company:
     def efiles(self, folder, begin, end):
         """The readings from one second after START up to another, both included."""
         folder.mkdir(parents=True, exist_ok=True)
-        for number, province in enumerate(PROVINCES):
+        for number, province in enumerate(PROVINCES[: self.provinces]):
             points, usage, first = self._province(number)
             days = pl.col("second") / DAY + 0.1 * (2 * np.pi * pl.col("second") / DAY).sin()
             points, rows = points.with_columns(first=first, usage=usage), 0
@@ -99,6 +107,14 @@ def _run(bench, files, until, *options):
     return timing, _processor_seconds() - before
 
 
+def _reading_time(bench, company, province):
+    meter = company._province(province)[0]["meter"][5]
+    query = f"SELECT day, data_value FROM servicedata_1d WHERE building = '{PROVINCES[province]}' AND meter = '{meter}'"
+    with bench.project.connect() as connection:
+        found = seconds(lambda: connection.execute(query).fetchall(), 7)
+        return f"{1000 * found:.0f} ms for {len(connection.execute(query).fetchall())} days"
+
+
 def _daily(work, meters, grid):
     company = Company(meters)
     bench = company.project(work / "project", grid)
@@ -106,10 +122,7 @@ def _daily(work, meters, grid):
         timing, used = _run(bench, company.efiles(work / f"{meters}-{day}", day * DAY, day * DAY), day * DAY)
         yield f"{meters:,} daily meters, grid {grid}, {label}", f"{timing}, {used:.0f} processor seconds"
     company.assert_losses(bench)
-    meter = company._province(7)[0]["meter"][5]
-    query = f"SELECT sum(data_value) FROM servicedata_1d WHERE building = '{PROVINCES[7]}' AND meter = '{meter}'"
-    with bench.project.connect() as connection:
-        yield "  one meter's days", f"{1000 * seconds(lambda: connection.sql(query).fetchall(), 5):.0f} ms"
+    yield "  one meter's days", _reading_time(bench, company, 7)
 
 
 def million_daily(work):
@@ -126,6 +139,63 @@ def million_by_quarter_hour(work):
     timing, used = _run(bench := company.project(work / "project"), company.efiles(work / "in", 0, DAY), DAY)
     company.assert_losses(bench)
     yield "a day of a million meters by the quarter hour", f"{timing}, {used:.0f} processor seconds"
+
+
+def _as_many_shards(bench, count):
+    """Publish each file of the lake again for other buildings. Only the log knows those; the rows are the same."""
+    lake = bench.workspace.lake
+    with lake.locked() as snapshot:
+        transaction, root = Transaction(lake.store, snapshot, snapshot.state.timezone, Workers()), bench.folder / "lake"
+        buildings = [f"C{number:02}" for number in range(1, count)]
+        for stored in snapshot.tables.values():
+            is_by_building = stored.table.key and stored.table.key[0].name == "building"
+            copies = [
+                file._replace(
+                    path=f"{file.path.rpartition('/')[0]}/{uuid.uuid4().hex[:20]}.parquet",
+                    first_key=building + file.first_key[2:],
+                    last_key=building + file.last_key[2:],
+                )
+                for building in buildings * bool(is_by_building)
+                for file in stored.files
+            ]
+            for copy, file in zip(copies, cycle(stored.files)):
+                os.link(root / file.path, root / copy.path)
+            transaction.set_files(stored.table, [*stored.files, *copies])
+        transaction.state.shard_bounds = [f"{building}\x1fM" for building in buildings]
+        lake.publish(transaction, snapshot.published_at)
+    return lake
+
+
+def _publish_again(lake):
+    """A record that replaces one file of each table, so that every Delta log and list of the catalog is written."""
+    with lake.locked() as snapshot:
+        transaction = Transaction(lake.store, snapshot, snapshot.state.timezone, Workers())
+        for stored in (stored for stored in snapshot.tables.values() if stored.files):
+            *files, last = stored.files
+            path = f"{last.path.rpartition('/')[0]}/{uuid.uuid4().hex[:20]}.parquet"
+            lake.store.write(path, lake.store.read(last.path))
+            transaction.set_files(stored.table, [*files, last._replace(path=path)])
+        lake.publish(transaction, snapshot.published_at)
+
+
+def year_of_days(work):
+    """One shard's year is real. The log and the catalog of a hundred such shards are made from its files."""
+    company = Company(100_000, provinces=1, changes_from=363)
+    bench = company.project(work / "project")
+    for first, last in [*((day, min(day + 32, 362)) for day in range(0, 363, 33)), (363, 363), (364, 364), (365, 365)]:
+        timing, used = _run(bench, company.efiles(work / "in", first * DAY, last * DAY), last * DAY)
+        shutil.rmtree(work / "in")
+        if last == 362:
+            bench.cli("maintain")
+    yield "the 365th day of 100,000 daily meters, with changes", f"{timing}, {used:.0f} processor seconds"
+    yield "maintain", bench.cli("maintain")
+    yield "one meter's year", _reading_time(bench, company, 0)
+    lake = _as_many_shards(bench, 100)
+    files = sum(len(stored.files) for stored in lake.snapshot().tables.values())
+    yield f"as 100 shards, {files:,} files: reading the log", f"{seconds(lake.snapshot, 3):.2f} s"
+    yield "  a publish, with that", f"{seconds(lambda: _publish_again(lake), 3):.2f} s"
+    yield "  connecting", f"{seconds(lambda: bench.project.connect().close(), 3):.2f} s"
+    yield "  one meter's year", _reading_time(bench, company, 0)
 
 
 @contextmanager
@@ -163,4 +233,4 @@ def cluster(work):
         yield f"{count} workers", f"{timing}, {total:.1f} processor seconds, {shares}; a worker {memory:,.0f} MB"
 
 
-BENCHMARKS = [million_daily, ten_million_daily, million_by_quarter_hour, cluster]
+BENCHMARKS = [million_daily, ten_million_daily, million_by_quarter_hour, year_of_days, cluster]

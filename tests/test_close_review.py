@@ -92,10 +92,12 @@ def test_a_newest_reading_that_waits_for_a_verdict_is_questioned(site):
     assert "the reading 4100.0 does not follow from 6200.0" in questions(site)["Shop"]
 
 
-def test_members_that_name_a_building_with_no_points_are_questioned(site):
-    sheet(site, "tenants", "building,tenant_sign,members,tariff", "B,Shop,\"building IN ('B', 'X') AND meter = 'M'\",t")
+@pytest.mark.parametrize(("sign", "tenant"), [("Shop", "Shop"), ("{meter}", "M")])
+def test_members_that_name_a_building_with_no_points_are_questioned(site, sign, tenant):
+    row = f"B,{sign},\"building IN ('B', 'X') AND meter = 'M'\",t"
+    sheet(site, "tenants", "building,tenant_sign,members,tariff", row)
     site.load(by_hand([300] * 4))
-    assert 'name the building "X", which matches no typed point' in questions(site)["Shop"]
+    assert 'name the building "X", which matches no typed point' in questions(site)[tenant]
 
 
 @pytest.mark.parametrize("charge", ["t,peak,demand,9,", "t,night,energy,0.1,22:00-06:00"])

@@ -51,7 +51,7 @@ def _meters_in(name: str) -> Iterator[str]:
     return (rest[:at] for at, letter in enumerate(rest) if letter == "_")
 
 
-def _words(settings: Settings, transaction: Transaction, rows: Iterable[Definition]) -> _Words:
+def _words(transaction: Transaction, rows: Iterable[Definition]) -> _Words:
     words = _Words(set(), set())
     for text in {text for row in rows for text in (row.formula, row.share_by) if text}:
         with suppress(FormulaError):  # The compiler reports it.
@@ -83,7 +83,7 @@ def load(settings: Settings, transaction: Transaction, rows: list[Definition]) -
 
     An object model or a utility's bill may name any point, so with those all are loaded.
     """
-    words, count = _words(settings, transaction, rows), shards.count(transaction)
+    words, count = _words(transaction, rows), shards.count(transaction)
     has_objects = any(path.suffix.lower() == ".json" for path in folder.files(settings.folder))
     if has_objects or folder.mentions(settings.folder, "bills"):
         others = sys.maxsize

@@ -164,7 +164,7 @@ class Session:
                 files = (file for file in stored.files if wanted(stored.table, file))
                 if coarser := stored_grids.spreads(self.snapshot).get(name) if spread else None:
                     self.bind(coarser.inputs, wanted)
-                query = catalog.scan(self.store, stored.table, files, coarser)
+                query = catalog.scan(self.store, stored.table, files, coarser, self.snapshot.state.shard_bounds)
                 if self._meters and stored.table.key[: len(POINT)] == POINT:
                     query = f"FROM ({query}) WHERE meter IN ({', '.join(map(catalog.literal, self._meters))})"
                 self._create_view(name, query)

@@ -74,7 +74,8 @@ class ShardQueries:
 
     def on_each(self, query: Query, doing: str = "") -> pa.Table:
         """The rows that it gives on all shards."""
-        return pa.concat_tables(shards.run_on_all(self.transaction, self._with_merged(query), doing))
+        read = Session(self.transaction.store, self.transaction.snapshot()).stored_behind(query.inputs)
+        return pa.concat_tables(shards.run_on_all(self.transaction, self._with_merged(query), doing, read))
 
     def on_whole(self, query: Query) -> pa.Table:
         """For a query that compares any point with any other. DuckDB holds it within its memory limit."""

@@ -1,29 +1,45 @@
 """Builds the tables of the built-in Polars models. They are given only the days that have ended."""
 
+import math
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import duckdb
+import numpy as np
 
 from meterlake.core.clock import DAY, HOUR
 from meterlake.core.errors import ModelError
-from meterlake.models import analytic_models
+from meterlake.frames.rows import Rows
+from meterlake.frames.selection import Selection
+from meterlake.frames.work_units import UNIT_ROWS
+from meterlake.models import analytic_models, time_series
 from meterlake.models.session import Session
 from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
 from meterlake.models.user_runner import ModelRunner
 from meterlake.pipeline import shard_journals
 from meterlake.pipeline.journal import Journal
-from meterlake.pipeline.model_inputs import InputChanges
+from meterlake.pipeline.model_inputs import InputChanges, for_keys, has_every_key
 from meterlake.pipeline.model_tables import ModelTables, is_whole
 from meterlake.storage import tables
+from meterlake.storage.schema import DataFile
 from meterlake.storage.state import Reads
 
 _REMEDY = (
     "This is a fault in meterlake, so please report it. Readings and figures are published as usual; "
     "only this table, and those made from it, are not brought up to date."
 )
+
+
+MOST_ROWS = 2 * UNIT_ROWS
+"""The rows that a piece may read, with those that it looks back on."""
+
+
+def _share_within(file: DataFile, begin: int, end: int) -> float:
+    last = file.last_time + 1
+    return max(min(last, end) - max(file.first_time, begin), 0) / (last - file.first_time)
 
 
 class AnalyticTables(ModelTables):
@@ -42,6 +58,23 @@ class AnalyticTables(ModelTables):
         needs = analytic_models.needs(model.header)
         has_history = not needs.history or self._history(model.until) >= needs.history
         return has_history and all(self.transaction.tables[name].files for name in needs.tables)
+
+    def _pieces(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
+        """One day of a model that looks back for weeks may be too much for memory, so that is cut by points too."""
+        held = [file for stored in time_series.behind(session, model.inputs) for file in stored.files]
+        for piece in super()._pieces(session, model, stale):
+            begin, end = int(piece.begin.min()) - model.look_back, int(piece.end.max())
+            rows = sum(file.rows * _share_within(file, begin, end) for file in held)
+            if model.is_by_meter and model.look_back and has_every_key(piece) and rows > MOST_ROWS:
+                yield from self._by_points(piece, math.ceil(rows / MOST_ROWS))
+            else:
+                yield piece
+
+    def _by_points(self, piece: Selection, count: int) -> Iterator[Selection]:
+        versions = self.transaction.published, self.transaction.files
+        keys = Rows.merge(files(tables.POINT_ACTIVITY).read(None, []) for files in versions).keys
+        for own in np.array_split(np.arange(len(keys)), min(count, len(keys))):
+            yield for_keys(piece, keys.take(own))
 
     def compute_stale(self, model: UserModel, known: dict[str, Reads]) -> dict[str, Reads]:
         """Returns what it looked up of `known`, or had to parse."""

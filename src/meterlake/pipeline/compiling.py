@@ -29,7 +29,14 @@ _COMPUTED = [
     *("unit", "pooled", "share_group", "share_weight"),
 ]
 """The columns of `formulas` that figures depend on, besides the times."""
-_COMPILED = tables.FORMULAS, tables.NAMED_TERMS, tables.ACCOUNTS, tables.FACTORS, tables.OBJECT_POINTS
+_COMPILED = (
+    tables.FORMULAS,
+    tables.NAMED_TERMS,
+    tables.ACCOUNTS,
+    tables.FACTORS,
+    tables.OBJECT_POINTS,
+    tables.UTILITY_BILLS,
+)
 
 
 def _points_digest(shard: Transaction) -> str:
@@ -77,10 +84,15 @@ def _compile(transaction: Transaction, settings: Settings) -> tuple[dict[Table, 
         _leave_out_forgotten_names(transaction, compiler.formulas)
         rates, factors = tariffs.load(settings), accounting.factors(settings)
         accounts = accounting.compile_accounts(compiler, rates, factors)
-        records: tuple[Sequence[Mapping[str, object]], ...]
-        records = compiler.formulas, compiler.terms, accounts, factors, compiler.object_points
-        rows = {table: parquet.of_records(table, own) for table, own in zip(_COMPILED, records, strict=True)}
-        rows[tables.UTILITY_BILLS] = parquet.of_records(tables.UTILITY_BILLS, utility_bills.load(settings, compiler))
+        records: dict[Table, Sequence[Mapping[str, object]]] = {
+            tables.FORMULAS: compiler.formulas,
+            tables.NAMED_TERMS: compiler.terms,
+            tables.ACCOUNTS: accounts,
+            tables.FACTORS: factors,
+            tables.OBJECT_POINTS: compiler.object_points,
+            tables.UTILITY_BILLS: utility_bills.load(settings, compiler),
+        }
+        rows = {table: parquet.of_records(table, own) for table, own in records.items()}
         compiled = baselines.compile_all(listed, compiler, accounts, rates, factors)
         rows = compiler.stand_ins.copy(session, rows)
         if expected := compiler.members.expected:
@@ -101,7 +113,7 @@ def update(transaction: Transaction, settings: Settings) -> dict[str, Selection]
     if folder.mentions(settings.folder, *FILES.values(), "tariffs", "factors", "bills", "baselines", ".json"):
         rows, regrouped = _compile(transaction, settings)
     else:
-        rows = {table: parquet.of_records(table, []) for table in (*_COMPILED, tables.UTILITY_BILLS)}
+        rows = {table: parquet.of_records(table, []) for table in _COMPILED}
         regrouped = Selection.whole([])
         baseline_series.store(transaction, [], [], [], {})
         prices.store(transaction, {})

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from meterlake.core.clock import FOREVER, NEVER, to_duration
 from meterlake.frames import keys as keyset
 from meterlake.frames.changes import selection as as_selection
+from meterlake.frames.keys import Keys
 from meterlake.frames.selection import Selection
 from meterlake.models import outside, sql_reads, time_series
 from meterlake.models.session import Session
@@ -34,6 +37,12 @@ def nowhere() -> Selection:
 
 def for_every_key(selection: Selection) -> Selection:
     return Selection.whole([EVERY_KEY] * len(selection), selection.begin, selection.end)
+
+
+def for_keys(selection: Selection, keys: Keys) -> Selection:
+    """The windows of a selection that is for every key, for each of these."""
+    code = np.repeat(np.arange(len(keys)), len(selection))
+    return Selection.of(keys, code, np.tile(selection.begin, len(keys)), np.tile(selection.end, len(keys)))
 
 
 def has_every_key(selection: Selection) -> bool:

@@ -1,7 +1,6 @@
 """Computes a model, a user's or a built-in Polars one, only where its inputs changed."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -25,6 +24,7 @@ from meterlake.pipeline.model_inputs import (
     InputChanges,
     Scope,
     everywhere,
+    for_keys,
     has_every_key,
     is_volatile,
     unmixed,
@@ -142,15 +142,10 @@ class ModelTables(ABC):
         stored = self.transaction.files(table).only_between(piece).read(None, [])
         keys = Selection.union([Selection.whole(rows.keys), Selection.whole(stored.keys)]).keys
         if has_every_key(piece):
-            code = np.repeat(np.arange(len(keys)), len(piece))
-            return Selection.of(keys, code, np.tile(piece.begin, len(keys)), np.tile(piece.end, len(keys)))
-        parts_of = defaultdict(list)
-        for part, key in enumerate(piece.keys.take(piece.code).to_pylist()):
-            parts_of[key].append(part)
-        scopes = keyset.join(*keyset.split(keys, len(table.key))[: len(scope)]).to_pylist()
-        pairs = [(code, part) for code, key in enumerate(scopes) for part in parts_of[key]]
-        codes, parts = np.array(pairs, np.int64).reshape(-1, 2).T
-        return Selection.of(keys, codes, piece.begin[parts], piece.end[parts])
+            return for_keys(piece, keys)
+        scopes = keyset.join(*keyset.split(keys, len(table.key))[: len(scope)])
+        part, code = keyset.matches(piece.keys, piece.code, scopes, np.arange(len(keys)))
+        return Selection.of(keys, code, piece.begin[part], piece.end[part])
 
     def _compute(self, runner: ModelRunner, pieces: list[Selection], afresh: bool) -> None:
         """Replace these pieces of a model's table. With `afresh`, they are all that it keeps."""

@@ -5,7 +5,7 @@ the points that the registry names. A lake of one shard has the one journal.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -118,7 +118,7 @@ def run(
     work: Callable[[Journal, Item], Result],
     items: Mapping[int, Item],
     doing: str = "",
-    reading: Iterable[str] = (),
+    reading: Collection[str] = (),
 ) -> Iterator[Result]:
     """As `shards.run`, with each shard's journal. It is told what the coordinator noted of the tables `reading`."""
     transaction = journal.transaction
@@ -128,7 +128,7 @@ def run(
     named = shards.divide(transaction, _named_points(transaction))
     shared = {name: journal.touched[name] for name in reading if name not in journal.noted_by_shards}
     jobs = {at: (item, journal.parcels.get(at), named.get(at, Selection.whole([]))) for at, item in items.items()}
-    reports = shards.run(transaction, _Step(work, journal.asked, journal.reason, shared), jobs, doing)
+    reports = shards.run(transaction, _Step(work, journal.asked, journal.reason, shared), jobs, doing, reading)
     summaries, reasons = [], defaultdict(set)
     for report, number in zip(reports, sorted(items), strict=True):
         if report.parcel:
@@ -158,18 +158,14 @@ def _take_in(journal: Journal, summaries: list[Kept]) -> None:
             journal.noted_by_shards.add(name)
 
 
-def _without_item(work: Callable[[Journal], Result], journal: Journal, _: None) -> Result:
-    return work(journal)
-
-
 def run_on_all(
-    journal: Journal, work: Callable[[Journal], Result], doing: str = "", reading: Iterable[str] = ()
+    journal: Journal, work: Callable[[Journal], Result], doing: str = "", reading: Collection[str] = ()
 ) -> list[Result]:
     every = dict.fromkeys(range(shards.count(journal.transaction)))
-    return list(run(journal, partial(_without_item, work), every, doing, reading))
+    return list(run(journal, partial(shards.without_item, work), every, doing, reading))
 
 
 def run_on_changed(journal: Journal, work: Callable[[Journal], Result], doing: str = "") -> Iterator[Result]:
     """On the shards that have noted anything in this build."""
     changed_shards = dict.fromkeys(journal.parcels if shards.count(journal.transaction) > 1 else [0])
-    return run(journal, partial(_without_item, work), changed_shards, doing)
+    return run(journal, partial(shards.without_item, work), changed_shards, doing)

@@ -3,19 +3,19 @@
 import errno
 import hashlib
 import os
-import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
 from meterlake.core.clock import grids_from
-from meterlake.storage import platform_views, stored_grids, tables
+from meterlake.storage import platform_views, scans, stored_grids, tables
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore, sync_path
 from meterlake.storage.platform_views import PlatformView
+from meterlake.storage.scans import literal
 from meterlake.storage.schema import SQL_TYPES, DataFile, Table
 from meterlake.storage.state import View
 
@@ -26,19 +26,8 @@ FILE = "catalog.duckdb"
 _LOCAL_TIME = "The time on the project's wall clock."
 
 
-def literal(text: str) -> str:
-    """Text as an SQL string, for statements that take no parameters, such as CREATE VIEW."""
-    return "'" + text.replace("'", "''") + "'"
-
-
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _paths(store: ObjectStore, files: Iterable[DataFile]) -> str:
-    """An SQL list, or nothing if there are no files."""
-    paths = ", ".join(literal(re.sub(r"([*?\[])", r"[\1]", store.url(file.path))) for file in files)
-    return paths and f"[{paths}]"
 
 
 def shown(table: Table, source: str) -> str:
@@ -52,17 +41,22 @@ def one_row(table: Table, cell: str, condition: str) -> str:
     return f"(SELECT {cells} WHERE {condition})"
 
 
-def _scan_of(table: Table, paths: str, spread: View | None) -> str:
-    source = f"read_parquet({paths}, hive_partitioning = false)" if paths else one_row(table, "NULL", "false")
+def _scan_of(table: Table, source: str, spread: View | None) -> str:
+    """`source` is empty if the table has no files."""
+    source = source or one_row(table, "NULL", "false")
     if spread:
         columns = ", ".join(identifier(column.name) for column in table.stored)
         source = f"(SELECT {columns} FROM {source} UNION ALL SELECT {columns} FROM (\n{spread.sql}\n))"
     return shown(table, source)
 
 
-def scan(store: ObjectStore, table: Table, files: Iterable[DataFile], spread: View | None = None) -> str:
-    """The query that shows a table's files, and the rows that `spread` adds to them."""
-    return _scan_of(table, _paths(store, files), spread)
+def scan(
+    store: ObjectStore, table: Table, files: Iterable[DataFile], spread: View | None = None, bounds: Sequence[str] = ()
+) -> str:
+    """The query that shows a table's files, and the rows that `spread` adds to them. `bounds` are the shards'."""
+    if scans.is_by_ranges(table, files := list(files), bounds):
+        return _scan_of(table, f"({scans.by_ranges(store, files, bounds)})", spread)
+    return _scan_of(table, scans.of_paths(scans.paths(store, files)) if files else "", spread)
 
 
 def _in_order(snapshot: Snapshot, stored: dict[str, str]) -> dict[str, str]:
@@ -85,12 +79,13 @@ def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
 
 def span(snapshot: Snapshot) -> tuple[int, int]:
     """The lake's first and last time."""
+    if snapshot.whole_span:
+        return snapshot.whole_span
     timed, clock = _files_of_points(snapshot), snapshot.state.clock
-    own = (
+    return (
         min((file.first_time for file in timed), default=clock),
         max((file.last_time for file in timed), default=clock),
     )
-    return snapshot.whole_span or own
 
 
 def macros(snapshot: Snapshot) -> dict[str, str]:
@@ -126,7 +121,11 @@ def queries(store: ObjectStore, snapshot: Snapshot) -> dict[str, str]:
     hidden, spreads = snapshot.state.retired, stored_grids.spreads(snapshot)
     live = {name: stored for name, stored in snapshot.tables.items() if name not in hidden}
     return _in_order(
-        snapshot, {name: scan(store, one.table, one.files, spreads.get(name)) for name, one in live.items()}
+        snapshot,
+        {
+            name: scan(store, one.table, one.files, spreads.get(name), snapshot.state.shard_bounds)
+            for name, one in live.items()
+        },
     )
 
 
@@ -184,13 +183,17 @@ def _with_lists_apart(store: ObjectStore, snapshot: Snapshot) -> tuple[dict[str,
     """The catalog's macros and queries. A table's files are listed by a macro, which is far quicker to replace than
     a view with its comments. The view is made again, and so opens a file, if its table or the lake's place changes.
     """
-    lists, views, spreads = {}, {}, stored_grids.spreads(snapshot)
+    lists, views, spreads, bounds = {}, {}, stored_grids.spreads(snapshot), snapshot.state.shard_bounds
     for name, stored in snapshot.tables.items():
         if name not in snapshot.state.retired:
-            macro, paths = identifier(f"lake_files_{name}"), _paths(store, stored.files)
-            lists[f"lake_files_{name}"] = f"CREATE OR REPLACE MACRO {macro}() AS {paths or '[]'}"
-            about = zlib.crc32(repr((paths and store.url(""), stored.table)).encode())
-            views[name] = f"{_scan_of(stored.table, paths and f'{macro}()', spreads.get(name))} /* {about} */"
+            macro, files = f"{identifier(f'lake_files_{name}')}()", stored.files
+            if scans.is_by_ranges(stored.table, files, bounds):
+                listed, source = f"TABLE {scans.by_ranges(store, files, bounds)}", macro
+            else:
+                listed, source = scans.paths(store, files), scans.of_paths(macro) if files else ""
+            lists[f"lake_files_{name}"] = f"CREATE OR REPLACE MACRO {macro} AS {listed}"
+            about = zlib.crc32(repr((store.url("") if files else "", stored.table)).encode())
+            views[name] = f"{_scan_of(stored.table, source, spreads.get(name))} /* {about} */"
     return macros(snapshot) | lists, _in_order(snapshot, views)
 
 

@@ -7,7 +7,7 @@ the transaction itself.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from meterlake.core.clock import GRIDS
 from meterlake.core.progress import counted
 from meterlake.frames import keys as keyset
 from meterlake.frames.keys import SEPARATOR, Keys
@@ -31,6 +32,9 @@ SHARD_POINTS = 100_000
 """A shard that has grown past twice this many points is cut into shards of about this many."""
 _SAMPLES = 100
 """How many of a shard's keys are looked at to find where it should end."""
+_OF_FORMULAS = {
+    tables.figures(layer, grid).name for layer in tables.LAYER_KEYS if layer != "servicedata" for grid in GRIDS
+}
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,16 +82,21 @@ def divide(transaction: Transaction, keyed: Keyed) -> dict[int, Keyed]:
 
 
 def run(
-    transaction: Transaction, step: Callable[[Transaction, Item], Result], items: Mapping[int, Item], doing: str = ""
+    transaction: Transaction,
+    step: Callable[[Transaction, Item], Result],
+    items: Mapping[int, Item],
+    doing: str = "",
+    reading: Collection[str] = (),
 ) -> Iterator[Result]:
     """Run a step on the shards that have an item, in their order. Their edits count once the last result is taken.
 
-    `doing` names the step in the lines that show progress.
+    `doing` names the step in the lines that show progress. The figures of formulas have files without number, and a
+    shard has only those of their tables that the step is `reading`.
     """
     if count(transaction) == 1:
         yield from (step(transaction, item) for item in items.values())
         return
-    layout, workers = _Layout(transaction), transaction.workers
+    layout, workers = _Layout(transaction, _OF_FORMULAS.difference(reading)), transaction.workers
     # A few shards are better served one after another, each by all the threads.
     is_in_turn = len(items) < workers.count and not workers.remote
     jobs = ((layout.shard(number, workers if is_in_turn else OneWorker()), items[number]) for number in sorted(items))
@@ -100,12 +109,15 @@ def run(
     layout.take_in(changed)
 
 
-def run_on_all(transaction: Transaction, step: Callable[[Transaction], Result], doing: str = "") -> list[Result]:
-    return list(run(transaction, partial(_without_item, step), dict.fromkeys(range(count(transaction))), doing))
+def run_on_all(
+    transaction: Transaction, step: Callable[[Transaction], Result], doing: str = "", reading: Collection[str] = ()
+) -> list[Result]:
+    return list(run(transaction, partial(without_item, step), dict.fromkeys(range(count(transaction))), doing, reading))
 
 
-def _without_item(step: Callable[[Transaction], Result], shard: Transaction, _: None) -> Result:
-    return step(shard)
+def without_item(step: Callable[[Item], Result], given: Item, _: None) -> Result:
+    """For a step that needs nothing but its shard."""
+    return step(given)
 
 
 def _on_shard(step: Callable[[Transaction, Item], Result], job: tuple[Shard, Item]) -> _Outcome[Result]:
@@ -138,8 +150,8 @@ def in_pieces(transaction: Transaction, table: Table) -> Iterator[DataFile]:
 class _Layout:
     """Which files each shard has, in the transaction and in the lake as it was published."""
 
-    def __init__(self, transaction: Transaction) -> None:
-        self.transaction = transaction
+    def __init__(self, transaction: Transaction, left_out: Collection[str] = ()) -> None:
+        self.transaction, self.left_out = transaction, left_out
         self._cut_spanning_files()
         self.snapshots = [
             replace(one, whole_span=catalog.span(one)) for one in (transaction.base, transaction.snapshot())
@@ -186,8 +198,12 @@ class _Layout:
             by_shard = files.get(stored.table.name)
             return stored if by_shard is None else replace(stored, files=tuple(by_shard.get(number, ())))
 
-        published = {name: narrowed(stored, self.published) for name, stored in whole.base.tables.items()}
-        own = {name: narrowed(stored, self.own) for name, stored in whole.tables.items()}
+        published = {
+            name: narrowed(stored, self.published)
+            for name, stored in whole.base.tables.items()
+            if name not in self.left_out
+        }
+        own = {name: narrowed(stored, self.own) for name, stored in whole.tables.items() if name not in self.left_out}
         own |= {name: published[name] for name, stored in own.items() if stored == published.get(name)}
         base, now = (
             replace(snapshot, tables=held, state=replace(snapshot.state, shard_bounds=[]))

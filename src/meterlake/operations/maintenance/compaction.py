@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from meterlake.core.clock import FOREVER, NEVER
+from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.frames.work_units import UNIT_ROWS
 from meterlake.ingest.buffer import RowBuffer, Share
 from meterlake.storage import shards
@@ -17,6 +17,9 @@ from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 
 SMALL_ROWS = UNIT_ROWS // 4
+FILES_A_MONTH = 4
+OPEN_DAYS = 8
+"""A daily meter's next reading rewrites its figures for so many days."""
 
 
 def _is_series(table_files: TableFiles) -> bool:
@@ -39,16 +42,43 @@ def _interleaved(table_files: TableFiles, files: list[DataFile]) -> set[DataFile
     return found
 
 
-def _unsettled(table_files: TableFiles) -> Iterator[list[DataFile]]:
-    partitions = defaultdict(list)
+def _most_for_a_key(files: list[DataFile]) -> int:
+    """In how many of the files one key may lie."""
+    ends = sorted([*((file.first_key, -1) for file in files), *((file.last_key, 1) for file in files)])
+    return -min(accumulate(step for _, step in ends))
+
+
+def _scattered_months(table_files: TableFiles) -> list[list[DataFile]]:
+    """In a table of days, the files of each past month over which a key is scattered.
+
+    A day of many keys fills a file by itself. A key's year would then lie in 365 of them, and is put into 12.
+    """
+    calendar, months = table_files.calendar, defaultdict(list)
+    if table_files.table.grid != "1d" or not table_files.files:
+        return []
+    settled = calendar.start("1mo", max(file.last_time for file in table_files.files) - OPEN_DAYS * DAY)
     for file in table_files.files:
+        if file.first_time < settled and not _is_small(table_files, file):
+            months[calendar.start("1mo", file.first_time)].append(file)
+    return [files for files in months.values() if _most_for_a_key(files) > FILES_A_MONTH]
+
+
+def _is_small(table_files: TableFiles, file: DataFile) -> bool:
+    return file.rows < min(SMALL_ROWS, table_files.file_rows // 4)
+
+
+def _unsettled(table_files: TableFiles) -> Iterator[tuple[list[DataFile], list[tuple[int, int]]]]:
+    """Files to rewrite together, with the times into which they are cut."""
+    months, partitions = _scattered_months(table_files), defaultdict(list)
+    yield from ((files, [(NEVER, FOREVER)]) for files in months)
+    taken = {file for files in months for file in files}
+    for file in (file for file in table_files.files if file not in taken):
         partitions[file.partition].append(file)
     for files in partitions.values():
         mixed = _interleaved(table_files, files) if _is_series(table_files) else set()
-        small = min(SMALL_ROWS, table_files.file_rows // 4)
-        chosen = [file for file in files if file in mixed or file.rows < small]
+        chosen = [file for file in files if file in mixed or _is_small(table_files, file)]
         if len(chosen) > 1:
-            yield chosen
+            yield chosen, _windows(table_files, chosen)
 
 
 def _windows(table_files: TableFiles, files: list[DataFile]) -> list[tuple[int, int]]:
@@ -68,13 +98,15 @@ def _write(table_files: TableFiles, share: Share) -> list[DataFile]:
     return table_files.write(rows) if len(rows := share.rows()) else []
 
 
-def _rewritten(transaction: Transaction, table_files: TableFiles, files: list[DataFile]) -> Iterator[DataFile]:
+def _rewritten(
+    transaction: Transaction, table_files: TableFiles, files: list[DataFile], windows: list[tuple[int, int]]
+) -> Iterator[DataFile]:
     """A window is read while those before it are being written, since most give work to only one thread."""
     bare = replace(table_files, files=())
     buffers: deque[RowBuffer] = deque()  # that of each share that is still to be written
 
     def shares() -> Iterator[Share]:
-        for begin, end in _windows(table_files, files):
+        for begin, end in windows:
             buffer = RowBuffer(transaction.store.scratch)
             inside = (one for one in files if begin <= one.last_time and one.first_time < end)
             for rows in transaction.workers.map(bare.read_file, inside):
@@ -95,8 +127,8 @@ def _compact(by_meter: bool, transaction: Transaction) -> bool:
     has_rewritten = False
     for stored in [one for one in transaction.tables.values() if one.table.is_by_meter == by_meter]:
         table_files = transaction.files(stored.table)
-        for files in _unsettled(table_files):
-            written = list(_rewritten(transaction, table_files, files))
+        for files, windows in _unsettled(table_files):
+            written = list(_rewritten(transaction, table_files, files, windows))
             assert sum(file.rows for file in written) == sum(file.rows for file in files)
             has_rewritten, gone = True, set(files)
             transaction.set_files(

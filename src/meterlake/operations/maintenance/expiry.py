@@ -4,14 +4,14 @@ import re
 from dataclasses import replace
 
 from meterlake.core.clock import DAY, HOUR
-from meterlake.storage import delta, log
+from meterlake.storage import delta, log, parcels
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 
 USUAL_AGE, USUAL_COUNT, LEAST_AGE = 7 * DAY, 100, HOUR
 """Unless keep_versions is set, a replaced version is kept for a week; but past the newest 100, only for an hour."""
 _DATA = re.compile(r"(?!archive/)[^/]+/((month|year)=[\d-]+/)?[0-9a-f]{20}\.parquet")
-_LEFT_OVER = re.compile(r"(.*/)?\.[0-9a-f]{32}\.tmp|_work/.*")
+_LEFT_OVER = re.compile(rf"(.*/)?\.[0-9a-f]{{32}}\.tmp|{parcels.FOLDER}/.*")
 
 
 def _is_expired(snapshot: Snapshot, replaced_at: int, newest: int, keep: int | None, now: int) -> bool:

@@ -1,6 +1,7 @@
 """Asks of each item what a clerk would ask before its bill goes out. Each question has its evidence and a remedy."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -109,12 +110,22 @@ FROM point_behind JOIN reception_1d USING (building, meter, funcid)
 WHERE epoch_us(data_time) + $day > since AND epoch_us(data_time) < until AND list_contains($items, item)
 GROUP BY ALL"""
 _CHOSEN = """
-SELECT
-    [behind.building, tenant_sign, item] AS item,
-    list(DISTINCT source_building) AS building, list(DISTINCT source_sign) AS meter
-FROM subject_behind AS behind JOIN formula_terms AS term
-    ON (term.layer, term.building, term.sign, term.part) = (behind.layer, owner, behind.sign, behind.part)
-WHERE (term.layer, term.building, term.sign, term.part) = ($1, $2, $3, $4) GROUP BY ALL"""
+WITH term AS (
+    FROM formula_terms SEMI JOIN (
+        FROM formulas
+        WHERE layer = $1 AND building SIMILAR TO $2 AND sign SIMILAR TO $3 AND part SIMILAR TO $4 AND formula = $5
+    ) USING (layer, building, sign, part)
+)
+SELECT DISTINCT [behind.building, tenant_sign, item] AS item, chosen.*
+FROM subject_behind AS behind
+SEMI JOIN term ON (term.layer, term.building, term.sign, term.part) = (behind.layer, owner, behind.sign, behind.part)
+CROSS JOIN (
+    SELECT
+        list(DISTINCT source_building) FILTER (source_building IN $6) AS building,
+        list(DISTINCT source_sign) FILTER (source_sign IN $6) AS meter
+    FROM term
+) AS chosen"""
+"""The items that rest on a row of the registry, and which of some names are among the members of all that it makes."""
 
 
 class Question(NamedTuple):
@@ -233,8 +244,10 @@ def _names_of_nothing(session: Session, settings: Settings, period: Period) -> I
     rows = definitions.load(settings)
     for row in (one for one in rows if one.members and one.time_begin < period.end and one.time_end > period.begin):
         names = list(named_in(row.members))
-        for chosen in session.rows(_CHOSEN, list(row.subject)) if names else ():
-            if unmatched := [f'the {column} "{name}"' for column, name in names if name not in chosen[column]]:
+        signs = (".*".join(map(re.escape, definitions.PLACEHOLDER.split(sign)[::2])) for sign in row.subject[1:])
+        given = [row.subject.layer, *signs, row.members, [name for _, name in names]]
+        for chosen in session.rows(_CHOSEN, given) if names else ():
+            if unmatched := [f'the {column} "{name}"' for column, name in names if name not in (chosen[column] or ())]:
                 evidence = f"the members in {row.place} name {' and '.join(unmatched)}, which matches no typed point"
                 yield Question(tuple(chosen["item"]), evidence, "correct that row, or load and type the points")
 
