@@ -1,7 +1,10 @@
 """What describes a stored table and its files."""
 
+import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from meterlake.core.json import Json
@@ -59,6 +62,14 @@ class Table:
         """All that its files depend on, which is everything but the comments."""
         return len(self.key), self.partition, self.grid, [(column.name, column.type) for column in self.stored]
 
+    def __reduce__(self) -> tuple[Callable[[str], "Table"], tuple[str]]:
+        """Each step of each shard is sent every table, and one text is far quicker to pickle than all its columns."""
+        return _from_text, (self._text,)
+
+    @cached_property
+    def _text(self) -> str:
+        return json.dumps(self.to_json())
+
     def to_json(self) -> Json:
         return asdict(self)
 
@@ -66,6 +77,11 @@ class Table:
     def from_json(data: Json) -> "Table":
         key, columns = (tuple(Column(*column) for column in data[part]) for part in ("key", "columns"))
         return replace(Table(**data), key=key, columns=columns, time=data["time"] and Column(*data["time"]))
+
+
+@lru_cache(maxsize=1024)
+def _from_text(text: str) -> Table:
+    return Table.from_json(json.loads(text))
 
 
 class DataFile(NamedTuple):
