@@ -7,13 +7,14 @@ from pathlib import Path
 import baselines
 import grid_company
 import loading
+import systems
 import tenants
 import tenfold
 import using
 
 KNOWN = {
     benchmark.__name__: benchmark
-    for module in (loading, grid_company, using, tenfold, baselines, tenants)
+    for module in (loading, grid_company, using, tenfold, baselines, tenants, systems)
     for benchmark in module.BENCHMARKS
 }
 

@@ -72,6 +72,9 @@ CREATE OR REPLACE MACRO gap_edges_within(gap_edges, previous_time, data_time, se
 -- How long a point's newest reading stands for its present value; NULL if it does so until the next.
 CREATE OR REPLACE MACRO fresh_seconds(pulse, cycle) AS CASE WHEN NOT pulse THEN stale_cycles() * CAST(cycle AS BIGINT) END;
 
+-- The same for a point that may declare it. A stale_after of -1 is for ever.
+CREATE OR REPLACE MACRO online_seconds(stale_after, pulse, cycle) AS nullif(coalesce(stale_after, fresh_seconds(pulse, cycle)), -1);
+
 -- Coverages that differ by less than this are equal; the rest is floating-point error.
 CREATE OR REPLACE MACRO coverage_tolerance() AS 1e-9;
 

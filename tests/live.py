@@ -52,6 +52,21 @@ def postgres():
             run("pg_ctl", "stop", "-m", "immediate")
 
 
+@contextlib.contextmanager
+def mariadb(*options):
+    """Yields its URL. It has no accounts, and lets anyone in."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        shared = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M", *options]
+        shared += ["--user=root"] * (os.geteuid() == 0)
+        Path(folder, "data").mkdir()
+        Path(folder, "start.sql").write_text("CREATE DATABASE lake;")
+        own = ["--skip-grant-tables", f"--init-file={folder}/start.sql", f"--socket={folder}/socket"]
+        command = [program("mariadbd"), *shared, *own, "--bind-address=127.0.0.1", f"--port={port}"]
+        with running(command, port, stderr=subprocess.DEVNULL):
+            yield f"mysql://root@127.0.0.1:{port}/lake"
+
+
 class Server:
     def __init__(self, site, port, process):
         self.site, self.port, self.process = site, port, process
@@ -72,16 +87,16 @@ class Server:
 
 
 @contextlib.contextmanager
-def started(site, port=None, environment=None):
+def started(site, port=None, environment=None, flags=(), **options):
     """A server that listens, healthy or not."""
     port = port or free_port()
-    command = [sys.executable, "-m", "meterlake", "serve", "--project", site.folder, "--port", port]
-    with running(command, port, environment) as process:
+    command = [sys.executable, "-m", "meterlake", "serve", "--project", site.folder, "--port", port, *flags]
+    with running(command, port, environment, **options) as process:
         yield Server(site, port, process)
 
 
 @contextlib.contextmanager
-def serving(site, port=None, environment=None):
-    with started(site, port, environment) as server:
+def serving(site, port=None, environment=None, **options):
+    with started(site, port, environment, **options) as server:
         wait_for(lambda: server.using("").get("/health").is_success)
         yield server

@@ -39,7 +39,7 @@ def export_asset(placement: Placement, graph: Graph, name: str, export: Export) 
         key=placement.key(GROUP, name),
         deps=[placement.key_of(graph, table) for table in read if table in graph.nodes],
         group_name=placement.name(GROUP),
-        description=specs.with_name(name, f"Sends `{export.query}` to {export.to}."),
+        description=specs.with_name(name, f"Sends `{export.query or export.source}` to {export.to}."),
         backfill_policy=dg.BackfillPolicy.single_run(),
     )
     def send(context: dg.AssetExecutionContext) -> dg.MaterializeResult:
@@ -51,7 +51,7 @@ def export_asset(placement: Placement, graph: Graph, name: str, export: Export) 
                 raise result.problems[0]
         files = ", ".join(sent["file"] for sent in result.exported[:20])
         return dg.MaterializeResult(
-            metadata={"dagster/row_count": sum(sent["rows"] for sent in result.exported), "files": files}
+            metadata={"dagster/row_count": sum(sent["rows"] or 0 for sent in result.exported), "files": files}
         )
 
     return send

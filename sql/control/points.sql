@@ -12,6 +12,6 @@ SELECT
     building, meter, funcid, data_type, name, unit, fjd_unit, data_unit, area, description,
     coalesce(setting.collect_cycle, activity.collect_cycle) AS collect_cycle,
     multiplier, rollover, max_rate, pulse, stamp, time_begin, time_end, listed,
-    first_time, last_time, coalesce(readings, 0) AS readings, extra
+    first_time, last_time, coalesce(readings, 0) AS readings, stale_after, extra
 FROM point_activity AS activity
 FULL JOIN setting USING (building, meter, funcid);

@@ -15,7 +15,7 @@ from meterlake.config.settings import Settings
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.errors import RegistryError
 from meterlake.core.json import Json
-from meterlake.registry import folder
+from meterlake.registry import folder, platform_tasks
 from meterlake.registry.points import positive, refuse_overlaps, validity
 from meterlake.registry.sheets import Page, pages
 
@@ -134,6 +134,14 @@ def _with_placeholders(row: Definition) -> Definition:
     return replace(row, each=tuple(sorted({name.lower() for text in texts for name in PLACEHOLDER.findall(text)})))
 
 
+def _of_platform(output: platform_tasks.Output) -> Definition:
+    """A meter that the platform computes from others is an object here, which formulas then find under its id."""
+    layer, *names = output.figure
+    subject = Subject(layer.replace("servicedata", "objectdata"), *names)
+    formula = platform_tasks.in_our_names(output)
+    return Definition(subject, output.place, output.time_begin, output.time_end, formula, need_all=output.need_all)
+
+
 def load(settings: Settings) -> list[Definition]:
     rows: list[Definition] = []
     for page in pages(settings, "objects", ("object_sign",), ("funcid", "ratio", *_COMMON_COLUMNS)):
@@ -150,6 +158,7 @@ def load(settings: Settings) -> list[Definition]:
     for page in pages(settings, "tenants", ("tenant_sign",), (*_TENANT_COLUMNS, *_COMMON_COLUMNS)):
         items = [item or DEFAULT_FUNCID for item in page.ids("item")]
         rows += _rows(page, "tenantdata", page.ids("tenant_sign", required=True), items)
+    rows += (_of_platform(output) for output in platform_tasks.load(settings) if output.multiplier is None)
     for row in rows:
         if row.formula and row.members:
             raise row.error("The row has both a formula and members", "Keep one; a formula can name another object.")

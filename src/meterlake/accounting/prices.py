@@ -99,6 +99,11 @@ class Slots(NamedTuple):
     month: Array
 
 
+def day_types(day: Array, holidays: list[int], workdays: list[int]) -> Array:
+    """For days since 1970: the day of the week, or HOLIDAY."""
+    return np.select([np.isin(day, holidays), np.isin(day, workdays)], [HOLIDAY, MONDAY], (day + EPOCH_WEEKDAY) % 7)
+
+
 def _clock_minutes(time: Array, calendar: Calendar) -> Array:
     """The time on the local clock, in minutes. On a day when the clocks change, that is not the time since midnight."""
     midnight = calendar.floor("1d", time)
@@ -137,8 +142,7 @@ class Tariff:
 
     def slots(self, time: Array, calendar: Calendar) -> Slots:
         day = calendar.days(time).astype(np.int64)
-        weekday = (day + EPOCH_WEEKDAY) % 7
-        day_type = np.select([np.isin(day, self.holidays), np.isin(day, self.workdays)], [HOLIDAY, MONDAY], weekday)
+        day_type = day_types(day, self.holidays, self.workdays)
         month = day.astype("datetime64[D]").astype("datetime64[M]").astype(int) % 12 + 1
         return Slots(time, _clock_minutes(time, calendar), day_type, month)
 

@@ -83,9 +83,9 @@ def _hours(text: str, grid: str) -> list[list[int]]:
     return found
 
 
-def _days(text: str) -> list[int]:
+def days_of_week(text: str) -> list[int]:
     """
-    >>> _days("Mon-Wed, holidays")
+    >>> days_of_week("Mon-Wed, holidays")
     [0, 1, 2, 7]
     """
     found: list[int] = []
@@ -129,7 +129,7 @@ def _rates(page: Page, settings: Settings) -> list[Rate]:
             page.numbers("price", 0.0),
             series,
             page.parsed("hours", lambda text: _hours(text, settings.grid), []),
-            page.parsed("days", _days, []),
+            page.parsed("days", days_of_week, []),
             page.parsed("months", _months, []),
             page.numbers("tier_from", 0.0),
             (period == "year" for period in tier_periods),

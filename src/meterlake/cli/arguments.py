@@ -202,23 +202,29 @@ def parser() -> Parser:
     sub.add_argument("--to", dest="last_day", metavar="DAY")
     sub.add_argument("--period", metavar="PERIOD", help="a billing period, in place of --from and --to")
     command("sources", "test the connection to each source, and list what is waiting there", "table", "json")
-    sub = command("export", "write a table or query to files, here or on a server")
+    sub = command("export", "write a table or query to files or into a database, or send files on")
     sub.add_argument(
         "query", nargs="?", metavar="WHAT", help="a table, a query, or a saved export (default: all saved)"
     )
     sub.add_argument("--day", metavar="DAY", help="only this day's rows; also $day in a query and {date} in a name")
     _options(sub, Export, "how and where")
 
-    sub = command("serve", "take submissions and live readings, and answer for them, over HTTP, MQTT and Kafka")
+    sub = command("serve", "take submissions and live readings, and answer for them, over HTTP and streams")
+    sub.add_argument(
+        "--log-level", choices=("debug", "info", "warning", "error"), default="info", help="(default: info)"
+    )
+    sub.add_argument("--log-format", choices=("text", "json"), default="text", help="of the log on standard error")
     sub.add_argument("--port", type=int, default=8000)
     sub.add_argument("--host", default="127.0.0.1")
     sub = command("token", "issue a token for `serve`, revoke one, or list them")
     sub.add_argument("client", nargs="?", metavar="CLIENT", help="the client's id; it is created if it is new")
-    about = "admin, read, write, control, master:TYPE, table:NAME or folder:DIR_ID; repeats"
+    about = "admin, read, write, control, metrics, apply, master:TYPE, table:NAME or folder:DIR_ID; repeats"
     sub.add_argument("--scope", action="append", default=[], help=about)
     sub.add_argument("--building", action="append", help="the token's buildings, or * for all; repeats")
     sub.add_argument("--region", action="append", help="the token's regions, or * for all; repeats")
     sub.add_argument("--revoke", metavar="TOKEN_ID")
+    sub.add_argument("--approve", metavar="TOKEN_ID", help="let a token that a client has applied for work")
+    sub.add_argument("--reject", metavar="TOKEN_ID", help="turn such an application down")
     sub = command("ui", "open Dagster, with its sensor and schedules running")
     sub.add_argument("--port", type=int, default=3000)
     sub.add_argument("--host", default="127.0.0.1")

@@ -272,15 +272,20 @@ def report(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
+    from meterlake.service import logs
+
     project = _project(arguments)
     print(f"Serving http://{arguments.host}:{arguments.port}, described at /docs   (Ctrl-C stops it)", flush=True)
-    project.serve(arguments.host, arguments.port)
+    with logs.to_stderr(arguments.log_level, arguments.log_format):
+        project.serve(arguments.host, arguments.port)
 
 
 def token(arguments: Namespace) -> None:
     clients = _project(arguments).clients()
     if arguments.revoke:
         clients.revoke(arguments.revoke)
+    elif arguments.approve or arguments.reject:
+        clients.decide(arguments.approve or arguments.reject, bool(arguments.approve), "command")
     elif arguments.client:
         issued = clients.enrol(arguments.client, arguments.scope, arguments.building, arguments.region)
         print(f"Token {issued['token_id']}. It is shown only this once:", file=sys.stderr)
@@ -291,6 +296,20 @@ def token(arguments: Namespace) -> None:
             for one in clients.tokens()
         ]
         print(text.table(("token", "client", "scopes", "buildings", "regions"), rows))
+        waiting = [
+            (
+                one["token_id"],
+                one["client_id"],
+                *(" ".join(one[name]) for name in ("scopes", "buildings", "regions")),
+                one["reason"],
+            )
+            for one in clients.applications()
+            if one["status"] == "waiting"
+        ]
+        if waiting:
+            shown = [[cell if cell.isprintable() else ascii(cell) for cell in row] for row in waiting]
+            print("\nWaiting for --approve or --reject:")
+            print(text.table(("token", "client", "scopes", "buildings", "regions", "reason"), shown))
 
 
 def ui(arguments: Namespace) -> None:

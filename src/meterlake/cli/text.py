@@ -171,11 +171,9 @@ def summary(result: Result, kept: str = "", plan: str = "") -> str:
     if len(result.repairs) > SHOWN:
         lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
     for sent in result.exported[:100]:
-        size = (
-            f"{counted(sent['rows'], 'row')}, {sent['bytes']:,} bytes"
-            if sent["status"] == "sent"
-            else "it is there already"
-        )
+        sizes = {"row": sent["rows"], "byte": sent["bytes"]}
+        facts = (counted(count, word) for word, count in sizes.items() if count is not None)
+        size = ", ".join(facts) if sent["status"] == "sent" else "it is there already"
         lines.append(f"{sent['status'].capitalize()} {sent['destination']}/{sent['file']}: {size}.")
     if result.new_points:
         lines.append(

@@ -1,5 +1,6 @@
 """The settings in meterlake.toml, read into dataclasses and checked."""
 
+import ipaddress
 import os
 import re
 import tomllib
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 from meterlake.config import options
 from meterlake.config.mapping import Mapping, encoding_name, pairs, unescape
 from meterlake.config.options import count, duration, flag, integer, one_of, option, share, text, texts, zone
-from meterlake.core.clock import AUTO_GRID, AUTO_GRIDS, BASE_GRIDS, HOUR, SECOND, to_instant
+from meterlake.core.clock import AUTO_GRID, AUTO_GRIDS, BASE_GRIDS, HOUR, MINUTE, SECOND, to_instant
 from meterlake.core.errors import SettingsError, SourceError, UsageError
 from meterlake.core.json import Json
 
@@ -23,6 +24,8 @@ LOCK_TIMEOUT = HOUR
 REGIONS = ("DQ", "LH", "CQ", "XN", "TL", "XJ", "JL", "DG", "QH", "HB", "TH", "JD", "YM", "ZJ", "MC", "NF")
 MOST_DUE_DAYS = 366
 INVOICE_LANGUAGES = ("en", "zh")
+COLLECTORS = ("tcp://", "udp://")
+DATABASES = ("postgresql://", "postgres://", "mysql://", "mariadb://")
 EXPORT_FORMATS = ("csv", "text", "excel", "json", "jsonl", "parquet", "efile")
 
 
@@ -32,10 +35,22 @@ def _without_password(value: Any, remedy: str) -> str:
     return text(value)
 
 
-def _broker(value: Any) -> str:
+def _broker(value: Any, others: str = "") -> str:
     if not re.fullmatch(r"(mqtt|kafka)s?://[^/@\s]+/?", text(value)):
-        raise ValueError("it is not mqtt://, mqtts://, kafka:// or kafkas:// followed by HOST:PORT alone")
+        raise ValueError(f"it is not mqtt://, mqtts://, kafka:// or kafkas://{others} followed by HOST:PORT alone")
     return text(value).rstrip("/")
+
+
+def _stream_url(value: Any) -> str:
+    if not text(value).startswith(COLLECTORS):
+        return _broker(value, ", or tcp:// or udp://,")
+    if not re.fullmatch(r"\w+://[^/@\s]+/?", value) or not urlsplit(value).hostname or not urlsplit(value).port:
+        raise ValueError("it needs the HOST:PORT to listen on, and nothing after them")
+    return text(value).rstrip("/")
+
+
+def _networks(value: Any) -> tuple[str, ...]:
+    return tuple(str(ipaddress.ip_network(one)) for one in texts(value))
 
 
 def _database(value: Any) -> str:
@@ -54,6 +69,14 @@ def place(value: Any) -> str:
     """A folder or URL."""
     if "://" in text(value) and urlsplit(value).scheme not in ("ftp", "ftps", "sftp", "s3", "http", "https"):
         raise ValueError("a URL starts with ftp://, ftps://, sftp:// or s3://")
+    return _without_password(value, "name its environment variable in password_env")
+
+
+def _destination(value: Any) -> str:
+    if not text(value).startswith(DATABASES):
+        return place(value)
+    if not urlsplit(value).path.strip("/") or urlsplit(value).port == 0:
+        raise ValueError("it names no database, as postgresql://USER@HOST/DATABASE does")
     return _without_password(value, "name its environment variable in password_env")
 
 
@@ -160,14 +183,18 @@ class Source(Access):
     parallel: int = option(4, count)
     after: str = option("keep", one_of("keep", "delete", "rename"))
     rename_to: str = option("{name}.done", text)
+    load: bool = option(True, flag)
+    """False for a source whose files an export only sends on."""
 
 
 @dataclass(frozen=True)
 class Export(Access):
     query: str = option("", text)
-    to: str = option("", place, "a file, a folder, or an ftp://, ftps://, sftp:// or s3:// URL")
+    source: str = option("", text)
+    """In place of a query, the source whose files are sent on unread."""
+    to: str = option("", _destination, "a file, a folder, or an ftp, ftps, sftp, s3, postgresql or mysql URL")
     format: str = option("", one_of(*EXPORT_FORMATS), ", ".join(EXPORT_FORMATS) + " (default: from the name, else csv)")
-    name: str = option("", text, "the file's name, with {table}, {date:%Y%m%d}, {now:%H%M%S} or {random} in it")
+    name: str = option("", text, "the table's name, or the file's with {table}, {date:%Y%m%d}, {now:%H%M%S}, {random}")
     daily: bool = option(False, flag, "only the rows of one day: --day, or yesterday")
     if_exists: str = option("", one_of("overwrite", "skip"), "overwrite or skip (default: overwrite only our own file)")
     encoding: str = option("", encoding_name, "for CSV and text (default: utf-8) or an E-file (gb2312)")
@@ -194,17 +221,31 @@ class Broker(Access):
 
 @dataclass(frozen=True)
 class Stream(Broker):
+    url: str = option("", _stream_url)
     topics: tuple[str, ...] = option((), texts)
     decoder: str = option("json", text)
     encoding: str = option("", encoding_name)
     building: str = option("", text)
     client_id: str = option("", text)
     sasl_mechanism: str = option("PLAIN", one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"))
+    avro_schema: str = option("", text)
+    avro_framing: str = option("none", one_of("none", "confluent"))
+    payload_field: str = option("", text)
+    type_field: str = option("", text)
+    decoders: dict[str, str] = field(default_factory=dict, metadata={"read": _texts_by_name})
+    allow: tuple[str, ...] = option((), _networks)
+    line_bytes: int = option(65_536, count)
+    connections: int = option(1000, count)
+    messages_per_second: int = option(200_000, count)
+    acknowledge: bool = option(False, flag)
 
 
 @dataclass(frozen=True)
 class Control(Broker):
     topic: str = option("meterlake/control", text)
+    every: int = option(15 * MINUTE, duration)
+    lead: int = option(15 * MINUTE, duration)
+    ahead: int = option(2 * HOUR, duration)
 
 
 @dataclass(frozen=True)
@@ -299,17 +340,28 @@ def _source(name: str, given: dict[str, Json]) -> Source:
     return options.read(Source, defaults | given, where, also=options.names(Mapping), name=name, mapping=mapping)
 
 
-def _export(name: str, given: dict[str, Json]) -> Export:
-    export = options.read(Export, given, f"{FILE}, [exports.{name}]")
-    if not export.query or not export.to:
-        raise SettingsError("An export needs query and to", f"{FILE}, [exports.{name}]", "query may be a table's name.")
+def _export(name: str, given: dict[str, Json], sources: dict[str, Source]) -> Export:
+    export = options.read(Export, given, where := f"{FILE}, [exports.{name}]")
+    if bool(export.query) == bool(export.source) or not export.to:
+        raise SettingsError(
+            "An export needs query and to", where, "query may be a table's name, or give a source in its place."
+        )
+    if export.source and export.source not in sources:
+        raise SettingsError(f'There is no source "{export.source}"', where, f"Add [sources.{export.source}].")
+    if export.source and sources[export.source].load and sources[export.source].after != "keep":
+        cause = f"The files of the source {export.source} are removed once they are loaded, and so might never be sent"
+        raise SettingsError(cause, where, 'Give that source load = false, or after = "keep".')
     return export
 
 
 def _stream(name: str, given: dict[str, Json]) -> Stream:
-    stream = options.read(Stream, given, f"{FILE}, [streams.{name}]")
-    if not stream.url or not stream.topics:
-        raise SettingsError("A stream needs url and topics", f"{FILE}, [streams.{name}]", "Add them.")
+    stream = options.read(Stream, given, where := f"{FILE}, [streams.{name}]")
+    if not stream.url or not (stream.topics or stream.url.startswith(COLLECTORS)):
+        raise SettingsError("A stream needs url and topics", where, "Add them. One over TCP or UDP needs no topics.")
+    if stream.avro_schema and stream.url.startswith("tcp://"):
+        raise SettingsError("Avro cannot be cut into lines", where, "Send it over Kafka, MQTT or UDP.")
+    if (stream.decoders or stream.type_field or stream.payload_field) and not stream.avro_schema:
+        raise SettingsError("decoders, type_field and payload_field are for Avro", where, "Give avro_schema too.")
     return stream
 
 
@@ -329,12 +381,15 @@ def load(folder: Path) -> Settings:
         raise SettingsError(f"The settings are not UTF-8 TOML: {error}", FILE, "Correct that line.") from error
     named = sections(document, "sources")
     sources = {name: _source(name, named.get(name, {})) for name in dict.fromkeys([INBOX, *named])}
-    exports = {name: _export(name, given) for name, given in sections(document, "exports").items()}
+    exports = {name: _export(name, given, sources) for name, given in sections(document, "exports").items()}
     streams = {name: _stream(name, given) for name, given in sections(document, "streams").items()}
     parts: dict[str, Any] = {"sources": sources, "exports": exports, "streams": streams}
     parts |= {"storage": _single(Access, document, "storage"), "invoices": _single(Invoices, document, "invoices")}
     parts |= {"journal": _single(Journal, document, "journal")}
     parts |= {"control": _single(Control, document, "control"), "serve": (serve := _single(Serve, document, "serve"))}
+    if not SECOND <= parts["control"].every <= parts["control"].ahead <= 31 * 24 * HOUR:
+        cause = "every must be a second or more, and ahead at least as long and at most 31 days"
+        raise SettingsError(cause, f"{FILE}, [control]", "Otherwise some timed commands would never be sent.")
     if SPOOL in sources:
         raise SettingsError(f'The source "{SPOOL}" is that of `meterlake serve`', FILE, "Choose another name.")
     if (folder / serve.spool).is_dir():

@@ -68,9 +68,11 @@ class ExportRecord(TypedDict):
     export: str | None
     status: str
     format: str
-    rows: int
-    bytes: int
-    sha256: str
+    rows: int | None
+    """None for a file that is sent on unread."""
+    bytes: int | None
+    sha256: str | None
+    """This and `bytes` are None for a table in a database."""
     query: str
     lake_version: int
 

@@ -31,6 +31,10 @@ ENCODING = "payloadEncoding"
 """A receiver field that names the character encoding of payloadBase64's bytes. Decoders get them as UTF-8."""
 RETAINED = "retained"
 """A receiver field that marks a message which an MQTT broker kept from earlier, and so is no sign of life."""
+FAULT = "receiverFault"
+"""A receiver field that says why a message is not to be decoded, such as that it was cut short."""
+CONNECTION = "receiverConnection"
+"""A receiver field that tells one TCP connection from another."""
 _LATEST_MILLISECONDS = 253_402_214_400_000
 """The end of the year 9999."""
 _TIME = COLUMNS.index("receivetime")
@@ -56,6 +60,7 @@ class Receipt(NamedTuple):
     topic: str | None
     arrived_at: int | None
     is_retained: bool
+    connection: str | None
 
     def arrived_by(self, received_at: int) -> "Receipt":
         """A file of messages from elsewhere may have no times of arrival, or those of a clock that runs ahead."""
@@ -105,6 +110,7 @@ def _receipt(outer: Message, inner: Message, line: int, count: int) -> Receipt:
         topic=_label(inner.get("topic")),
         arrived_at=None if is_retained else _instant(outer.get("receiveTime")),
         is_retained=is_retained,
+        connection=outer.get(CONNECTION),
     )
 
 
@@ -196,6 +202,8 @@ def blocks(messages: Iterable[Message | bytes], most: int | None = None) -> Iter
             inner: Message = {}
             try:
                 fields = {**(orjson.loads(message) if isinstance(message, bytes) else message)}
+                if FAULT in fields:
+                    raise ValueError(fields[FAULT])
                 inner, payload = _unwrap(fields)
                 found = _decode(inner, payload, most)
                 if REPEATED_HOUR in fields:

@@ -32,6 +32,10 @@ class Arrival:
     """The row count from a count file or a flag file."""
     release: Callable[[Delivery], None] | None = None
     """Removes or renames the source's copy. Called once the delivery is durable, with its row of `deliveries`."""
+    let_go: Callable[[], None] | None = None
+    """The same for a file that has been sent on unread."""
+    companions: dict[str, Callable[[Path], object]] = field(default_factory=dict)
+    """By name, what copies its flag file and any others that go with it."""
     memo: dict[str, str] | None = None
     """Its row in `source_files`, if it stays where it is."""
     shown: str = ""

@@ -67,7 +67,8 @@ class ReadResult:
     """Rows that are not readings, with the name of the raw table that they go to."""
     messages: list[Rows] = field(default_factory=list)
     reports: list[Rows] = field(default_factory=list)
-    """For a file of messages, its rows of `original_messages` and of `point_reports`."""
+    happenings: list[Rows] = field(default_factory=list)
+    """For a file of messages, its rows of `original_messages`, `point_reports` and `happening_lines`."""
     sheets_skipped: int = 0
     """Sheets that the mapping does not fit."""
     wide_rows: list[WideRows] = field(default_factory=list)

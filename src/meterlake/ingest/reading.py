@@ -266,7 +266,8 @@ class _FileReader:
         order_votes = 0
         column_sums: Array | float = 0.0
         if sheet.format == "messages":
-            convert_block = partial(reports.convert_messages, convert_block, self.delivery.received_at)
+            arrival, is_old = self.delivery.received_at, self.delivery.has_first_rules
+            convert_block = partial(reports.convert_messages, convert_block, arrival, has_first_rules=is_old)
         for block in self.transaction.workers.map(convert_block, jobs):
             if isinstance(block, reports.ConvertedMessages):
                 reports.note(result, block, self.delivery.delivery_id)

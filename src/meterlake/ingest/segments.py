@@ -1,5 +1,6 @@
 """The spool: messages are appended to a file and synced, and every few seconds that file becomes a delivery."""
 
+import calendar
 import fcntl
 import os
 import threading
@@ -12,6 +13,7 @@ from meterlake.storage.object_store import sync_path
 
 SEGMENT_BYTES = 256 * 1024**2
 _OPEN = ".part"
+_STAMP = "%Y%m%dT%H%M%SZ"
 
 
 class SpoolFullError(Exception):
@@ -33,7 +35,7 @@ class Segments:
         self.folder, self.limit = folder, limit
         self._lock = threading.Lock()
         self._path, self._descriptor, self._size = folder, -1, 0
-        self._sealed_bytes = 0
+        self.sealed_bytes = 0
         self.measure()
 
     def measure(self) -> None:
@@ -41,7 +43,18 @@ class Segments:
         for path in self.folder.glob("*.messages"):
             with suppress(FileNotFoundError):
                 total += path.stat().st_size
-        self._sealed_bytes = total
+        self.sealed_bytes = total
+
+    @property
+    def held(self) -> int:
+        return self.sealed_bytes + self._size
+
+    def lag(self) -> float:
+        """For how many seconds the oldest file has been waiting, going by its name."""
+        for name in sorted(path.name for path in self.folder.glob("*.messages*")):
+            with suppress(ValueError):
+                return max(time.time() - calendar.timegm(time.strptime(name.partition("-")[0], _STAMP)), 0)
+        return 0
 
     def newest(self, most_bytes: int) -> list[tuple[Path, list[bytes]]]:
         """The lines of the newest files, oldest first, each with the name that its file has when sealed."""
@@ -56,7 +69,7 @@ class Segments:
         return found[::-1]
 
     def _open(self) -> None:
-        stem = self.folder / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        stem = self.folder / f"{time.strftime(_STAMP, time.gmtime())}-{uuid.uuid4().hex[:8]}"
         descriptor = os.open(stem.with_suffix(".tmp"), os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o640)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         self._path, self._descriptor = stem.with_suffix(".tmp").rename(f"{stem}.messages{_OPEN}"), descriptor
@@ -65,7 +78,7 @@ class Segments:
     def append(self, data: bytes) -> Path:
         """Returns once the lines are on disk, with the name that their file will have when sealed."""
         with self._lock:
-            if self._sealed_bytes + self._size + len(data) > self.limit:
+            if self.held + len(data) > self.limit:
                 raise SpoolFullError("The spool is full: the lake is not taking readings in as fast as they come")
             try:
                 if self._descriptor < 0:
@@ -88,7 +101,7 @@ class Segments:
         if self._size:
             self._path.rename(self._path.with_suffix(""))
             os.close(self._descriptor)
-            self._descriptor, self._size, self._sealed_bytes = -1, 0, self._sealed_bytes + self._size
+            self._descriptor, self._size, self.sealed_bytes = -1, 0, self.sealed_bytes + self._size
 
     def seal(self) -> None:
         with self._lock:

@@ -161,18 +161,27 @@ class _Visit:
         return mapping
 
     def _release(self, entry: Entry, delivery: Delivery) -> None:
+        is_young = self.place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
+        if not (delivery.is_rejected and is_young):  # It may be unfinished.
+            self._let_go(entry)
+
+    def _beside(self, entry: Entry) -> list[str]:
+        """The files that would go with this one alone, if they are there."""
+        return [entry.path + (self.source.flag_suffix or FLAG), beside(entry.path, "{stem}.cpg")]
+
+    def _companions(self, entry: Entry) -> dict[str, Callable[[Path], object]]:
+        counts = self._count_lines(entry) if self.source.count_file else ()
+        paths = (path for path in (*counts, *self._beside(entry)) if path in self.listed)
+        return {self._name(self.listed[path]): partial(self.place.get, path) for path in paths}
+
+    def _let_go(self, entry: Entry) -> None:
         place, source = self.place, self.source
-        maybe_unfinished = (
-            delivery.is_rejected and place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
-        )
-        if maybe_unfinished or place.stat(entry.path) != entry or place.is_being_written(entry.path):
+        if place.stat(entry.path) != entry or place.is_being_written(entry.path):
             return
         self._released.add(posixpath.basename(self._name(entry)))
         counts = self._count_lines(entry) if source.count_file else {}
         spent = [path for path, lines in counts.items() if self._is_spent(path, lines)]
-        for path in dict.fromkeys(
-            [entry.path, entry.path + (source.flag_suffix or FLAG), beside(entry.path, "{stem}.cpg"), *spent]
-        ):
+        for path in dict.fromkeys([entry.path, *self._beside(entry), *spent]):
             if self.listed.pop(path, None):
                 place.remove(path) if source.after == "delete" else place.rename(path, beside(path, source.rename_to))
 
@@ -194,7 +203,9 @@ class _Visit:
             source.priority,
             declared,
             release,
-            memo,
+            let_go=release and partial(self._let_go, entry),
+            companions=self._companions(entry),
+            memo=memo,
             parallel=parallel,
             size=entry.size,
             fetch_elsewhere=partial(_fetch_and_close, *fetch.args) if self.place.remote else None,
@@ -330,7 +341,8 @@ def look_at_each(
     settings: Settings, remembered: Remembered, now: int, names: Iterable[str] | None = None
 ) -> dict[str, Look]:
     """All at once, so that one source that cannot be reached neither stops nor delays the others."""
-    wanted = {name: settings.sources[name] for name in (settings.sources if names is None else names)}
+    loaded = (name for name, source in settings.sources.items() if source.load)
+    wanted = {name: settings.sources[name] for name in (loaded if names is None else names)}
     with ThreadPoolExecutor(16) as pool:
         return dict(zip(wanted, pool.map(partial(_look_at, settings, remembered, now), wanted.values()), strict=True))
 

@@ -292,7 +292,7 @@ class Workspace:
         from meterlake.ingest import count_files
 
         found = []
-        for name, look in self.look(self.lake.snapshot()).items():
+        for name, look in self.look(self.lake.snapshot(), self.settings.sources).items():
             look.close()
             found.append(
                 SourceStatus(

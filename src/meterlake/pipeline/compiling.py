@@ -19,7 +19,7 @@ from meterlake.ingest import renames
 from meterlake.models.session import Session
 from meterlake.pipeline import baseline_series
 from meterlake.pipeline.formulas import FILES, LAYERS
-from meterlake.registry import folder
+from meterlake.registry import folder, platform_tasks
 from meterlake.storage import parquet, shards, tables
 from meterlake.storage.schema import Table
 from meterlake.storage.transaction import Transaction
@@ -29,6 +29,7 @@ _COMPUTED = [
     *("unit", "pooled", "share_group", "share_weight"),
 ]
 """The columns of `formulas` that figures depend on, besides the times."""
+_SHEETS = *FILES.values(), "tariffs", "factors", "bills", "baselines", platform_tasks.OUTPUTS, ".json"
 _COMPILED = (
     tables.FORMULAS,
     tables.NAMED_TERMS,
@@ -110,7 +111,7 @@ def update(transaction: Transaction, settings: Settings) -> dict[str, Selection]
     had_members, basis = transaction.state.has_members, _basis(transaction, settings)
     if transaction.state.formulas_digest == basis:
         return {}
-    if folder.mentions(settings.folder, *FILES.values(), "tariffs", "factors", "bills", "baselines", ".json"):
+    if folder.mentions(settings.folder, *_SHEETS):
         rows, regrouped = _compile(transaction, settings)
     else:
         rows = {table: parquet.of_records(table, []) for table in _COMPILED}

@@ -30,7 +30,7 @@ from meterlake.storage import parquet, shards
 from meterlake.storage.tables import POINT, POINT_ACTIVITY, POINT_SETTINGS, SWAPS, VERDICTS
 from meterlake.storage.transaction import Transaction
 
-_DESCRIPTIVE = ("name", "min_completeness", "thin", "keep_raw", "listed", "extra")
+_DESCRIPTIVE = ("name", "min_completeness", "thin", "keep_raw", "listed", "extra", "stale_after")
 
 
 def _user_columns(rules: PointRules) -> dict[str, str]:

@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "f69240d8eb3d75c8"
+DIGEST = "09a1041d2806d7a2"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

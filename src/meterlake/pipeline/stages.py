@@ -59,7 +59,10 @@ LOADING = Stage(
         tables.POINT_AREAS,
         tables.SUBMISSION_VERDICTS,
         tables.MASTER_MAPPINGS,
+        tables.REVIEWS,
+        tables.SOURCE_SYSTEMS,
         tables.MESSAGES,
+        tables.HAPPENINGS,
         tables.POINT_REPORTS,
     ),
 )

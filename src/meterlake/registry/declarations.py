@@ -99,6 +99,8 @@ class Declaration:
     deadline: Deadline | None = None
     serials: dict[str, int] = field(default_factory=dict)
     """The last serial number given out in each region."""
+    review: bool = False
+    """Whether every change waits for an administrator."""
 
     @property
     def is_master(self) -> bool:
@@ -150,6 +152,10 @@ def find(state: LakeState, name: str) -> Declaration:
 def read(document: Json, state: LakeState) -> Declaration:
     """A declaration as submitted. Raises ValueError."""
     name, columns = table_name(document.get("table", "")), document.get("columns")
+    old = declared(state).get(name)
+    review = options.flag(document.get("review", bool(old and old.review)))
+    if columns is None and "review" in document and (old or name in MASTER_TYPES):
+        return replace(find(state, name), review=review)
     if not isinstance(columns, dict) or not 0 < len(columns) <= MOST_COLUMNS:
         raise ValueError(f"columns is not an object with 1 to {MOST_COLUMNS} columns")
     key = [column.lower() for column in options.texts(document.get("key", []))]
@@ -174,7 +180,7 @@ def read(document: Json, state: LakeState) -> Declaration:
         dated = fields.get(deadline.column, Field()).type in ("date", "timestamp")
         if not (dated and deadline.since and deadline.owed_by and set(deadline.owed_by) <= set(state.regions)):
             raise ValueError("a deadline needs since, owed_by with known regions, and a column that is a date")
-    return _succeeding(Declaration(name, code, key, fields, deadline), declared(state).get(name))
+    return _succeeding(Declaration(name, code, key, fields, deadline, review=review), old)
 
 
 def _succeeding(new: Declaration, old: Declaration | None) -> Declaration:

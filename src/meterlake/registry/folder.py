@@ -28,7 +28,10 @@ KINDS = (
     "factors",
     "bills",
     "baselines",
+    "schedules",
     "dy_pointlist",
+    "ci_instanceinput",
+    "ci_instanceoutput",
 )
 
 

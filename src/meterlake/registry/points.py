@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from meterlake.core.errors import RegistryError
 from meterlake.frames.arrays import Array, expand, owners
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
-from meterlake.registry import point_grids, vocabulary
+from meterlake.registry import platform_tasks, point_grids, vocabulary
 from meterlake.registry.sheets import Page, pages
 from meterlake.storage import parquet
 from meterlake.storage.tables import POINT_SETTINGS
@@ -44,9 +45,12 @@ OPTIONAL = (
     "thin",
     "keep_raw",
     "estimate",
+    "stale_after",
+    "whole_numbers",
     "added_by",
 )
 ANY_BUILDING = "*"
+NEVER_STALE = -1
 THINNED_CYCLE_SECONDS = 60
 """A thinned point keeps a reading in every minute that had one, and is expected to send no more often."""
 
@@ -77,6 +81,8 @@ class Rule:
     place: str
     has_multiplier: bool = False
     """Whether its cell is filled. An empty one counts as 1."""
+    stale_after: int | None = None
+    whole_numbers: bool = False
     fjd_unit: str | None = None
     data_unit: str | None = None
     unit_factor: float = 1.0
@@ -120,6 +126,15 @@ class PointRules:
         """Only what it takes to tell text points."""
         funcids = {scope[2] for scope, rules in self.rules.items() if rules[0].data_type == DataType.TEXT}
         return PointRules({scope: rules for scope, rules in self.rules.items() if scope[2] in funcids})
+
+    def for_whole_numbers(self) -> "PointRules":
+        """Only what it takes to tell the points whose values are integers."""
+        funcids = {scope[2] for scope, rules in self.rules.items() if rules[-1].whole_numbers}
+        return PointRules({scope: rules for scope, rules in self.rules.items() if scope[2] in funcids})
+
+    def has_whole_numbers(self, key: str) -> bool:
+        scopes = self.matching(key) if self.rules and key.count(SEPARATOR) == 2 else ()
+        return bool(scopes) and self.rules[scopes[0]][-1].whole_numbers
 
     def digest(self) -> str:
         types = sorted((scope, rules[0].data_type) for scope, rules in self.rules.items())
@@ -235,6 +250,14 @@ def positive(page: Page, column: str) -> list[Any]:
     return values
 
 
+def _stale_after(text: str) -> int:
+    """
+    >>> _stale_after("10 min"), _stale_after("Never"), _stale_after("-1")
+    (600, -1, -1)
+    """
+    return NEVER_STALE if text.casefold() in ("never", str(NEVER_STALE), "长期有效") else cycle(text)
+
+
 def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
     page.text("data_type", required=True)
     meters, multipliers, thresholds = (
@@ -269,6 +292,8 @@ def _rules(page: Page) -> Iterable[tuple[Scope, Rule]]:
         extras(page),
         map(page.place, range(len(page))),
         map(bool, page.text("multiplier")),
+        page.parsed("stale_after", _stale_after),
+        page.flags("whole_numbers"),
     )
     return zip(
         zip(page.ids("building"), meters, page.ids("funcid", required=True), strict=True),
@@ -286,6 +311,21 @@ def _thinned(rule: Rule) -> Rule:
     return replace(rule, collect_cycle=max(rule.collect_cycle or 0, THINNED_CYCLE_SECONDS))
 
 
+def _scaled(rule: Rule, output: platform_tasks.Output, multiplier: float) -> list[Rule]:
+    """A rule with the multiplier of one of the platform's formulas, for as long as that applies."""
+    begin, end = max(rule.time_begin, output.time_begin), min(rule.time_end, output.time_end)
+    if begin >= end or math.isclose(rule.multiplier, multiplier):
+        return [rule]
+    if rule.has_multiplier or not multiplier:
+        cause = (
+            f"It multiplies {'/'.join(output.figure[1:])} by {multiplier:g}, and {rule.place} by {rule.multiplier:g}"
+        )
+        raise RegistryError(cause, output.place, "Make them agree, or delete one.")
+    own = replace(rule, time_begin=begin, time_end=end, multiplier=multiplier, has_multiplier=True, place=output.place)
+    pieces = replace(rule, time_end=begin), own, replace(rule, time_begin=end)
+    return [piece for piece in pieces if piece.time_begin < piece.time_end]
+
+
 def load(settings: Settings) -> PointRules:
     rules: dict[Scope, list[Rule]] = defaultdict(list)
     for page in (
@@ -299,4 +339,12 @@ def load(settings: Settings) -> PointRules:
     for scope, found in rules.items():
         if len(found) > 1:
             refuse_overlaps(found, "/".join(part or "*" for part in scope))
-    return PointRules(dict(rules))
+    loaded = PointRules(dict(rules))
+    for output in platform_tasks.load(settings):
+        if (multiplier := output.multiplier) is not None and (
+            scopes := loaded.matching(SEPARATOR.join(output.figure[1:]))
+        ):
+            timeline = loaded.timeline(scopes)
+            if (scaled := [one for rule in timeline for one in _scaled(rule, output, multiplier)]) != timeline:
+                loaded.rules[output.figure[1:]] = scaled
+    return loaded

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
@@ -18,13 +18,15 @@ from starlette.exceptions import HTTPException
 from meterlake.core.errors import LakeError, MeterlakeError, UsageError
 from meterlake.ingest.segments import SpoolFullError
 from meterlake.operations.workspace import Workspace
-from meterlake.service import commanding, documentation, pushing, querying, readings, submitting
+from meterlake.service import applications, commanding, documentation, metrics, pushing, querying, readings, submitting
 from meterlake.service.app_state import AppState
 from meterlake.service.auth import AuthMiddleware, Who, refusal
+from meterlake.service.logs import LogMiddleware
 from meterlake.service.readings import Reply
 from meterlake.service.submitting import result
 
 admin = APIRouter(prefix="/api/sys/admin", tags=["administration"])
+monitoring = APIRouter(tags=["administration"])
 
 
 class Client(BaseModel):
@@ -70,35 +72,52 @@ def revoke_token(who: Who, tokenId: str) -> Reply:
     return result(None)
 
 
+@monitoring.get("/metrics", response_class=PlainTextResponse)
+def show_metrics(who: Who) -> PlainTextResponse:
+    """For Prometheus: lag, the spool, rows, failing checks and the time that builds take."""
+    who.need("metrics")
+    return PlainTextResponse(metrics.text(who.app_state), media_type="text/plain; version=0.0.4")
+
+
 def _refuse(request: Request, error: Any) -> JSONResponse:
-    path = request.url.path
     if isinstance(error, HTTPException):
-        return refusal(path, error.status_code, error.detail)
+        return refusal(request.scope, error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         code = 413 if first["type"] == "too_long" else 400
-        return refusal(path, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
+        return refusal(request.scope, code, f"{'.'.join(map(str, first['loc']))}: {first['msg']}.")
     if isinstance(error, SpoolFullError):
-        return refusal(path, 503, f"{error}. Nothing of this request was taken; send it again.", {"Retry-After": "10"})
+        return refusal(
+            request.scope, 503, f"{error}. Nothing of this request was taken; send it again.", {"Retry-After": "10"}
+        )
     if isinstance(error, UnicodeError):
-        return refusal(path, 400, "The request has half of a character. Send whole UTF-8 text.")
-    return refusal(path, 500 if isinstance(error, LakeError) else 400, str(error))
+        return refusal(request.scope, 400, "The request has half of a character. Send whole UTF-8 text.")
+    return refusal(request.scope, 500 if isinstance(error, LakeError) else 400, str(error))
 
 
 def application(app_state: AppState) -> FastAPI:
     app = FastAPI(title="meterlake", version=version("meterlake"), docs_url=None, redoc_url=None)
-    for router in (readings.router, commanding.router, querying.router, submitting.router, admin):
+    for router in (
+        readings.router,
+        commanding.router,
+        querying.router,
+        submitting.router,
+        applications.router,
+        admin,
+        monitoring,
+    ):
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(pushing.router)
     app.include_router(documentation.router)
     for kind in (HTTPException, RequestValidationError, SpoolFullError, MeterlakeError, UnicodeError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(AuthMiddleware, app_state=app_state)
+    app.add_middleware(LogMiddleware)
 
     @app.get("/health", tags=["administration"])
     async def health() -> JSONResponse:
-        """503 while builds fail or a broker refuses a stream's subscription. Readings are still spooled then."""
-        ok = not app_state.builder.trouble and not any(listener.refused_topics for listener in app_state.listeners)
+        """503 while builds fail, a broker refuses a subscription, or registry/schedules is wrong."""
+        ok = app_state.is_healthy
         return JSONResponse({"ok": ok}, 200 if ok else 503)
 
     documentation.describe_parameters(app.openapi())
@@ -113,7 +132,7 @@ def serve(workspace: Workspace, host: str, port: int) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, AppState(workspace, port) as app_state:
         options = {"log_level": "warning", "access_log": False, "ws_max_size": 65536, "timeout_graceful_shutdown": 10}
-        server = uvicorn.Server(uvicorn.Config(application(app_state), **options))  # type: ignore[arg-type]
+        server = uvicorn.Server(uvicorn.Config(application(app_state), log_config=None, **options))  # type: ignore[arg-type]
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             # Uvicorn raises the signal again when it has stopped, and the spool is still to be taken in then.
             signal.signal(number, server.handle_exit)

@@ -1,37 +1,42 @@
 """Everything that one server holds: the spool, the builder, present values, streams and a connection to the lake."""
 
 import logging
+import math
 import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import pyarrow as pa
 
 from meterlake.config.mapping import Mapping
+from meterlake.config.settings import COLLECTORS
 from meterlake.core.errors import MeterlakeError, SettingsError
-from meterlake.core.json import Json
 from meterlake.formats import ambiguous_times, decoders, layout, messages
-from meterlake.formats.sheet import Block, Broken, held
+from meterlake.formats.sheet import Block, held
 from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.ingest import collisions, renames, reports
+from meterlake.ingest import renames, reports
 from meterlake.ingest.convert import Converted, convert
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
 from meterlake.query import reader
 from meterlake.registry import points
-from meterlake.service.brokers import Listener
+from meterlake.service import metrics
+from meterlake.service.brokers import Subscriber
 from meterlake.service.builder import Builder
+from meterlake.service.collectors import Collector
 from meterlake.service.control import Controller
 from meterlake.service.database import ServiceDatabase
 from meterlake.service.present import MILLISECOND, News, Present
+from meterlake.service.streams import Channel, Payloads, Spooled
+from meterlake.service.timed_commands import Scheduler, Timed
 from meterlake.storage import catalog, stored_grids
 from meterlake.storage.schema import Row
 from meterlake.storage.table_files import TableFiles
@@ -44,13 +49,8 @@ MOST_RECALLED_BYTES = 32 * 1024**2
 log = logging.getLogger("meterlake")
 
 
-class Receipt(NamedTuple):
-    """What is known of messages once they are spooled."""
-
-    rows: int
-    superseded: int
-    """Rows that give way to a different value in the same messages."""
-    bad: list[Broken]
+def _rounded(value: Any) -> Any:
+    return round(value) if isinstance(value, float) and math.isfinite(value) else value
 
 
 def _settle_repeated_hour(block: Converted) -> list[tuple[int, int | None]]:
@@ -68,7 +68,8 @@ class AppState(ExitStack):
         settings = self.settings = workspace.settings
         for name, stream in settings.streams.items():
             try:
-                decoders.find(stream.decoder)
+                for decoder in (stream.decoder, *stream.decoders.values()):
+                    decoders.find(decoder)
             except ValueError as problem:
                 raise SettingsError(str(problem).capitalize(), f"[streams.{name}]", "Install it.") from problem
         self.workspace, self.database, self._lake = workspace, ServiceDatabase(settings), workspace.lake
@@ -78,22 +79,43 @@ class AppState(ExitStack):
         self._layout = layout.plan(messages.sheet(list), Mapping(), "", settings.timezone)
         self._refreshing, self._stopping = threading.Lock(), threading.Event()
         self.snapshot, self._registry, self._text_points = workspace.snapshot(), "", points.PointRules({})
+        self._whole_points = self._text_points
         self.refresh()
         self._recall_spool()
         self.listeners = [
-            Listener(name, one, settings.folder, port, self.receive) for name, one in settings.streams.items()
+            Collector(name, one, settings.folder, self.receive, workspace.clock)
+            if one.url.startswith(COLLECTORS)
+            else Subscriber(name, one, settings.folder, self.receive, port)
+            for name, one in settings.streams.items()
         ]
         self.controller = Controller(settings.control, settings.folder, self.database) if settings.control.url else None
         self.builder = Builder(workspace, self.segments, self._follow)
         self.callback(self.builder.close)
         self.callback(self._stopping.set)
-        if self.controller:
+        self._scheduler = self.controller and Scheduler(settings, self.controller, self._has_point)
+        if self.controller and self._scheduler:
             self.callback(self.controller.close)
+            self._scheduler.start()
+            self.callback(self._scheduler.join)
+            self.callback(self._scheduler.stopping.set)
         for listener in self.listeners:
             listener.start()
             self.callback(listener.join)
             self.callback(listener.stopping.set)
         threading.Thread(target=self._tick, name="clock", daemon=True).start()
+
+    @property
+    def is_healthy(self) -> bool:
+        troubles = self.builder.trouble, self._scheduler and self._scheduler.trouble
+        return not any(troubles) and not any(listener.refused_topics for listener in self.listeners)
+
+    def _has_point(self, command: Timed) -> bool:
+        key = self.present.renames.resolve(SEPARATOR.join(command[:3]))
+        return bool(self.present.read([key], self.workspace.clock())[0])
+
+    def as_declared(self, key: str) -> Callable[[Any], Any]:
+        """What turns a point's value into the one to show: an integer, if the registry says `whole_numbers`."""
+        return _rounded if self._whole_points.has_whole_numbers(key) else lambda value: value
 
     def _tell(self, news: News) -> None:
         for tell in list(self.watchers):
@@ -151,7 +173,8 @@ class AppState(ExitStack):
             if self._registry != self.snapshot.state.registry_digest:
                 self._registry = self.snapshot.state.registry_digest
                 try:
-                    self._text_points = points.load(self.settings).for_text()
+                    rules = points.load(self.settings)
+                    self._text_points, self._whole_points = rules.for_text(), rules.for_whole_numbers()
                 except MeterlakeError as error:
                     log.warning(str(error))
 
@@ -174,12 +197,10 @@ class AppState(ExitStack):
             except Exception as error:
                 log.warning("The lake cannot be read: %s", error)
 
-    def receive(
-        self, payloads: list[tuple[bytes, dict[str, Json]]], admit: Callable[[list[Block]], None] | None = None
-    ) -> Receipt:
+    def receive(self, payloads: Payloads, admit: Callable[[list[Block]], None] | None = None) -> Spooled:
         """Spool messages durably.
 
-        `admit` comes with a single request, whose sender will be told the receipt. It refuses the request by raising.
+        `admit` comes with a single request, whose sender is then answered. It refuses the request by raising.
         """
         started, now = time.perf_counter(), self.workspace.clock()
         shared = {"receiveTime": now // MILLISECOND, "receiveNode": socket.gethostname()}
@@ -195,8 +216,7 @@ class AppState(ExitStack):
         segment = self.segments.append(b"".join(lines))
         for block in found:
             self.present.hear(block.readings, block.reports, segment, now)
-        return Receipt(
-            rows=sum(block.rows for block in found),
-            superseded=sum(collisions.count_superseded(block.readings) for block in found),
-            bad=[row for block in found for row in block.bad],
-        )
+        spooled, channel = Spooled(found), Channel(payloads[0][1]["channelType"]).name.lower()
+        metrics.ROWS.labels(channel, "quarantined").inc(bad := len(spooled.bad))
+        metrics.ROWS.labels(channel, "taken").inc(spooled.rows - bad)
+        return spooled

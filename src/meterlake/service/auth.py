@@ -12,14 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from meterlake.ingest.cells import stored_ids
 from meterlake.service.app_state import AppState
 from meterlake.service.database import Grant
+from meterlake.service.logs import NOTES
 
 BODY_BYTES = 32 * 1024**2
 FILE_BYTES = 1024**3
 PUBLIC = ("/health", "/docs", "/openapi.json")
 
 
-def refusal(path: str, code: int, message: str, headers: Any = None) -> JSONResponse:
+def refusal(scope: Scope, code: int, message: str, headers: Any = None) -> JSONResponse:
     """In the style of the specification that the route comes from."""
+    path, scope[NOTES]["refusal"] = scope["path"], message
     body = {"resultState": -1 if code >= 500 else 0, "resultMessage": message, "resultData": None}
     return JSONResponse(
         body if path.startswith("/api/") else {"status": "finish:fail", "message": message}, code, headers
@@ -56,14 +58,15 @@ class AuthMiddleware:
         grant = await run_in_threadpool(self.app_state.database.grant, token_of(connection))
         if not grant:
             message = "The token is missing, unknown or revoked. Send one as Authorization: Bearer TOKEN."
-            return await refusal(path, 401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            return await refusal(scope, 401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        scope[NOTES]["client"] = grant.client_id
         if self._is_too_fast(grant.client_id):
             message = (
                 f"Over {self.app_state.settings.serve.requests_per_second} requests a second. Send larger batches."
             )
-            return await refusal(path, 429, message, {"Retry-After": "1"})(scope, receive, send)
+            return await refusal(scope, 429, message, {"Retry-After": "1"})(scope, receive, send)
         if int(connection.headers.get("content-length", 0)) > limit:
-            return await refusal(path, 413, too_large)(scope, receive, send)
+            return await refusal(scope, 413, too_large)(scope, receive, send)
 
         async def counted() -> Message:
             nonlocal taken
@@ -72,7 +75,8 @@ class AuthMiddleware:
                 raise HTTPException(413, too_large)
             return message
 
-        await self.app({**scope, "caller": Caller(self.app_state, grant)}, counted, send)
+        scope["caller"] = Caller(self.app_state, grant)
+        await self.app(scope, counted, send)
 
 
 class Caller:

@@ -4,7 +4,6 @@ import logging
 import queue
 import re
 import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -17,15 +16,11 @@ import paho.mqtt.client as mqtt
 from meterlake.config.settings import Broker, Stream
 from meterlake.core.clock import SECOND
 from meterlake.core.json import Json
-from meterlake.formats.messages import ENCODING, RETAINED
-from meterlake.ingest.segments import SpoolFullError
+from meterlake.formats.messages import RETAINED
+from meterlake.service.streams import BATCH, Channel, Deliver, Listener
 
-BATCH = 5000
-MQTT_CHANNEL, KAFKA_CHANNEL = 2, 3
 _SHARED_PREFIX = re.compile(r"^\$(share/[^/]+|queue|exclusive)/")
 """What marks a subscription as shared, or not, among clients. The messages' topics come without it."""
-Deliver = Callable[[list[tuple[bytes, dict[str, Json]]]], object]
-"""Spools payloads, each with its receiver fields."""
 
 log = logging.getLogger("meterlake")
 
@@ -89,16 +84,11 @@ def _mqtt_fields(message: mqtt.MQTTMessage) -> dict[str, Json]:
     return {"topic": message.topic, "receiverFile": ""} | ({RETAINED: True} if message.retain else {})
 
 
-class Listener(threading.Thread):
-    """Follows one stream until `stopping` is set."""
-
-    def __init__(self, name: str, stream: Stream, folder: Path, port: int, deliver: Deliver) -> None:
-        super().__init__(name=name, daemon=True)
-        self.stream, self.folder, self.port, self.deliver = stream, folder, port, deliver
-        self.stopping = threading.Event()
-        self.refused_topics: list[str] = []
+class Subscriber(Listener):
+    def __init__(self, name: str, stream: Stream, folder: Path, deliver: Deliver, port: int) -> None:
+        super().__init__(name, stream, folder, deliver)
+        self.port = port
         self._told_of_removed_topic = False
-        stream.password(stream.url)
 
     def _note_refused(self, topics: list[str]) -> None:
         self.refused_topics = topics
@@ -111,28 +101,8 @@ class Listener(threading.Thread):
             log.warning("The stream %s drops messages on %s and any other topic not in its topics.", self.name, topic)
         return wanted
 
-    def _spooled(self, channel: int, messages: list[tuple[bytes, dict[str, Json]]]) -> bool:
-        """While the spool is full nothing is acknowledged, so the broker holds the rest back."""
-        shared = {"receiverId": self.name, "channelType": channel, "decoder": self.stream.decoder}
-        shared["building"] = self.stream.building
-        if self.stream.encoding:
-            shared[ENCODING] = self.stream.encoding
-        while not self.stopping.is_set():
-            try:
-                self.deliver([(data, shared | fields) for data, fields in messages])
-                return True
-            except SpoolFullError as error:
-                log.warning("%s. The stream %s waits.", error, self.name)
-                self.stopping.wait(2)
-        return False
-
-    def run(self) -> None:
-        while not self.stopping.is_set():
-            try:
-                self._mqtt() if self.stream.url.startswith("mqtt") else self._kafka()
-            except Exception as error:
-                log.warning("The stream %s failed, and starts again: %s", self.name, error)
-                self.stopping.wait(5)
+    def _follow(self) -> None:
+        self._mqtt() if self.stream.url.startswith("mqtt") else self._kafka()
 
     def _mqtt(self) -> None:
         client_id = self.stream.client_id or f"meterlake-{self.name}-{socket.gethostname()}-{self.port}"
@@ -156,7 +126,7 @@ class Listener(threading.Thread):
                     while len(batch) < BATCH:
                         batch.append(arrived.get_nowait())
                 wanted = [(bytes(one.payload), _mqtt_fields(one)) for one in batch if self._is_wanted(one.topic)]
-                if not wanted or self._spooled(MQTT_CHANNEL, wanted):
+                if not wanted or self._spooled(Channel.MQTT, wanted):
                     for message in batch:
                         client.ack(message.mid, message.qos)
         finally:
@@ -193,7 +163,7 @@ class Listener(threading.Thread):
                     else:
                         fields = {"topic": str(one.topic()), "receiverFile": f"{one.partition()}:{one.offset()}"}
                         batch.append((one.value() or b"", fields))
-                if batch and self._spooled(KAFKA_CHANNEL, batch):
+                if batch and self._spooled(Channel.KAFKA, batch):
                     consumer.commit(asynchronous=False)
         finally:
             consumer.close()

@@ -22,6 +22,7 @@ from meterlake.core.deliveries import Delivery
 from meterlake.ingest.arrival import Arrival
 from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
+from meterlake.service import metrics
 
 log = logging.getLogger("meterlake")
 
@@ -85,17 +86,22 @@ class Builder:
 
     def _build(self, jobs: list[tuple[Upload, Future]]) -> None:
         jobs = [job for job in jobs if job[1].set_running_or_notify_cancel()]
+        started, has_work = time.perf_counter(), jobs or self.segments.sealed_bytes
         try:
             deliveries, problems = self._pool.submit(_take_in, self.workspace, [upload for upload, _ in jobs]).result()
             self.published()
         except Exception as error:
             if isinstance(error, BrokenProcessPool):
                 self._pool = self._new_pool()
+            metrics.FAILED_BUILDS.inc()
             self.trouble, problems = str(error), [f"The build failed, and will be tried again: {error}"]
             for _, answer in jobs:
                 answer.set_exception(error)
         else:
-            self.trouble = ""
+            self.trouble, seconds = "", time.perf_counter() - started
+            if has_work:
+                metrics.BUILD_SECONDS.observe(seconds)
+                log.info("Built in %.2f s", seconds, extra={"seconds": round(seconds, 3)})
             for (_, answer), delivery in zip(jobs, deliveries, strict=True):
                 if delivery is None:
                     answer.set_exception(RuntimeError("The upload was not taken in"))

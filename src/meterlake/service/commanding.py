@@ -11,7 +11,7 @@ from meterlake.ingest.cells import stored_ids
 from meterlake.service import control, documentation
 from meterlake.service.auth import Caller, Who
 from meterlake.service.database import COMMANDS
-from meterlake.service.readings import Limit, Offset, Reply, current_keys, stamp
+from meterlake.service.readings import Limit, Offset, Reply, current_keys, spelled, stamp
 
 Text = constr(min_length=1, max_length=1000, pattern=r"^[^\x00-\x1f]+$")
 
@@ -26,6 +26,11 @@ class Setting(BaseModel):
 
     model_config = documentation.example({"building": "LN", "meter": "M1", "funcid": "903", "data": 1})
 
+    @property
+    def echoed(self) -> Reply:
+        """As it was sent, but for the funcid, which every route spells alike."""
+        return self.model_dump(exclude={"funcid"})
+
 
 def _shown(who: Caller, command: control.Command) -> Reply:
     zone, shown = (
@@ -33,6 +38,7 @@ def _shown(who: Caller, command: control.Command) -> Reply:
         {name: value for name, value in command.items() if not name.endswith("_at")},
     )
     ended = command["expires_at"] if command["status"] == control.TIMEOUT else command["answered_at"]
+    shown["funcid"] = spelled(shown["funcid"])
     return shown | {"receivetime": stamp(command["requested_at"], zone), "endtime": stamp(ended, zone)}
 
 
@@ -66,7 +72,7 @@ def send(who: Who, setting: Setting) -> Reply:
         raise HTTPException(403, "Control is off. An administrator turns it on with [control] in meterlake.toml.")
     (held,) = app_state.present.read(current_keys(who, [SEPARATOR.join(point.values())]), app_state.workspace.clock())
     refusal = None if isinstance(held, tuple) else control.OFFLINE if held else control.NO_SUCH_POINT
-    return command(who, app_state.controller.send(who.grant, point, str(setting.data), refusal)) | setting.model_dump()
+    return command(who, app_state.controller.send(who.grant, point, str(setting.data), refusal)) | setting.echoed
 
 
 @router.post("/sync_pointset_post")
@@ -76,4 +82,4 @@ async def send_and_wait(who: Who, setting: Setting) -> Reply:
     while found["status"] == control.SENT:
         await asyncio.sleep(0.05)
         found = await run_in_threadpool(command, who, found["id"])
-    return found | setting.model_dump()
+    return found | setting.echoed

@@ -18,7 +18,9 @@ from meterlake.storage.schema import Row
 
 FILE = "service.sqlite"
 EVERY = "*"
-SCOPES = "admin, read, write, control, master:TYPE, table:NAME or folder:DIR_ID"
+MOST_WAITING = 20
+"""Applications of one client."""
+SCOPES = "admin, read, write, control, metrics, apply, master:TYPE, table:NAME or folder:DIR_ID"
 
 _schema = sa.MetaData()
 _clients = sa.Table(
@@ -47,6 +49,14 @@ _token_places = sa.Table(
     sa.Column("regions", sa.JSON(none_as_null=True)),
 )
 """The buildings and regions that a token has in place of its client's. Null stands for the client's."""
+APPLICATIONS = sa.Table(
+    "meterlake_applications",
+    _schema,
+    sa.Column("token_id", sa.Text, sa.ForeignKey(_tokens.c.token_id), primary_key=True),
+    *(sa.Column(name, sa.Text) for name in ("client_id", "status", "reason", "decided_by", "note")),
+    *(sa.Column(name, sa.BigInteger) for name in ("applied_at", "decided_at")),
+)
+"""A token that has been applied for is stored as revoked until it is approved."""
 COMMANDS = sa.Table(
     "meterlake_commands",
     _schema,
@@ -86,7 +96,7 @@ def _scope(text: str) -> str:
     with suppress(ValueError):
         if kind == "master":
             return f"master:{master_table(name)}"
-        if text in ("admin", "read", "write", "control") or (
+        if text in ("admin", "read", "write", "control", "metrics", "apply") or (
             kind in ("table", "folder") and re.fullmatch(r"[\w-]+", name)
         ):
             return text.lower() if kind == "table" else text
@@ -96,6 +106,10 @@ def _scope(text: str) -> str:
 def _digest(token: str) -> str:
     """Tokens are random and long, so a fast hash is as safe as a slow one."""
     return hashlib.sha256(token.encode("utf-8", "replace")).hexdigest()
+
+
+def _places() -> list[sa.Label]:
+    return [sa.func.coalesce(_token_places.c[one], _clients.c[one]).label(one) for one in ("buildings", "regions")]
 
 
 class ServiceDatabase:
@@ -162,8 +176,12 @@ class ServiceDatabase:
         *,
         buildings: Sequence[str] | None = None,
         regions: Sequence[str] | None = None,
+        application: str | None = None,
     ) -> dict[str, Json]:
-        """The token is in the answer, and nowhere else. Buildings and regions are its client's unless given."""
+        """The token is in the answer, and nowhere else. Buildings and regions are its client's unless given.
+
+        With the reason of an `application`, it does not work until that is approved.
+        """
         wanted = sorted(set(map(_scope, scopes)))
         client = self.run(_clients.select().where(_clients.c.client_id == client_id))
         if not client or not wanted:
@@ -171,14 +189,47 @@ class ServiceDatabase:
         if "admin" in wanted and client[0]["role"] != "administrator":
             raise UsageError(f"{client_id} is not an administrator", "", "Change its role first.")
         token, record = f"mlk_{secrets.token_urlsafe(32)}", {"token_id": secrets.token_hex(6), "client_id": client_id}
+        now = clock.current()
+        times = {"issued_at": now, "revoked_at": None if application is None else now}
         with self.engine.begin() as connection:
-            connection.execute(
-                _tokens.insert().values(**record, scopes=wanted, sha256=_digest(token), issued_at=clock.current())
-            )
+            connection.execute(_tokens.insert().values(**record, **times, scopes=wanted, sha256=_digest(token)))
+            if application is not None:
+                connection.execute(
+                    APPLICATIONS.insert().values(**record, status="waiting", reason=application, applied_at=now)
+                )
             connection.execute(
                 _token_places.insert().values(token_id=record["token_id"], buildings=buildings, regions=regions)
             )
         return record | {"scopes": wanted, "token": token}
+
+    def apply(
+        self, client_id: str, scopes: list[str], buildings: list[str] | None, regions: list[str] | None, reason: str
+    ) -> dict[str, Json]:
+        if "admin" in scopes:
+            raise UsageError("The scope admin cannot be applied for", "", "Ask an administrator to issue it.")
+        waiting = self.applications(APPLICATIONS.c.client_id == client_id, APPLICATIONS.c.status == "waiting")
+        if len(waiting) >= MOST_WAITING:
+            raise UsageError(f"{client_id} has {len(waiting)} applications waiting", "", "Have those decided first.")
+        return self.issue(client_id, scopes, buildings=buildings, regions=regions, application=reason) | {
+            "status": "waiting"
+        }
+
+    def applications(self, *conditions: sa.ColumnElement[bool]) -> list[Row]:
+        """The newest first, each with what its token would allow."""
+        source = APPLICATIONS.join(_tokens).join(_clients).outerjoin(_token_places)
+        query = sa.select(APPLICATIONS, _tokens.c.scopes, *_places()).select_from(source).where(*conditions)
+        return self.run(query.order_by(APPLICATIONS.c.applied_at.desc()).limit(10_000))
+
+    def decide(self, token_id: str, is_approved: bool, by: str, note: str = "") -> None:
+        """Approve or reject the application for a token."""
+        waiting = APPLICATIONS.update().where(APPLICATIONS.c.token_id == token_id, APPLICATIONS.c.status == "waiting")
+        status = "approved" if is_approved else "rejected"
+        with self.engine.begin() as connection:
+            decision = waiting.values(status=status, decided_by=by, note=note, decided_at=clock.current())
+            if not connection.execute(decision).rowcount:
+                raise UsageError(f'No application waits under the id "{token_id}"', "", "`meterlake token` lists them.")
+            if is_approved:
+                connection.execute(_tokens.update().where(_tokens.c.token_id == token_id).values(revoked_at=None))
 
     def revoke(self, token_id: str) -> None:
         update = _tokens.update().where(_tokens.c.token_id == token_id)
@@ -186,10 +237,7 @@ class ServiceDatabase:
             raise UsageError(f'There is no token with the id "{token_id}"', "", "`meterlake token` lists them.")
 
     def _grants(self) -> sa.Select:
-        places = (
-            sa.func.coalesce(_token_places.c[name], _clients.c[name]).label(name) for name in ("buildings", "regions")
-        )
-        columns = _tokens.c.token_id, _tokens.c.scopes, _clients.c.client_id, _clients.c.role, *places
+        columns = _tokens.c.token_id, _tokens.c.scopes, _clients.c.client_id, _clients.c.role, *_places()
         source = _tokens.join(_clients).outerjoin(_token_places)
         return sa.select(*columns).select_from(source).where(_tokens.c.revoked_at.is_(None))
 

@@ -95,9 +95,10 @@ def key_parameters() -> dict[str, Json]:
 FILE = _body("application/octet-stream", schema={"type": "string", "format": "binary"}, example="A file's content.")
 MASTER_ROWS = _body(example={"configId": "erp", "data": [{"name": "Well 1", "sourceId": "W-17"}]})
 TABLE_ROWS = _body(example={"data": [{"well_id": "WELLDQ000000001", "tested": "2024-03-04", "oil": 1.5}]})
+DECISIONS = _body(example={"data": [{"reviewId": "R000000001", "approve": True, "reason": "two wells of one name"}]})
+SYSTEMS = _body(example={"data": [{"configId": "erp", "name": "The ERP system"}]})
 DECLARATION = _body(
     schema={
-        "required": ["key", "columns"],
         "properties": {
             "code": {"type": "string", "description": "Four capital letters or digits, which begin each row's id."},
             "key": {"type": "array", "items": {"type": "string"}, "description": "The logical key's columns."},
@@ -107,6 +108,7 @@ DECLARATION = _body(
                 "or an object with type, required, references and comment.",
             },
             "deadline": {"type": "object", "description": "With every, within, since, column and owed_by."},
+            "review": {"type": "boolean", "description": "Whether every change waits for an administrator."},
         },
     },
     example={

@@ -1,6 +1,7 @@
 """Each point's newest reading, in memory: what the lake has published, overlaid with what is still in the spool.
 
-A point is online from when a message about it arrives until two collect cycles have passed, or until an empty report.
+A point is online from when a message about it arrives until it is stale, or until an empty report. It is stale after
+two collect cycles, unless the registry gives it a `stale_after`.
 """
 
 import threading
@@ -25,7 +26,7 @@ MILLISECOND = SECOND // 1000
 _POINTS = f"""
     SELECT concat_ws(?, building, meter, funcid) AS key, coalesce(epoch_us(receivetime), {NEVER}) AS time, data, text,
         coalesce(epoch_us(heard_at), time) AS heard, coalesce(reported_empty, false) AS empty,
-        coalesce(fresh_seconds(pulse, collect_cycle) * {SECOND}, {FOREVER}) AS life
+        coalesce(online_seconds(stale_after, pulse, collect_cycle) * {SECOND}, {FOREVER}) AS life
     FROM points LEFT JOIN original_present USING (building, meter, funcid) ORDER BY key"""
 """A lake of an earlier release has NULL in heard_at until its first build."""
 _STATE = np.dtype(

@@ -10,6 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from meterlake.frames.keys import SEPARATOR
 from meterlake.ingest.cells import stored_ids
+from meterlake.service.app_state import AppState
 from meterlake.service.auth import Caller, token_of
 from meterlake.service.present import News, building_range
 from meterlake.service.readings import stamp
@@ -21,12 +22,14 @@ RECHECK_SECONDS = 2
 router = APIRouter()
 
 
-def _frames(news: News, wanted: set[str], zone: str) -> list[str]:
-    frames = []
+def _frames(news: News, wanted: set[str], app_state: AppState) -> list[str]:
+    frames, zone = [], app_state.settings.timezone
     for key, instant, value in zip(news.keys.take(news.code).to_pylist(), news.time.tolist(), news.value, strict=True):
         _, meter, funcid = key.split(SEPARATOR)
         if not wanted or f"{meter}-{funcid}" in wanted:
-            data = f"{stamp(instant, zone)};{meter};{funcid};{'' if value is None else value}"
+            data = (
+                f"{stamp(instant, zone)};{meter};{funcid};{'' if value is None else app_state.as_declared(key)(value)}"
+            )
             frame = {"data": data, "type": "text" if isinstance(value, str) else "iot"}
             frames.append(json.dumps(frame, ensure_ascii=False, separators=(",", ":")))
     return frames
@@ -65,7 +68,7 @@ async def push(socket: WebSocket, building: str) -> None:
         nonlocal sent
         while True:
             news = await waiting.get()
-            for frame in await run_in_threadpool(_frames, news, wanted, app_state.settings.timezone):
+            for frame in await run_in_threadpool(_frames, news, wanted, app_state):
                 await socket.send_text(frame)
             if told - sent > MOST_BEHIND:
                 return await socket.close(1013, "Too far behind. Name fewer points.")

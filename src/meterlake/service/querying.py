@@ -90,7 +90,8 @@ def _metadata(declaration: Declaration) -> Reply:
     facts = declaration.to_json()
     columns = [{"name": name} | field for name, field in facts["fields"].items()]
     return result(
-        {"table": facts["name"], "columns": columns} | {name: facts[name] for name in ("code", "key", "deadline")}
+        {"table": facts["name"], "columns": columns}
+        | {name: facts[name] for name in ("code", "key", "deadline", "review")}
     )
 
 
@@ -166,6 +167,24 @@ def table_history(who: Who, request: Request, page: Page, table: str, dataRegion
     return result(
         page.of(who, *_selected(who, request, declaration, dataRegion, declaration.history.name), "id, revision")
     )
+
+
+@router.get("/api/sys/masterdata/configs")
+def source_systems(who: Who, page: Page) -> Reply:
+    """The source systems that may submit. While there are none, any configId is taken."""
+    if not any(scope.startswith(("master:", "table:")) for scope in who.grant.scopes):
+        who.need("apply")
+    return result(page.of(who, "SELECT config_id AS configId, name FROM submission_configs", [], "configId"))
+
+
+@router.get("/api/sys/reviews")
+def reviews(who: Who, page: Page, status: str = "") -> Reply:
+    """The client's rows that have had to wait for review, and what became of each. An administrator sees all."""
+    source = """SELECT review_id AS reviewId, reviews.* EXCLUDE (review_id), source AS submitted_by
+        FROM submission_reviews AS reviews
+        JOIN (SELECT DISTINCT ON (delivery_id) delivery_id, source FROM deliveries) USING (delivery_id)
+        WHERE ? IN ('', status) AND (? OR source = ?)"""
+    return result(page.of(who, source, [status, who.grant.is_admin, f"client:{who.grant.client_id}"], "reviewId"))
 
 
 @router.get(UNSTRUCTURED + "/getpagedata")

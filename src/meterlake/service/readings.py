@@ -15,15 +15,16 @@ from meterlake.formats import decoders
 from meterlake.formats.messages import ENCODING, TooManyReadingsError
 from meterlake.formats.sheet import Block
 from meterlake.frames.keys import SEPARATOR
+from meterlake.ingest import collisions
 from meterlake.ingest.cells import stored_ids
 from meterlake.service import documentation
 from meterlake.service.app_state import MOST_READINGS
 from meterlake.service.auth import Caller, Who
+from meterlake.service.streams import Channel
 from meterlake.storage import tables
 from meterlake.storage.schema import Row
 
 MOST_LISTED = 10_000
-HTTP_CHANNEL = 1
 Limit = Annotated[int, Query(ge=1, le=MOST_LISTED)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Since = Annotated[str, Query(alias="from", description="Such as 20240304000000 or 2024-03-04T00:00+08:00.")]
@@ -35,6 +36,15 @@ router = APIRouter(tags=["readings"])
 
 def stamp(instant: int | None, zone: str) -> str | None:
     return None if instant is None else f"{to_datetime(instant, zone):%Y%m%d%H%M%S}"
+
+
+def spelled(funcid: str) -> int | str:
+    """A stored funcid as every route gives it: an integer if it is one that JSON holds exactly.
+
+    >>> [spelled(one) for one in ("903", "0903", "PAP")]
+    [903, '0903', 'PAP']
+    """
+    return int(funcid) if re.fullmatch("0|[1-9][0-9]{0,14}", funcid) else funcid
 
 
 def finished(who: Caller, **fields: Any) -> Reply:
@@ -57,12 +67,14 @@ def take(
                     cause = f"The body's building is {name[:60]}, but the URL's is {building}"
                     raise HTTPException(400, f"{cause}. Correct one of them. Nothing was stored.")
 
-    fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": HTTP_CHANNEL}
+    fields = {"receiverId": who.grant.client_id, "receiverFile": "", "channelType": Channel.HTTP.value}
     fields |= {"decoder": decoder, "building": building} | ({ENCODING: encoding} if encoding else {})
     try:
-        count, superseded, bad = who.app_state.receive([(body, fields)], admit)
+        spooled = who.app_state.receive([(body, fields)], admit)
     except TooManyReadingsError as error:
         raise HTTPException(413, f"Over {MOST_READINGS:,} readings. Send them in parts.") from error
+    count, bad = spooled.rows, spooled.bad
+    superseded = sum(collisions.count_superseded(block.readings) for block in spooled.blocks)
     listed = [{"row": row.line, "reason": row.reason, "detail": row.detail} for row in bad[:1000]]
     return {
         "rows": count,
@@ -124,18 +136,20 @@ def _present(who: Caller, building: str, points: list[tuple[Any, ...]]) -> Reply
     app_state, found = who.app_state, []
     ids = stored_ids(part for point in points for part in (building, *point))
     keys = [SEPARATOR.join(ids[at : at + 3]) for at in range(0, len(ids), 3)]
-    held = app_state.present.read(current_keys(who, keys), app_state.workspace.clock())
-    for (meter, funcid), reading in zip(points, held, strict=True):
+    keys = current_keys(who, keys)
+    held = app_state.present.read(keys, app_state.workspace.clock())
+    for (meter, _), funcid, key, reading in zip(points, map(spelled, ids[2::3]), keys, held, strict=True):
         time, value = reading if isinstance(reading, tuple) else (None, None)
         point = {"virtual": False, "building": building, "operation": None, "meter": meter, "funcid": funcid}
-        point |= {"data": value, "receivetime": stamp(time, app_state.settings.timezone), "endtime": None}
+        point |= {"data": app_state.as_declared(key)(value), "endtime": None}
+        point |= {"receivetime": stamp(time, app_state.settings.timezone)}
         found.append(point | {"status": time and "finish:success", "online": time is not None})
     return finished(who, building=building, points=found)
 
 
 @router.post("/present")
 async def present_values(who: Who, wanted: Points) -> Reply:
-    """The newest reading of each point named; null after an empty report, or two collect cycles with no report."""
+    """The newest reading of each point named; null after an empty report, or once it is stale."""
     return _present(who, str(wanted.building), [(point.meter, point.funcid) for point in wanted.points])
 
 
@@ -206,10 +220,15 @@ def _page(who: Caller, table: str, key: dict[str, str], time: str, span: tuple[s
         if not rows:
             rows = between(following, following + 1, None)
             following = next((row[time] for row in between(following + 1, until, 1)), None)
+    shown = who.app_state.as_declared(SEPARATOR.join(key.values()) if table.startswith(("original", "fjd")) else "")
     for row in rows:
+        row |= {name: shown(row[name]) for name in row.keys() & {"data", "data_value", "min_value", "max_value"}}
         local = to_datetime(row[time], zone)
         row |= {time: f"{local:%Y%m%d%H%M%S}", "time": local.isoformat()}
-    return finished(who, **key, rows=rows, next=None if following is None else to_datetime(following, zone).isoformat())
+    named: Reply = {name: spelled(part) if name == "funcid" else part for name, part in key.items()}
+    return finished(
+        who, **named, rows=rows, next=None if following is None else to_datetime(following, zone).isoformat()
+    )
 
 
 @router.get("/history")

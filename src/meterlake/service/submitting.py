@@ -4,6 +4,7 @@ import asyncio
 import json
 import tempfile
 import uuid
+from collections import Counter
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import Delivery
 from meterlake.core.json import Json
-from meterlake.ingest.submissions.rows import REFUSED
+from meterlake.ingest.submissions.rows import REFUSED, WAITING
 from meterlake.registry.declarations import MASTER_TYPES, master_table
 from meterlake.service import documentation, readings
 from meterlake.service.auth import Caller, Who
@@ -102,10 +103,24 @@ async def _submit(who: Caller, document: dict[str, Json]) -> Reply:
         delivery = await _deliver(who, file, f"{request}.submission.json", Mapping(format="submission"))
     query = "SELECT line AS row, verdict, id, reason FROM submission_verdicts WHERE delivery_id = ? ORDER BY line"
     verdicts = await run_in_threadpool(who.app_state.rows, query, [delivery.delivery_id])
-    refused = sum(one["verdict"] == REFUSED for one in verdicts)
-    return result(
-        verdicts, *((f"{refused} of {len(verdicts)} rows were refused; the others stand.", 0) if refused else ())
-    )
+    counts = Counter(one["verdict"] for one in verdicts)
+    words = {REFUSED: "were refused", WAITING: "wait for review"}
+    left = " and ".join(f"{counts[kind]} of {len(verdicts)} rows {words[kind]}" for kind in words if counts[kind])
+    return result(verdicts, *((f"{left}; the others stand.", 0) if left else ()))
+
+
+@router.post("/api/sys/admin/reviews", openapi_extra=documentation.DECISIONS, tags=["administration"])
+async def review(who: Who, rows: Rows) -> Reply:
+    """Approve or reject rows that wait. Each verdict says what became of one."""
+    who.need("admin")
+    return await _submit(who, {"submission": "review", "data": rows.data})
+
+
+@router.post("/api/sys/admin/configs", openapi_extra=documentation.SYSTEMS, tags=["administration"])
+async def list_source_systems(who: Who, rows: Rows) -> Reply:
+    """Add source systems to the list, or with "remove": true take them off it."""
+    who.need("admin")
+    return await _submit(who, {"submission": "configs", "data": rows.data})
 
 
 @router.post(MASTER + "/{dataRegion}/{operation}", openapi_extra=documentation.MASTER_ROWS)

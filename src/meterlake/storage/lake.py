@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from meterlake.core import interrupts
-from meterlake.storage import archive_records, catalog, delta, log
+from meterlake.storage import archive_records, catalog, delta, log, plain_folders
 from meterlake.storage.archive_records import Head
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore, file_lock, is_locked, save
@@ -136,6 +136,7 @@ class Lake:
             log.checkpoint_path(snapshot.version)
         ):
             log.checkpoint(self.store, snapshot, is_shortcut=True)
+        plain_folders.follow(self.store, snapshot)
         self._show(snapshot, views, followed=True)
 
     def _show(self, snapshot: Snapshot, views: dict[str, str] | None, followed: bool) -> None:

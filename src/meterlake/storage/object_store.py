@@ -17,6 +17,8 @@ from meterlake.config.settings import LOCK_TIMEOUT
 from meterlake.core.clock import SECOND
 from meterlake.core.errors import LakeError
 
+PLAIN_FOLDERS = "_parquet"
+"""It holds only links to the lake's files, and so is no part of a listing."""
 MANY_SYNCS = 64
 SYNCS_AT_ONCE = 8
 
@@ -214,7 +216,12 @@ class FolderStore(ObjectStore):
 
     def list(self, folder: str) -> list[str]:
         skip = len(str(self.local)) + 1
-        return sorted(f"{base}/{name}"[skip:] for base, _, names in os.walk(self.local / folder) for name in names)
+        found = []
+        for base, folders, names in os.walk(self.local / folder):
+            if base == str(self.local) and PLAIN_FOLDERS in folders:
+                folders.remove(PLAIN_FOLDERS)
+            found += [f"{base}/{name}"[skip:] for name in names]
+        return sorted(found)
 
     def remove(self, path: str) -> None:
         (self.local / path).unlink(missing_ok=True)

@@ -62,6 +62,7 @@ def _readings() -> Iterator[PlatformView]:
         ("original_textpresent", "Each text point's latest.", present.format("text"), text._replace(sql="text")),
     ):
         yield PlatformView(name, comment, source, (_BUILDING, data, _FUNCID, _METER, time))
+    yield PlatformView("original_happening", "Texts with no meter.", "main.original_happening", (_BUILDING, text, time))
 
 
 def _points(base: str) -> Iterator[PlatformView]:
@@ -82,19 +83,44 @@ def _points(base: str) -> Iterator[PlatformView]:
     yield PlatformView("fjd_0_metercomputetime", "How far each point is computed.", slots, (*_POINT, first, following))
 
 
-def _point_figures(grid: str) -> Iterator[PlatformView]:
+def _nearest_readings(base: str) -> str:
+    """fjd_1h has a level's mean. The platform has the reading nearest to the hour, as our base grid does."""
+    return f"""(
+        SELECT
+            building, meter, funcid, local_time, data_value,
+            CASE WHEN data_flag = flag_finer() AND collect_cycle <= finer_ratio() * 3600 THEN 0 ELSE data_flag END
+                AS data_flag
+        FROM main.fjd_{base} WHERE type_is_level(data_type) AND local_time = date_trunc('hour', local_time)
+        UNION ALL
+        SELECT building, meter, funcid, local_time, data_value, data_flag
+        FROM main.fjd_1h WHERE NOT type_is_level(data_type)
+    )"""
+
+
+def _point_figures(grid: str, base: str) -> Iterator[PlatformView]:
     value = _same(tables.fjd(grid).columns[0])
     near = (*_POINT, _DATA_TIME, _same(tables.FLAG)._replace(type="BIGINT"), value)
+    slots = _nearest_readings(base) if grid == "1h" else f"main.fjd_{grid}"
     for stage, comment, condition in (
         (0, "Each point's values on the grid, repairs included.", "true"),
         (1, "The estimated values of fjd_0_near.", f"data_flag = {Flag.ESTIMATED}"),
         (2, "The values of fjd_0_near that a person repaired.", f"data_flag = {Flag.REPAIRED}"),
     ):
-        source = f"main.fjd_{grid} WHERE data_value IS NOT NULL AND {condition}"
+        source = f"{slots} WHERE data_value IS NOT NULL AND {condition}"
         yield PlatformView(f"fjd_{stage}_near_{grid}", comment, source, near)
     extremes, usage = tables.statinst(grid), tables.figures("servicedata", grid)
-    fields = (*_POINT, _DATA_TIME, *map(_same, extremes.columns))
-    yield PlatformView(extremes.name, extremes.comment, f"main.{extremes.name}", fields)
+    about = "0 if the figures are assured, because readings cover the whole period; otherwise 1."
+    fields = (
+        *_POINT,
+        _DATA_TIME,
+        *map(_same, extremes.columns),
+        Field("data_flag", "is_whole IS NULL", "BIGINT", about),
+    )
+    source = f"""main.{extremes.name} LEFT JOIN (
+        SELECT building, meter, funcid, data_time, true AS is_whole
+        FROM main.{usage.name} WHERE data_flag = 0 AND coverage > 1 - coverage_tolerance()
+    ) USING (building, meter, funcid, data_time)"""
+    yield PlatformView(extremes.name, extremes.comment, source, fields)
     yield PlatformView(f"data_{usage.name}", usage.comment, f"main.{usage.name}", (*_POINT, _DATA_TIME, _FIGURE))
 
 
@@ -116,7 +142,7 @@ def of(snapshot: Snapshot) -> list[PlatformView]:
         return []
     views = [*_readings(), *_points(state.grid)]
     for grid in state.finer_grids:
-        views += _point_figures(grid)
+        views += _point_figures(grid, state.grid)
     for grid in BASE_GRIDS[BASE_GRIDS.index(state.grid) :]:
-        views += [*_point_figures(grid), *_formula_figures(grid)]
+        views += [*_point_figures(grid, state.grid), *_formula_figures(grid)]
     return views

@@ -8,11 +8,15 @@ from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import DeliveryError
 from meterlake.core.json import Json
 from meterlake.formats import limits
-from meterlake.ingest.submissions.matching import BY_ID_FIRST
+from meterlake.ingest.arrival import COMMAND
+from meterlake.ingest.submissions import review
+from meterlake.ingest.submissions.matching import BY_ID_FIRST, NAMESAKES_WAIT
 from meterlake.ingest.submissions.rows import OPERATIONS, Submission, Verdict
 from meterlake.registry import declarations
 from meterlake.registry.declarations import Declaration
 from meterlake.storage.transaction import Transaction
+
+_OF_ADMINISTRATORS = {"review": review.decide, "configs": review.list_systems}
 
 
 def _create(transaction: Transaction, declaration: Declaration) -> None:
@@ -30,9 +34,10 @@ def _create(transaction: Transaction, declaration: Declaration) -> None:
 
 def submit(transaction: Transaction, document: dict[str, Json], lines: list[int], delivery: Delivery) -> list[Verdict]:
     """`lines` number the rows of the document's data."""
-    delivery.id_rules = delivery.id_rules or BY_ID_FIRST
+    # Whoever names a file in a command holds the lake, and so is the one who would review its namesakes.
+    delivery.id_rules = delivery.id_rules or (BY_ID_FIRST if delivery.source == COMMAND else NAMESAKES_WAIT)
     try:
-        operation = options.one_of("declare", *OPERATIONS)(document.get("submission", ""))
+        operation = options.one_of("declare", *OPERATIONS, *_OF_ADMINISTRATORS)(document.get("submission", ""))
         if operation == "declare":
             _create(transaction, declarations.read(document, transaction.state))
             return []
@@ -45,7 +50,11 @@ def submit(transaction: Transaction, document: dict[str, Json], lines: list[int]
         region, source = (options.text(document.get(field) or "") for field in ("dataRegion", "configId"))
     except (ValueError, TypeError) as problem:
         raise DeliveryError(f"The submission is wrong: {problem}", "", "Correct it and submit it again.") from problem
+    data = list(zip(lines, document["data"], strict=True))
+    if operation in _OF_ADMINISTRATORS:
+        return _OF_ADMINISTRATORS[operation](transaction, data, delivery)
     declaration = declarations.find(transaction.state, name)
+    review.refuse_unknown_system(transaction, source, declaration.is_master and "configId" in document)
     _create(transaction, declaration)
     submission = Submission(
         transaction,
@@ -58,7 +67,7 @@ def submit(transaction: Transaction, document: dict[str, Json], lines: list[int]
         delivery.id_rules,
         limited=not delivery.has_first_rules,
     )
-    return submission.apply(list(zip(lines, document["data"], strict=True)))
+    return submission.apply(data)
 
 
 def read(path: Path, is_new: bool = True) -> tuple[dict[str, Json], list[int]]:

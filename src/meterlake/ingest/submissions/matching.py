@@ -18,7 +18,7 @@ from meterlake.storage.schema import Row
 from meterlake.storage.tables import MASTER_MAPPINGS
 from meterlake.storage.transaction import Transaction
 
-BY_KEY_ONLY, BY_ID_FIRST = 1, 2
+BY_KEY_ONLY, BY_ID_FIRST, NAMESAKES_WAIT = 1, 2, 3
 """The versions of the rules for master data. A restore reads each submission by its own, so that ids stay."""
 SERIAL_DIGITS = 9
 _ADDING = ("register", "insert", "upsert")
@@ -190,10 +190,14 @@ class Matcher:
             return live[0]
         return found[0] if len(found) == 1 or (found and operation == "delete") else None
 
+    def namesakes(self, key: str, row_id: str) -> list[str]:
+        """The ids of the other rows that have this joined key."""
+        return [one["id"] for one in self.standing(key) if one["id"] != row_id]
+
     def check_unique(self, key: str, row_id: str) -> None:
         """Raises ValueError if a row may not take this joined key, since another has it."""
-        if not self.allows_namesakes and (others := [one for one in self.standing(key) if one["id"] != row_id]):
-            raise ValueError(f"{others[0]['id']} has this logical key; if it is the same thing, use mapping")
+        if not self.allows_namesakes and (others := self.namesakes(key, row_id)):
+            raise ValueError(f"{others[0]} has this logical key; if it is the same thing, use mapping")
 
     def new_id(self, region: str) -> str:
         """It follows every id so far, and those that later rows of the submission bring in."""

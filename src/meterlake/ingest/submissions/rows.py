@@ -10,15 +10,15 @@ from meterlake.core.errors import suggest
 from meterlake.formats import limits
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
-from meterlake.ingest.submissions.matching import Matcher, Submitted, is_live, joined_key, key_text
+from meterlake.ingest.submissions.matching import NAMESAKES_WAIT, Matcher, Submitted, is_live, joined_key, key_text
 from meterlake.registry import declarations
 from meterlake.registry.declarations import ATTRIBUTES, Declaration
 from meterlake.storage.schema import Row
-from meterlake.storage.tables import MASTER_MAPPINGS, SUBMISSION_VERDICTS
+from meterlake.storage.tables import MASTER_MAPPINGS, REVIEWS, SUBMISSION_VERDICTS
 from meterlake.storage.transaction import Transaction
 
 OPERATIONS = ("register", "mapping", "insert", "update", "upsert", "delete")
-REFUSED, UNCHANGED = "refused", "unchanged"
+REFUSED, UNCHANGED, WAITING = "refused", "unchanged", "waiting"
 
 
 class Verdict(NamedTuple):
@@ -26,6 +26,15 @@ class Verdict(NamedTuple):
     verdict: str
     id: str | None = None
     reason: str | None = None
+
+
+class _NeedsReviewError(Exception):
+    """A sound row that must wait for an administrator. Its text completes "It waits, since"."""
+
+
+def keep_verdicts(transaction: Transaction, delivery_id: str, table: str, verdicts: list[Verdict]) -> None:
+    about = {"delivery_id": delivery_id, "table_name": table}
+    transaction.insert(SUBMISSION_VERDICTS, [about | verdict._asdict() for verdict in sorted(verdicts)])
 
 
 @dataclass
@@ -41,12 +50,15 @@ class Submission:
     """The version of the rules by which rows of master data are matched."""
     limited: bool = True
     """Whether ids and texts are held to their limits, which the first reading rules did not have."""
+    is_approved: bool = False
+    """Whether an administrator has reviewed these rows."""
 
     def __post_init__(self) -> None:
         self._ids = cache(self._read_ids)
         self._revisions: list[Row] = []
         self._changed_keys: set[str] = set()
         self._mapped: dict[str, Row] = {}
+        self._waiting: list[Row] = []
 
     def _read_ids(self, table: str) -> set[str]:
         return set(
@@ -109,6 +121,19 @@ class Submission:
                 raise ValueError(f"{name} is not an id in {one.references.upper()}: {values[name][:60]!r}")
         return values
 
+    def _wait_if_reviewed(self) -> None:
+        if self.declaration.review and not self.is_approved:
+            raise _NeedsReviewError(f"every change to {self.declaration.name} is reviewed")
+
+    def _wait(self, row: Submitted, cells: Any, reason: str) -> Verdict:
+        name = f"R{self.transaction.tables[REVIEWS.name].rows + len(self._waiting) + 1:09}"
+        record = {"review_id": name, "table_name": self.declaration.name, "operation": self.operation}
+        record |= {"data_region": row.region, "config_id": self.config_id, "content": json.dumps(cells, default=str)}
+        self._waiting.append(
+            record | {"reason": reason, "delivery_id": self.delivery_id, "line": row.line, "status": WAITING}
+        )
+        return Verdict(row.line, WAITING, None, f"it waits for review as {name}, since {reason}")
+
     def _change(self, row: Submitted, matcher: Matcher) -> Verdict:
         last = matcher.find(row, self.operation)
         held = last if last and is_live(last) else None
@@ -124,6 +149,11 @@ class Submission:
         if values:
             values["logical_key"] = key_text(self.declaration, values)
             matcher.check_unique(row.region + SEPARATOR + values["logical_key"], last["id"] if last else "")
+            key = row.region + SEPARATOR + values["logical_key"]
+            others = matcher.namesakes(key, last["id"] if last else "")
+            if others and self.rules >= NAMESAKES_WAIT and not (held and joined_key(held) == key):
+                raise _NeedsReviewError(f"{others[0]} has the same name")
+        self._wait_if_reviewed()
         if last:
             self._changed_keys.add(joined_key(last))
         else:
@@ -140,6 +170,7 @@ class Submission:
         key = matcher.mapping_key(row)
         if not row.source_id or matcher.links.get(key) == verdict.id:
             return verdict
+        self._wait_if_reviewed()
         matcher.link(row, verdict.id or "")
         record = dict(zip((column.name for column in MASTER_MAPPINGS.key), key.split(SEPARATOR), strict=True))
         status = "mapped" if self.operation == "mapping" else "registered"
@@ -148,7 +179,7 @@ class Submission:
 
     def apply(self, data: list[tuple[int, Any]]) -> list[Verdict]:
         transaction, table, history = self.transaction, self.declaration.table, self.declaration.history
-        rows, verdicts = [], []
+        rows, verdicts, as_sent = [], [], dict(data)
         for line, cells in data:
             try:
                 rows.append(self._read(line, cells))
@@ -158,14 +189,16 @@ class Submission:
         for row in rows:
             try:
                 verdicts.append(self._map(row, self._change(row, matcher), matcher))
+            except _NeedsReviewError as reason:
+                verdicts.append(self._wait(row, as_sent[row.line], str(reason)))
             except ValueError as problem:
                 verdicts.append(Verdict(row.line, REFUSED, None, _reason(problem)))
         standing = [record for key in sorted(self._changed_keys) for record in matcher.standing(key)]
         transaction.insert(history, self._revisions)
         transaction.insert(table, standing, Selection.whole(self._changed_keys))
         transaction.insert(MASTER_MAPPINGS, list(self._mapped.values()), Selection.whole(self._mapped))
-        about = {"delivery_id": self.delivery_id, "table_name": table.name}
-        transaction.insert(SUBMISSION_VERDICTS, [about | verdict._asdict() for verdict in sorted(verdicts)])
+        transaction.insert(REVIEWS, self._waiting)
+        keep_verdicts(transaction, self.delivery_id, table.name, verdicts)
         declaration = replace(self.declaration, serials=matcher.serials)
         transaction.state.declared = transaction.state.declared | {table.name: declaration.to_json()}
         return sorted(verdicts)

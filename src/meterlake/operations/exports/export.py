@@ -1,25 +1,28 @@
-"""Sends a table or query out as files, and records each in `exports`."""
+"""Sends a table or query out as files or into a database, and records each in `exports`."""
 
 import datetime as dt
 import posixpath
 import re
 import secrets
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from meterlake.config import options, templates
-from meterlake.config.settings import Export
+from meterlake.config.settings import DATABASES, Export
 from meterlake.core.clock import DAY, Moment, to_datetime
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.core.results import ExportRecord, Result
 from meterlake.ingest.archive import checksum
 from meterlake.operations.exports import efiles, writing
+from meterlake.operations.exports.delivering import deliver, tidy
+from meterlake.operations.exports.forwarding import Forwarding
 from meterlake.query import reader
 from meterlake.storage.catalog import identifier
-from meterlake.storage.filesystems import FileSystem, temporary_name
+from meterlake.storage.filesystems import FileSystem
 from meterlake.storage.locations import open_filesystem
 from meterlake.storage.tables import EXPORTS
 
@@ -38,6 +41,8 @@ def _settings(workspace: "Workspace", query: str, given: dict[str, Any]) -> Expo
     )
     if not export.to:
         raise UsageError("There is nowhere to export to", "", "Give --to with a file, a folder or a URL.")
+    if export.source or export.to.startswith(DATABASES):
+        return export
     if not export.name and export.format != "efile" and posixpath.splitext(export.to)[1].lower() in _KINDS:
         export = replace(export, to=posixpath.dirname(export.to) or ".", name=posixpath.basename(export.to))
     if export.name and export.format == "efile":
@@ -62,47 +67,6 @@ def _prepare(connection: reader.Connection, export: Export, day: dt.date, one_da
     connection.register("answer", connection.sql(query))
 
 
-def _tidy(place: FileSystem, deletions: tuple[str, ...], renamings: tuple[str, ...], fields: dict[str, Any]) -> None:
-    for name in (templates.fill(name, **fields) for name in deletions):
-        if place.stat(name):
-            place.remove(name)
-    for old, new in (templates.fill(pair, **fields).split("=", 1) for pair in renamings):
-        if place.stat(old):
-            place.rename(old, new)
-
-
-def _rename_without_flag(place: FileSystem, partial: str, name: str, flag: str) -> None:
-    """An earlier file's flag must not vouch for the new file, but is put back if the earlier file stays."""
-    earlier, aside = place.stat(name), temporary_name(flag)
-    place.rename(flag, aside)
-    try:
-        place.rename(partial, name)
-    except SourceError:
-        with suppress(SourceError):
-            if place.stat(partial) and place.stat(name) == earlier:
-                place.rename(aside, flag)
-        raise
-    with suppress(SourceError):
-        place.remove(aside)
-
-
-def _deliver(place: FileSystem, file: Path, name: str, flag: str = "") -> None:
-    """A receiver never sees half a file under its final name."""
-    partial = temporary_name(name)
-    place.put(file, partial)
-    try:
-        if not (arrived := place.stat(partial)) or arrived.size != file.stat().st_size:
-            raise SourceError(f"{name} did not arrive whole", "", "Check the space there, and export again.")
-        if flag and place.stat(flag):
-            _rename_without_flag(place, partial, name, flag)
-        else:
-            place.rename(partial, name)
-    except SourceError:
-        with suppress(SourceError):
-            place.remove(partial)
-        raise
-
-
 def _send_file(
     place: FileSystem, export: Export, file: Path, record: ExportRecord, ours: set[str], day: dt.date
 ) -> str:
@@ -116,73 +80,121 @@ def _send_file(
                 record["destination"],
                 "Give --if-exists overwrite or skip.",
             )
-    _deliver(place, file, name, flag if export.ok else "")
+    deliver(place, file, name, flag if export.ok else "")
     if export.ok:
         facts = record | {"name": posixpath.basename(name), "date": f"{day:%Y%m%d}"}
         file.write_text(
             export.ok_separator.join(str(facts[item]) for item in export.ok_items or ("rows", "bytes")) + "\n", "utf-8"
         )
-        _deliver(place, file, flag)
+        deliver(place, file, flag)
     return "sent"
 
 
-def send(workspace: "Workspace", query: str, chosen_day: Moment | None, given: dict[str, Any]) -> Result:
-    export, settings, now = _settings(workspace, query, given), workspace.settings, workspace.clock()
-    day = to_datetime(
-        now - DAY if chosen_day is None else workspace.instant(chosen_day, "--day"), settings.timezone
-    ).date()
-    table = query if re.fullmatch(r"[\w-]+", query) else "query"
+def _blank_record(workspace: "Workspace", name: str, export: Export, destination: str, version: int) -> ExportRecord:
+    return ExportRecord(
+        destination=destination,
+        file="",
+        sent_at=workspace.clock(),
+        export=name if name in workspace.settings.exports else None,
+        status="sent",
+        format=export.format,
+        rows=None,
+        bytes=None,
+        sha256=None,
+        query=export.query,
+        lake_version=version,
+    )
+
+
+@contextmanager
+def _recording(workspace: "Workspace", result: Result) -> Iterator[None]:
+    """What was sent is recorded, also if the destination then fails."""
+    try:
+        yield
+    except SourceError as error:
+        result.problems.append(error)
+    finally:
+        if result.exported:
+            with workspace.writing() as writer:
+                writer.record(EXPORTS, result.exported)
+
+
+def _into_database(workspace: "Workspace", name: str, export: Export, day: dt.date, scratch: Path) -> Result:
+    from meterlake.operations.exports import mirroring
+
+    snapshot = workspace.snapshot()
+    result, export = Result(snapshot.version), replace(export, name=export.name or name)
+    if not re.fullmatch(r"(?!meterlake_export)\w+", export.name) or len(export.name.encode()) > 63:
+        raise UsageError("The table needs a name", export.to, "Give --name, with up to 63 letters, digits and _.")
+    with _recording(workspace, result), reader.reporting_mistakes(), workspace.connect_to(snapshot) as connection:
+        connection.execute("SET temp_directory = ?", [str(scratch)])
+        _prepare(connection, export, day, False)
+        found = mirroring.mirror(connection, workspace.lake.store, snapshot, export, workspace.folder, scratch)
+        if not found:
+            result.notes.append(f"{export.name} shows a later version of the lake already.")
+        elif found.added or found.removed:
+            record = _blank_record(workspace, name, export, export.to.rstrip("/"), snapshot.version)
+            record.update({"file": export.name, "rows": found.added, "format": "table"})
+            result.exported.append(record)
+        if found:
+            counts = f"{found.added:,} added, {found.removed:,} removed, and {found.rows:,} in all"
+            result.notes.append(f"{export.name} shows version {snapshot.version} of the lake. Its rows: {counts}.")
+    return result
+
+
+def _files(
+    connection: reader.Connection, export: Export, scratch: Path, now: int, fields: dict[str, Any]
+) -> list[tuple[Path, str, int]]:
+    """Write the view `answer`. Returns each file with its name and its number of rows."""
+    if export.format == "efile":
+        return list(efiles.write(connection, export, scratch, now))
+    name = templates.fill(export.name or "{table}_{now}_{random}", **fields)
+    name += "" if posixpath.splitext(name)[1] else writing.SUFFIXES[export.format]
+    return [(scratch / "file", name, writing.write(connection, export, export.format, scratch / "file"))]
+
+
+def _as_files(workspace: "Workspace", name: str, export: Export, day: dt.date, one_day: bool, scratch: Path) -> Result:
+    settings, now, result = workspace.settings, workspace.clock(), Result(workspace.snapshot().version)
+    table = name if re.fullmatch(r"[\w-]+", name) else "query"
     fields = {"table": table, "date": day, "now": to_datetime(now, settings.timezone), "random": secrets.token_hex(4)}
     # A day is sent on the day after it, so an export of an earlier day gets the name that it would have had then.
     fields[templates.RUN_DATE] = day + dt.timedelta(days=1)
-    destination, result = templates.fill(export.to, **fields).rstrip("/") or "/", Result(workspace.snapshot().version)
-    with tempfile.TemporaryDirectory(dir=workspace.lake.store.local, prefix="_export") as scratch:
-        with reader.reporting_mistakes(), workspace.connect() as connection:
-            connection.execute("SET temp_directory = ?", [scratch])
-            ours = {
-                file
-                for (file,) in connection.execute(
-                    "SELECT file FROM exports WHERE destination = ? AND status = 'sent'", [destination]
-                ).fetchall()
-            }
-            _prepare(connection, export, day, export.daily or chosen_day is not None)
-            if export.format == "efile":
-                files = list(efiles.write(connection, export, Path(scratch), now))
-            else:
-                name = templates.fill(export.name or "{table}_{now}_{random}", **fields)
-                name += "" if posixpath.splitext(name)[1] else writing.SUFFIXES[export.format]
-                files = [
-                    (
-                        Path(scratch, "file"),
-                        name,
-                        writing.write(connection, export, export.format, Path(scratch, "file")),
-                    )
-                ]
-        try:
-            with closing(open_filesystem(destination, export, settings.folder)) as place:
-                _tidy(place, export.delete_before, export.rename_before, fields)
-                for file, name, rows in files:
-                    record = ExportRecord(
-                        destination=destination,
-                        file=name,
-                        sent_at=now,
-                        export=query if query in settings.exports else None,
-                        status="",
-                        format=export.format,
-                        rows=rows,
-                        bytes=file.stat().st_size,
-                        sha256=checksum(file),
-                        query=export.query,
-                        lake_version=result.version,
-                    )
-                    record["status"] = _send_file(place, export, file, record, ours, day)
-                    result.exported.append(record)
-                _tidy(place, export.delete_after, export.rename_after, fields)
-        except SourceError as error:
-            result.problems.append(error)
-        finally:
-            if result.exported:
-                with workspace.writing() as writer:
-                    writer.record(EXPORTS, result.exported)
-    result.notes += [] if files else ["There are no rows, and so no E-file."]
+    destination = templates.fill(export.to, **fields).rstrip("/") or "/"
+    blank, files = _blank_record(workspace, name, export, destination, result.version), []
+    with reader.reporting_mistakes(), workspace.connect() as connection:
+        connection.execute("SET temp_directory = ?", [str(scratch)])
+        sent = connection.execute("SELECT file FROM exports WHERE destination = ? AND status = 'sent'", [destination])
+        ours = {file for (file,) in sent.fetchall()}
+        if not export.source:
+            _prepare(connection, export, day, one_day)
+            files = _files(connection, export, scratch, now, fields)
+            result.notes += [] if files else ["There are no rows, and so no E-file."]
+    with (
+        Forwarding(workspace, export, blank, ours, result) if export.source else nullcontext() as forwarding,
+        _recording(workspace, result),
+        closing(open_filesystem(destination, export, settings.folder)) as place,
+    ):
+        tidy(place, export.delete_before, export.rename_before, fields)
+        for file, file_name, rows in files:
+            record = blank.copy()
+            record.update({"file": file_name, "rows": rows, "bytes": file.stat().st_size, "sha256": checksum(file)})
+            record["status"] = _send_file(place, export, file, record, ours, day)
+            result.exported.append(record)
+        if forwarding:
+            forwarding.send(place, scratch)
+        tidy(place, export.delete_after, export.rename_after, fields)
     return result
+
+
+def send(workspace: "Workspace", query: str, chosen_day: Moment | None, given: dict[str, Any]) -> Result:
+    export = _settings(workspace, query, given)
+    moment = workspace.clock() - DAY if chosen_day is None else workspace.instant(chosen_day, "--day")
+    day, one_day = to_datetime(moment, workspace.settings.timezone).date(), export.daily or chosen_day is not None
+    workspace.snapshot()
+    with tempfile.TemporaryDirectory(dir=workspace.lake.store.local, prefix="_export") as scratch:
+        if not export.to.startswith(DATABASES):
+            return _as_files(workspace, query, export, day, one_day, Path(scratch))
+        if one_day or export.source or export.if_exists == "skip":
+            cause = "A table in a database is kept in step as a whole, so it takes no day, source or skip"
+            raise UsageError(cause, export.to, "To send only some rows, choose them with WHERE in a query.")
+        return _into_database(workspace, query, export, day, Path(scratch))

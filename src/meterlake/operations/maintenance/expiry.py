@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from meterlake.core.clock import DAY, HOUR
-from meterlake.storage import delta, log, parcels
+from meterlake.storage import delta, log, parcels, plain_folders
 from meterlake.storage.log import Snapshot
 from meterlake.storage.object_store import ObjectStore
 
@@ -58,6 +58,7 @@ def expire(store: ObjectStore, newest: Snapshot, keep: int | None, now: int) -> 
         for path in (path for path in listed if path.startswith("_log/") and path < log.record_path(oldest.version)):
             store.remove(path)
         _trim_delta_logs(store, oldest, newest, listed)
+    plain_folders.drop_earlier(store)
     for path in listed:
         if (_DATA.fullmatch(path) and path not in needed) or _LEFT_OVER.fullmatch(path):
             store.remove(path)

@@ -100,6 +100,7 @@ const CHECKS = {
   repairs_fit_dial: ["A repair books more than the dial moved", "修正的用量超过了表码走字", "请撤销该修正："],
   submeters_within_main: ["Sub-meters use more than their main meter", "分表之和超过总表", "请检查倍率、单位和能耗树，然后运行："],
   formula_operands: ["A formula lacks an operand's figures", "公式缺少所需的数据", "请补录或修正读数："],
+  reviewed: ["Submitted rows wait for review", "提交的数据等待审核", "请批准或驳回："],
   bills_agree: ["A utility's bill differs", "供能账单与计量不符", "请核对账单的日期、单位和费率，再向供能方查询。"],
   outliers: ["An hour is far above all others", "某小时的用量远超其他时段", "如果不属实，请弃用该读数："],
 };

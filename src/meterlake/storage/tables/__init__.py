@@ -59,7 +59,15 @@ from meterlake.storage.tables.fjd_layer import (
     stored_fjd,
 )
 from meterlake.storage.tables.guard import PEAKS, WITHHELD_DIALS, WITHHELD_SLOTS
-from meterlake.storage.tables.intake import DELIVERIES, MASTER_MAPPINGS, QUARANTINE, SOURCE_FILES, SUBMISSION_VERDICTS
+from meterlake.storage.tables.intake import (
+    DELIVERIES,
+    MASTER_MAPPINGS,
+    QUARANTINE,
+    REVIEWS,
+    SOURCE_FILES,
+    SOURCE_SYSTEMS,
+    SUBMISSION_VERDICTS,
+)
 from meterlake.storage.tables.invoices import FORGOTTEN, ISSUED_INVOICES, ONE_OFF_CHARGES
 from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, POINT_AREAS, SUPERSEDED
 from meterlake.storage.tables.reconciliation import BILL_COMPARISONS, UTILITY_BILLS
@@ -75,7 +83,7 @@ from meterlake.storage.tables.registry import (
     REPAIRS,
     SWAPS,
 )
-from meterlake.storage.tables.streams import MESSAGES, POINT_REPORTS
+from meterlake.storage.tables.streams import HAPPENINGS, MESSAGES, POINT_REPORTS
 
 __all__ = [
     "ACCOUNTS",
@@ -113,6 +121,7 @@ __all__ = [
     "FORMULAS",
     "FORMULA_MEMBERS",
     "GAPS",
+    "HAPPENINGS",
     "INCOMPLETE_DAYS",
     "ISSUED",
     "ISSUED_INVOICES",
@@ -147,8 +156,10 @@ __all__ = [
     "RECEPTION",
     "REPAIRS",
     "RESTATEMENTS",
+    "REVIEWS",
     "SCREENING",
     "SOURCE_FILES",
+    "SOURCE_SYSTEMS",
     "SUBMISSION_VERDICTS",
     "SUPERSEDED",
     "SWAPS",
@@ -260,7 +271,10 @@ KEPT = [
     FORGOTTEN,
     SUBMISSION_VERDICTS,
     MASTER_MAPPINGS,
+    REVIEWS,
+    SOURCE_SYSTEMS,
     MESSAGES,
+    HAPPENINGS,
     POINT_REPORTS,
 ]
 """The tables that no rebuild empties."""

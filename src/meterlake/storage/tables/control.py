@@ -5,8 +5,8 @@ from meterlake.storage.tables.columns import DATA_TIME, NODE, OBJECT, POINT, TEN
 
 EXPORTS = Table(
     "exports",
-    "The ledger of files sent out.",
-    (Column("destination", "text", "The folder or URL."), Column("file", "text", "The file's name there.")),
+    "The ledger of files sent out, and of tables in databases.",
+    (Column("destination", "text", "The folder or URL."), Column("file", "text", "The file's or table's name there.")),
     Column("sent_at", "timestamp", "When."),
     (
         Column("export", "text", "The saved export, if it was one."),
@@ -15,7 +15,7 @@ EXPORTS = Table(
         Column("rows", "long", "Data rows in the file."),
         Column("bytes", "long", "The file's size."),
         Column("sha256", "text", "Its checksum."),
-        Column("query", "text", "The table or query."),
+        Column("query", "text", "The table or query. For a file sent on unread, how it stood at its source."),
         Column("lake_version", "long", "The version of the lake that it shows."),
     ),
     "year",

@@ -80,10 +80,38 @@ SUBMISSION_VERDICTS = Table(
     (
         LINE,
         Column("table_name", "text", "The table."),
-        Column("verdict", "text", "inserted, updated, deleted, mapped, unchanged or refused."),
+        Column("verdict", "text", "inserted, updated, deleted, mapped, unchanged, waiting, rejected or refused."),
         Column("id", "text", "The row's id in the lake."),
-        Column("reason", "text", "Why it was refused."),
+        Column("reason", "text", "Why it was refused, or waits."),
     ),
+)
+REVIEWS = Table(
+    "submission_reviews",
+    "Each submitted row that has had to wait for an administrator, and what became of it.",
+    (Column("review_id", "text", "What a decision names it by."),),
+    None,
+    (
+        Column("table_name", "text", "The table."),
+        Column("operation", "text", "What its submission asked for, such as register."),
+        Column("data_region", "text", "The region."),
+        Column("config_id", "text", "The source system."),
+        Column("content", "text", "The row as it was submitted, as JSON."),
+        Column("reason", "text", "Why it has to be reviewed."),
+        DELIVERY_ID,
+        LINE,
+        Column("status", "text", "waiting, rejected, or once it is approved its verdict, such as inserted."),
+        Column("id", "text", "The row's id in the lake, once it is approved."),
+        Column("decided_by", "text", "The source of the decision, such as the administrator's client."),
+        Column("decided_in", "text", "The delivery that holds the decision."),
+        Column("note", "text", "The administrator's reason, or why an approved row no longer fitted."),
+    ),
+)
+SOURCE_SYSTEMS = Table(
+    "submission_configs",
+    "The systems that may submit. While it is empty, any may.",
+    (Column("config_id", "text", "The system's configId."),),
+    None,
+    (Column("name", "text", "What people call it."),),
 )
 MASTER_MAPPINGS = Table(
     "master_mappings",

@@ -46,6 +46,7 @@ POINT_SETTINGS = Table(
         Column("unit_factor", "double", "What turns this row's readings into the unit of the first row."),
         Column("listed", "boolean", "Whether the registry names this very meter, so that it is expected to send."),
         Column("extra", "text", "The registry's other columns, as JSON."),
+        Column("stale_after", "long", "For how many seconds a report keeps it online, where declared; -1 for ever."),
     ),
 )
 SWAPS = Table(

@@ -1,0 +1,91 @@
+"""What all streams share: a thread that follows one, and waits while the spool is full."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from meterlake.config.settings import Stream
+from meterlake.core.json import Json
+from meterlake.formats.avro import Envelope
+from meterlake.formats.messages import ENCODING
+from meterlake.formats.sheet import Broken
+from meterlake.ingest.reports import ConvertedMessages
+from meterlake.ingest.segments import SpoolFullError
+
+BATCH = 5000
+"""The most messages that are spooled together."""
+
+log = logging.getLogger("meterlake")
+
+
+class Channel(IntEnum):
+    """The values of `channel_type` in `original_messages`."""
+
+    HTTP = 1
+    MQTT = 2
+    KAFKA = 3
+    TCP = 4
+    UDP = 5
+
+
+class Spooled(NamedTuple):
+    """What is known of messages once they are on disk."""
+
+    blocks: list[ConvertedMessages]
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    @property
+    def bad(self) -> list[Broken]:
+        return [row for block in self.blocks for row in block.bad]
+
+
+Payloads = list[tuple[bytes, dict[str, Json]]]
+"""Each with its receiver fields."""
+Deliver = Callable[[Payloads], Spooled]
+
+
+class Listener(threading.Thread, ABC):
+    """Follows one stream until `stopping` is set."""
+
+    def __init__(self, name: str, stream: Stream, folder: Path, deliver: Deliver) -> None:
+        super().__init__(name=name, daemon=True)
+        self.stream, self.folder, self.deliver = stream, folder, deliver
+        self.stopping = threading.Event()
+        self.refused_topics: list[str] = []
+        self._envelope = Envelope(name, stream, folder) if stream.avro_schema else None
+        stream.password(stream.url)
+
+    @abstractmethod
+    def _follow(self) -> None:
+        """Returns when `stopping` is set."""
+
+    def _spooled(self, channel: Channel, messages: Payloads) -> Spooled | None:
+        """Waits while the spool is full, so that the sender holds the rest back. None if the server stops first."""
+        shared = {"receiverId": self.name, "channelType": channel.value, "decoder": self.stream.decoder}
+        shared["building"] = self.stream.building
+        if self.stream.encoding:
+            shared[ENCODING] = self.stream.encoding
+        if self._envelope:
+            messages = [self._envelope.opened(*message) for message in messages]
+        while True:
+            try:
+                return self.deliver([(data, shared | fields) for data, fields in messages])
+            except SpoolFullError as error:
+                log.warning("%s. The stream %s waits.", error, self.name)
+                if self.stopping.wait(2):
+                    return None
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                self._follow()
+            except Exception as error:
+                log.warning("The stream %s failed, and starts again: %s", self.name, error)
+                self.stopping.wait(5)

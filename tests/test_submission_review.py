@@ -1,0 +1,103 @@
+"""Applications for tokens, rows that wait for an administrator, and the list of source systems."""
+
+import shutil
+
+import live
+import pytest
+from support import Site
+
+pytestmark = pytest.mark.slow
+
+MASTER = "/api/sys/masterdata/manage"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    site = Site.create(tmp_path_factory.mktemp("review") / "site")
+    site.now = None
+    with live.serving(site) as running:
+        running.admin = running.client("boss", "admin")
+        yield running
+
+
+def verdicts(answer):
+    return [f"{one['verdict']} {one['id'] or ''}".strip() for one in answer.json()["resultData"]]
+
+
+def test_a_token_that_was_applied_for_works_only_once_it_is_approved(server):
+    client, other = server.client("erp", "apply"), server.client("other", "apply")
+    wanted = {"scopes": ["master:CD_SITE"], "regions": ["LH"], "reason": "sites"}
+    first, second = (client.post("/api/sys/applications/token", json=wanted).json()["resultData"] for _ in range(2))
+    folder = client.post("/api/sys/applications/directory", json={}).json()["resultData"]
+
+    def status(application, route=f"{MASTER}/CD_SITE/LH/getpagedata"):
+        return server.using(application["token"]).get(route).status_code
+
+    def decide(who, application, word):
+        return who.post(f"/api/sys/admin/applications/{application['token_id']}/{word}").status_code
+
+    assert (status(first), decide(client, first, "approve"), status(first)) == (401, 403, 401)
+    assert first["token_id"] in server.site.cli("token")[1].partition("Waiting")[2]
+    assert (decide(server.admin, first, "approve"), status(first)) == (200, 200)
+    assert status(first, f"{MASTER}/CD_SITE/DQ/getpagedata") == 403
+    assert (decide(server.admin, second, "reject"), decide(server.admin, second, "approve")) == (200, 400)
+    assert status(second) == 401
+    assert server.site.cli("token", "--approve", folder["token_id"])[0] == 0
+    assert status(folder, f"/api/sys/unstructured/manage/{folder['dirId']}/getpagedata") == 200
+    listed = client.get("/api/sys/applications").json()["resultData"]
+    assert [one["status"] for one in listed] == ["approved", "rejected", "approved"]
+    assert other.get("/api/sys/applications").json()["resultData"] == []
+    assert client.post("/api/sys/applications/token", json={"scopes": ["admin"]}).status_code == 400
+
+
+def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(server, tmp_path):
+    site, admin = server.site, server.admin
+    client = server.client("gis", "master:CD_WELL", "master:CD_EQUIP", regions=["DQ"])
+
+    def submit(kind, *rows, operation="register", system="gis"):
+        return client.post(f"{MASTER}/{kind}/DQ/{operation}", json={"configId": system, "data": list(rows)})
+
+    def decide(*decisions, who=admin):
+        data = [{"reviewId": f"R{number:09}", "approve": approve, "reason": "seen"} for number, approve in decisions]
+        return who.post("/api/sys/admin/reviews", json={"data": data})
+
+    answer = submit("CD_WELL", *({"name": name, "sourceId": str(at)} for at, name in enumerate("井井井他")))
+    assert verdicts(answer) == ["inserted WELLDQ000000001", "waiting", "waiting", "inserted WELLDQ000000002"]
+    assert (answer.json()["resultState"], answer.json()["resultMessage"][:27]) == (0, "2 of 4 rows wait for review")
+    assert verdicts(submit("CD_WELL", {"name": "井", "sourceId": "3"})) == ["waiting"]  # a rename onto that name
+    assert site.column("SELECT name FROM cd_well ORDER BY id") == ["井", "他"]
+    assert site.one("SELECT failing_rows FROM checks WHERE check_name = 'reviewed'") == 3
+    assert decide((1, True), who=client).status_code == 403
+    found = verdicts(decide((1, True), (2, False), (3, False), (1, False)))
+    assert found == ["inserted WELLDQ000000003", "rejected", "rejected", "refused"]
+    listed = client.get("/api/sys/reviews").json()["resultData"]["rows"]
+    assert [(one["status"], one["decided_by"]) for one in listed[:2]] == [
+        ("inserted", "client:boss"),
+        ("rejected", "client:boss"),
+    ]
+    assert server.client("nosy", "read").get("/api/sys/reviews").json()["resultData"]["rows"] == []
+    assert verdicts(submit("CD_WELL", {"name": "井", "sourceId": "1", "depth": 5})) == ["updated WELLDQ000000003"]
+
+    assert admin.post("/api/sys/structured/manage/CD_EQUIP/declare", json={"review": True}).is_success
+    assert verdicts(submit("CD_EQUIP", {"name": "泵", "sourceId": "P"}, {"code": "no name"})) == ["waiting", "refused"]
+    assert client.get(f"{MASTER}/CD_EQUIP/DQ/getpagedata").json()["resultData"]["total"] == 0
+    assert verdicts(decide((4, True))) == ["inserted EQUIDQ000000001"]
+    assert verdicts(submit("CD_EQUIP", {"name": "泵", "sourceId": "P"})) == ["unchanged EQUIDQ000000001"]
+    assert verdicts(submit("CD_EQUIP", {"name": "泵", "sourceId": "Q"}, operation="mapping")) == ["waiting"]
+
+    assert verdicts(admin.post("/api/sys/admin/configs", json={"data": [{"configId": "gis"}, {}]})) == [
+        "inserted",
+        "refused",
+    ]
+    assert client.get("/api/sys/masterdata/configs").json()["resultData"]["rows"] == [{"configId": "gis", "name": None}]
+    for system, words in (("gsi", "'gsi' is not a listed source system"), ("", "There is no configId")):
+        answer = submit("CD_WELL", {"name": "新"}, system=system)
+        assert answer.status_code == 400 and words in answer.json()["resultMessage"]
+    assert verdicts(submit("CD_WELL", {"name": "新"})) == ["inserted WELLDQ000000004"]
+
+    restored = Site(
+        shutil.copytree(site.folder, tmp_path / "new", ignore=shutil.ignore_patterns("lake", "spool")), None
+    )
+    assert restored.cli("restore", site.folder / "lake")[0] == 0
+    for table in ("cd_well", "cd_equip", "submission_reviews", "submission_configs", "master_mappings"):
+        assert restored.rows(f"FROM {table} ORDER BY ALL") == site.rows(f"FROM {table} ORDER BY ALL") != []
