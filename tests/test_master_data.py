@@ -23,8 +23,8 @@ def submit(site, *submissions):
     for operation, system, rows in submissions:
         site.files += 1
         head = {"submission": operation, "mdType": "CD_EQUIP", "dataRegion": "DQ", "configId": system}
-        site.drop(f"{site.files:03}.submission.json", json.dumps(head | {"data": rows, "n": site.files}))
-    site.run()
+        site.write(f"named/{site.files:03}.submission.json", json.dumps(head | {"data": rows, "n": site.files}))
+    site.run(sorted((site.folder / "named").glob("*"))[first - 1 :])  # In a file that is named, no namesake waits.
     query = """SELECT verdict || ' ' || coalesce(right(id, 9)::INT::TEXT, verdicts.reason)
         FROM submission_verdicts AS verdicts JOIN deliveries USING (delivery_id) WHERE name >= ? ORDER BY name, line"""
     return site.column(query, f"{first:03}")

@@ -1,5 +1,6 @@
 """Applications for tokens, rows that wait for an administrator, and the list of source systems."""
 
+import json
 import shutil
 
 import live
@@ -65,6 +66,7 @@ def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(ser
     assert verdicts(answer) == ["inserted WELLDQ000000001", "waiting", "waiting", "inserted WELLDQ000000002"]
     assert (answer.json()["resultState"], answer.json()["resultMessage"][:27]) == (0, "2 of 4 rows wait for review")
     assert verdicts(submit("CD_WELL", {"name": "井", "sourceId": "3"})) == ["waiting"]  # a rename onto that name
+    assert "as R000000001" in submit("CD_WELL", {"sourceId": "1", "name": "井"}).text
     assert site.column("SELECT name FROM cd_well ORDER BY id") == ["井", "他"]
     assert site.one("SELECT failing_rows FROM checks WHERE check_name = 'reviewed'") == 3
     assert decide((1, True), who=client).status_code == 403
@@ -75,6 +77,7 @@ def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(ser
         ("inserted", "client:boss"),
         ("rejected", "client:boss"),
     ]
+    assert listed[0]["content"] == {"name": "井", "sourceId": "1"}
     assert server.client("nosy", "read").get("/api/sys/reviews").json()["resultData"]["rows"] == []
     assert verdicts(submit("CD_WELL", {"name": "井", "sourceId": "1", "depth": 5})) == ["updated WELLDQ000000003"]
 
@@ -93,6 +96,7 @@ def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(ser
     for system, words in (("gsi", "'gsi' is not a listed source system"), ("", "There is no configId")):
         answer = submit("CD_WELL", {"name": "新"}, system=system)
         assert answer.status_code == 400 and words in answer.json()["resultMessage"]
+    assert not site.one("SELECT count(*) FROM checks WHERE blocking AND NOT passed")
     assert verdicts(submit("CD_WELL", {"name": "新"})) == ["inserted WELLDQ000000004"]
 
     restored = Site(
@@ -101,3 +105,17 @@ def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(ser
     assert restored.cli("restore", site.folder / "lake")[0] == 0
     for table in ("cd_well", "cd_equip", "submission_reviews", "submission_configs", "master_mappings"):
         assert restored.rows(f"FROM {table} ORDER BY ALL") == site.rows(f"FROM {table} ORDER BY ALL") != []
+
+
+def test_files_from_the_inbox_are_held_to_the_same_rules(site):
+    wells = {"submission": "register", "mdType": "CD_WELL", "dataRegion": "DQ", "configId": "erp"}
+    documents = [
+        {"submission": "configs", "data": [{"configId": "erp"}]},
+        wells | {"data": [{"name": "井", "sourceId": "1"}, {"name": "井", "sourceId": "2"}]},
+        wells | {"configId": "epr", "data": [{"name": "他"}]},
+    ]
+    for number, document in enumerate(documents):
+        site.drop(f"{number}.submission.json", json.dumps(document))
+    (rejected,) = site.run().rejected
+    assert "'epr' is not a listed source system" in rejected.reason
+    assert site.rows("SELECT count(*), (SELECT status FROM submission_reviews) FROM cd_well") == [(1, "waiting")]

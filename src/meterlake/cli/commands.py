@@ -286,6 +286,7 @@ def token(arguments: Namespace) -> None:
         clients.revoke(arguments.revoke)
     elif arguments.approve or arguments.reject:
         clients.decide(arguments.approve or arguments.reject, bool(arguments.approve), "command")
+        print("Approved. The token works from now on." if arguments.approve else "Rejected.")
     elif arguments.client:
         issued = clients.enrol(arguments.client, arguments.scope, arguments.building, arguments.region)
         print(f"Token {issued['token_id']}. It is shown only this once:", file=sys.stderr)

@@ -170,7 +170,7 @@ def summary(result: Result, kept: str = "", plan: str = "") -> str:
         lines.append(f"{'Recorded' if result.published else 'Would record'} {_repair(record)}.")
     if len(result.repairs) > SHOWN:
         lines.append(f"And {len(result.repairs) - SHOWN:,} more.")
-    for sent in result.exported[:100]:
+    for sent in (one for one in result.exported[:100] if one["format"] != "table"):  # A note tells of a table.
         sizes = {"row": sent["rows"], "byte": sent["bytes"]}
         facts = (counted(count, word) for word, count in sizes.items() if count is not None)
         size = ", ".join(facts) if sent["status"] == "sent" else "it is there already"

@@ -24,7 +24,9 @@ def wanted(settings: Settings, now: int) -> ProjectFacts:
         billing_day=settings.billing_day,
         fresh_seconds=(settings.fresh_within or 0) // SECOND,
         regions=list(settings.regions),
-        senders={name: source.every // SECOND for name, source in settings.sources.items() if source.every},
+        senders={
+            name: source.every // SECOND for name, source in settings.sources.items() if source.every and source.load
+        },
         clock=now - now % step,
         registry_digest=folder.current_digest(settings),
         schedules_digest=hashlib.sha256(

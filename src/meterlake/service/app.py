@@ -21,7 +21,7 @@ from meterlake.operations.workspace import Workspace
 from meterlake.service import applications, commanding, documentation, metrics, pushing, querying, readings, submitting
 from meterlake.service.app_state import AppState
 from meterlake.service.auth import AuthMiddleware, Who, refusal
-from meterlake.service.logs import LogMiddleware
+from meterlake.service.logs import LogMiddleware, log
 from meterlake.service.readings import Reply
 from meterlake.service.submitting import result
 
@@ -136,4 +136,7 @@ def serve(workspace: Workspace, host: str, port: int) -> None:
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             # Uvicorn raises the signal again when it has stopped, and the spool is still to be taken in then.
             signal.signal(number, server.handle_exit)
+        log.info(
+            "Listening on %s:%s, with the streams: %s", host, port, ", ".join(app_state.settings.streams) or "none"
+        )
         server.run([listener])

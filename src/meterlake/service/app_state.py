@@ -217,6 +217,7 @@ class AppState(ExitStack):
         for block in found:
             self.present.hear(block.readings, block.reports, segment, now)
         spooled, channel = Spooled(found), Channel(payloads[0][1]["channelType"]).name.lower()
-        metrics.ROWS.labels(channel, "quarantined").inc(bad := len(spooled.bad))
-        metrics.ROWS.labels(channel, "taken").inc(spooled.rows - bad)
+        faults, bad = len(spooled.faults), len(spooled.bad)
+        for outcome, count in {"taken": spooled.rows - bad, "empty": bad - faults, "quarantined": faults}.items():
+            metrics.ROWS.labels(channel, outcome).inc(count)
         return spooled

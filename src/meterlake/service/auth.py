@@ -57,7 +57,9 @@ class AuthMiddleware:
         too_large = f"The body is past the limit of {limit // 1024**2} MB. Send it in parts."
         grant = await run_in_threadpool(self.app_state.database.grant, token_of(connection))
         if not grant:
-            message = "The token is missing, unknown or revoked. Send one as Authorization: Bearer TOKEN."
+            message = (
+                "The token is missing, unknown, revoked or not yet approved. Send one as Authorization: Bearer TOKEN."
+            )
             return await refusal(scope, 401, message, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
         scope[NOTES]["client"] = grant.client_id
         if self._is_too_fast(grant.client_id):

@@ -10,7 +10,6 @@ import selectors
 import socket
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,8 +35,6 @@ GATHER_SECONDS = 0.02
 """How long a message waits for others, since a thousand cost little more to spool than one."""
 KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 """A sender that has vanished without closing its connection is given up after two minutes."""
-QUIET_SECONDS = 10
-"""A refusal of one kind is logged at most once in this time."""
 LAST_SECONDS = 5
 """How long a server that is stopping goes on taking what has already reached it."""
 _OURS = {"decoder": "json", ENCODING: "utf-8"}
@@ -74,7 +71,6 @@ class Collector(Listener):
         self._waiting: Payloads = []
         self._waiting_bytes = 0
         self._closed: set[str] = set()
-        self._logged: dict[str, float] = defaultdict(lambda: -QUIET_SECONDS)
         self._spent = 0.0
         """The time by which the messages so far would be within the rate."""
 
@@ -100,9 +96,7 @@ class Collector(Listener):
 
     def _refuse(self, kind: str, words: str) -> str:
         metrics.REFUSALS.labels(self.name, kind).inc()
-        if time.monotonic() - self._logged[kind] >= QUIET_SECONDS:
-            self._logged[kind] = time.monotonic()
-            log.warning("The stream %s refuses %s.", self.name, words)
+        self._warn(kind, f"refuses {words}")
         return f"refused: {words}\n"
 
     def _objection(self, host: str) -> str:

@@ -184,7 +184,8 @@ def reviews(who: Who, page: Page, status: str = "") -> Reply:
         FROM submission_reviews AS reviews
         JOIN (SELECT DISTINCT ON (delivery_id) delivery_id, source FROM deliveries) USING (delivery_id)
         WHERE ? IN ('', status) AND (? OR source = ?)"""
-    return result(page.of(who, source, [status, who.grant.is_admin, f"client:{who.grant.client_id}"], "reviewId"))
+    found = page.of(who, source, [status, who.grant.is_admin, f"client:{who.grant.client_id}"], "reviewId")
+    return result(found | {"rows": [row | {"content": json.loads(row["content"])} for row in found["rows"]]})
 
 
 @router.get(UNSTRUCTURED + "/getpagedata")

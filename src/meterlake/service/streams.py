@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
@@ -12,12 +13,15 @@ from meterlake.config.settings import Stream
 from meterlake.core.json import Json
 from meterlake.formats.avro import Envelope
 from meterlake.formats.messages import ENCODING
+from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import Broken
 from meterlake.ingest.reports import ConvertedMessages
 from meterlake.ingest.segments import SpoolFullError
 
 BATCH = 5000
 """The most messages that are spooled together."""
+QUIET_SECONDS = 10
+"""A stream logs a warning of one kind at most once in this time."""
 
 log = logging.getLogger("meterlake")
 
@@ -45,6 +49,11 @@ class Spooled(NamedTuple):
     def bad(self) -> list[Broken]:
         return [row for block in self.blocks for row in block.bad]
 
+    @property
+    def faults(self) -> list[Broken]:
+        """The bad rows, but for the empty reports."""
+        return [row for row in self.bad if row.reason != Reason.NO_VALUE]
+
 
 Payloads = list[tuple[bytes, dict[str, Json]]]
 """Each with its receiver fields."""
@@ -60,11 +69,17 @@ class Listener(threading.Thread, ABC):
         self.stopping = threading.Event()
         self.refused_topics: list[str] = []
         self._envelope = Envelope(name, stream, folder) if stream.avro_schema else None
+        self._quiet_until: dict[str, float] = {}
         stream.password(stream.url)
 
     @abstractmethod
     def _follow(self) -> None:
         """Returns when `stopping` is set."""
+
+    def _warn(self, kind: str, words: str) -> None:
+        if time.monotonic() >= self._quiet_until.get(kind, 0):
+            self._quiet_until[kind] = time.monotonic() + QUIET_SECONDS
+            log.warning("The stream %s %s.", self.name, words)
 
     def _spooled(self, channel: Channel, messages: Payloads) -> Spooled | None:
         """Waits while the spool is full, so that the sender holds the rest back. None if the server stops first."""
@@ -76,11 +91,15 @@ class Listener(threading.Thread, ABC):
             messages = [self._envelope.opened(*message) for message in messages]
         while True:
             try:
-                return self.deliver([(data, shared | fields) for data, fields in messages])
+                spooled = self.deliver([(data, shared | fields) for data, fields in messages])
             except SpoolFullError as error:
                 log.warning("%s. The stream %s waits.", error, self.name)
                 if self.stopping.wait(2):
                     return None
+            else:
+                if faults := spooled.faults:
+                    self._warn("quarantine", f"quarantines {len(faults):,} rows, such as one with {faults[0].detail!r}")
+                return spooled
 
     def run(self) -> None:
         while not self.stopping.is_set():

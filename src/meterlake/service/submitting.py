@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import Delivery
 from meterlake.core.json import Json
+from meterlake.ingest.submissions.review import refuse_unknown_system
 from meterlake.ingest.submissions.rows import REFUSED, WAITING
 from meterlake.registry.declarations import MASTER_TYPES, master_table
 from meterlake.service import documentation, readings
@@ -97,6 +98,10 @@ async def _deliver(who: Caller, file: IO[bytes], name: str, mapping: Mapping) ->
 async def _submit(who: Caller, document: dict[str, Json]) -> Reply:
     if document.get("identity") not in (None, "", who.grant.client_id):
         raise HTTPException(403, "identity is not the id of the client that the token belongs to.")
+    if "configId" in document:  # The lake would refuse it too, but then fail its check of rejected deliveries.
+        listed = await run_in_threadpool(who.app_state.rows, "SELECT config_id FROM submission_configs")
+        system, is_master = str(document["configId"] or ""), document["table"] in MASTER_TYPES
+        refuse_unknown_system([row["config_id"] for row in listed], system, is_master)
     with tempfile.NamedTemporaryFile(dir=who.app_state.segments.folder, suffix=".tmp") as file:
         # With an id of its own, a request that repeats an earlier one is judged afresh and is no duplicate file.
         file.write(json.dumps(document | {"request": (request := uuid.uuid4().hex)}).encode())

@@ -14,6 +14,7 @@ from meterlake.ingest.submissions.matching import BY_ID_FIRST, NAMESAKES_WAIT
 from meterlake.ingest.submissions.rows import OPERATIONS, Submission, Verdict
 from meterlake.registry import declarations
 from meterlake.registry.declarations import Declaration
+from meterlake.storage.tables import SOURCE_SYSTEMS
 from meterlake.storage.transaction import Transaction
 
 _OF_ADMINISTRATORS = {"review": review.decide, "configs": review.list_systems}
@@ -54,7 +55,8 @@ def submit(transaction: Transaction, document: dict[str, Json], lines: list[int]
     if operation in _OF_ADMINISTRATORS:
         return _OF_ADMINISTRATORS[operation](transaction, data, delivery)
     declaration = declarations.find(transaction.state, name)
-    review.refuse_unknown_system(transaction, source, declaration.is_master and "configId" in document)
+    systems = [row["config_id"] for row in transaction.records(SOURCE_SYSTEMS)]
+    review.refuse_unknown_system(systems, source, declaration.is_master and "configId" in document)
     _create(transaction, declaration)
     submission = Submission(
         transaction,

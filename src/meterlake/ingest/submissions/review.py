@@ -105,9 +105,8 @@ def list_systems(transaction: Transaction, data: Lines, delivery: Delivery) -> l
     return verdicts
 
 
-def refuse_unknown_system(transaction: Transaction, config_id: str, is_needed: bool) -> None:
-    """Once the list has entries, a configId must be one of them. Unless it `is_needed`, it may be empty."""
-    known = [row["config_id"] for row in transaction.records(SOURCE_SYSTEMS)]
+def refuse_unknown_system(known: list[str], config_id: str, is_needed: bool) -> None:
+    """Once the list of `known` systems has entries, a configId must be one of them, or empty if none `is_needed`."""
     if known and config_id not in known and (config_id or is_needed):
         cause = (
             f"The configId {config_id[:60]!a} is not a listed source system" if config_id else "There is no configId"

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from meterlake.config import options
@@ -19,6 +19,7 @@ from meterlake.storage.transaction import Transaction
 
 OPERATIONS = ("register", "mapping", "insert", "update", "upsert", "delete")
 REFUSED, UNCHANGED, WAITING = "refused", "unchanged", "waiting"
+_REQUEST = ("table_name", "operation", "data_region", "config_id", "content")
 
 
 class Verdict(NamedTuple):
@@ -125,13 +126,22 @@ class Submission:
         if self.declaration.review and not self.is_approved:
             raise _NeedsReviewError(f"every change to {self.declaration.name} is reviewed")
 
+    @cached_property
+    def _review_ids(self) -> dict[tuple[str, ...], str]:
+        """Of the rows that wait already, by all that makes two of them the same request."""
+        waiting = (row for row in self.transaction.records(REVIEWS) if row["status"] == WAITING)
+        return {tuple(row[name] for name in _REQUEST): row["review_id"] for row in waiting}
+
     def _wait(self, row: Submitted, cells: Any, reason: str) -> Verdict:
-        name = f"R{self.transaction.tables[REVIEWS.name].rows + len(self._waiting) + 1:09}"
-        record = {"review_id": name, "table_name": self.declaration.name, "operation": self.operation}
-        record |= {"data_region": row.region, "config_id": self.config_id, "content": json.dumps(cells, default=str)}
-        self._waiting.append(
-            record | {"reason": reason, "delivery_id": self.delivery_id, "line": row.line, "status": WAITING}
-        )
+        """A row that is sent again while it waits is still one row to review."""
+        content = json.dumps(cells, default=str, sort_keys=True)
+        request = self.declaration.name, self.operation, row.region, self.config_id, content
+        if not (name := self._review_ids.get(request)):
+            name = self._review_ids[request] = (
+                f"R{self.transaction.tables[REVIEWS.name].rows + len(self._waiting) + 1:09}"
+            )
+            origin = {"review_id": name, "reason": reason, "delivery_id": self.delivery_id, "line": row.line}
+            self._waiting.append(dict(zip(_REQUEST, request, strict=True)) | origin | {"status": WAITING})
         return Verdict(row.line, WAITING, None, f"it waits for review as {name}, since {reason}")
 
     def _change(self, row: Submitted, matcher: Matcher) -> Verdict:

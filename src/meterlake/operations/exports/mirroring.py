@@ -40,8 +40,8 @@ class Mirrored(NamedTuple):
 
 
 def _stamps_by_files(store: ObjectStore, snapshot: Snapshot, name: str) -> dict[int, str] | None:
-    """A stored table's days can change only with its files, so no row is read to find them. None for anything else."""
-    if name not in snapshot.tables or name in snapshot.state.retired:
+    """The days of a stored table with a time can change only with its files. None for anything else."""
+    if name not in snapshot.tables or name in snapshot.state.retired or not snapshot.tables[name].table.time:
         return None
     calendar, by_day, always = Calendar(snapshot.state.timezone), defaultdict(list), [snapshot.state.rules, name]
     for read in sorted(Session(store, snapshot).stored_behind([name])):
@@ -52,8 +52,6 @@ def _stamps_by_files(store: ObjectStore, snapshot: Snapshot, name: str) -> dict[
             for day in range(calendar.day_number(file.first_time), calendar.day_number(file.last_time) + 1):
                 by_day[day].append(file.path)
     shared = _digest(always)
-    if not snapshot.tables[name].table.time:
-        return {NO_DAY: shared}
     return {day: _digest([shared, *paths]) for day, paths in by_day.items()}
 
 
@@ -124,8 +122,8 @@ class _Mirror:
     def _hold_rows(self, days: list[int] | None) -> None:
         """Make the table `wanted`, of these days or of all. Equal rows differ in their hash by their number."""
         day = f"coalesce(day - DATE '1970-01-01', {NO_DAY})::INTEGER" if self._has_day else f"({NO_DAY})::INTEGER"
-        condition = "true" if days is None or days else "false"
-        if days and self._has_day:
+        condition = "true" if days is None else "false"
+        if days := [one for one in days or () if one != NO_DAY]:
             first, last = (f"DATE '1970-01-01' + {one}" for one in (min(days), max(days)))
             condition = f"day BETWEEN {first} AND {last} AND {day} IN ({', '.join(map(str, days))})"
         # An instant is far quicker to spell as a number.
