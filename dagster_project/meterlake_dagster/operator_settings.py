@@ -58,9 +58,10 @@ class Correction(dg.Config):
 
 
 class Repair(Correction):
-    kind: Literal["reading", "usage", "set_aside", "swap", "estimate"] = Field(
+    kind: Literal["reading", "usage", "set_aside", "swap", "estimate", "confirm"] = Field(
         description="reading sets the reading at `time`; usage sets a period's usage; set_aside leaves readings out; "
-        "swap records a new meter; estimate fills missing intervals or power from similar days."
+        "swap records a new meter; estimate fills missing intervals or power from similar days; "
+        "confirm says that unusual figures stand."
     )
     point: str | None = Field(None, description="building/meter/funcid. Only an estimate for all points needs none.")
     time: str = Field(

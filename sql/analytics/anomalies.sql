@@ -9,6 +9,9 @@
 -- Column usual: What is usual over its days, in unit. NULL for a night base load, which is judged by its nights alone.
 -- Column unit: The unit of the point's figures.
 -- Column detail: The episode in a sentence.
+-- Column code: Which sentence that is.
+-- Column facts: The values in that sentence, as a list of texts.
+-- Column confirmed: Whether a person has confirmed the figures of its first day, with repair --confirm.
 WITH finding AS (
     SELECT
         building, meter, funcid, kind, day, first_day, last_day, actual, usual,
@@ -69,24 +72,35 @@ told AS (
             WHEN own.kind = 'unusual day' THEN other.kind IN ('zero', 'stuck')
             ELSE true
         END
+),
+said AS (
+    SELECT
+        *,
+        CASE
+            WHEN kind = 'zero' THEN if(growth > 0.1, 'anomaly_hours', 'anomaly_zero')
+            WHEN kind = 'stuck' THEN 'anomaly_stuck'
+            WHEN kind = 'level shift' THEN 'anomaly_shift'
+            WHEN kind = 'night base load' THEN 'anomaly_night'
+            ELSE 'anomaly_day'
+        END AS code,
+        [
+            CAST(began AS VARCHAR), CAST(ended AS VARCHAR),
+            rtrim(rtrim(format('{:.3f}', daily.actual), '0'), '.'), rtrim(rtrim(format('{:.3f}', daily.usual), '0'), '.'),
+            coalesce(' ' || nullif(data_unit, ''), '')
+        ] AS facts
+    FROM told
+    LEFT JOIN (SELECT building, meter, funcid, data_unit FROM points) USING (building, meter, funcid)
 )
 SELECT
     building, meter, funcid, began AS day, kind, ended AS last_day, found_on,
     excess * (ended - began + 1) AS at_stake,
     data_unit AS unit,
-    format(
-        CASE
-            WHEN kind = 'zero' AND growth > 0.1 THEN 'hours without usage from {0} to {1}, which leave {2}{4} a day where {3} is usual'
-            WHEN kind = 'zero' THEN 'no usage from {0} to {1}, where {3}{4} a day is usual'
-            WHEN kind = 'stuck' THEN 'the same {2}{4} a day from {0} to {1}, where usage used to vary around {3}'
-            WHEN kind = 'level shift' THEN '{2}{4} a day from {0} to {1}, where {3} was usual'
-            WHEN kind = 'night base load' THEN 'the nights from {0} to {1} never fell below a rate of about {2}{4} a day, where {3} was usual'
-            ELSE '{2}{4} a day from {0} to {1}, far above the usual {3}'
-        END,
-        CAST(began AS VARCHAR), CAST(ended AS VARCHAR),
-        rtrim(rtrim(format('{:.3f}', daily.actual), '0'), '.'), rtrim(rtrim(format('{:.3f}', daily.usual), '0'), '.'),
-        coalesce(' ' || nullif(data_unit, ''), '')
-    ) AS detail,
-    CASE WHEN kind <> 'night base load' THEN daily.usual * (ended - began + 1) END AS usual
-FROM told
-LEFT JOIN (SELECT building, meter, funcid, data_unit FROM points) USING (building, meter, funcid);
+    worded(code, facts) AS detail,
+    CASE WHEN kind <> 'night base load' THEN daily.usual * (ended - began + 1) END AS usual,
+    code, facts,
+    EXISTS (
+        FROM confirmed_days AS known
+        WHERE known.building = said.building AND known.meter = said.meter AND known.funcid = said.funcid
+            AND began BETWEEN known.day AND known.last_day
+    ) AS confirmed
+FROM said;

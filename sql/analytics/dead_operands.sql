@@ -8,7 +8,7 @@ WITH RECURSIVE affected (layer, building, sign, part, day, last_day, reason) AS 
     SELECT 'servicedata', building, meter, funcid, day, last_day, format('{}/{}/{} is {}', building, meter, funcid, kind)
     FROM anomalies
     -- A few hours of zeros do not spoil a month.
-    WHERE kind = 'stuck' OR (kind = 'zero' AND abs(at_stake) > 0.9 * abs(usual) / (last_day - day + 1))
+    WHERE NOT confirmed AND (kind = 'stuck' OR (kind = 'zero' AND abs(at_stake) > 0.9 * abs(usual) / (last_day - day + 1)))
     UNION
     SELECT term.layer, term.building, term.sign, term.part, day, last_day, reason
     FROM affected

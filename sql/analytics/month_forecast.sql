@@ -11,6 +11,8 @@
 -- Column expected_cost: For the whole period; NULL without a tariff, or if cost_method says why there is none.
 -- Column method: How expected_usage was made, or why it was not.
 -- Column cost_method: How expected_cost was made, or why it was not.
+-- Column budget_usage: From registry/budgets, in data_unit; NULL if it sets none.
+-- Column budget_cost: From registry/budgets; NULL if it sets none.
 WITH running AS (
     SELECT
         CAST(timezone(lake_zone(), lake_clock()) AS DATE) AS today,
@@ -74,6 +76,10 @@ bill AS (
         ) AS unpredictable
     FROM cost SEMI JOIN running USING (period) GROUP BY ALL
 ),
+budget AS (
+    SELECT DISTINCT ON (layer, building, sign, part) layer, building, sign, part, quantity AS budget_usage, amount AS budget_cost
+    FROM budgets, running WHERE budgets.period IN (running.period, '*') ORDER BY budgets.period = '*'
+),
 judged AS (
     SELECT
         *,
@@ -93,6 +99,7 @@ judged AS (
     LEFT JOIN recent USING (layer, building, sign, part)
     LEFT JOIN dead USING (layer, building, sign, part)
     LEFT JOIN bill USING (layer, building, sign, part)
+    LEFT JOIN budget USING (layer, building, sign, part)
 )
 SELECT
     layer, building, sign, part, period, data_unit, usage_so_far, whole_days, forecast_days,
@@ -111,5 +118,6 @@ SELECT
         CASE WHEN has_tiers THEN 'without tiers that are not reached yet' END,
         CASE WHEN has_demand THEN 'demand at the peak so far' END,
         CASE WHEN has_percentages THEN 'percentages in proportion' END
-    )) AS cost_method
+    )) AS cost_method,
+    budget_usage, budget_cost
 FROM judged;

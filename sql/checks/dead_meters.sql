@@ -33,7 +33,8 @@ unsettled AS (
 )
 SELECT
     building, meter, funcid, greatest(month, first_day) AS local_time,
-    format('it counted nothing from {} until it was replaced, by {}', first_day, CAST(replaced_at AS DATE)) AS detail,
+    'dead_meter' AS _code, [first_day, CAST(replaced_at AS DATE)]::VARCHAR[] AS _facts, worded(_code, _facts) AS detail,
+    CAST(first_day AS TIMESTAMP) AS _since, CAST(end_day AS TIMESTAMP) AS _until,
     format(
         'if it was dead, run {} or, if nothing was used, {}',
         offer(words || [CAST(end_day + 1 AS VARCHAR), '--estimate', '--override', '--reason', 'a dead meter']),

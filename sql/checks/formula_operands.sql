@@ -55,12 +55,13 @@ written AS (
 )
 SELECT DISTINCT
     operand.day,
-    format(
-        '{} {}/{}/{} ({}) {} where {}/{}/{}{} lacks figures (it has {:.1f}% of the day)',
-        operand.layer, operand.building, operand.sign, operand.part, written.text,
-        CASE WHEN required THEN 'has no value' ELSE 'is partial' END,
-        source_building, source_sign, source_part, coalesce(' (' || source_written.text || ')', ''), 100 * covered
-    ) AS detail,
+    if(required, 'operand_missing', 'operand_partial') AS _code,
+    [
+        concat_ws('/', operand.building, operand.sign, operand.part),
+        concat_ws('/', source_building, source_sign, source_part) || coalesce(' (' || source_written.text || ')', ''),
+        format('{:.1f}', 100 * covered), operand.layer, written.text
+    ] AS _facts,
+    worded(_code, _facts) AS detail,
     'load the missing readings or fill them with repair; if the operand was not in use then, '
         || 'say so with time_begin or time_end on the row that names it, or for members in registry/points' AS remedy
 FROM operand

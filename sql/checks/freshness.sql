@@ -9,7 +9,11 @@ stopped AS (
     SELECT CAST(sum(points) AS BIGINT) AS points, min(example) AS example FROM stopped_points
 )
 SELECT
-    coalesce('Nothing has been heard since ' || strftime(timezone(lake_zone(), newest), '%Y-%m-%d %H:%M'), 'Nothing has been heard')
-    || CASE points WHEN 0 THEN '' WHEN 1 THEN ' from ' || example ELSE format(' from {} and {:,} more', example, points - 1) END AS detail
+    if(newest IS NULL, 'never_heard', 'not_heard_since') AS _code,
+    [
+        strftime(timezone(lake_zone(), newest), '%Y-%m-%d %H:%M'),
+        CASE points WHEN 0 THEN '' WHEN 1 THEN ' from ' || example ELSE format(' from {} and {:,} more', example, points - 1) END
+    ] AS _facts,
+    worded(_code, _facts) AS detail
 FROM lake, stopped
 WHERE CASE WHEN lake_fresh_seconds() > 0 THEN coalesce(age > lake_fresh_seconds(), true) ELSE points > 0 AND age >= 86400 END;

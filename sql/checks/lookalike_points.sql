@@ -2,7 +2,9 @@
 -- Layer: original
 -- When: the points change
 -- Remedy: merge the misspelled point into the right one with rename OLD NEW, and remove its row from the registry
-SELECT string_agg(concat_ws('/', building, meter, funcid), ' and ' ORDER BY building, meter, funcid) || ' look like one point' AS detail
+SELECT
+    'lookalikes' AS _code, [string_agg(concat_ws('/', building, meter, funcid), ', ' ORDER BY building, meter, funcid)] AS _facts,
+    worded('lookalikes', [string_agg(concat_ws('/', building, meter, funcid), ' and ' ORDER BY building, meter, funcid)]) AS detail
 FROM (SELECT building, meter, funcid FROM point_activity UNION SELECT building, meter, funcid FROM point_settings)
 GROUP BY replace(lower(concat_ws('/', rtrim(building, '.。'), rtrim(meter, '.。'), rtrim(funcid, '.。'))), ' ', '')
 HAVING count(*) > 1;

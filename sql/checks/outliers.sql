@@ -5,11 +5,11 @@
 -- Scope: point
 -- Only stored: yes
 -- Days around: 30
--- Remedy: if it is not real, set the reading aside with repair --set-aside, or declare a max_rate
+-- Remedy: if it is not real, set the reading aside with repair --set-aside, or declare a max_rate; if it is, repair --confirm
 WITH peak AS (
     SELECT
         day, building, meter, funcid,
-        max(data_value) AS peak_hour,
+        max(data_value) AS peak_hour, arg_max(data_time, data_value) AS peak_start, timezone(lake_zone(), peak_start) AS peak_time,
         (sum(data_value) - peak_hour) / (count(*) - 1) AS other_hours
     FROM servicedata_1h
     WHERE additive AND data_value <> 0 AND coverage > 0.5
@@ -19,8 +19,14 @@ WITH peak AS (
 )
 SELECT
     peak.day, building, meter, funcid,
-    format('{:g} in one hour, against {:.3g} in the others of that day', peak_hour, other_hours) AS detail
-FROM peak
+    'outlier' AS _code, [format('{:g}', peak_hour), format('{:.3g}', other_hours)] AS _facts,
+    worded('outlier', [format('{:g}', peak_hour), format('{:.3g}', other_hours)]) AS detail,
+    any_value(peak_time) AS _since, any_value(peak_time) + INTERVAL 1 HOUR AS _until
+FROM (
+    FROM peak ANTI JOIN confirmed_days AS known
+        ON known.building = peak.building AND known.meter = peak.meter AND known.funcid = peak.funcid
+        AND peak.day BETWEEN known.day AND known.last_day
+) AS peak
 LEFT JOIN (SELECT building, meter, funcid, day AS other_day, abs(data_value) AS total FROM servicedata_1d) USING (building, meter, funcid)
 GROUP BY peak.day, building, meter, funcid, peak_hour, other_hours
 -- A charger or a dishwasher is idle for most of a day, but has other days like this one.

@@ -10,11 +10,11 @@ WITH finding AS (
 ),
 filled AS (
     SELECT building, meter, funcid, time, coalesce(time_end, time) AS time_end FROM repairs
-    WHERE kind NOT IN ('revoke', 'estimate') AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke')
+    WHERE kind NOT IN ('revoke', 'estimate', 'confirm') AND repair_id NOT IN (SELECT revokes FROM repairs WHERE kind = 'revoke')
     UNION ALL
     SELECT building, meter, funcid, time, time_end FROM fjd_estimates WHERE amount IS NOT NULL
 )
-SELECT building, meter, funcid, local_time, detail, remedy
+SELECT building, meter, funcid, local_time, detail, remedy, code AS _code, facts AS _facts, timezone(lake_zone(), time_end) AS _until
 FROM finding
 WHERE NOT EXISTS (
     FROM filled

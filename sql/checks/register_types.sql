@@ -2,4 +2,5 @@
 -- Layer: fjd
 -- Scope: point
 -- Looks among: fjd_traits fjd_verdicts
-SELECT building, meter, funcid, local_time, detail, remedy FROM findings WHERE verdict_event(kind) = 'type';
+SELECT building, meter, funcid, local_time, detail, remedy, code AS _code, facts AS _facts, timezone(lake_zone(), time_end) AS _until
+FROM findings WHERE verdict_event(kind) = 'type';

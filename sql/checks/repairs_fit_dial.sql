@@ -5,7 +5,8 @@
 -- Looks among: repairs
 SELECT
     building, meter, funcid, repair.local_time,
-    format('the repair books {:g}, but the dial moved only {:g} in the whole gap', repair.value, abs(gap.amount * multiplier)) AS detail,
+    'repair_too_large' AS _code, [format('{:g}', repair.value), format('{:g}', abs(gap.amount * multiplier))] AS _facts,
+    worded(_code, _facts) AS detail, repair_id AS _repair_id,
     format(
         'let the dial count, with {} or make the repair again with --override',
         offer(['repair', '--revoke', repair_id, '--reason', 'more than the dial moved'])

@@ -2,5 +2,5 @@
 -- Layer: intake
 -- Looks among: submission_reviews
 -- Remedy: approve or reject it with a submission of the kind review
-SELECT review_id, format('{} in {} waits, since {}', operation, table_name, reason) AS detail
+SELECT review_id, 'waits_for_review' AS _code, [operation, table_name, reason] AS _facts, worded(_code, _facts) AS detail
 FROM submission_reviews WHERE status = 'waiting';

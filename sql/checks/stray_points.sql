@@ -3,8 +3,8 @@
 -- When: the points change or grow
 SELECT
     building, meter, funcid,
-    format('its {} reading(s) appear to belong to {}/{}/{}, {}', readings, building, twin, funcid, evidence)
-        || CASE WHEN is_register THEN ', so it gives no figures' ELSE '' END AS detail,
+    if(is_register, 'stray_register', 'stray') AS _code, [readings::VARCHAR, concat_ws('/', building, twin, funcid), evidence] AS _facts,
+    worded(_code, _facts) AS detail, twin AS _twin,
     format(
         'run {} or, if it is a meter of its own, list it in registry/points',
         offer(['rename', concat_ws('/', building, meter, funcid), concat_ws('/', building, twin, funcid), '--reason', 'mistyped id'])

@@ -7,33 +7,43 @@
 -- Column amount: The movement that the story books from time to time_end, in dial units.
 -- Column story: What happened according to it, in words.
 -- Column remedy: The command that picks it.
+-- Column code: Which sentence that is.
+-- Column facts: The values in that sentence, as a list of texts.
+-- Column repair: The same as the fields of a repair; NULL where the registry settles it.
 WITH told AS (
     SELECT
         *, CASE WHEN readings > 0 THEN 'glitch' ELSE coalesce(nullif(verdict_name(story_step), 'note'), 'usage') END AS step,
-        strftime(timezone(lake_zone(), time), '%Y-%m-%dT%H:%M:%S') AS step_begin,
-        strftime(timezone(lake_zone(), time_end), '%Y-%m-%dT%H:%M:%S') AS step_end,
+        CASE
+            WHEN step = 'glitch' THEN 'story_glitch'
+            WHEN step IN ('reset', 'restart') THEN 'story_restart'
+            WHEN step IN ('rollover', 'doubtful_rollover') THEN 'story_rollover'
+            WHEN step IN ('unrecorded_swap', 'jump') THEN 'story_swap'
+            WHEN step = 'topup' THEN 'story_top_up'
+            ELSE 'story_usage'
+        END AS code,
+        if(step = 'glitch', [readings::VARCHAR], []::VARCHAR[]) || [from_value, to_value]::VARCHAR[] AS facts,
+        CASE code WHEN 'story_glitch' THEN 'set_aside' WHEN 'story_usage' THEN 'reading' WHEN 'story_rollover' THEN NULL ELSE 'swap' END AS picks,
+        CASE code WHEN 'story_glitch' THEN time WHEN 'story_restart' THEN time_end - INTERVAL 1 SECOND ELSE time_end END AS instant,
+        CASE WHEN picks IS NOT NULL THEN {
+            'kind': picks,
+            'time': strftime(timezone(lake_zone(), instant), '%Y-%m-%dT%H:%M:%S'),
+            'until': CASE picks WHEN 'set_aside' THEN strftime(timezone(lake_zone(), time_end), '%Y-%m-%dT%H:%M:%S') END,
+            'value': CASE picks WHEN 'reading' THEN to_value WHEN 'swap' THEN from_value END,
+            'new_initial': CASE WHEN code = 'story_restart' THEN 0 WHEN picks = 'swap' THEN to_value END,
+            'override': picks = 'reading'
+        } END AS repair,
         offer(['repair', concat_ws('/', building, meter, funcid), '--reason', 'a close call']) AS command
     FROM fjd_verdicts WHERE verdict_name(kind) IN ('booked_story', 'rival_story')
 )
 SELECT
     building, meter, funcid, make_timestamptz(reach_begin) AS time, make_timestamptz(reach_end) AS time_end,
-    verdict_name(kind) = 'booked_story' AS booked, story_usage AS amount,
-    CASE
-        WHEN step = 'glitch' THEN format('{} reading(s) between {} and {} are false', readings, from_value, to_value)
-        WHEN step IN ('reset', 'restart') THEN format('the dial restarted after {} and came to {}', from_value, to_value)
-        WHEN step IN ('rollover', 'doubtful_rollover') THEN format('the dial wrapped from {} to {}', from_value, to_value)
-        WHEN step IN ('unrecorded_swap', 'jump') THEN format('a meter at {} replaced one at {}', to_value, from_value)
-        WHEN step = 'topup' THEN format('the balance was topped up from {} to {}', from_value, to_value)
-        ELSE format('the dial really went from {} to {}', from_value, to_value)
-    END AS story,
-    CASE
-        WHEN step = 'glitch' THEN format('{} --set-aside --time {} --until {}', command, step_begin, step_end)
-        WHEN step IN ('reset', 'restart') THEN format('{} --swap {} 0 --time {}', command, from_value, strftime(
-            timezone(lake_zone(), time_end - INTERVAL 1 SECOND), '%Y-%m-%dT%H:%M:%S'
-        ))
-        WHEN step IN ('rollover', 'doubtful_rollover') THEN 'give the point its rollover in registry/points'
-        WHEN step IN ('unrecorded_swap', 'jump', 'topup') THEN format('{} --swap {} {} --time {}', command, from_value, to_value, step_end)
-        ELSE format('{} --reading {} --override --time {}', command, to_value, step_end)
+    verdict_name(kind) = 'booked_story' AS booked, story_usage AS amount, worded(code, facts) AS story,
+    CASE picks
+        WHEN 'set_aside' THEN format('{} --set-aside --time {} --until {}', command, repair['time'], repair['until'])
+        WHEN 'swap' THEN format('{} --swap {} {} --time {}', command, repair['value'], repair['new_initial'], repair['time'])
+        WHEN 'reading' THEN format('{} --reading {} --override --time {}', command, repair['value'], repair['time'])
+        ELSE 'give the point its rollover in registry/points'
     END AS remedy,
-    CAST(timezone(lake_zone(), make_timestamptz(reach_begin)) AS DATE) AS day, timezone(lake_zone(), make_timestamptz(reach_begin)) AS local_time
+    CAST(timezone(lake_zone(), make_timestamptz(reach_begin)) AS DATE) AS day, timezone(lake_zone(), make_timestamptz(reach_begin)) AS local_time,
+    code, facts, repair
 FROM told;

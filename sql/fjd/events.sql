@@ -6,34 +6,23 @@
 -- Column time_end: When it ends.
 -- Column amount: The movement booked across it, in dial units; for an estimate, the usage.
 -- Column estimated: Whether that movement is an estimate.
--- Column detail: What happened, in words.
+-- Column detail: What happened, in English.
+-- Column code: Which sentence that is. Codes keep their meaning.
+-- Column facts: The values in that sentence, as a list of texts.
 WITH event AS (
     SELECT
         building, meter, funcid, time, time_end,
         verdict_event(verdict.kind) AS kind,
         amount,
         verdict_is_estimate(verdict.kind) AS estimated,
-        CASE verdict_name(verdict.kind)
-            WHEN 'glitch' THEN CASE
-                WHEN from_value IS NULL THEN format('the first {} reading(s), from {} on, are set aside: the later ones do not follow from them', readings, to_value)
-                ELSE format('{} reading(s) set aside: the dial left {} for {} and did not stay', readings, from_value, to_value)
-            END
-            WHEN 'pending' THEN format('{} reading(s) from {} on book nothing until a later one settles them', readings, to_value)
-            WHEN 'leading_zeros' THEN format('{} leading zero(s) dropped', readings)
-            WHEN 'frozen' THEN format('the dial froze at {} for {} reading(s); its catch-up is spread over the standstill', to_value, readings)
-            WHEN 'contradicted_swap' THEN 'a swap record is not used, because the readings around it contradict it'
-            WHEN 'rollover' THEN format('the dial wrapped from {} to {}', from_value, to_value)
-            WHEN 'doubtful_rollover' THEN format('the dial seems to have wrapped from {} to {}', from_value, to_value)
-            WHEN 'setback' THEN format('the dial ran backward, or was set back, from {} to {}', from_value, to_value)
-            WHEN 'booked_story' THEN 'the readings can be explained in two ways; close_call_stories has both'
-            WHEN 'reset' THEN format('the dial restarted, from {} to {}', from_value, to_value)
-            WHEN 'restart' THEN format('the counter restarted, from {} to {}', from_value, to_value)
-            WHEN 'unrecorded_swap' THEN format('the dial went from {} to {} with no swap record; that step is estimated', from_value, to_value)
-            WHEN 'jump' THEN format('the dial leapt from {} to {}; that step is estimated', from_value, to_value)
-            WHEN 'topup' THEN format('the balance rose from {} to {}; the usage in that step is estimated', from_value, to_value)
-            WHEN 'recorded_top_up' THEN format('recorded: the balance went from {} to {}, with {} added', from_value, to_value, round(amount + to_value - from_value, 6))
-            WHEN 'recorded_swap' THEN format('recorded: the old meter ended at {} and the new one began at {}', from_value, to_value)
-        END AS detail,
+        CASE WHEN verdict_name(verdict.kind) = 'glitch' AND from_value IS NULL THEN 'first_glitch' ELSE verdict_name(verdict.kind) END AS code,
+        CASE
+            WHEN code = 'glitch' THEN [readings::VARCHAR, from_value::VARCHAR, to_value::VARCHAR]
+            WHEN code IN ('first_glitch', 'pending', 'leading_zeros') THEN [readings::VARCHAR, to_value::VARCHAR]
+            WHEN code = 'frozen' THEN [to_value::VARCHAR, readings::VARCHAR]
+            WHEN code = 'recorded_top_up' THEN [from_value, to_value, round(amount + to_value - from_value, 6)]::VARCHAR[]
+            ELSE [from_value, to_value]::VARCHAR[]
+        END AS facts,
         day, local_time
     FROM fjd_verdicts AS verdict
     ANTI JOIN (
@@ -43,7 +32,7 @@ WITH event AS (
     UNION ALL
     SELECT
         building, meter, funcid, make_timestamptz(min(reach_begin)), max(time), 'unsure', sum(amount), false,
-        format('the dial shows {} and then {}, but readings here may be false', arg_min(from_value, time), arg_max(to_value, time)),
+        'unsure', [arg_min(from_value, time), arg_max(to_value, time)]::VARCHAR[],
         CAST(timezone(lake_zone(), make_timestamptz(min(reach_begin))) AS DATE), timezone(lake_zone(), make_timestamptz(min(reach_begin)))
     FROM (
         SELECT *, count(*) FILTER (is_first) OVER (PARTITION BY building, meter, funcid ORDER BY time) AS stretch
@@ -54,33 +43,32 @@ WITH event AS (
     )
     GROUP BY building, meter, funcid, stretch
     UNION ALL
-    SELECT building, meter, funcid, time, time_end, verdict_event(kind), NULL, false, detail, day, local_time FROM findings
+    SELECT building, meter, funcid, time, time_end, verdict_event(kind), NULL, false, code, facts, day, local_time FROM findings
     UNION ALL
-    SELECT building, meter, funcid, time, time_end, 'withheld', NULL, false, detail, day, local_time FROM withheld_usage
+    SELECT building, meter, funcid, time, time_end, 'withheld', NULL, false, code, facts, day, local_time FROM withheld_usage
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'gap', amount, false,
-        format('no usable reading for {:.2f} hours', seconds_between(time, time_end) / 3600) || coalesce('; ' || method, ''),
+        if(method IS NULL, 'gap', 'filled_gap'), [format('{:.2f}', seconds_between(time, time_end) / 3600), method],
         day, local_time
     FROM fjd_gaps
     UNION ALL
     SELECT
         building, meter, funcid, min(time_begin), max(time_end), 'overlap', NULL, bool_or(kind = 'part'),
-        format('intervals of delivery {} gave way to those of delivery {} that overlap them', delivery_id, replaced_by)
-            || CASE WHEN bool_or(kind = 'part') THEN '; what is left of them counts pro rata' ELSE '' END,
+        if(bool_or(kind = 'part'), 'part_overlap', 'overlap'), [delivery_id, replaced_by],
         CAST(timezone(lake_zone(), min(time_begin)) AS DATE), timezone(lake_zone(), min(time_begin))
     FROM fjd_overlaps WHERE replaced_by IS NOT NULL
     GROUP BY building, meter, funcid, delivery_id, replaced_by, day
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'estimate', amount, amount IS NOT NULL,
-        coalesce('missing usage was estimated from ' || models, 'nothing could be estimated: too little was measured near by'),
+        if(models IS NULL, 'not_estimated', 'estimated'), [models],
         day, local_time
     FROM fjd_estimates
     UNION ALL
     SELECT
         building, meter, funcid, receivetime, receivetime, 'conflict', NULL, false,
-        format('{} from delivery {} line {} gave way to {}', data, delivery_id, line, data_in_force),
+        'conflict', [data, delivery_id, line::VARCHAR, data_in_force],
         day, local_time
     FROM (
         SELECT * REPLACE (CAST(data AS VARCHAR) AS data, CAST(data_in_force AS VARCHAR) AS data_in_force)
@@ -89,4 +77,5 @@ WITH event AS (
         SELECT * FROM original_text_superseded WHERE data <> data_in_force
     )
 )
-SELECT building, meter, funcid, time, kind, detail, time_end, amount, estimated, day, local_time FROM event;
+SELECT building, meter, funcid, time, kind, worded(code, facts) AS detail, time_end, amount, estimated, day, local_time, code, facts
+FROM event;

@@ -4,6 +4,8 @@
 -- Column kind: A code; verdict_name(kind) gives it in words.
 -- Column time: When it begins.
 -- Column detail: What was found, in words.
+-- Column code: Which sentence that is.
+-- Column facts: The values in that sentence, as a list of texts.
 -- Column remedy: What settles it; NULL if nothing needs doing.
 WITH odd_step AS (
     SELECT building, meter, funcid, time, from_value, to_value, day, amount < 0 AS falls
@@ -27,6 +29,13 @@ finding AS (
     ORDER BY time_end DESC, time
 ),
 first_of_type AS (
+    SELECT
+        *, verdict_name(kind) AS code,
+        CASE
+            WHEN code IN ('sentinel', 'impossible', 'over_max_rate', 'wrong_clock') THEN [readings::VARCHAR, to_value::VARCHAR]
+            WHEN code = 'long_gap' THEN [format('{:.0f}', seconds_between(time_begin, time_end) / 86400), from_value::VARCHAR, to_value::VARCHAR]
+            ELSE [from_value, to_value, amount]::VARCHAR[]
+        END AS facts
     FROM finding
     -- A long gap that only a misdated reading opens is not listed beside it.
     ANTI JOIN (FROM finding WHERE verdict_name(kind) = 'wrong_clock') AS misdated
@@ -39,22 +48,7 @@ first_of_type AS (
 )
 SELECT
     building, meter, funcid, time_begin AS time, time_end, kind, readings,
-    CASE verdict_name(kind)
-        WHEN 'sentinel' THEN format('{} reading(s) set aside: {} is what a device sends when it has no value', readings, to_value)
-        WHEN 'impossible' THEN format('{} reading(s) set aside: {} is out of all proportion to the others', readings, to_value)
-        WHEN 'over_max_rate' THEN format('{} reading(s) set aside: {} is over max_rate', readings, to_value)
-        WHEN 'wrong_clock' THEN format('{} reading(s) from {} on set aside: they belong at another time', readings, to_value)
-        WHEN 'long_gap' THEN format(
-            'no reading for {:.0f} days, from {} to {}; nothing is booked across so long a gap',
-            seconds_between(time_begin, time_end) / 86400, from_value, to_value
-        )
-        WHEN 'unit_change' THEN format(
-            'the readings went from {} to {}, a factor of {}; those in the other unit are held back', from_value, to_value, amount
-        )
-        WHEN 'rescaled' THEN format('the dial changed its scale with its multiplier, from {} to {}', from_value, to_value)
-        WHEN 'runs_backward' THEN format('the dial keeps running backward, here from {} to {}; each fall is booked as usage below zero', from_value, to_value)
-        WHEN 'keeps_restarting' THEN format('the dial keeps going back to zero, here from {}; each time, only what it shows is booked', from_value)
-    END AS detail,
+    worded(code, facts) AS detail,
     CASE verdict_name(kind)
         WHEN 'sentinel' THEN 'fill the gap with repair --estimate, or confirm the value with repair --reading --override'
         WHEN 'impossible' THEN 'fill the gap with repair --estimate, or declare a max_rate that admits the value'
@@ -65,5 +59,5 @@ SELECT
         WHEN 'runs_backward' THEN 'give it the data_type Net'
         WHEN 'keeps_restarting' THEN 'give it the data_type Resetting'
     END AS remedy,
-    CAST(timezone(lake_zone(), time_begin) AS DATE) AS day, timezone(lake_zone(), time_begin) AS local_time
+    CAST(timezone(lake_zone(), time_begin) AS DATE) AS day, timezone(lake_zone(), time_begin) AS local_time, code, facts
 FROM first_of_type;

@@ -298,8 +298,10 @@ class Project:
         The address holds a token, and stays the same from one time to the next. The days are those that it opens on.
         """
         from meterlake import report
+        from meterlake.service.page import standalone
 
-        return report.serve(self._workspace, report.days_asked(self._workspace, first_day, last_day, period), port)
+        days = report.days_asked(self._workspace, first_day, last_day, period)
+        return standalone.serving(self._workspace, self.folder / standalone.ADDRESS_FILE, port=port, days=days)
 
     def invoices(
         self,

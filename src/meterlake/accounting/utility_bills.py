@@ -1,28 +1,22 @@
 """registry/bills: the utility's own bills, each tied to the point, object, node or tenant's item that it is for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from meterlake.accounting.cents import to_cents
+from meterlake.accounting import named_accounts
 from meterlake.accounting.compiler import Compiler
 from meterlake.accounting.names import Subject
 from meterlake.accounting.records import SubjectKey, subject_key
-from meterlake.accounting.syntax import FormulaError
-from meterlake.config import options
 from meterlake.config.settings import Settings
 from meterlake.core import units
-from meterlake.core.errors import suggest
 from meterlake.frames.calendar import Calendar
 from meterlake.registry.points import refuse_overlaps
 from meterlake.registry.sheets import Page, pages
-from meterlake.storage.tables import LAYER_KEYS
 
 DEFAULT_TOLERANCE = 0.01
 """The error that a class 1 meter may have."""
-_LARGEST_AMOUNT = 1e15
-"""Money is stored with 18 digits, of which two are cents."""
 _OPTIONAL = ("building", "layer", "time_end", "last_day", "quantity", "unit", "amount", "tolerance")
 
 
@@ -48,34 +42,6 @@ class _Bill:
     place: str
 
 
-def _by_name(subjects: Iterable[Subject]) -> dict[str, list[Subject]]:
-    """Subjects under each way of naming them: a node alone by its node_sign, and any other by its sign."""
-    found = defaultdict(list)
-    for subject in subjects:
-        short = subject.part if subject.layer == "energydata" else subject.sign
-        for name in (short, ".".join(subject[2:]), ".".join(subject[1:])):
-            found[name].append(subject)
-    return dict(found)
-
-
-def _accounts(page: Page, known: dict[str, list[Subject]]) -> Iterator[Subject]:
-    layers = page.parsed("layer", options.one_of(*LAYER_KEYS))
-    cells = zip(page.ids("account", required=True), page.ids("building"), layers, strict=True)
-    for row, (name, building, layer) in enumerate(cells):
-        named = known.get(name.replace('"', ""), [])
-        found = [one for one in named if building in ("", one.building) and layer in (None, one.layer)]
-        if not found:
-            cause = f'There is no point, object, node or tenant\'s item "{name}"'
-            if named:
-                raise page.error(row, "account", f"{cause} in that building and layer", "Correct or empty those cells.")
-            raise page.error(row, "account", cause, f"{suggest(name, known)}Name one, such as MAIN.PAP.")
-        if len(found) > 1:
-            choices = ", ".join(f"{'.'.join(one[1:])} ({one.layer})" for one in found[:4])
-            remedy = f"Write one of these, and if need be put its layer in a column `layer`: {choices}."
-            raise page.error(row, "account", f'"{name}" could mean {len(found)} things', remedy)
-        yield found[0]
-
-
 def _spans(page: Page, calendar: Calendar) -> Iterator[tuple[int, int]]:
     """Each bill's first instant, and the first after it."""
     cells = zip(
@@ -94,34 +60,22 @@ def _spans(page: Page, calendar: Calendar) -> Iterator[tuple[int, int]]:
         yield begin, after
 
 
-def _usage_unit(page: Page, row: int, compiler: Compiler, account: Subject) -> str | None:
-    try:
-        figure_type = compiler.figure_type(account)
-    except FormulaError as error:
-        raise page.error(row, "account", error.cause, error.remedy) from error
-    if not figure_type.additive:
-        raise page.error(row, "account", f"{account} is not usage", "Name the usage that the bill is for.")
-    return figure_type.unit
-
-
 def _bills(page: Page, compiler: Compiler, known: dict[str, list[Subject]]) -> Iterator[tuple[Subject, _Bill]]:
     cells = zip(
-        _accounts(page, known),
+        named_accounts.of_rows(page, known),
         _spans(page, compiler.calendar),
         page.numbers("quantity"),
         page.text("unit"),
-        page.numbers("amount"),
+        named_accounts.amounts(page),
         page.numbers("tolerance", DEFAULT_TOLERANCE),
         strict=True,
     )
     for row, (account, (begin, end), quantity, unit, amount, tolerance) in enumerate(cells):
         if quantity is None and amount is None:
             raise page.error(row, "quantity", "The bill has no quantity and no amount", "Fill in one or both.")
-        if amount is not None and abs(amount) >= _LARGEST_AMOUNT:
-            raise page.error(row, "amount", f"{amount:g} is too large for an amount")
         if not 0 <= tolerance < 1:
             raise page.error(row, "tolerance", "tolerance is not from 0 to under 100%", "Write it as 2% or 0.02.")
-        own_unit = _usage_unit(page, row, compiler, account)
+        own_unit = named_accounts.usage_unit(page, row, compiler, account)
         if (to_bill_unit := units.factor(own_unit, unit)) is None:
             cause = f"{account} is in {own_unit}, and the bill in {unit}"
             raise page.error(row, "unit", cause, "Convert it in an object, or name another account.")
@@ -132,7 +86,7 @@ def _bills(page: Page, compiler: Compiler, known: dict[str, list[Subject]]) -> I
             "billed_quantity": quantity,
             "unit": unit or own_unit,
             "to_bill_unit": to_bill_unit,
-            "billed_amount": None if amount is None else Decimal(to_cents(amount)).scaleb(-2),
+            "billed_amount": amount,
             "tolerance": tolerance,
         }
         yield account, _Bill(record, begin, end, page.place(row))
@@ -143,7 +97,7 @@ def load(settings: Settings, compiler: Compiler) -> list[UtilityBillRecord]:
     known: dict[str, list[Subject]] = {}
     found: dict[Subject, list[_Bill]] = defaultdict(list)
     for page in pages(settings, "bills", ("account", "time_begin"), _OPTIONAL):
-        known = known or _by_name([*compiler.recipes, *compiler.points])
+        known = known or named_accounts.by_name([*compiler.recipes, *compiler.points])
         for account, bill in _bills(page, compiler, known):
             found[account].append(bill)
     for account, bills in found.items():

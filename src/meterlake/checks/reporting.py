@@ -34,6 +34,8 @@ _AGE = "-epoch(greatest(UNPACK(try_cast(COLUMNS('(^|_)(time|at|day)$')::VARCHAR 
 """Sorts offending rows newest first, by whichever columns they have that are named like a time."""
 WEIGHT = "_weight"
 """A check with this column, and the header `Ranked`, has its offending rows sorted by it, the largest first."""
+_UNSAID = (WEIGHT, "_code", "_facts", "_since", "_until", "_twin", "_repair_id")
+"""`_code` and `_facts` are those of the row's `detail`. The others fill in the repair that the report offers."""
 _PASSED: Row = {"count": 0, "examples": [], "meters": []}
 Runner = Callable[[Session, Model, Sequence[dt.date], bool], list[Outcome]]
 """`run`, or a quicker way to its results."""
@@ -126,12 +128,17 @@ def _outcome(check: Model, day: dt.date | None, blocking: bool, summary: Row) ->
     return Outcome(check.name, check.layer, day, blocking, summary["count"], detail, kept, meters)
 
 
+def visible(row: Row) -> Row:
+    """An offending row without the columns that only the ranking and the report read."""
+    return {name: value for name, value in row.items() if name not in _UNSAID}
+
+
 def _in_words(row: Row) -> str:
     def shown(value: object) -> str:
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 
-    unsaid = ("day", "remedy", WEIGHT)
-    facts = {name: shown(value) for name, value in row.items() if name not in unsaid and value is not None}
+    said = ((name, value) for name, value in visible(row).items() if name not in ("day", "remedy"))
+    facts = {name: shown(value) for name, value in said if value is not None}
     if "detail" not in facts:
         return ", ".join(f"{name} {value}" for name, value in facts.items())
     detail = facts.pop("detail")
@@ -160,7 +167,7 @@ def largest_first(examples: Iterable[Row]) -> list[Row]:
     [{'meter': 'B'}, {'meter': 'A'}]
     """
     ranked = sorted(examples, key=lambda row: -row.get(WEIGHT, 0))
-    return [{name: value for name, value in row.items() if name != WEIGHT} for row in ranked]
+    return list(map(visible, ranked))
 
 
 def describe_days(days: Iterable[tuple[int, str | None]]) -> str:

@@ -52,6 +52,7 @@ def _repair(parser: Parser) -> None:
     )
     kind.add_argument("--swap", type=float, nargs=2, metavar=("OLD_FINAL", "NEW_INITIAL"), help="record a meter swap")
     kind.add_argument("--top-up", type=float, metavar="AMOUNT", help="what was added to a prepaid balance at --time")
+    kind.add_argument("--confirm", action="store_true", help="say that the figures stand, though they are unusual")
     kind.add_argument("--file", metavar="SHEET", help="make the repairs in a CSV or Excel file")
     kind.add_argument("--revoke", nargs="+", metavar="REPAIR_ID", help="take repairs back")
     parser.add_argument("--override", action="store_true", help="win over a sound measurement too")
@@ -218,7 +219,8 @@ def parser() -> Parser:
     sub.add_argument("--host", default="127.0.0.1")
     sub = command("token", "issue a token for `serve`, revoke one, or list them")
     sub.add_argument("client", nargs="?", metavar="CLIENT", help="the client's id; it is created if it is new")
-    about = "admin, read, write, control, metrics, apply, master:TYPE, table:NAME or folder:DIR_ID; repeats"
+    about = "admin, read, write, report, act, control, metrics, apply, tenant:BUILDING/TENANT, master:TYPE, "
+    about += "table:NAME or folder:DIR_ID; repeats"
     sub.add_argument("--scope", action="append", default=[], help=about)
     sub.add_argument("--building", action="append", help="the token's buildings, or * for all; repeats")
     sub.add_argument("--region", action="append", help="the token's regions, or * for all; repeats")

@@ -130,7 +130,7 @@ def repair(arguments: Namespace) -> int:
         )
     values = {"reading": arguments.reading, "usage": arguments.usage, "swap": arguments.swap and arguments.swap[0]}
     values["top_up"] = arguments.top_up
-    without_value = "estimate" if arguments.estimate else "set_aside"
+    without_value = "estimate" if arguments.estimate else "confirm" if arguments.confirm else "set_aside"
     kind = next((kind for kind, value in values.items() if value is not None), without_value)
     new_initial = arguments.swap and arguments.swap[1]
     one = Repair(
@@ -275,7 +275,10 @@ def serve(arguments: Namespace) -> None:
     from meterlake.service import logs
 
     project = _project(arguments)
-    print(f"Serving http://{arguments.host}:{arguments.port}, described at /docs   (Ctrl-C stops it)", flush=True)
+    print(
+        f"Serving http://{arguments.host}:{arguments.port}: the report, and the routes at /docs   (Ctrl-C stops it)",
+        flush=True,
+    )
     with logs.to_stderr(arguments.log_level, arguments.log_format):
         project.serve(arguments.host, arguments.port)
 

@@ -15,8 +15,7 @@ from meterlake.core import clock
 from meterlake.core.errors import MeterlakeError, SettingsError, UsageError
 from meterlake.core.resources import packaged
 from meterlake.operations.workspace import Workspace
-from meterlake.report.live import Live
-from meterlake.report.serving import serving
+from meterlake.service.page.standalone import serving
 
 _RELEASED_SETTINGS = {
     "7acf9efb00d43c725a7e377a944e765796bfae24be439a0509ef9057b4d3abf3",
@@ -83,7 +82,7 @@ def run_ui(workspace: Workspace, host: str, port: int) -> None:
     command, environment = dagster_command(workspace, home, host, port)
     with (
         stop_signals() as received,
-        serving(Live(workspace), home / "report_address", host) as report_url,
+        serving(workspace, home / "report_address", host) as report_url,
         supervised(command, environment | {"METERLAKE_REPORT_URL": report_url}) as dagster,
     ):
         announced = False

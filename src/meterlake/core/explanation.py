@@ -40,6 +40,9 @@ class ExplainedEvent(TypedDict):
     detail: str
     amount: float | None
     estimated: bool
+    code: str | None
+    facts: list[str] | None
+    """The code of `detail` and its values. A lake of an earlier release has none until its next run."""
 
 
 class ExplainedRepair(TypedDict):

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict
 from meterlake.core.deliveries import Delivery
 from meterlake.core.differences import TableDifference
 from meterlake.core.errors import MeterlakeError
+from meterlake.core.json import Json
 
 BY_EPISODE = "completeness"
 """The daily check whose offending rows are episodes. They are shown across its days, the largest first."""
@@ -119,6 +120,31 @@ class StatementSummary(TypedDict):
     """What makes an item doubtful, each with its evidence and the command that settles it."""
 
 
+class ItemReview(TypedDict):
+    """What the review of a period says of one tenant's item."""
+
+    building: str
+    tenant_sign: str
+    item: str
+    obstacles: list[str]
+    """What is missing, unpriced or in doubt. Each stops a close, unless the item is confirmed."""
+    estimated: list[str]
+
+
+@dataclass
+class FileQuestion:
+    """What has to be said of a file before it can be loaded."""
+
+    name: str
+    """The file's name."""
+    text: str
+    """The question, with the options that answer it; or what there is to know about the offer."""
+    offered: dict[str, Json] | None = None
+    """Options that have been tried on the file and read it, if any were found."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """A few cells of each column, by what an option calls the column."""
+
+
 @dataclass
 class BillChange:
     """One tenant's bill for an open period. An amount of None stands for no bill."""
@@ -192,6 +218,10 @@ class Result:
     """False for a preview or a dry run."""
     statements: list[StatementSummary] = field(default_factory=list)
     """After `close` or its preview: each tenant's statement."""
+    items: list[ItemReview] = field(default_factory=list)
+    """The same for each item that has something missing, estimated, unpriced or in doubt."""
+    questions: list[FileQuestion] = field(default_factory=list)
+    """One for each file that was not loaded because it needs options."""
     plan: Plan | None = None
     """After a dry run: what the run would change."""
 

@@ -39,6 +39,9 @@ def check(incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
     delivery.format = result.format
     delivery.rows_read = result.rows_read
     delivery.rows_skipped = result.rows_skipped
+    if result.readings:
+        delivery.first_time = result.first_time
+        delivery.last_time = result.last_time
     delivery.lines_passed_over = result.lines_passed_over if result.layouts else None
     if delivery.rows_declared is None:
         delivery.rows_declared = result.rows_declared
@@ -81,9 +84,6 @@ def accept(incoming: Incoming, result: ReadResult) -> None:
     delivery.count_waived = _is_miscounted(delivery, result)
     delivery.rows_quarantined = result.rows_quarantined
     delivery.readings = result.readings
-    if result.readings:
-        delivery.first_time = result.first_time
-        delivery.last_time = result.last_time
     if result.layouts:
         delivery.mapping = replace(incoming.arrival.mapping, timezone=result.layouts[0].zone).to_json()
         delivery.layout = result.layout

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
+from meterlake.core.results import FileQuestion
 from meterlake.formats import detection
 from meterlake.formats.layout import NoMappingError, plan
 from meterlake.formats.sheet import Sheet
@@ -16,6 +17,9 @@ _START_BYTES = 64 * 1024
 class QuestionError(DeliveryError):
     """Nothing is wrong with the file, but it takes options to read it."""
 
+    question: FileQuestion | None = None
+    """Set where the advice has looked at the file's columns."""
+
 
 def about_columns(
     incoming: Incoming, sheets: list[Sheet], cause: str, zone: str, given: Mapping | None = None
@@ -23,8 +27,10 @@ def about_columns(
     from meterlake.ingest import advice
 
     setting = advice.Setting(file_names.undated(incoming.arrival.name, sheets), zone, incoming.delivery.received_at)
-    text = advice.describe(sheets, given or incoming.arrival.mapping, setting, incoming.command)
-    return QuestionError(cause, "", text)
+    table, outcome = advice.advise(sheets, given or incoming.arrival.mapping, setting)
+    error = QuestionError(cause, "", advice.described(table, outcome, len(sheets) > 1, incoming.command))
+    error.question = advice.as_question(incoming.arrival.name, table, outcome)
+    return error
 
 
 def refitted(incoming: Incoming, sheets: list[Sheet], mapping: Mapping, zone: str) -> Mapping:

@@ -11,6 +11,7 @@ from pathlib import Path
 from meterlake.config.mapping import Mapping
 from meterlake.core.deliveries import READ_LIKE, Delivery, DeliveryStatus
 from meterlake.core.errors import DeliveryError, UsageError
+from meterlake.core.results import FileQuestion
 from meterlake.formats import detection, efile
 from meterlake.frames.selection import Selection
 from meterlake.ingest import acceptance, archive, asking, bundles, fatal_files, reading, regions, reports, split_points
@@ -43,6 +44,8 @@ class Batch:
         self.arrivals: list[tuple[Arrival, Delivery]] = []
         self.asked_about: list[Delivery] = []
         """Files that were only asked about. They get no id, no row in the ledger and no copy in the archive."""
+        self.questions: list[FileQuestion] = []
+        """What is asked about those, and about rejected files that need options."""
         self.additions: additions.Additions = {}
         """Points that the files' mappings add to the registry."""
         self.cause = ""
@@ -190,6 +193,10 @@ class Batch:
                 self._enter_as_recalled(incoming, waivers, error)
                 return
             except DeliveryError as error:
+                if isinstance(error, asking.QuestionError):
+                    self.questions.append(
+                        error.question or FileQuestion(delivery.name, f"{error.cause}. {error.remedy}")
+                    )
                 if isinstance(error, asking.QuestionError) and incoming.stays_with_owner:
                     acceptance.reject(delivery, error)
                     delivery.delivery_id = ""

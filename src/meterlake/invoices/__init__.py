@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from meterlake.accounting.bills import parse_period, period_of
 from meterlake.config import options
 from meterlake.config.settings import FILE, Invoices
 from meterlake.core.errors import UsageError
+from meterlake.core.wording import Phrase
 from meterlake.invoices.lines import Invoice
 from meterlake.invoices.reading import invoices_of
 from meterlake.invoices.typesetting import Typesetter
@@ -52,11 +54,11 @@ def _warn_of_what_tax_needs(invoices: list[Invoice], options: Invoices) -> None:
     """An invoice that charges tax is valid only with both parties' names and addresses, and the issuer's tax id."""
     taxed = [invoice for invoice in invoices if any(line.is_tax for line in invoice.lines)]
     if taxed and (lacking := [name for name in ("address", "tax_id") if not getattr(options, name)]):
-        log.warning("Invoices with tax need the issuer's %s. Add to [invoices] in %s.", " and ".join(lacking), FILE)
+        log.warning(Phrase("issuer_lacks", " and ".join(lacking), FILE))
     signs = [one.tenant_sign for one in taxed if not (one.details["name"] and one.details["address"])]
     if signs:
         listed = ", ".join(signs[:MOST_LISTED]) + f" and {len(signs) - MOST_LISTED:,} more" * (len(signs) > MOST_LISTED)
-        log.warning("Invoices with tax need the tenant's name and address. Add to registry/addresses.csv: %s", listed)
+        log.warning(Phrase("tenants_lack_addresses", listed))
 
 
 def latest_period(workspace: Workspace) -> str:
@@ -74,8 +76,12 @@ def write(
     language: str | None,
     template: Path | None,
     tenant: str | None = None,
+    wanted: Callable[[Invoice], bool] | None = None,
 ) -> list[Path]:
-    """Every invoice is typeset before any is written, so a refusal leaves the folder as it was."""
+    """Every invoice is typeset before any is written, so a refusal leaves the folder as it was.
+
+    With `tenant` or `wanted`, only some of the invoices are written.
+    """
     settings = workspace.settings
     period = parse_period(period_name or latest_period(workspace), settings.billing_day, settings.timezone)
     chosen = settings.invoices
@@ -91,14 +97,16 @@ def write(
     if tenant is not None:
         by_tenant = {(invoice.building, invoice.tenant_sign): invoice for invoice in invoices}
         invoices = [by_tenant[final_bills.choose(tenant, by_tenant, f"{period.name} has no invoice for")]]
+    if wanted and not (invoices := list(filter(wanted, invoices))):
+        raise UsageError(Phrase("no_invoice_yet", period.name))
     documents = dict(zip((folder / file_name(invoice) for invoice in invoices), typesetter.pdfs(invoices), strict=True))
     for path, document in documents.items():
         save(path, document)
     _remove_outdated_drafts(folder, period.name if tenant is None else _draft_name(invoices[0]), set(documents))
     if not chosen.issuer:
-        log.warning('The invoices name no issuer. Add [invoices] with issuer = "Your name" to %s.', FILE)
+        log.warning(Phrase("no_issuer", FILE))
     _warn_of_what_tax_needs(invoices, chosen)
     if drafts := sum(invoice.number is None for invoice in invoices):
         which = "These" if drafts == len(invoices) else "All but the final bills"
-        log.warning("%s are drafts, without numbers, until you run: meterlake close %s", which, period.name)
+        log.warning(Phrase("drafts", which, period.name))
     return list(documents)

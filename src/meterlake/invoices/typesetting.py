@@ -12,6 +12,7 @@ import noto_cjk_sans_otc
 import typst
 
 from meterlake.config.settings import Invoices
+from meterlake.core import progress
 from meterlake.core.errors import UsageError
 from meterlake.invoices.content import for_template
 from meterlake.invoices.lines import Invoice
@@ -40,6 +41,7 @@ class Typesetter:
 
     def pdfs(self, invoices: list[Invoice]) -> list[bytes]:
         """In the same order. The same invoice gives the same bytes."""
+        progress.begin("printing")
         size = max(INVOICES_PER_THREAD, math.ceil(len(invoices) / (os.cpu_count() or 1)))
         batches = [invoices[start : start + size] for start in range(0, len(invoices), size)]
         with ThreadPoolExecutor() as pool:
@@ -47,7 +49,7 @@ class Typesetter:
 
     def _batch(self, invoices: list[Invoice]) -> list[bytes]:
         compiler = typst.Compiler(self.template, root=self.template.parent, font_paths=self.fonts)
-        return [self._pdf(compiler, invoice) for invoice in invoices]
+        return [self._pdf(compiler, invoice) for invoice in progress.counted(invoices, len(invoices), "", "")]
 
     def _pdf(self, compiler: typst.Compiler, invoice: Invoice) -> bytes:
         data = json.dumps(for_template(invoice, self.options), ensure_ascii=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from meterlake.core import data_types, quality, units, verdicts
+from meterlake.core import data_types, quality, units, verdicts, wording
 from meterlake.core.clock import SECOND
 from meterlake.core.commands import PLAIN_WORD
 from meterlake.core.quality import Flag, GapEdge
@@ -23,6 +23,14 @@ def _lookup(name: str, results: Mapping[Flag, str] | Mapping[Verdict, str]) -> s
     return f"({name}) AS CASE {name} {cases} END"
 
 
+def _worded() -> str:
+    """The English sentence of a code, with a list of texts filled in."""
+    quoted = {code: english.replace("'", "''") for code, (english, _) in wording.sections()["lake"].items()}
+    cases = " ".join(f"WHEN '{code}' THEN '{english}'" for code, english in quoted.items())
+    facts = ", ".join(f"coalesce(facts[{place + 1}], '')" for place in range(wording.MOST_FACTS))
+    return f"(code, facts) AS format(CASE code {cases} END, {facts})"
+
+
 def statements() -> dict[str, str]:
     """The statement that creates each macro.
 
@@ -40,6 +48,7 @@ def statements() -> dict[str, str]:
         "unit_per_hour": f"(unit) AS {units.sql_per_hour('unit')}",
         "shell_word": f"(word) AS CASE WHEN regexp_full_match(word, '{PLAIN_WORD}') THEN word ELSE {_QUOTED} END",
         "offer": "(words) AS 'meterlake ' || array_to_string([shell_word(word) FOR word IN words], ' ')",
+        "worded": _worded(),
         "flag_passed_on": _lookup("flag", {flag: str(int(flag.passed_on)) for flag in Flag}),
         "flag_estimated": f"() AS {int(Flag.ESTIMATED)}",
         "gap_at_start": f"() AS {int(GapEdge.START)}",

@@ -15,6 +15,7 @@ from meterlake.core.clock import show
 from meterlake.core.commands import offer
 from meterlake.core.errors import IncompletePeriodError, UsageError
 from meterlake.core.results import Result, StatementSummary
+from meterlake.core.wording import Phrase
 from meterlake.models.session import Session
 from meterlake.operations import repairs
 from meterlake.operations.invoicing import details, final_bills
@@ -55,9 +56,9 @@ def _refuse_out_of_turn(period: Period, closed: list[str], settings: Settings, n
         last = bills.parse_period(closed[-1], settings.billing_day, zone)
         following = bills.period_of(last.end, settings.billing_day, zone)
         if period.begin > following.begin:
-            raise UsageError("Periods are closed in order", "", f"The next to close is {following.name}.")
+            raise UsageError(Phrase("out_of_turn"), "", Phrase("next_to_close", following.name))
     if now < period.end:
-        raise UsageError(f"{period.name} has not ended", "", f"It ends at {show(period.end, zone)}.")
+        raise UsageError(Phrase("not_ended", period.name), "", Phrase("ends_at", show(period.end, zone)))
 
 
 def _statements(session: Session, period: Period) -> tuple[list[Row], dict[Tenant, Decimal]]:
@@ -80,7 +81,7 @@ def _passed_over(session: Session, period: Period) -> list[str]:
     query = "SELECT DISTINCT period FROM statements WHERE kind = 'one_off' AND NOT closed AND period < ? ORDER BY 1"
     if not (open_periods := ", ".join(row["period"] for row in session.rows(query, [period.name]))):
         return []
-    return [f"One-off charges dated in {open_periods} have not been billed. Correct their dates, or close that period."]
+    return [Phrase("one_offs_passed_over", open_periods)]
 
 
 def _to_issue(period: Period, lines: list[Row], transaction: Transaction, leaver: Tenant | None) -> Review:
@@ -120,11 +121,11 @@ def _summaries(
 
 def _refusal(period: Period, request: Request, obstacles: list[str]) -> IncompletePeriodError:
     more = f"; and {len(obstacles) - MOST_LISTED:,} more" if len(obstacles) > MOST_LISTED else ""
-    listed = "; ".join(obstacles[:MOST_LISTED])
-    refused = (
-        f"The final bill of {request.tenant} cannot be issued" if request.tenant else f"{period.name} cannot be closed"
-    )
-    cause = f"{refused} while items are incomplete, unpriced or in doubt: {listed}{more}"
+    listed = "; ".join(obstacles[:MOST_LISTED]) + more
+    cause: str = Phrase("cannot_close", period.name, listed)
+    if request.tenant:
+        cause = f"The final bill of {request.tenant} cannot be issued while items are incomplete, unpriced or in doubt"
+        cause += f": {listed}"
     remedy = (
         f"`{offer(*request.command, '--preview')}` lists each, with the command that settles it. "
         "To issue an item as it is, add --confirm ITEM REASON, or --accept-incomplete for all of them. "
@@ -186,20 +187,24 @@ def _attempt(writer: Writer, request: Request, may_estimate: bool) -> list[Repai
     with writer.transaction() as transaction:
         closed = transaction.files(tables.CLOSED_PERIODS).read().keys.to_pylist()
         if period.name in closed:
-            raise UsageError(f"{period.name} is closed already", "", "Its lines are in `statements`.")
+            raise UsageError(Phrase("closed_already", period.name), "", "Its lines are in `statements`.")
         if not request.is_preview and request.tenant is None:
             _refuse_out_of_turn(period, closed, settings, writer.now)
         writer.build(transaction)
         if not transaction.state.settled:
             remedy = "Run `meterlake run`, and put right what it reports."
-            raise UsageError("The figures are not up to date", "", remedy)
+            raise UsageError(Phrase("not_up_to_date"), "", remedy)
         with Session(transaction.store, transaction.snapshot()) as session:
             lines, previous_amounts = _statements(session, period)
             leaver = None if request.tenant is None else final_bills.find(session, request.tenant)
             review = _to_issue(period, lines, transaction, leaver)
             if not review.lines_to_issue() and (leaver or (not lines and (not closed or period.name < closed[0]))):
-                nobody = f"{request.tenant} has no" if leaver else "No tenant has a"
-                raise UsageError(f"{nobody} charge in {period.name}", "", "Check the period, and the tenants' tariffs.")
+                cause = (
+                    f"{request.tenant} has no charge in {period.name}"
+                    if leaver
+                    else Phrase("nobody_charged", period.name)
+                )
+                raise UsageError(cause, "", "Check the period, and the tenants' tariffs.")
             if leaver and not request.is_preview:
                 final_bills.refuse_too_early(session, leaver, period, writer.now)
             is_over = final_bills.has_left(session, leaver, writer.now) if leaver else writer.now >= period.end
@@ -213,6 +218,7 @@ def _attempt(writer: Writer, request: Request, may_estimate: bool) -> list[Repai
         writer.result.statements = _summaries(
             review, previous_amounts, settings.currency, replace(request, period=period.name)
         )
+        writer.result.items = review.items()
         _conclude(writer, transaction, period, review, request, leaver)
     return []
 
@@ -222,9 +228,7 @@ def _with_estimates(writer: Writer, request: Request, estimates: list[Repair]) -
     writer.result.moved = []
     listed = ", ".join("/".join(one.point or ()) for one in estimates[:MOST_LISTED])
     more = f" and {len(estimates) - MOST_LISTED:,} more" * (len(estimates) > MOST_LISTED)
-    writer.result.notes.append(
-        f"The days since the last reading are estimated for {listed}{more}. The next reading settles the difference."
-    )
+    writer.result.notes.append(Phrase("last_days_estimated", listed + more))
     _attempt(writer, request, may_estimate=False)
 
 

@@ -48,11 +48,7 @@ def of(writer: Writer, before: Snapshot) -> Plan:
     plan.edits = _edits(before, writer.held_back or after)
     computed = {record["table_name"] for record in result.computed}
     plan.unchanged = sorted(computed - plan.tables.keys() - BOOKKEEPING)
-    old, new = _failures(store, before), _failures(store, after)
-    for key, outcome in new.items():
-        is_known = key in old and outcome.failing_rows <= old[key].failing_rows
-        (plan.still_failing if is_known else plan.newly_failing).append(outcome)
-    plan.mended = [outcome for key, outcome in old.items() if key not in new]
+    plan.newly_failing, plan.still_failing, plan.mended = check_changes(store, before, after)
     plan.refused = [str(error) for error in result.problems if isinstance(error, ModelError | RegistryError)]
     plan.version, plan.exit_code = before.version, result.exit_code
     return plan
@@ -61,7 +57,9 @@ def of(writer: Writer, before: Snapshot) -> Plan:
 def _effects(store: ObjectStore, before: Snapshot, after: Snapshot) -> Plan:
     names = (before.tables.keys() | after.tables.keys()) - BOOKKEEPING
     found = differences.between(store, before, after, names, largest=LARGEST)
-    return Plan(before.version, tables=found, bills=_bills(store, before, after) if tables.COST.name in found else [])
+    return Plan(
+        before.version, tables=found, bills=bill_changes(store, before, after) if tables.COST.name in found else []
+    )
 
 
 def _edits(before: Snapshot, after: Snapshot) -> list[str]:
@@ -100,6 +98,17 @@ def _failures(store: ObjectStore, snapshot: Snapshot) -> dict[object, Outcome]:
     return {outcome[:3]: outcome for outcome in found}
 
 
+def check_changes(
+    store: ObjectStore, before: Snapshot, after: Snapshot
+) -> tuple[list[Outcome], list[Outcome], list[Outcome]]:
+    """The failures that are new or larger, those that were there before, and those that are gone."""
+    old, new = _failures(store, before), _failures(store, after)
+    known = {key for key, outcome in new.items() if key in old and outcome.failing_rows <= old[key].failing_rows}
+    newly = [outcome for key, outcome in new.items() if key not in known]
+    still = [outcome for key, outcome in new.items() if key in known]
+    return newly, still, [outcome for key, outcome in old.items() if key not in new]
+
+
 def _open_bills(store: ObjectStore, snapshot: Snapshot) -> dict[tuple[str, str, str], tuple[Decimal, Decimal, int]]:
     """By building, tenant and period: the amount, the adjustments within it, and the lines without a price."""
     if not snapshot.version:
@@ -109,7 +118,7 @@ def _open_bills(store: ObjectStore, snapshot: Snapshot) -> dict[tuple[str, str, 
         return {row[:3]: row[3:] for row in session.connection.execute(_OPEN_BILLS).fetchall()}
 
 
-def _bills(store: ObjectStore, before: Snapshot, after: Snapshot) -> list[BillChange]:
+def bill_changes(store: ObjectStore, before: Snapshot, after: Snapshot) -> list[BillChange]:
     old, new = _open_bills(store, before), _open_bills(store, after)
     found = []
     for key in sorted(key for key in old | new if old.get(key) != new.get(key)):

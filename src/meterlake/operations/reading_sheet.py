@@ -1,9 +1,9 @@
 """Writes the sheet for a round of reading meters by hand. It has the columns of a file that loads with no options."""
 
-import datetime as dt
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -55,15 +55,20 @@ def _names(point: Row) -> set[str]:
     return {building, meter, f"{building}/{meter}", f"{meter}/{funcid}", f"{building}/{meter}/{funcid}"}
 
 
-def _chosen(dials: list[Row], names: Sequence[str]) -> list[Row]:
-    """The dials that the names cover. Without names, those that are read seldom, or have hardly been read yet."""
+def is_read_by_hand(dial: Row) -> bool:
+    """Whether a dial is read seldom, or has hardly been read yet."""
+    return dial["readings"] < 2 or (dial["collect_cycle"] or 0) * SECOND > BY_HAND
+
+
+def _chosen(names: Sequence[str], dials: list[Row]) -> list[Row]:
+    """The dials that the names cover. Without names, those that are read by hand."""
     known = {name for point in dials for name in _names(point)}
     if unknown := next((name for name in names if name not in known), None):
         remedy = f"{suggest(unknown, known)}Name a building, a meter or a point that is a register in use."
         raise UsageError(f'"{unknown}" has no dial to read', "", remedy)
     if names:
         return [point for point in dials if _names(point).intersection(names)]
-    by_hand = [one for one in dials if one["readings"] < 2 or (one["collect_cycle"] or 0) * SECOND > BY_HAND]
+    by_hand = list(filter(is_read_by_hand, dials))
     if not by_hand:
         raise UsageError("No meter is read by hand", "", "Name the buildings or meters that the sheet is for.")
     return by_hand
@@ -102,13 +107,16 @@ def _last_readings(transaction: Transaction, keys: list[str], time: int) -> dict
     return found
 
 
-def _rows(transaction: Transaction, names: Sequence[str], time: int, day: dt.date) -> list[Row]:
-    with Session(transaction.store, transaction.snapshot()) as session:
-        session.bind(["points", "point_settings"])
-        types = [str(one) for one in USAGE_REGISTERS if one not in COUNTERS]
-        dials = _chosen(session.rows(_DIALS, {"types": types, "time": time}), names)
-    keys = [SEPARATOR.join((one["building"], one["meter"], one["funcid"])) for one in dials]
-    last = _last_readings(transaction, keys, time)
+def rows(workspace: Workspace, choose: Callable[[list[Row]], list[Row]], time: int) -> list[Row]:
+    """A row of the sheet for each dial that `choose` picks from all that are in use at that time."""
+    with workspace.writing(publish=False) as writer, writer.transaction() as transaction:
+        with Session(transaction.store, transaction.snapshot()) as session:
+            session.bind(["points", "point_settings"])
+            types = [str(one) for one in USAGE_REGISTERS if one not in COUNTERS]
+            dials = choose(session.rows(_DIALS, {"types": types, "time": time}))
+        keys = [SEPARATOR.join((one["building"], one["meter"], one["funcid"])) for one in dials]
+        last = _last_readings(transaction, keys, time) if keys else {}
+    day = to_datetime(time, workspace.settings.timezone).date()
     return [
         {**point, "serial": cell_in(point["extra"], "serial"), "receivetime": day, **last.get(key, {})}
         for key, point in zip(keys, dials, strict=True)
@@ -124,13 +132,12 @@ def write(workspace: Workspace, names: Sequence[str], out: Path | None, day: Mom
         raise UsageError("A reading sheet is an Excel or CSV file", str(path), "End its name in .xlsx or .csv.")
     if path.exists():
         raise UsageError("This file exists, and may have been filled in", str(path), "Delete it, or give --out.")
-    with workspace.writing(publish=False) as writer, writer.transaction() as transaction:
-        rows = _rows(transaction, names, time, date)
-    ids = (row[column] for row in rows for column in ("building", "meter", "funcid"))
+    dials = rows(workspace, partial(_chosen, names), time)
+    ids = (row[column] for row in dials for column in ("building", "meter", "funcid"))
     if kind == "csv" and (unsafe := next((one for one in ids if one[0] in "-=+@"), None)):
         raise UsageError(f"A spreadsheet would take the id {unsafe} for a formula", str(path), "Write it as .xlsx.")
     with duckdb.connect() as connection, tempfile.TemporaryDirectory() as folder:
-        connection.from_arrow(pa.Table.from_pylist(rows, _COLUMNS)).create_view("answer")
+        connection.from_arrow(pa.Table.from_pylist(dials, _COLUMNS)).create_view("answer")
         writing.write(connection, Export(), kind, written := Path(folder) / path.name)
         save(path, written.read_bytes(), replace=False)
     return path

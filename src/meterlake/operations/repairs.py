@@ -20,6 +20,7 @@ from meterlake.core.errors import UsageError
 from meterlake.core.quality import Flag
 from meterlake.core.results import RepairRecord
 from meterlake.core.verdicts import Verdict
+from meterlake.core.wording import Phrase
 from meterlake.fjd import dead_dials
 from meterlake.fjd.points import Activity, Inputs, Points, filled, in_force
 from meterlake.fjd.similar_days import FURTHEST_DAYS
@@ -43,7 +44,7 @@ from meterlake.registry.swaps import SwapRecord
 from meterlake.storage import parquet, tables
 from meterlake.storage.transaction import Transaction
 
-KINDS = ("reading", "usage", "set_aside", "swap", "estimate", "top_up")
+KINDS = ("reading", "usage", "set_aside", "swap", "estimate", "top_up", "confirm")
 _TYPES = {"estimate": WITH_USAGE, "usage": WITH_USAGE, "swap": REGISTERS, "top_up": BALANCES}
 """The data types that take each kind of repair, where not all numeric ones do."""
 _COLUMNS = ("building", "time_end", "value", "old_final", "new_initial", "override", "author", "reason")
@@ -129,7 +130,7 @@ def _period(repair: Repair, transaction: Transaction) -> tuple[int, int | None]:
         what = "A repair of usage" if repair.kind == "usage" else "An estimate"
         raise UsageError(f"{what} needs the end of its period", repair.place, "Give --until, or a date alone.")
     if end and end <= begin:
-        raise UsageError("The period ends before it begins", repair.place, "Its end is the first instant after it.")
+        raise UsageError(Phrase("ends_before_it_begins"), repair.place, "Its end is the first instant after it.")
     return begin, end or begin + 1
 
 
@@ -156,32 +157,30 @@ def _record(
     if repair.kind not in KINDS:
         raise refuse(f'"{repair.kind}" is not a kind of repair', f"The kinds are {', '.join(KINDS)}.")
     if not repair.reason.strip():
-        raise refuse("A repair needs a reason", "Give --reason.")
+        raise refuse(Phrase("needs_reason"), "Give --reason.")
     if (new := renames.load(transaction).resolve(key)) != key:
         raise refuse(f"{label} has been renamed", f"Make the repair for {keyset.label(new)}.")
     if repair.kind == "estimate":
         if repair.override and data_type not in REGISTERS:
-            raise refuse("An estimate never overrides a measurement", "Set the readings aside first, with --set-aside.")
+            raise refuse(Phrase("overrides_nothing"), "Set the readings aside first, with --set-aside.")
         # What is still to come is not missing.
         end = min(end or begin, passed)
         if end <= begin:
-            raise refuse("The period to estimate has not passed yet", "Check its time.")
+            raise refuse(Phrase("not_passed"), "Check its time.")
     if data_type not in _TYPES.get(repair.kind, NUMERIC):
-        raise refuse(f"{label} is {data_type or 'untyped'}, which takes no {repair.kind} repair", "Check the point.")
-    needed = {"set_aside": [], "estimate": [], "swap": [repair.value, repair.new_initial]}.get(
+        raise refuse(Phrase("wrong_type", label, data_type or "untyped", repair.kind), "Check the point.")
+    needed = {"set_aside": [], "estimate": [], "confirm": [], "swap": [repair.value, repair.new_initial]}.get(
         repair.kind, [repair.value]
     )
     if any(value is None or not math.isfinite(value) for value in needed):
-        raise refuse(
-            f"A {repair.kind} repair lacks a value", "A swap needs old_final and new_initial; the others a value."
-        )
+        raise refuse(Phrase("lacks_value", repair.kind), "A swap needs old_final and new_initial; the others a value.")
     if begin < EARLIEST or (end or begin) > now + (32 * DAY if repair.kind == "set_aside" else DAY):
-        raise refuse("The repair is dated before 1990 or in the future", "Check its time.")
+        raise refuse(Phrase("misdated_repair"), "Check its time.")
     if repair.kind == "usage":
         if any(transaction.calendar.start(grid, time) != time for time in (begin, end or begin)):
-            raise refuse(f"The period does not begin and end on the {grid} grid", "Move its ends to slot edges.")
+            raise refuse(Phrase("off_grid", grid), "Move its ends to slot edges.")
         if data_type in REGISTERS and (repair.value or 0) < 0:
-            raise refuse("A register's usage cannot be negative", "Check the value.")
+            raise refuse(Phrase("negative_usage"), "Check the value.")
     if repair.kind == "top_up":
         if (repair.value or 0) <= 0:
             raise refuse("A top-up must be more than zero", "To take one back, give --revoke with its id.")
@@ -251,7 +250,8 @@ def _look_for_standstills(records: list[RepairRecord], transaction: Transaction)
             by_key.setdefault(_key(record), []).append(record)
     if not by_key:
         return []
-    inputs, notes = Inputs.of(transaction), []
+    inputs = Inputs.of(transaction)
+    notes: list[str] = []
     points = Points(inputs, Selection.whole(list(by_key)))
     for dial in dead_dials.dials(inputs, points, np.flatnonzero(points.are(*USAGE_REGISTERS))):
         for record in by_key[points.keys[dial.code].as_py()]:
@@ -259,10 +259,8 @@ def _look_for_standstills(records: list[RepairRecord], transaction: Transaction)
             if record["override"]:
                 record["value"] = reading
             elif length >= _NOTABLE_REST:
-                notes.append(
-                    f"{record['meter']}/{record['funcid']} stood still at {reading:.12g} for {length // DAY} days of "
-                    "that period. If its dial was stuck, repeat the estimate with --override."
-                )
+                point = f"{record['meter']}/{record['funcid']}"
+                notes.append(Phrase("stood_still", point, f"{reading:.12g}", length // DAY))
     return notes
 
 
@@ -284,19 +282,12 @@ def _not_estimated(records: list[RepairRecord], transaction: Transaction) -> Ite
     for at, record in enumerate(records):
         point = f"{record['meter']}/{record['funcid']}"
         if not were_tried[at] and are_registers[at]:
-            remedy = "To set it, give --usage."
-            yield f"The estimate for {point} has no effect now: its readings cover that period. {remedy}"
+            yield Phrase("readings_cover_it", point)
         elif not were_tried[at]:
-            yield f"The estimate for {point} has no effect now: nothing is missing in that period."
+            yield Phrase("nothing_to_estimate", point)
         elif have_failed[at]:
             when = show(int(failed.time[first_failed[at]]), transaction.calendar.zone)
-            why = (
-                "its dial has no two earlier readings to take a rate from"
-                if are_registers[at]
-                else f"no day within {FURTHEST_DAYS} days has that time of day measured"
-            )
-            remedy = "Load more readings, or give the usage with --usage."
-            yield f"Nothing could be estimated for {point} at {when}: {why}. {remedy}"
+            yield Phrase("no_rate" if are_registers[at] else "no_similar_day", point, when, FURTHEST_DAYS)
         else:
             yield None
 
@@ -324,22 +315,16 @@ def _have_effect(kind: str, periods: _Periods, transaction: Transaction) -> Arra
 def _without_effect(records: list[RepairRecord], transaction: Transaction) -> Iterator[str | None]:
     """For each of these repairs of one kind, a note if it changes nothing."""
     kind = records[0]["kind"]
-    why = {
-        "set_aside": "there is no reading at that time",
-        "top_up": "the balance has not been read since, or does not fit it; `events` shows where it rose",
-    }.get(kind, "the sound readings there stand; to overrule them, repeat it with --override")
+    code = {"set_aside": "nothing_to_set_aside", "top_up": "top_up_unused"}.get(kind, "readings_stand")
     for record, has_effect in zip(records, _have_effect(kind, _Periods.of(records), transaction), strict=True):
-        if has_effect:
-            yield None
-        else:
-            subject = f"{record['meter']}/{record['funcid']} at {show(record['time'], transaction.calendar.zone)}"
-            yield f"The repair of {subject} has no effect now: {why}."
+        when = show(record["time"], transaction.calendar.zone)
+        yield None if has_effect else Phrase(code, f"{record['meter']}/{record['funcid']}", when)
 
 
 def _notes_on_effect(records: list[RepairRecord], transaction: Transaction) -> list[str]:
     """In the order of the repairs. The lake is read once for each kind, however many repairs there are."""
     notes: dict[int, str | None] = {}
-    for kind in set(KINDS) - {"swap"}:
+    for kind in set(KINDS) - {"swap", "confirm"}:
         if of_kind := {at: record for at, record in enumerate(records) if record["kind"] == kind}:
             look = _not_estimated if kind == "estimate" else _without_effect
             notes.update(zip(of_kind, look(list(of_kind.values()), transaction), strict=True))
@@ -453,5 +438,5 @@ def revoke(writer: Writer, repair_ids: list[str], author: str, reason: str) -> N
         found = cast(list[RepairRecord], parquet.to_records(tables.REPAIRS, named))
         if missing := set(repair_ids) - {record["repair_id"] for record in found}:
             remedy = 'List them with: meterlake sql "FROM repairs". Nothing was changed.'
-            raise UsageError(f"No repair {min(missing)} is in force", "", remedy)
+            raise UsageError(Phrase("not_in_force", min(missing)), "", remedy)
         _commit(writer, transaction, [_revocation(revoked, author, reason) for revoked in found], found)

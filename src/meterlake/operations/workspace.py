@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from meterlake.config import settings as configuration
 from meterlake.config.keywords import Location
 from meterlake.config.settings import Settings
-from meterlake.core import clock, interrupts
+from meterlake.core import clock, interrupts, progress
 from meterlake.core.answers import SourceStatus
 from meterlake.core.clock import Moment
 from meterlake.core.errors import RegistryError, SettingsError, SourceError, UsageError
@@ -39,6 +39,7 @@ log = logging.getLogger("meterlake")
 
 
 def _say_waiting() -> None:
+    progress.begin("waiting")
     log.warning("Waiting for another writer to finish")
 
 

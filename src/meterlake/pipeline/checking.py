@@ -134,7 +134,7 @@ class Checker:
         if when == "the points change or grow":
             return self._have_points_changed() or self._have_points_grown(check)
         if when == "days are judged":
-            return any(transaction.has_changed(table.name) for table in ANOMALY_TABLES)
+            return any(transaction.has_changed(table.name) for table in (*ANOMALY_TABLES, tables.REPAIRS))
         if any(map(transaction.has_changed, read)):
             return True
         return when == "the clock moves" and transaction.differs(

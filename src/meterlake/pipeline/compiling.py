@@ -29,7 +29,7 @@ _COMPUTED = [
     *("unit", "pooled", "share_group", "share_weight"),
 ]
 """The columns of `formulas` that figures depend on, besides the times."""
-_SHEETS = *FILES.values(), "tariffs", "factors", "bills", "baselines", platform_tasks.OUTPUTS, ".json"
+_SHEETS = *FILES.values(), "tariffs", "factors", "bills", "budgets", "baselines", platform_tasks.OUTPUTS, ".json"
 _COMPILED = (
     tables.FORMULAS,
     tables.NAMED_TERMS,
@@ -37,6 +37,7 @@ _COMPILED = (
     tables.FACTORS,
     tables.OBJECT_POINTS,
     tables.UTILITY_BILLS,
+    tables.BUDGETS,
 )
 
 
@@ -73,7 +74,15 @@ def _leave_out_forgotten_names(transaction: Transaction, formulas: list[FormulaR
 def _compile(transaction: Transaction, settings: Settings) -> tuple[dict[Table, pa.Table], Selection]:
     """Stores members, prices and baselines. Returns the other tables' rows, and where groups have other members."""
     from meterlake.accounting import accounts as accounting
-    from meterlake.accounting import baselines, member_counts, renamed_points, stand_ins, tariffs, utility_bills
+    from meterlake.accounting import (
+        baselines,
+        budgets,
+        member_counts,
+        renamed_points,
+        stand_ins,
+        tariffs,
+        utility_bills,
+    )
     from meterlake.accounting.compiler import Compiler
 
     listed = baselines.load(settings)
@@ -92,6 +101,7 @@ def _compile(transaction: Transaction, settings: Settings) -> tuple[dict[Table, 
             tables.FACTORS: factors,
             tables.OBJECT_POINTS: compiler.object_points,
             tables.UTILITY_BILLS: utility_bills.load(settings, compiler),
+            tables.BUDGETS: budgets.load(settings, compiler),
         }
         rows = {table: parquet.of_records(table, own) for table, own in records.items()}
         compiled = baselines.compile_all(listed, compiler, accounts, rates, factors)

@@ -14,6 +14,7 @@ from meterlake.config.settings import Settings
 from meterlake.core.clock import GRIDS
 from meterlake.core.errors import RegistryError
 from meterlake.core.verdicts import Verdict
+from meterlake.core.wording import Phrase
 from meterlake.frames import changes as changed
 from meterlake.frames import keys as keyset
 from meterlake.frames.changes import Changes
@@ -127,5 +128,5 @@ def refuse_contradicted(transaction: Transaction, records: list[SwapRecord]) -> 
     wrong = set(zip(rows.joined_keys().to_pylist(), rows["time_end"].tolist(), strict=True))
     for record in records:
         if (record.key, record.time) in wrong:
-            cause = f"The readings around this swap of {record.meter} contradict its old_final or new_initial"
+            cause = Phrase("swap_contradicted", record.meter)
             raise RegistryError(cause, record.place, "Check its time and both values. Nothing was changed.")

@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "09a1041d2806d7a2"
+DIGEST = "38b885017cf63d2c"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

@@ -81,6 +81,7 @@ COMPILING = Stage(
         tables.FACTORS,
         tables.PRICES,
         tables.ONE_OFF_CHARGES,
+        tables.BUDGETS,
         tables.BASELINE_FORMULAS,
         tables.BASELINE_TERMS,
         tables.BASELINE_CALENDAR,

@@ -12,7 +12,7 @@ from functools import partial
 from meterlake.checks.failure import CheckFailedError
 from meterlake.config.mapping import Mapping
 from meterlake.config.settings import Settings
-from meterlake.core import clock
+from meterlake.core import clock, progress
 from meterlake.core.clock import FOREVER, NEVER
 from meterlake.core.deliveries import Delivery, DeliveryStatus
 from meterlake.core.errors import LakeError, MeterlakeError, SourceError, UsageError, suggest
@@ -118,6 +118,7 @@ class Writer:
         everything: bool = False,
         build: Build | None = None,
     ) -> None:
+        progress.begin("building")
         build = build or Build(transaction, self.settings, self.now)
         self.result.add(build.run(lambda: self.rules(transaction), changes or changed.none(), everything))
         self.held_back = build.tried if transaction.state.all_waiting else None
@@ -126,6 +127,7 @@ class Writer:
         """A writer that does not publish still moves on to the new snapshot, so that its later steps build on it."""
         shards.finish_cutting(transaction)
         if self.result.published:
+            progress.begin("publishing")
             self.snapshot = self.lake.publish(transaction, self.now)
             self.result.version = self.snapshot.version
         else:
@@ -144,6 +146,7 @@ class Writer:
         taken: list[Arrival] = []
 
         def take(batch: Batch) -> None:
+            progress.begin("reading")
             before = files.total - len(files)
             for arrival, now, copy, read in worker_reading.in_order(batch, files, lambda: self.now):
                 taken.append(arrival)
@@ -199,6 +202,7 @@ class Writer:
             self.publish(transaction)
         self.note_new_points(merged)
         self.result.deliveries += [*batch.ledger.unsaved.values(), *batch.asked_about]
+        self.result.questions += batch.questions
         for arrival, delivery in batch.arrivals if self.result.published else ():
             try:
                 if arrival.release:

@@ -218,7 +218,8 @@ class Explainer:
             slot_flag AS data_flag, coverage, measured_share, skipped, adjustment
             FROM {identifier(f"fjd_{slot_grid}")} WHERE {_POINT} AND {self._during("data_time", begin, end)}
             ORDER BY data_time"""
-        events = f"""SELECT CAST(local_time AS VARCHAR) AS time, kind, detail, amount, estimated FROM events
+        events = f"""SELECT CAST(local_time AS VARCHAR) AS time, kind, detail, amount, estimated, code, facts
+            FROM events
             WHERE {_POINT} AND ({overlap} OR epoch_us(time) BETWEEN $4 AND $5)
                 AND (kind <> 'gap' OR {overlap.replace(">=", ">")})
             ORDER BY events.time"""

@@ -21,10 +21,10 @@ class Correction(NamedTuple):
         return self.period == period and all(ours in ("", theirs) for ours, theirs in named)
 
 
-def _period(text: str) -> str:
+def read_period(text: str) -> str:
     """A spreadsheet turns a month into its first day, so that is read too.
 
-    >>> _period("2024-3"), _period("2024-03-01 00:00:00")
+    >>> read_period("2024-3"), read_period("2024-03-01 00:00:00")
     ('2024-03', '2024-03')
     """
     if not (found := re.fullmatch(r"((?:19|20)\d\d)[-/]?(0?[1-9]|1[0-2])([-/]0?1([ T]00:00(:00)?)?)?", text)):
@@ -37,5 +37,5 @@ def load(settings: Settings) -> list[Correction]:
     for page in pages(settings, "corrections", ("period", "reason"), ("building", "tenant_sign", "item")):
         page.text("period", required=True)
         names = map(page.ids, ("building", "tenant_sign", "item"))
-        found += map(Correction, page.parsed("period", _period), *names, page.text("reason", required=True))
+        found += map(Correction, page.parsed("period", read_period), *names, page.text("reason", required=True))
     return found

@@ -27,6 +27,7 @@ KINDS = (
     "holidays",
     "factors",
     "bills",
+    "budgets",
     "baselines",
     "schedules",
     "dy_pointlist",

@@ -1,8 +1,7 @@
 """The report: one page on what was used, what it cost and how far to trust it, as a file or on the live lake."""
 
 import datetime as dt
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,14 +9,11 @@ from meterlake.accounting.bills import parse_period
 from meterlake.core.clock import Moment, to_datetime
 from meterlake.report import offline, page, statements
 from meterlake.report.book import Book
-from meterlake.report.live import Live
-from meterlake.report.serving import serving
 from meterlake.storage.object_store import save
 
 if TYPE_CHECKING:
     from meterlake.operations.workspace import Workspace
 
-ADDRESS_FILE = ".report_address"
 Asked = tuple[dt.date | None, dt.date | None]
 
 
@@ -40,11 +36,3 @@ def write(workspace: "Workspace", out: Path, asked: Asked) -> list[Path]:
         sheet = out.with_name(f"{out.stem}-statements.xlsx")
         periods = days.billing_periods(settings.billing_day)
         return [out, sheet] if statements.write(book.connection, periods, settings.currency, sheet) else [out]
-
-
-@contextmanager
-def serve(workspace: "Workspace", asked: Asked, port: int | None) -> Iterator[str]:
-    live = Live(workspace, *asked)
-    with serving(live, workspace.folder / ADDRESS_FILE, port=port) as address:
-        live.prepare()
-        yield address

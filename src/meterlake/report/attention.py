@@ -1,29 +1,28 @@
-"""What needs attention, by the energy at stake, each entry with the command that settles it."""
+"""What needs attention: one entry for each cause, by the energy at stake, with the ways to settle it."""
 
-import datetime as dt
 import json
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
-from meterlake.checks import reporting
-from meterlake.core.clock import show, to_instant
-from meterlake.core.commands import for_project, offer
-from meterlake.core.data_types import ESTIMABLE
-from meterlake.core.results import BY_EPISODE
+from meterlake.core.commands import for_project
 from meterlake.query.reader import rows
+from meterlake.report import choices
 from meterlake.report.book import Book
 from meterlake.report.lists import Lists, among, by_owner
 from meterlake.report.period import Period
 from meterlake.storage.schema import Row
-from meterlake.storage.tables import INCOMPLETE_DAYS
 
-_LISTED_BY_POINT = ("usual_usage", "silent_points", "priced")
-"""Checks whose every finding is an entry of its own."""
-_REGISTRY_EDITS = ("untyped_points", "unit_changes", "register_types", "swap_records", "submeters_within_main")
-"""Checks that an edit of the registry settles, as do those that block a change. A run then takes the edit in."""
+MOST_MEMBERS = 100
+"""So many of the points that share a cause are listed under it."""
+MOST_EXAMPLES = 3
 
-_ENTRIES = """
+# On a point's own page, its entries stand by themselves.
+_OWNED = """
+CREATE OR REPLACE TEMP TABLE owned AS
 WITH listed AS (
-    SELECT id, kind, first_day, last_day, at_stake, hours, count, since, until, amount, NULL AS unit FROM concern
+    SELECT *, NULL AS unit FROM concern
     UNION ALL BY NAME
     SELECT id, 'unpriced' AS kind, sum(quantity) AS at_stake, any_value(unit) AS unit, any_value(tariff) AS tariff,
         list(DISTINCT for_period ORDER BY for_period) AS periods
@@ -45,117 +44,99 @@ owned AS (
         UNION SELECT id, id FROM owner
     ) AS below USING (id)
 )
-SELECT owned.*, abs(at_stake) * coalesce(size, 1) AS _weight FROM owned LEFT JOIN unit_size USING (unit)
+SELECT
+    owned.* REPLACE (
+        CASE WHEN count(*) OVER (PARTITION BY owner, cause) > 1
+            OR (owner = $portfolio AND cause IN (SELECT delivery_id FROM refused))
+        THEN cause END AS cause
+    ),
+    -- What a check has found ranks first, since it holds figures back or leaves them in doubt.
+    if(kind = 'check', 'inf'::DOUBLE, coalesce(abs(at_stake) * coalesce(size, 1), 0)) AS weight
+FROM owned LEFT JOIN unit_size USING (unit)
 """
-_FAILURES = """
-SELECT check_name AS "check", bool_or(blocking) AS blocking, sum(failing_rows) AS count,
-    list(day ORDER BY day) FILTER (daily) AS days, arg_max(detail, day) AS detail, arg_max(examples, day) AS examples
-FROM checks
-WHERE NOT passed AND (NOT daily OR day BETWEEN first_day() AND last_day()) AND NOT list_contains(?, check_name)
-GROUP BY 1 ORDER BY 1
-"""
-_EPISODES = """
-SELECT building, meter, funcid, detail, remedy, count(*) OVER () AS count
-FROM completeness_episodes LEFT JOIN unit_size USING (unit)
-WHERE day <= last_day() AND last_day >= first_day()
-ORDER BY at_stake * coalesce(size, 1) DESC NULLS LAST, day, building, meter, funcid LIMIT ?
-"""
+_ORDER = "-weight, id, kind, first_day"
+_CAUSES = """
+SELECT owner, cause, 'outage' AS kind, count(*) AS count, max(weight) AS weight, max(hours) AS hours,
+    min(first_day) AS first_day, max(last_day) AS last_day
+FROM owned WHERE cause IS NOT NULL GROUP BY owner, cause"""
+_DAYS_WITH_HOLES = """
+SELECT DISTINCT CAST(unnest(range(first_day, last_day + 1, INTERVAL 1 DAY)) AS DATE)
+FROM (SELECT DISTINCT first_day, last_day FROM concern WHERE kind IN ('missing', 'silent', 'incomplete', 'check'))"""
 
 
-def _for_point(entry: Row, book: Book) -> str:
-    """A word in capitals stands for something that only a person can know."""
-    kind, calendar, grid = entry["kind"], book.calendar, book.snapshot.state.grid
-    point = "/".join(entry[name] for name in ("building", "sign", "part"))
-    if kind == "unpriced":
-        return offer("run")
-    if kind == "night base load":  # The figures are right, and what is wrong is a tap or a switch.
-        return offer("explain", "servicedata_1d", point, entry["last_day"])
-    if "since" not in entry:
-        days = "--time", entry["first_day"], "--until", entry["last_day"] + dt.timedelta(days=1)
-        usage = f"{entry['amount']:.6g}"
-        return offer("repair", point, *days, "--usage", usage, "--override", "--reason", f"meter fault: {kind}")
-    since, until = (to_instant(entry[name], calendar.zone) for name in ("since", "until"))
-    if kind == "swap":
-        time = show((since + until) // 2, calendar.zone)
-        return offer("repair", point, "--time", time, "--swap", "OLD_FINAL", "NEW_INITIAL", "--reason", "meter swap")
-    edges = calendar.start(grid, since), calendar.finish(grid, until - 1)
-    slots = "--time", show(edges[0], calendar.zone), "--until", show(edges[1], calendar.zone)
-    if kind == "jump":
-        return offer("repair", point, *slots, "--usage", "USAGE", "--reason", "the dial leapt")
-    if entry.get("data_type") in ESTIMABLE and entry.get("at_stake") is not None:
-        return offer("repair", point, *slots, "--estimate", "--reason", "readings are missing")
-    return offer("run", "FILE")
-
-
-def _for_check(name: str, blocking: bool, example: Row) -> str:
-    if name == "row_count" and "delivery_id" in example:
-        return offer("replay", example["delivery_id"], "--accept")
-    if name in ("mostly_readable", "mixed_areas"):
-        options = ["--meter-suffix", "AREA"] if name == "mixed_areas" else ["OPTIONS"]
-        return offer("replay", example.get("delivery_id", "DELIVERY"), *options)
-    point = "/".join(str(example[part]) for part in ("building", "meter", "funcid") if part in example) or "POINT"
-    if name in ("stray_points", "lookalike_points"):
-        return offer("rename", point, "RIGHT_POINT", "--reason", "wrong id")
-    if name in ("outliers", "plausible_times"):
-        time = example.get("local_time", "TIME")
-        return offer("repair", point, "--time", time, "--set-aside", "--reason", "not a real reading")
-    if name == "plausible_values":
-        day = str(example.get("local_time", "DAY"))[:10]
-        return offer("repair", point, "--time", day, "--estimate", "--reason", "a reading was set aside")
-    if name == "dead_meters":
-        days = "--time", str(example.get("local_time", "DAY"))[:10], "--until", "END"
-        return offer("repair", point, *days, "--estimate", "--override", "--reason", "a dead meter")
-    if name == "repairs_fit_dial":
-        return offer("repair", "--revoke", "REPAIR_ID", "--reason", "more than the dial moved")
-    if name in ("completeness", "freshness", "source_overdue", "formula_operands"):
-        return offer("run", "FILE")
-    if name == "checksums":
-        return offer("rebuild")
-    return offer("run" if blocking or name in _REGISTRY_EDITS else "check")
-
-
-def _incomplete(book: Book, period: Period) -> list[Row]:
-    """The entry of the check completeness, with the largest episodes that reach into the period."""
-    episodes = rows(period.connection, _EPISODES, [reporting.EXAMPLES])
-    if not episodes:
-        return []
-    count = max(episode.pop("count") for episode in episodes)
-    facts: Row = {"blocking": book.snapshot.state.completeness_blocks, "count": count, "examples": episodes}
-    query = "SELECT DISTINCT day FROM incomplete_days WHERE day BETWEEN first_day() AND last_day() ORDER BY day"
-    facts["days"] = [row["day"] for row in rows(period.connection, query)]
-    return [{"kind": "check", "check": BY_EPISODE, "command": offer("run", "FILE"), **facts}]
+def _completed(entry: Row, book: Book) -> Row:
+    """An entry as the page gets it."""
+    if "sign" in entry:
+        entry |= {"example": json.loads(entry["example"])} if "example" in entry else {}
+        entry["choices"] = list(choices.of_point(entry, book))
+    if book.access.is_whole:
+        entry["command"] = for_project(choices.command(entry), book.workspace.folder)
+    return {name: value for name, value in entry.items() if name not in ("id", "since", "until", "cause", "weight")}
 
 
 def _failing_checks(book: Book, period: Period) -> list[Row]:
-    # A lake of an earlier release has no episodes until its next build.
-    has_episodes = INCOMPLETE_DAYS.name in book.snapshot.tables
-    found = _incomplete(book, period) if has_episodes else []
-    for row in rows(period.connection, _FAILURES, [[*_LISTED_BY_POINT, *[BY_EPISODE] * has_episodes]]):
-        examples = json.loads(row["examples"] or "[]")
-        # Each refused file has its own command.
-        for shown in [[one] for one in examples] if row["check"] == "row_count" and examples else [examples[:3]]:
-            command = _for_check(row["check"], row["blocking"], shown[0] if shown else {})
-            found.append(row | {"kind": "check", "examples": shown, "command": command})
-    return sorted(found, key=lambda entry: entry["check"])
+    """A formula lacks an operand wherever a point has a hole, so that check is told only for other days."""
+    with_holes = {day for (day,) in period.connection.execute(_DAYS_WITH_HOLES).fetchall()}
+    found = []
+    for check, results in groupby(book.failures.checks, itemgetter("check")):
+        skipped = with_holes if check == "formula_operands" else ()
+        watched = [
+            one for one in results if not one["daily"] or (period.watches(one["day"]) and one["day"] not in skipped)
+        ]
+        if watched:
+            found.append(
+                {
+                    "kind": "check",
+                    "check": check,
+                    "blocking": any(one["blocking"] for one in watched),
+                    "count": sum(one["count"] for one in watched),
+                    "days": sorted(one["day"] for one in watched if one["daily"]),
+                    "detail": watched[0]["detail"],
+                    "examples": watched[0]["examples"][:MOST_EXAMPLES],
+                }
+            )
+    return found
+
+
+def _with_causes(book: Book, period: Period) -> dict[int, dict[str, Row]]:
+    """For each owner, an entry for each cause that several points share, with those points as its `members`."""
+    members = by_owner(
+        period.connection,
+        "SELECT * REPLACE ((owner, cause) AS owner) FROM owned WHERE cause IS NOT NULL",
+        _ORDER,
+        MOST_MEMBERS,
+    )
+    refused = {delivery["delivery_id"]: delivery | {"kind": "refused"} for delivery in book.failures.refused}
+    found: dict[int, dict[str, Row]] = defaultdict(dict)
+    for entry in rows(period.connection, _CAUSES):
+        owner, cause = entry.pop("owner"), entry["cause"]
+        own = members[owner, cause]
+        own["items"] = [_completed(member, book) for member in own["items"]]
+        found[owner][cause] = entry | refused.get(cause, {}) | {"members": own}
+    return found
 
 
 def entries(book: Book, period: Period, owners: Sequence[int], portfolio: int, limit: int) -> Lists:
-    """For each subject, the entries of what lies under it. The portfolio's has the failing checks too.
+    """For each subject, the entries of what lies under it. The portfolio's has refused files and failing checks too.
 
-    A check that blocks comes first, since nobody can tell how much it holds up, and other checks last.
+    What blocks comes first, since nobody can tell how much it holds up. Checks that name no point come last.
     """
     ids = among(owners)
     wide = f"(SELECT count(*) FROM subject WHERE id IN {ids} AND layer IN ('portfolio', 'building')) > 0"
-    period.compute(f"(SELECT id FROM point WHERE {wide} UNION SELECT point FROM reach WHERE id IN {ids})")
-    lists = by_owner(period.connection, _ENTRIES.format(owners=ids), "-_weight, id, kind, first_day", limit)
-    for entry in (entry for found in lists.values() for entry in found["items"]):
-        entry["command"] = _for_point(entry, book)
-        for name in ("id", "since", "until", "amount"):
-            entry.pop(name, None)
-    if portfolio in owners:
-        checks, own = _failing_checks(book, period), lists[portfolio]
-        blocking, others = ([check for check in checks if check["blocking"] == blocks] for blocks in (True, False))
-        lists[portfolio] = {"count": own["count"] + len(checks), "items": [*blocking, *own["items"], *others]}
-    for entry in (entry for found in lists.values() for entry in found["items"]):
-        entry["command"] = for_project(entry["command"], book.workspace.folder)
+    period.compute(f"(SELECT id FROM troubled WHERE {wide} UNION SELECT point FROM reach WHERE id IN {ids})")
+    period.connection.execute(_OWNED.format(owners=ids), {"portfolio": portfolio})
+    lists = by_owner(period.connection, "FROM owned WHERE cause IS NULL", _ORDER, limit)
+    causes = _with_causes(book, period)
+    for owner in {*lists, *causes, portfolio} & {*owners}:
+        first: list[Row] = []
+        last: list[Row] = []
+        if owner == portfolio:
+            checks = _failing_checks(book, period)
+            first = [causes[owner].pop(one["delivery_id"], one) | {"kind": "refused"} for one in book.failures.refused]
+            first += [check for check in checks if check["blocking"]]
+            last = [check for check in checks if not check["blocking"]]
+        shared = list(causes[owner].values())
+        ranked = sorted([*shared, *lists[owner]["items"]], key=lambda entry: -entry["weight"])[:limit]
+        count = lists[owner]["count"] + len(first) + len(shared) + len(last)
+        lists[owner] = {"count": count, "items": [_completed(entry, book) for entry in (*first, *ranked, *last)]}
     return lists

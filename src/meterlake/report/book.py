@@ -3,13 +3,16 @@
 import datetime as dt
 from typing import TYPE_CHECKING
 
+from meterlake.accounting.bills import period_of
 from meterlake.accounting.definitions import DEFAULT_MODEL
 from meterlake.core import data_types, units
 from meterlake.core.clock import show, to_datetime
-from meterlake.frames.calendar import Calendar
+from meterlake.frames.calendar import Calendar, midnight
 from meterlake.models.session import configure
 from meterlake.query.reader import Connection
 from meterlake.registry.points import carrier_in
+from meterlake.report import failures
+from meterlake.report.access import EVERYTHING, Access
 from meterlake.report.period import Days, Period, script
 from meterlake.storage import soundness
 from meterlake.storage.schema import DataFile, Row
@@ -18,17 +21,27 @@ if TYPE_CHECKING:
     from meterlake.operations.workspace import Workspace
 
 DEFAULT_DAYS = 31
+FEWEST_DAYS = 7
+"""The live page opens on the billing period before one that has fewer days with figures than this."""
 KEPT_PERIODS = 4
+_NEWEST_USAGE = """
+SELECT max(day) FROM (
+    SELECT day FROM {figures} WHERE additive AND day > (SELECT max(day) - 62 FROM {figures} WHERE additive)
+    GROUP BY day QUALIFY 2 * sum(coverage) > max(sum(coverage)) OVER ()
+)"""
+"""The last day on which most of the meters have usage. One meter's later readings do not make a period."""
 Key = tuple[str, str, str, str]
 """A subject's layer, building, sign and part."""
 PORTFOLIO: Key = ("portfolio", "", "", "")
 
 
 class Book:
-    def __init__(self, workspace: "Workspace", verified: set[DataFile] | None = None) -> None:
+    def __init__(
+        self, workspace: "Workspace", verified: set[DataFile] | None = None, access: Access = EVERYTHING
+    ) -> None:
         """`verified` has the files whose checksums need no second look. Those of this version are added to it."""
         self.workspace, self.settings, self.store = workspace, workspace.settings, workspace.lake.store
-        self.snapshot = workspace.snapshot()
+        self.snapshot, self.access = workspace.snapshot(), access
         # Readings and the finer grids are too large to verify for each report. That is left to `maintain`.
         small = (name for name, stored in self.snapshot.tables.items() if stored.table.partition != "month")
         soundness.require(self.store, self.snapshot, small, verified)
@@ -38,11 +51,16 @@ class Book:
         self._database.execute("SET GLOBAL parquet_metadata_cache = true")
         self._periods: dict[Days, Period] = {}
         self.connection = self._cursor()
+        access.limit(self.connection)
         self._size_units()
         self._note_carriers()
         self.connection.execute("SET VARIABLE default_model = ?", [DEFAULT_MODEL])
         self.connection.execute(script("subjects"))
-        ((self.oldest, self.newest),) = self.connection.sql("SELECT min(day), max(day) FROM servicedata_1d").fetchall()
+        self.failures = failures.read(self.connection, access, set(self.snapshot.state.user_checks))
+        self.connection.execute(script("troubles"))
+        figures = "tenantdata_1d" if access.tenants else "servicedata_1d"
+        ((self.oldest, self.newest),) = self.connection.sql(f"SELECT min(day), max(day) FROM {figures}").fetchall()
+        ((self._newest_usage,),) = self.connection.sql(_NEWEST_USAGE.format(figures=figures)).fetchall()
 
     def close(self) -> None:
         self._database.close()
@@ -83,8 +101,34 @@ class Book:
         last = last or self.newest or to_datetime(self.workspace.clock(), self.calendar.zone).date()
         return Days(first or max(last - dt.timedelta(DEFAULT_DAYS - 1), min(self.oldest or last, last)), last)
 
+    def _billing_period(self, day: dt.date) -> Days:
+        zone = self.calendar.zone
+        _, begin, end = period_of(midnight(day, zone), self.settings.billing_day, zone)
+        return Days(to_datetime(begin, zone).date(), to_datetime(end - 1, zone).date())
+
+    def opening_days(self) -> Days:
+        """The newest billing period that has usage, as far as it has any."""
+        if not (last := self._newest_usage or self.newest):
+            return self.days(None, None)
+        first = self._billing_period(last).first
+        if (last - first).days + 1 < FEWEST_DAYS <= (first - self.oldest).days:
+            return self._billing_period(first - dt.timedelta(1))
+        return Days(max(first, self.oldest), last)
+
+    def _billing(self, days: Days) -> str:
+        """whole if the days are whole billing periods, begun if they hold all the figures of theirs, and else part."""
+        first, last = self._billing_period(days.first).first, self._billing_period(days.last).last
+        if (days.first, days.last) == (first, last):
+            return "whole"
+        holds_all = (
+            self.oldest and days.first <= max(first, self.oldest) and days.last >= min(last, self._newest_usage or last)
+        )
+        return "begun" if holds_all else "part"
+
     def period(self, days: Days) -> Period:
-        period = self._periods.pop(days, None) or Period(self._cursor(), days, self.settings.billing_day, self.filled)
+        period = self._periods.pop(days, None) or Period(
+            self._cursor(), days, self.settings.billing_day, self.filled, self.newest
+        )
         self._periods[days] = period
         if len(self._periods) > KEPT_PERIODS:
             self._periods.pop(next(iter(self._periods))).connection.close()
@@ -110,5 +154,9 @@ class Book:
             "last": days.last,
             "before": days.moved(-1, billing_day),
             "after": days.moved(1, billing_day),
+            "last_year": (year := days.last_year()) and (year.first, year.last),
             "periods": days.billing_periods(billing_day),
+            "billing": self._billing(days),
+            "billing_day": billing_day,
+            "tenants": [{"layer": "tenant", "building": at, "sign": sign} for at, sign in sorted(self.access.tenants)],
         }

@@ -13,6 +13,8 @@ MOST_LISTED_BELOW = 200
 """Rows of a list on any other page."""
 MOST_SEARCHED = 20_000
 MOST_PAGES = 3000
+MOST_MONTHLY = 300
+"""The pages that have monthly bars."""
 MOST_SUBJECT_DAYS = 40_000
 """The subjects that have a page, times the days of the period."""
 MOST_SLOTS = 1_500_000
@@ -50,6 +52,7 @@ def answers(book: Book, days: Days) -> Row:
         "frame": book.frame(days),
         "subject": {keys[id]: page for id, page in pages.items()},
         "curve": {keys[id]: curve for id, curve in series.curves(book, days, drawn).items()},
+        "months": {keys[id]: months for id, months in top.months(list(keys)[:MOST_MONTHLY]).items()},
         "files": {keys[id]: files for id, files in series.files(book, days, list(keys)).items()},
         "bills": top.bills(),
         "log": top.log(),

@@ -11,19 +11,23 @@ from meterlake.report.lists import among
 from meterlake.storage.schema import Row
 
 MOST_DAYS = 3660
+CURRENT_DAYS = 7
+"""A period that ends so near to the newest figures is the current one. What needs attention after it is listed too."""
+ANOMALY_DAYS = 90
+"""The current period also lists the anomalies of so many days that nobody has confirmed or repaired."""
 _DAY = dt.timedelta(days=1)
 _YEARS = range(1900, 2200)
 _ROWS = """
 SELECT
     own.id, own.layer, own.building, own.sign, own.part, own.name, own.unit, own.measure, own.role, own.parent,
     parent.name AS parent_name, own.floor_area, own.data_type, own.collect_cycle, own.stamp,
-    total.* EXCLUDE (id, is_due, was_due), tariff, carrier,
+    total.* EXCLUDE (id, is_due, was_due), tariff, carrier, scales,
     (SELECT count(*) FROM leaf WHERE leaf.id = own.id) AS leaves,
     if(twin.id <> own.id, {{'layer': twin.layer, 'building': twin.building, 'sign': twin.sign, 'part': twin.part,
         'name': twin.name}}, NULL) AS priced_as
 FROM (FROM subject WHERE id IN {ids}) AS own
 LEFT JOIN total ON total.id = own.id LEFT JOIN account ON account.id = own.id
-LEFT JOIN subject AS twin ON twin.id = account.account
+LEFT JOIN scale ON scale.id = own.id LEFT JOIN subject AS twin ON twin.id = account.account
 LEFT JOIN (FROM subject WHERE layer = 'energydata') AS parent
     ON parent.building = own.building AND parent.sign = own.sign AND parent.part = own.parent
 """
@@ -67,6 +71,20 @@ class Days:
             begin, end = (edge + steps * len(self) * _DAY for edge in edges)
         return begin, end - _DAY
 
+    def last_year(self) -> "Days | None":
+        """The same dates a year before. A period of over a year has none, since the two would overlap.
+
+        >>> str(Days(dt.date(2025, 2, 1), dt.date(2025, 2, 28)).last_year().last)
+        '2024-02-29'
+        """
+        if len(self) > 366 or self.first.year - 1 not in _YEARS:
+            return None
+        # The 29th of February becomes the 1st of March.
+        begin, end = (
+            dt.date(day.year - 1, day.month, 1) + (day.day - 1) * _DAY for day in (self.first, self.last + _DAY)
+        )
+        return Days(begin, end - _DAY) if begin < end else None
+
     def billing_periods(self, billing_day: int) -> list[str]:
         return sorted({f"{self.first + (offset - billing_day + 1) * _DAY:%Y-%m}" for offset in range(len(self))})
 
@@ -74,15 +92,29 @@ class Days:
 class Period:
     """Has a connection of its own, whose temporary tables and macros are those of these days."""
 
-    def __init__(self, connection: Connection, days: Days, billing_day: int, filled: set[str]) -> None:
-        """`filled` names the lake's tables that have rows. Planning a query of the others would be time lost."""
+    def __init__(
+        self, connection: Connection, days: Days, billing_day: int, filled: set[str], newest: dt.date | None
+    ) -> None:
+        """`filled` names the lake's tables that have rows. Planning a query of the others would be time lost.
+
+        `newest` is the lake's last day with figures.
+        """
         self.connection, self.days, self.filled = connection, days, filled
         self.billing_periods = days.billing_periods(billing_day)
         self._days_done: set[int] = set()
+        self.is_current = bool(newest and days.first <= newest <= days.last + CURRENT_DAYS * _DAY)
+        self._watched = Days(days.first, max(days.last, newest)) if newest and self.is_current else days
+        before, last_year = days.moved(-1, billing_day)[0], days.last_year()
         constants = {
             "first_day": f"DATE '{days.first}'",
             "last_day": f"DATE '{days.last}'",
-            "before_day": f"DATE '{days.moved(-1, billing_day)[0]}'",
+            "before_day": f"DATE '{before}'",
+            "last_year_day": f"DATE '{(last_year or days).first}'",
+            "last_year_days": len(last_year or ()),
+            "last_year_periods": f"{last_year.billing_periods(billing_day) if last_year else []}::VARCHAR[]",
+            "earliest_day": "least(before_day(), last_year_day())",
+            "watched_until": f"local_midnight(DATE '{self._watched.last}' + 1)",
+            "anomalies_since": f"least(first_day(), last_day() - {ANOMALY_DAYS * self.is_current})",
             "day_count": len(days),
             "period_begin": "local_midnight(first_day())",
             "period_end": "local_midnight(last_day() + 1)",
@@ -90,10 +122,14 @@ class Period:
         }
         connection.execute(";".join(f"CREATE TEMP MACRO {name}() AS {value}" for name, value in constants.items()))
         connection.execute(script("period"))
+        connection.execute(script("watching"))
         if filled & {"cost", "issued_statements"}:
             connection.execute(script("charges"))
         if "baseline_1d" in filled:
             connection.execute(script("baselines"))
+
+    def watches(self, day: dt.date) -> bool:
+        return self._watched.first <= day <= self._watched.last
 
     def _choose(self, condition: str) -> bool:
         """Put the subjects that meet a condition into the table `fresh`. Returns whether there are any."""
@@ -108,9 +144,13 @@ class Period:
         with_leaves = f"(id IN {wanted} OR id IN (SELECT leaf FROM leaf WHERE id IN {wanted}))"
         if self._choose(f"layer LIKE '%data' AND {with_leaves} AND {new}"):
             self.connection.execute(script("totals"))
-            if self._count("SELECT count(carrier) FROM account SEMI JOIN fresh USING (id)"):
+            query = "SELECT count(carrier), count(tariff) FROM account SEMI JOIN fresh USING (id)"
+            ((with_carrier, with_tariff),) = self.connection.execute(query).fetchall()
+            if with_carrier:
                 self.connection.execute(script("carbon"))
-            if self._count("SELECT count(data_type) FROM fresh"):
+            if with_tariff:
+                self.connection.execute(script("day_costs"))
+            if self._count("SELECT count(*) FROM fresh SEMI JOIN troubled USING (id)"):
                 self.connection.execute(script("concerns"))
         if self._choose(f"layer IN ('meters', 'buildings', 'tenant') AND id IN {wanted} AND {new}"):
             self.connection.execute(script("sums"))

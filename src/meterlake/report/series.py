@@ -57,12 +57,13 @@ def _marks(book: Book, days: Days, ids: Sequence[int]) -> Lists:
         return defaultdict(empty)
     begin, end = f"local_midnight(DATE '{days.first}')", f"local_midnight(DATE '{days.last}' + 1)"
     query = f"""
-        SELECT below.id AS owner, building, sign, part, kind, since, until, is_anomaly, detail
+        SELECT below.id AS owner, layer, building, sign, part, name, kind, since, until, is_anomaly, detail, code, facts
         FROM (
-            SELECT id, kind, local_time AS since, timezone(lake_zone(), time_end) AS until, false AS is_anomaly, detail
+            SELECT id, kind, local_time AS since, timezone(lake_zone(), time_end) AS until, false AS is_anomaly,
+                if(code IS NULL, detail, NULL) AS detail, code, facts
             FROM events {_chosen(points, "servicedata")} AND time < {end} AND coalesce(time_end, time) >= {begin}
             UNION ALL
-            SELECT id, kind, day, last_day + 1, true, NULL FROM episode
+            SELECT id, kind, day, last_day + 1, true, NULL, code, facts FROM episode
             WHERE day <= '{days.last}' AND last_day >= '{days.first}'
         ) AS mark
         JOIN ({few}) AS below ON point = mark.id JOIN subject ON subject.id = mark.id"""

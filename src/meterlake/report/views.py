@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from meterlake.accounting.bills import LINE_ORDER
 from meterlake.core.explanation import Excerpt
 from meterlake.query.reader import rows
-from meterlake.report import attention
+from meterlake.report import attention, glance
 from meterlake.report.book import PORTFOLIO, Book
-from meterlake.report.lists import Lists, among, by_owner
-from meterlake.report.period import Days
+from meterlake.report.lists import Lists, among, by_owner, empty
+from meterlake.report.period import Days, script
 from meterlake.storage.schema import Row
 
 CARDS = 12
@@ -71,7 +71,7 @@ SELECT building, day, count(*) AS heard, sum(measured_share) AS measured FROM se
 WHERE day BETWEEN first_day() AND last_day() GROUP BY ALL
 """
 _BASELINES = """
-SELECT id AS owner, fit.name, meets_guideline AS fits, verdict, model, fit.unit, days, actual, expected
+SELECT id AS owner, fit.name, meets_guideline AS fits, verdict, model, cv_rmse, fit.unit, days, actual, expected
 FROM (SELECT * EXCLUDE (days) FROM baselines) AS fit
 JOIN (SELECT id, building FROM subject WHERE id IN {ids} AND layer = 'building') USING (building)
 LEFT JOIN (
@@ -91,8 +91,16 @@ GROUP BY ALL
 """
 _EVENTS = """
 SELECT 0 AS owner, 'servicedata' AS layer, building, meter AS sign, funcid AS part, kind, local_time AS since,
-    timezone(lake_zone(), time_end) AS until, detail
+    timezone(lake_zone(), time_end) AS until, if(code IS NULL, detail, NULL) AS detail, code, facts
 FROM events WHERE time < period_end() AND coalesce(time_end, time) >= period_begin()
+"""
+_PERIODS = """
+SELECT 0 AS owner, period, count(DISTINCT (building, tenant_sign)) AS tenants, sum(amount) AS cost,
+    bool_or(amount IS NULL) AS is_unpriced, any_value(closed_periods.local_time) AS closed_at,
+    bool_or(closed) AS has_issued,
+    local_midnight(CAST(strptime(period, '%Y-%m') + INTERVAL 1 MONTH AS DATE) + (lake_billing_day() - 1))
+        <= make_timestamptz($1) AS has_ended
+FROM statements LEFT JOIN closed_periods USING (period) WHERE tenant_sign <> '(unallocated)' GROUP BY period
 """
 _RESTATEMENTS = """
 SELECT 0 AS owner, layer, building, coalesce(meter, object_sign, model_sign, tenant_sign) AS sign,
@@ -141,36 +149,50 @@ class Views:
         days = self.period.by_day({*ids, *(item["id"] for item in (*cards, *terms))})
         for item in (*cards, *terms):
             item["days"] = days[item["id"]]
+        leads = {id: lists["totals"]["items"][0]["id"] for id, lists in members.items() if "totals" in lists}
         for item in (*listed, *terms):
             item.update(shown[item.pop("id")])
         portfolio = self.book.find(PORTFOLIO) or 0
-        parts = {
-            "operands": operands,
-            "attention": attention.entries(self.book, self.period, ids, portfolio, self.limit),
-        }
-        if "formulas" in self.book.filled:
+        parts = {"operands": operands}
+        # A tenant is not told what its landlord has to settle, nor a formula, which may name its neighbours' meters.
+        if not self.book.access.tenants:
+            parts["attention"] = attention.entries(self.book, self.period, ids, portfolio, self.limit)
+        if "formulas" in self.book.filled and not self.book.access.tenants:
             parts["formulas"] = self._lists(_FORMULAS, "since", ids)
+        if "formulas" in self.book.filled:
             parts["charges"] = self._lists(
                 _CHARGES, f"period, item, for_period <> period, for_period, {LINE_ORDER}", ids
             )
-        if any(shown[id]["layer"] in ("portfolio", "building") for id in ids):
+        places = [id for id in ids if shown[id]["layer"] in ("portfolio", "building")]
+        if places:
             parts |= self._of_places(ids)
-        return {
+        pages = {
             id: {"row": shown[id], "days": days[id], **members[id], **{name: part[id] for name, part in parts.items()}}
             for id in ids
         }
+        for id in places:
+            totals = members[id].get("totals", empty())["items"]
+            pages[id]["glance"] = glance.of(self.book, self.period, shown[id]["building"], totals, leads.get(id))
+        return pages
+
+    def months(self, ids: Sequence[int]) -> Lists:
+        """The 24 calendar months that end with the period's last."""
+        return self._lists(script("months"), "month", ids, 24)
 
     def bills(self) -> Row:
         found = self._lists(_BILLS, "period, building, -cost, sign, part")
-        return {"accounts": found[False], "statements": found[True]}
+        now = self.book.workspace.clock()
+        periods = by_owner(self.connection, _PERIODS, "-epoch(strptime(period, '%Y-%m'))", self.limit, [now])[0]
+        return {"accounts": found[False], "statements": found[True], "periods": periods}
 
     def log(self) -> Row:
         kinds = f"SELECT kind, count(*) AS count FROM ({_EVENTS}) GROUP BY kind ORDER BY count DESC, kind"
+        named = f"SELECT event.*, name FROM ({_EVENTS}) AS event LEFT JOIN subject USING (layer, building, sign, part)"
         with_units = f"""SELECT restated.*, unit, name FROM ({_RESTATEMENTS}) AS restated
             LEFT JOIN subject USING (layer, building, sign, part)"""
         return {
             "kinds": rows(self.connection, kinds),
-            "events": self._lists(_EVENTS, "kind IN ('gap', 'conflict'), since - until, since, sign")[0],
+            "events": self._lists(named, "kind IN ('gap', 'conflict'), since - until, since, sign")[0],
             "restatements": self._lists(with_units, "-abs(change), day, sign")[0],
         }
 

@@ -22,6 +22,7 @@ from meterlake.service import applications, commanding, documentation, metrics, 
 from meterlake.service.app_state import AppState
 from meterlake.service.auth import AuthMiddleware, Who, refusal
 from meterlake.service.logs import LogMiddleware, log
+from meterlake.service.page import acting, viewing
 from meterlake.service.readings import Reply
 from meterlake.service.submitting import result
 
@@ -107,7 +108,8 @@ def application(app_state: AppState) -> FastAPI:
         monitoring,
     ):
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
-    app.include_router(pushing.router)
+    for router in (pushing.router, acting.router, viewing.router):
+        app.include_router(router)
     app.include_router(documentation.router)
     for kind in (HTTPException, RequestValidationError, SpoolFullError, MeterlakeError, UnicodeError):
         app.add_exception_handler(kind, _refuse)

@@ -28,12 +28,14 @@ from meterlake.ingest.segments import Segments
 from meterlake.operations.workspace import Workspace
 from meterlake.query import reader
 from meterlake.registry import points
+from meterlake.report.live import Live
 from meterlake.service import metrics
 from meterlake.service.brokers import Subscriber
 from meterlake.service.builder import Builder
 from meterlake.service.collectors import Collector
 from meterlake.service.control import Controller
 from meterlake.service.database import ServiceDatabase
+from meterlake.service.page.jobs import Jobs
 from meterlake.service.present import MILLISECOND, News, Present
 from meterlake.service.streams import Channel, Payloads, Spooled
 from meterlake.service.timed_commands import Scheduler, Timed
@@ -91,6 +93,9 @@ class AppState(ExitStack):
         self.controller = Controller(settings.control, settings.folder, self.database) if settings.control.url else None
         self.builder = Builder(workspace, self.segments, self._follow)
         self.callback(self.builder.close)
+        self.report, self.jobs = Live(workspace), Jobs()
+        self.callback(self.report.close)
+        self.callback(self.jobs.close)
         self.callback(self._stopping.set)
         self._scheduler = self.controller and Scheduler(settings, self.controller, self._has_point)
         if self.controller and self._scheduler:

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from meterlake.core.wording import Phrase
 from meterlake.ingest.cells import stored_ids
 from meterlake.service.app_state import AppState
 from meterlake.service.database import Grant
@@ -16,13 +17,16 @@ from meterlake.service.logs import NOTES
 
 BODY_BYTES = 32 * 1024**2
 FILE_BYTES = 1024**3
-PUBLIC = ("/health", "/docs", "/openapi.json")
+PAGE, UPLOADS = "/report/report.html", "/report/uploads"
+PUBLIC = ("/", PAGE, "/health", "/docs", "/openapi.json")
 
 
 def refusal(scope: Scope, code: int, message: str, headers: Any = None) -> JSONResponse:
     """In the style of the specification that the route comes from."""
     path, scope[NOTES]["refusal"] = scope["path"], message
     body = {"resultState": -1 if code >= 500 else 0, "resultMessage": message, "resultData": None}
+    if path.startswith("/report/") and isinstance(message, Phrase):
+        return JSONResponse({"error": message, "cause": {"code": message.code, "facts": message.facts}}, code, headers)
     return JSONResponse(
         body if path.startswith("/api/") else {"status": "finish:fail", "message": message}, code, headers
     )
@@ -53,7 +57,7 @@ class AuthMiddleware:
         if scope["type"] == "lifespan" or scope["path"] in PUBLIC:
             return await self.app(scope, receive, send)
         connection, path, taken = HTTPConnection(scope), scope["path"], 0
-        limit = FILE_BYTES if path.startswith("/api/sys/unstructured/") else BODY_BYTES
+        limit = FILE_BYTES if path.startswith(("/api/sys/unstructured/", UPLOADS)) else BODY_BYTES
         too_large = f"The body is past the limit of {limit // 1024**2} MB. Send it in parts."
         grant = await run_in_threadpool(self.app_state.database.grant, token_of(connection))
         if not grant:
@@ -88,7 +92,7 @@ class Caller:
     def need(self, scope: str, *, building: str | None = None, region: str | None = None) -> None:
         grant = self.grant
         if not grant.has(scope):
-            raise HTTPException(403, f"This token lacks the scope {scope}. Ask an administrator for one that has it.")
+            raise HTTPException(403, Phrase("lacks_scope", scope))
         if building is not None and not self.sees_building(building):
             raise HTTPException(403, f"The building {building!r} is not one of {grant.client_id}'s.")
         if region is not None and not grant.sees(region, grant.regions):

@@ -34,7 +34,7 @@ class Upload(NamedTuple):
     mapping: Mapping
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     def watch() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
@@ -76,7 +76,7 @@ class Builder:
         self._thread.start()
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), end_with_parent)
 
     def submit(self, upload: Upload) -> Future[Delivery]:
         """Its row of `deliveries`, once that is published."""

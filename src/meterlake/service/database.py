@@ -1,4 +1,4 @@
-"""Clients, tokens and control commands, in SQLite or in a Postgres that several servers share."""
+"""Clients, tokens, control commands and the page's actions, in SQLite or in a Postgres that several servers share."""
 
 import hashlib
 import re
@@ -20,7 +20,8 @@ FILE = "service.sqlite"
 EVERY = "*"
 MOST_WAITING = 20
 """Applications of one client."""
-SCOPES = "admin, read, write, control, metrics, apply, master:TYPE, table:NAME or folder:DIR_ID"
+_PLAIN_SCOPES = ("admin", "read", "write", "report", "act", "control", "metrics", "apply")
+SCOPES = f"{', '.join(_PLAIN_SCOPES)}, tenant:BUILDING/TENANT, master:TYPE, table:NAME or folder:DIR_ID"
 
 _schema = sa.MetaData()
 _clients = sa.Table(
@@ -66,6 +67,16 @@ COMMANDS = sa.Table(
     sa.Column("detail", sa.Text),
     *(sa.Column(name, sa.BigInteger) for name in ("requested_at", "expires_at", "answered_at")),
 )
+ACTIONS = sa.Table(
+    "meterlake_actions",
+    _schema,
+    sa.Column("number", sa.Integer, primary_key=True),
+    *(sa.Column(name, sa.Text, nullable=False) for name in ("client_id", "action")),
+    sa.Column("acted_at", sa.BigInteger, nullable=False),
+    *(sa.Column(name, sa.JSON(none_as_null=True)) for name in ("about", "buildings", "undo")),
+    sa.Column("is_undone", sa.Boolean, nullable=False),
+)
+"""What has been done on the report's page."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,12 @@ class Grant:
     def is_admin(self) -> bool:
         return self.role == "administrator" and "admin" in self.scopes
 
+    @property
+    def tenants(self) -> list[tuple[str, str]]:
+        """The building and sign of each tenant that its scopes name."""
+        named = (scope.removeprefix("tenant:").partition("/") for scope in self.scopes if scope.startswith("tenant:"))
+        return [(building, sign) for building, _, sign in named]
+
     def has(self, scope: str) -> bool:
         """Control is a right of its own, which not even an administrator has without asking."""
         return self.is_admin if scope == "admin" else scope in self.scopes or (self.is_admin and scope != "control")
@@ -96,9 +113,9 @@ def _scope(text: str) -> str:
     with suppress(ValueError):
         if kind == "master":
             return f"master:{master_table(name)}"
-        if text in ("admin", "read", "write", "control", "metrics", "apply") or (
-            kind in ("table", "folder") and re.fullmatch(r"[\w-]+", name)
-        ):
+        if kind == "tenant" and re.fullmatch(r"[^/\x00-\x1f]+/[^\x00-\x1f]+", name):
+            return text
+        if text in _PLAIN_SCOPES or (kind in ("table", "folder") and re.fullmatch(r"[\w-]+", name)):
             return text.lower() if kind == "table" else text
     raise UsageError(f'"{text}" is not a scope', "", f"Use {SCOPES}.")
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
+from meterlake.core.results import FileQuestion
 from meterlake.formats.layout import plan
 from meterlake.formats.sheet import Sheet
 from meterlake.ingest.advice import statuses, timing, wording
@@ -18,8 +19,9 @@ from meterlake.ingest.advice.search import Search
 from meterlake.ingest.advice.table import Table
 from meterlake.ingest.advice.trial import Setting
 
-__all__ = ["Setting", "UnsettledError", "advise", "describe", "refitted"]
+__all__ = ["Setting", "UnsettledError", "advise", "as_question", "described", "refitted"]
 
+_CELLS_SHOWN = 3
 _MOST_LAYOUTS = 8
 """Of a workbook with more kinds of sheet, the later ones are not tried."""
 
@@ -66,10 +68,17 @@ def refitted(sheet: Sheet, mapping: Mapping, setting: Setting) -> Mapping:
     return statuses.settled(mapping, layout, table, times)
 
 
-def describe(sheets: list[Sheet], given: Mapping, setting: Setting, command: str) -> str:
-    """`command` is what the options are added to. Only an offer ends in a line that can be run."""
-    table, outcome = advise(sheets, given, setting)
-    lines = [wording.found(table, len(sheets) > 1)]
+def as_question(name: str, table: Table, outcome: Offer | UnsettledError) -> FileQuestion:
+    """What `advise` found, for a program or a form."""
+    columns = {column.reference: column.examples[:_CELLS_SHOWN] for column in table.columns}
+    if isinstance(outcome, Offer):
+        return FileQuestion(name, "\n".join(outcome.notes), outcome.mapping.settings(), columns)
+    return FileQuestion(name, str(outcome), None, columns)
+
+
+def described(table: Table, outcome: Offer | UnsettledError, names_sheet: bool, command: str) -> str:
+    """What `advise` found, in words. Only an offer ends in a line that can be run: `command` with options."""
+    lines = [wording.found(table, names_sheet)]
     if isinstance(outcome, Offer):
         return "\n".join(lines + wording.offered(outcome, command))
     lines.append(str(outcome))

@@ -15,6 +15,7 @@ from meterlake.accounting.prices import Rate
 from meterlake.config.settings import Settings
 from meterlake.core.clock import DAY, GRIDS, HOUR, MINUTE, SECOND, to_datetime
 from meterlake.core.commands import offer
+from meterlake.core.wording import Phrase, sentences
 from meterlake.fjd.dials.costs import BY_HAND
 from meterlake.models.library import Library
 from meterlake.models.session import Session
@@ -87,7 +88,7 @@ WHERE days >= greatest($fewest, 2 * longest_rest) AND epoch_us(local_midnight(la
 _WAITING = """
 SELECT
     building, meter, funcid, local_time,
-    format('the reading {} does not follow from {}, and waits for the next one', to_value, from_value) AS detail,
+    'waiting_reading' AS _code, [to_value, from_value]::VARCHAR[] AS _facts,
     format('if it is wrong, correct it with {} or, if the meter was changed, run {}', offer([
         'repair', concat_ws('/', building, meter, funcid), '--time', CAST(local_time AS VARCHAR), '--reading', 'VALUE',
         '--override', '--reason', 'WHY'
@@ -145,7 +146,7 @@ def _length(seconds: float) -> str:
     """
     size, name = next(one for one in ((DAY, "day"), (HOUR, "hour"), (MINUTE, "minute")) if seconds * SECOND >= one[0])
     count = round(seconds * SECOND / size)
-    return name if count == 1 else f"{count} {name}s"
+    return Phrase(f"one_{name}") if count == 1 else Phrase(f"{name}s", count)
 
 
 def _unusual_usage(session: Session, period: Period, settings: Settings) -> Iterator[Question]:
@@ -163,10 +164,10 @@ def _unusual_usage(session: Session, period: Period, settings: Settings) -> Iter
         if now["days"] < FEWEST_DAYS and now["rate"] < usual.least:
             continue  # A tenant who is moving out uses little.
         used = f"{now['rate']:,.2f} {now['unit'] or ''}".rstrip()
-        when = "last period and in this season a year ago" if usual.knows_season else "in the last three periods"
+        code = "far_from_season" if usual.knows_season else "far_from_recent"
         yield Question(
             item,
-            f"it used {used} a day, against {usual.least:,.2f} to {usual.most:,.2f} {when}",
+            Phrase(code, used, f"{usual.least:,.2f}", f"{usual.most:,.2f}"),
             f"see its readings with {offer('explain', 'tenantdata_1mo', *item, period.name)} and repair a wrong one",
         )
 
@@ -183,7 +184,7 @@ def _beyond_any_month(session: Session) -> Iterator[Question]:
         query = f"FROM original WHERE (building, meter, funcid) = ({', '.join(map(literal, point))})"
         yield Question(
             tuple(row["item"]),
-            f"{_point(row)} counted {used} a day, and never more than {row['most']:,.2f} in an earlier month",
+            Phrase("beyond_any_month", _point(row), used, f"{row['most']:,.2f}"),
             f"see its readings with {offer('sql', query)} and repair a wrong one",
         )
 
@@ -196,12 +197,12 @@ def _stopped_dials(session: Session) -> Iterator[Question]:
         words = "--time", row["first_day"], "--until", until, "--estimate", "--override", "--reason", "a dead meter"
         yield Question(
             tuple(row["item"]),
-            f"{_point(row)} has counted nothing for {row['days']} days, since {row['first_day']}",
+            Phrase("stopped_dial", _point(row), row["days"], row["first_day"]),
             f"if the meter is dead, run {offer('repair', _point(row), *words)}",
         )
 
 
-def _found_behind(session: Session, name: str, query: str) -> Iterator[Question]:
+def _found_behind(session: Session, code: str, query: str, check: str = "") -> Iterator[Question]:
     """The rows of a query that concern a point behind an item, within the period if they have a time."""
     columns = set(session.connection.sql(query).columns)
     if not columns >= _POINT_COLUMNS:
@@ -210,9 +211,10 @@ def _found_behind(session: Session, name: str, query: str) -> Iterator[Question]
     time = "local_midnight(found.day)" if "day" in columns and "local_time" not in columns else time
     for row in session.rows(_FOUND_BEHIND.format(query=query + "\n", time=time, reach=_REACH)):
         when = row.get("local_time") or row.get("day")
-        evidence = f"{_point(row)} {name}" + (f" on {str(when)[:10]}" if when else "")
-        detail = f": {row['detail']}" if row.get("detail") else ""
-        yield Question(tuple(row["_item"]), evidence + detail, str(row.get("remedy") or f"see {offer('check')}"))
+        day = Phrase("on_day", str(when)[:10]) if when else ""
+        detail = Phrase(row["_code"], *row["_facts"]) if row.get("_code") in sentences() else row.get("detail")
+        evidence = Phrase(code, _point(row), check, day, Phrase("namely", detail) if detail else "")
+        yield Question(tuple(row["_item"]), evidence, str(row.get("remedy") or f"see {offer('check')}"))
 
 
 def _failing_checks(session: Session, transaction: Transaction) -> Iterator[Question]:
@@ -224,8 +226,8 @@ def _failing_checks(session: Session, transaction: Transaction) -> Iterator[Ques
     for name in sorted((failing & checks.keys()).difference(JUDGED_OTHERWISE)):
         inputs, query = checks[name]
         session.bind(inputs)
-        yield from _found_behind(session, f"fails the check {name}", query)
-    yield from _found_behind(session, "has a doubtful reading", _WAITING)
+        yield from _found_behind(session, "fails_check", query, name)
+    yield from _found_behind(session, "doubtful_reading", _WAITING)
 
 
 def named_in(condition: str) -> Iterator[tuple[str, str]]:
@@ -248,7 +250,7 @@ def _names_of_nothing(session: Session, settings: Settings, period: Period) -> I
         given = [row.subject.layer, *signs, row.members, [name for _, name in names]]
         for chosen in session.rows(_CHOSEN, given) if names else ():
             if unmatched := [f'the {column} "{name}"' for column, name in names if name not in (chosen[column] or ())]:
-                evidence = f"the members in {row.place} name {' and '.join(unmatched)}, which matches no typed point"
+                evidence = Phrase("names_nothing", row.place, " and ".join(unmatched))
                 yield Question(tuple(chosen["item"]), evidence, "correct that row, or load and type the points")
 
 
@@ -278,8 +280,7 @@ def _coarse_readings(session: Session, transaction: Transaction, lines: Sequence
         if (row["seconds"] or 0) * SECOND > _CYCLE_SLACK * need:
             yield Question(
                 tuple(row["item"]),
-                f'the charge "{charge}" needs a reading every {_length(need / SECOND)}, and {_point(row)} has one '
-                f"every {_length(row['seconds'])}",
+                Phrase("too_coarse", charge, _length(need / SECOND), _point(row), _length(row["seconds"])),
                 "load finer readings, or give the item a tariff that these can show",
             )
 

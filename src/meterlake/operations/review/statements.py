@@ -10,7 +10,8 @@ from meterlake.accounting.bills import Period
 from meterlake.accounting.records import UNALLOCATED, Tenant
 from meterlake.core.commands import offer
 from meterlake.core.errors import UsageError, suggest
-from meterlake.core.results import StatementSummary
+from meterlake.core.results import ItemReview, StatementSummary
+from meterlake.core.wording import Phrase
 from meterlake.frames.keys import answering_to
 from meterlake.operations.review.behind import Item
 from meterlake.operations.review.questions import Question
@@ -51,8 +52,12 @@ class Findings:
         return "; ".join(self.missing + self.unpriced)
 
     @property
+    def each_obstacle(self) -> list[str]:
+        return [*self.missing, *self.unpriced, *(question.evidence for question in self.questions)]
+
+    @property
     def obstacles(self) -> str:
-        return "; ".join([*self.missing, *self.unpriced, *(question.evidence for question in self.questions)])
+        return "; ".join(self.each_obstacle)
 
 
 def _findings_of(tenancy: Tenancy) -> Findings:
@@ -61,15 +66,13 @@ def _findings_of(tenancy: Tenancy) -> Findings:
     if tenancy.tenant_sign == UNALLOCATED:
         return found
     if not tenancy.coverage:
-        found.missing.append(NO_READINGS)
+        found.missing.append(Phrase("no_readings"))
     elif tenancy.coverage < 1:
-        found.missing.append(f"no readings for {_percent(1 - tenancy.coverage)} of its time")
+        found.missing.append(Phrase("partly_read", _percent(1 - tenancy.coverage)))
     elif tenancy.shared_bill_coverage < 1:
-        found.missing.append(
-            f"the bill that it shares has no readings for {_percent(1 - tenancy.shared_bill_coverage)} of its time"
-        )
+        found.missing.append(Phrase("shared_bill_partly_read", _percent(1 - tenancy.shared_bill_coverage)))
     if tenancy.measured_share < tenancy.coverage:
-        found.estimated.append(f"{_percent(tenancy.coverage - tenancy.measured_share)} of its time")
+        found.estimated.append(Phrase("partly_estimated", _percent(tenancy.coverage - tenancy.measured_share)))
     return found
 
 
@@ -88,8 +91,8 @@ class Review:
                 self._lines.append(self._empty_line(tenancy))
         for line in lines:
             if line["amount"] is None:
-                usage = f"{line['quantity']:,.10g} {line['unit']} of {line['for_period']}"
-                self._findings[_item_of(line)].unpriced.append(f"{usage} has no price")
+                usage = Phrase("without_price", f"{line['quantity']:,.10g}", line["unit"], line["for_period"])
+                self._findings[_item_of(line)].unpriced.append(usage)
 
     def _empty_line(self, tenancy: Tenancy) -> Row:
         return {
@@ -128,6 +131,15 @@ class Review:
         """Each item that stops the period from being closed, and why."""
         found = sorted(self._findings.items())
         return [f"{'/'.join(item)}: {one.obstacles}" for item, one in found if one.obstacles and not one.confirmed]
+
+    def items(self) -> list[ItemReview]:
+        return [
+            ItemReview(
+                building=building, tenant_sign=tenant, item=item, obstacles=one.each_obstacle, estimated=one.estimated
+            )
+            for (building, tenant, item), one in sorted(self._findings.items())
+            if one.obstacles or one.estimated
+        ]
 
     def confirmations(self) -> list[str]:
         """Each confirmed item, with the reason and what it answers."""

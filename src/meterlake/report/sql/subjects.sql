@@ -198,11 +198,11 @@ UNION ALL
 
 CREATE VIEW point AS SELECT id, building, sign AS meter, part AS funcid FROM subject WHERE layer = 'servicedata';
 
-CREATE TABLE episode AS
-SELECT id, kind, day, last_day, at_stake, usual FROM anomalies JOIN point USING (building, meter, funcid);
-
-CREATE TABLE silence AS
-SELECT id, last_day FROM point_silence JOIN point USING (building, meter, funcid) WHERE others_go_on;
+-- What turns a point's readings into its figures, where they differ.
+CREATE TABLE scale AS
+SELECT id, list({'since': timezone(lake_zone(), time_begin), 'until': timezone(lake_zone(), time_end), 'multiplier': multiplier, 'unit': unit} ORDER BY time_begin NULLS FIRST) AS scales
+FROM point_settings JOIN point USING (building, meter, funcid)
+GROUP BY id HAVING bool_or(multiplier <> 1 OR unit_factor <> 1);
 
 CREATE TABLE search_text AS
 SELECT id, lower(concat_ws(' ', concat_ws('/', building, sign, part), name, description)) AS text
@@ -217,3 +217,12 @@ UNION ALL
 SELECT 'energydata', building, model_sign, node_sign, day, data_value, coverage, measured_share FROM energydata_1d
 UNION ALL
 SELECT 'tenantdata', building, tenant_sign, item, day, data_value, coverage, measured_share FROM tenantdata_1d;
+
+CREATE VIEW figure_1mo AS
+SELECT 'servicedata' AS layer, building, meter AS sign, funcid AS part, day, data_value, coverage, measured_share FROM servicedata_1mo
+UNION ALL
+SELECT 'objectdata', building, object_sign, funcid, day, data_value, coverage, measured_share FROM objectdata_1mo
+UNION ALL
+SELECT 'energydata', building, model_sign, node_sign, day, data_value, coverage, measured_share FROM energydata_1mo
+UNION ALL
+SELECT 'tenantdata', building, tenant_sign, item, day, data_value, coverage, measured_share FROM tenantdata_1mo;

@@ -11,6 +11,11 @@ SELECT
     bool_or(is_unpriced) AS is_unpriced, avg(cost_coverage) AS cost_coverage,
     if(NOT any_value(is_sum) OR count(carbon) >= count(*) FILTER (is_due), sum(carbon), NULL) AS carbon,
     avg(carbon_coverage) AS carbon_coverage,
+    sum(last_year) FILTER (is_sum) AS last_year, avg(last_year_coverage) FILTER (is_due OR last_year IS NOT NULL) AS last_year_coverage,
+    if(count(unit_charges) = count(*) FILTER (is_due), sum(unit_charges), NULL) AS unit_charges, max(unpriced_days) AS unpriced_days,
+    if(count(last_year_cost) = count(last_year), sum(last_year_cost), NULL) AS last_year_cost,
+    if(count(last_year_unit_charges) = count(last_year), sum(last_year_unit_charges), NULL) AS last_year_unit_charges,
+    if(count(last_year_carbon) = count(last_year), sum(last_year_carbon), NULL) AS last_year_carbon,
     string_agg(part, ', ' ORDER BY part) FILTER (carbon IS NULL AND value IS NOT NULL AND NOT is_sum) AS carbon_without
 FROM (SELECT id, leaf, layer <> 'tenant' AS is_sum FROM fresh JOIN leaf USING (id))
 JOIN (SELECT * RENAME (id AS leaf) FROM total) USING (leaf)

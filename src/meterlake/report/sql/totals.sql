@@ -2,11 +2,11 @@
 INSERT INTO total BY NAME
 WITH part AS (
     SELECT
-        id, day >= first_day() AS is_now,
+        id, span,
         if(any_value(measure) = 'mean', sum(data_value * coverage) / nullif(sum(coverage), 0), sum(data_value)) AS value,
         sum(coverage) AS days, sum(measured_share) AS measured_days
-    FROM figure_1d JOIN fresh USING (layer, building, sign, part)
-    WHERE day BETWEEN before_day() AND last_day()
+    FROM figure_1d JOIN fresh USING (layer, building, sign, part) JOIN compared_day USING (day)
+    WHERE day BETWEEN earliest_day() AND last_day()
     GROUP BY ALL
 ),
 compared AS (
@@ -25,12 +25,14 @@ billed AS (
 SELECT
     id, now.value, coalesce(now.days, 0) / day_count() AS coverage, coalesce(now.measured_days, 0) / day_count() AS measured,
     earlier.value AS before, coalesce(earlier.days, 0) / (first_day() - before_day()) AS before_coverage,
+    year_ago.value AS last_year, coalesce(year_ago.days, 0) / last_year_days() AS last_year_coverage,
     now.id IS NOT NULL OR is_on_duty(first_time, time_end, first_day(), last_day()) AS is_due,
     earlier.id IS NOT NULL OR is_on_duty(first_time, time_end, before_day(), first_day() - 1) AS was_due,
     compared.* EXCLUDE (id), billed.* EXCLUDE (account)
 FROM fresh
-LEFT JOIN (FROM part WHERE is_now) AS now USING (id)
-LEFT JOIN (FROM part WHERE NOT is_now) AS earlier USING (id)
+LEFT JOIN (FROM part WHERE span = 'now') AS now USING (id)
+LEFT JOIN (FROM part WHERE span = 'before') AS earlier USING (id)
+LEFT JOIN (FROM part WHERE span = 'last year') AS year_ago USING (id)
 LEFT JOIN compared USING (id)
 LEFT JOIN account USING (id)
 LEFT JOIN billed ON billed.account = coalesce(account.account, id);

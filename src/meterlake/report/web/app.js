@@ -4,8 +4,11 @@ const [header, main, footer] = ["header", "main", "footer"].map((tag) => documen
 const searchBox = h("input", { type: "search" });
 const [topBar, periodBar] = [h("div", { class: "bar" }), h("div")];
 const [titleLink, languageLink] = [h("a", { class: "title" }), h("a", { class: "button" })];
-topBar.append(titleLink, searchBox, languageLink);
+/** `notice` says what has just been done. It stays until another view opens. */
+const [account, notice] = [h("span"), h("div", { class: "notice", role: "status" })];
+topBar.append(titleLink, searchBox, languageLink, account);
 header.append(topBar, periodBar);
+document.body.append(notice);
 
 // Typing adds one entry to the history, not one for each letter.
 searchBox.oninput = () => {
@@ -14,6 +17,24 @@ searchBox.oninput = () => {
   else location.hash = found;
 };
 
+/** The periods that people usually want, counted back from the newest figures. */
+function presets() {
+  const { newest } = frame, year = newest.slice(0, 4), start = `${newest.slice(0, 8)}${String(frame.billing_day).padStart(2, "0")}`;
+  const month = start > newest ? addMonths(start, -1) : start;
+  const earlier = [1, 2, 3].map((back) => [monthName(addMonths(month, -back)), addMonths(month, -back), addDays(addMonths(month, 1 - back), -1)]);
+  return [
+    [monthName(month), month, newest], ...earlier, [t("The last 7 days"), addDays(newest, -6), newest], [t("The last 31 days"), addDays(newest, -30), newest],
+    [t("The last 12 whole months"), addMonths(month, -12), addDays(month, -1)], [t("The year {0}", year), `${year}-01-01`, newest],
+    [t("The year {0}", year - 1), `${year - 1}-01-01`, `${year - 1}-12-31`],
+  ].filter(([, , last]) => last >= frame.oldest);
+}
+
+function presetChoice(days) {
+  const option = ([text, first, last]) => h("option", { value: days(first, last), selected: first === frame.first && last === frame.last }, text);
+  return frame.newest && h("select", { "aria-label": t("Period"), onchange: ({ target }) => { location.hash = target.value || location.hash; } },
+    h("option", { value: "" }, t("Other days")), presets().map(option));
+}
+
 function periodChoice() {
   const text = h("span", { class: isLive ? "print-only" : null }, span(frame.first, frame.last));
   if (!isLive) return h("p", { class: "soft" }, text);
@@ -21,19 +42,26 @@ function periodChoice() {
   const field = (value, title) => h("input", { type: "date", value, required: true, "aria-label": title });
   const [first, last] = [field(frame.first, t("First day")), field(frame.last, t("Last day"))];
   const choose = (event) => { event.preventDefault(); location.hash = days(first.value, last.value); };
-  return h("form", { class: "bar steps", onsubmit: choose }, text,
+  return h("form", { class: "bar steps", onsubmit: choose }, text, presetChoice(days),
     h("a", { class: "button", href: days(...frame.before), "aria-label": t("Period before") }, "‹"), first, last,
     h("a", { class: "button", href: days(...frame.after), "aria-label": t("Period after") }, "›"), h("button", {}, t("Show")));
 }
 
 function drawHeader({ view, params }) {
-  const tabs = { overview: t("Overview"), attention: t("Needs attention"), bills: t("Bills"), log: t("Events and restatements") };
+  const isOut = HAS_TOKENS && !session, isTenant = frame?.tenants.length > 0;
+  const tabs = {
+    overview: t("Overview"), ...(!isTenant && { attention: t("Needs attention") }), bills: t("Bills"), compare: t("Compare"), log: t("Events and restatements"),
+    ...(session?.may_act && { load: t("Load a file"), hand: t("Hand readings"), history: t("Done here") }),
+  };
+  searchBox.hidden = isOut;
+  account.replaceChildren(session ? h("button", { onclick: () => { signOut(); draw(); } }, t("Sign out {0}", session.client)) : "");
   filled(titleLink, { href: to("overview") }, []).textContent = frame?.title ?? "meterlake";
   filled(languageLink, { href: here({ lang: isChinese() ? "en" : "zh" }) }, []).textContent = isChinese() ? "English" : "中文";
   filled(searchBox, { placeholder: t("Find a meter, node or tenant"), "aria-label": t("Find a meter, node or tenant") }, []);
   if (document.activeElement !== searchBox || view !== "search") searchBox.value = params.text ?? "";
   const tab = ([name, text]) => h("a", { href: to(name), "aria-current": name === view && "page" }, text);
-  periodBar.replaceChildren(frame ? periodChoice() : "", h("nav", { class: "tabs" }, Object.entries(tabs).map(tab)));
+  const hasPeriod = frame && !["load", "hand", "history", "close"].includes(view);
+  periodBar.replaceChildren(isOut ? "" : h("nav", { class: "tabs" }, Object.entries(tabs).map(tab)), hasPeriod ? periodChoice() : "");
 }
 
 function whatIsLeftOut() {
@@ -42,22 +70,35 @@ function whatIsLeftOut() {
   return h("p", {}, t("This file leaves out: {0}. For all of it, run meterlake report --serve.", parts.filter(Boolean).join(t(", "))));
 }
 
+async function contentOf(view, params) {
+  try {
+    if (HAS_TOKENS && !storedToken()) return signInView();
+    if (HAS_TOKENS) session ??= await (await request("session/me")).json();
+    return await (Object.hasOwn(VIEWS, view) ? VIEWS[view] : overviewView)(params);
+  } catch (error) {
+    if (!HAS_TOKENS || !(error.status === 401 || (error.status === 403 && !session))) return section(t("This view cannot be shown"), h("p", {}, error.message), link("#/", t("Overview")));
+    signOut();
+    return signInView(error.message);
+  }
+}
+
 let latest = 0, lastPlace = "";
 
 async function draw() {
   const turn = ++latest, { view, params } = address();
   main.ariaBusy = "true";
+  delete main.dataset.shows;
   document.documentElement.lang = isChinese() ? "zh-CN" : "en";
-  const content = await (Object.hasOwn(VIEWS, view) ? VIEWS[view] : overviewView)(params).catch((error) =>
-    section(t("This view cannot be shown"), h("p", {}, error.message), link("#/", t("Overview"))));
+  const content = await contentOf(view, params);
   if (turn !== latest) return;
-  resized.disconnect();
   drawHeader({ view, params });
   main.replaceChildren(h("div", {}, content));
-  for (const box of main.querySelectorAll(".chart")) resized.observe(box);
   drawAll((box) => box.clientWidth);
+  if (!notice.isFresh) notice.replaceChildren();
+  notice.isFresh = false;
+  footer.replaceChildren();
   if (frame) {
-    const version = h("p", {}, t("Lake version {0}, published {1} ({2}).", frame.version, frame.published, frame.zone));
+    const version = h("p", {}, t("Lake version {0}, published {1} ({2}).", frame.version, minute(frame.published), frame.zone));
     footer.replaceChildren(version, isLive ? "" : whatIsLeftOut());
     document.title = between(" · ", [main.querySelector("h1")?.textContent, frame.title, span(frame.first, frame.last)]).join("");
   }

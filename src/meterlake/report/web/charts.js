@@ -3,11 +3,13 @@
 const colour = (name) => `var(--${name})`;
 const PRINTED_WIDTH = 700;
 const redraw = (box, width) => width > 0 && width !== box.drawnWidth && box.replaceChildren(box.draw((box.drawnWidth = width)));
-const resized = new ResizeObserver((entries) => entries.forEach(({ target }) => redraw(target, Math.round(target.clientWidth))));
+const drawAgain = (box) => box.replaceChildren(box.draw(box.drawnWidth));
+const resized = new ResizeObserver((entries) => entries.forEach(({ target }) => (target.isConnected ? redraw(target, Math.round(target.clientWidth)) : target.drawnWidth && resized.unobserve(target))));
 
 function chart(title, height, draw) {
   const box = h("div", { class: "chart", style: `min-height: ${height}px` });
   box.draw = (width) => s("svg", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": title }, draw(width, height));
+  resized.observe(box);
   return box;
 }
 
@@ -15,11 +17,11 @@ function chart(title, height, draw) {
 function drawAll(widthOf) {
   for (const box of document.querySelectorAll(".chart")) redraw(box, Math.round(widthOf(box)));
 }
-addEventListener("beforeprint", () => drawAll((box) => PRINTED_WIDTH / (box.closest(".cards")?.children.length > 1 ? 2.2 : 1)));
+addEventListener("beforeprint", () => drawAll((box) => PRINTED_WIDTH / (box.closest(".cards, .pair")?.children.length > 1 ? 2.2 : 1)));
 addEventListener("afterprint", () => drawAll((box) => box.clientWidth));
 
 const legend = (...entries) =>
-  h("div", { class: "legend" }, entries.filter(Boolean).map(([fill, text]) => h("span", {}, h("i", { style: `background: ${fill}` }), text)));
+  h("div", { class: "legend" }, entries.filter(Boolean).map((entry) => (Array.isArray(entry) ? h("span", {}, h("i", { style: `background: ${entry[0]}` }), entry[1]) : entry)));
 
 function extremes(values) {
   let [low, high] = [Infinity, -Infinity];
@@ -88,7 +90,39 @@ function dayBars(row, days, height) {
     [colour("measured"), row.measure === "mean" ? t("Daily mean") : t("Each day")],
     states.has("estimated") && [colour("estimated"), t("With estimates")],
     states.has("partial") && [colour("partial"), t("Partly missing")],
-    hasBaseline && [colour("baseline"), t("Baseline")])];
+    hasBaseline && [colour("baseline"), t("Baseline")],
+    downloadButton(nameOf(row), () => [["day", "value", "unit", "coverage", "measured_share", "baseline"],
+      ...days.value.map((value, at) => [addDays(frame.first, at), value, row.unit, days.coverage[at], days.measured[at], days.expected[at]])]))];
+}
+
+/** The twelve months that end with the period's last, each beside the same month a year before. */
+async function monthSection(row, isNamed) {
+  const list = row.measure === "usage" && (await ask("months", keyOf(row)));
+  if (!(list?.count > 1)) return null;
+  const byMonth = new Map(list.items.map((one) => [one.month, one])), monthAt = (at) => addMonths(`${frame.last.slice(0, 7)}-01`, at - 11).slice(0, 7);
+  const all = Array.from({ length: 12 }, (_, at) => ({ month: monthAt(at), now: byMonth.get(monthAt(at)), before: byMonth.get(monthAt(at - 12)) }));
+  const months = all.slice(Math.min(all.findIndex((one) => one.now || one.before), 6));
+  const isPart = (one) => one?.coverage < 0.99, height = 210;
+  const bars = chart(t("Each month"), height, (width) => {
+    const { y, left, marks } = valueAxis(list.items.map((one) => one.value), width, 18, height - 32);
+    const room = (width - left) / months.length, thickness = room * 0.38;
+    const bar = (one, x, fill) => one && s("a", { href: isLive ? here({ first: `${one.month}-01`, last: addDays(addMonths(`${one.month}-01`, 1), -1) }) : null },
+      s("rect", { x, width: thickness, y: Math.min(y(0), y(one.value)), height: Math.max(Math.abs(y(one.value) - y(0)), 1), fill, opacity: isPart(one) ? 0.45 : 1 },
+        s("title", {}, `${monthName(one.month)}: ${amount(one.value, row.unit)} · ${sharesInWords(one.coverage, one.measured)}`)));
+    const group = ({ month, now, before }, at) => {
+      const middle = left + room * (at + 0.5), label = (text, top, kind) => s("text", { x: middle, y: top, "text-anchor": "middle", class: kind }, text);
+      const share = now && before?.value > 0 && !isPart(now) && !isPart(before) ? now.value / before.value - 1 : null;
+      return [bar(before, middle - thickness, colour("earlier")), bar(now, middle, colour("measured")),
+        label(room < 34 ? Number(month.slice(5)) : monthName(month, { month: "short" }), height - 18),
+        (month.endsWith("-01") || (!at && !month.endsWith("-12"))) && label(month.slice(0, 4), height - 3),
+        share != null && room >= 40 && label(`${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(0)}%`, y(Math.max(now.value, before.value)) - 4)];
+    };
+    return [marks, months.map(group)];
+  });
+  return section([t("Each month"), isNamed && ` · ${nameOf(row)}`], bars, legend(
+    [colour("measured"), row.unit ?? t("Use")], months.some((one) => one.before) && [colour("earlier"), t("A year before")],
+    months.some((one) => isPart(one.now) || isPart(one.before)) && [colour("partial"), t("Only a part of the month")],
+    downloadButton(`${nameOf(row)} ${t("Each month")}`, () => rowsOf(list.items.map((one) => ({ ...one, unit: row.unit }))))));
 }
 
 const BRANCH_COLOURS = ["#2f6fb3", "#3a9d8f", "#c9a227", "#8a6bbe", "#c8553d", "#6c8a3a", "#7b8794"];

@@ -36,62 +36,115 @@ function slotOf(slots, time) {
 }
 
 /** Steps, where each slot has room. Where several share a pixel it spans their lowest to their highest, so no peak is lost. */
-function curvePath(slots, x, y, wantsEstimates) {
+function curvePath(slots, [from, until], x, y, wantsEstimates) {
   const perPixel = Math.max(1, Math.floor(1 / (x(1) - x(0))));
   const parts = [];
-  for (let at = 0, isJoined = false; at < slots.values.length; at += perPixel) {
-    const end = Math.min(at + perPixel, slots.values.length);
+  for (let at = from, isJoined = false; at < until; at += perPixel) {
+    const end = Math.min(at + perPixel, until);
     const own = slots.values.slice(at, end).filter((value, step) => value != null && slots.estimated[at + step] === wantsEstimates);
     if (own.length) {
-      const [from, ...rest] = [own[0], ...(own.length > 1 ? [...extremes(own), own.at(-1)] : [])].map((value) => y(value).toFixed(1));
-      parts.push(`${isJoined ? "L" : "M"}${x(at).toFixed(1)} ${from}${rest.map((place) => `V${place}`).join("")}H${x(end).toFixed(1)}`);
+      const [start, ...rest] = [own[0], ...(own.length > 1 ? [...extremes(own), own.at(-1)] : [])].map((value) => y(value).toFixed(1));
+      parts.push(`${isJoined ? "L" : "M"}${x(at).toFixed(1)} ${start}${rest.map((place) => `V${place}`).join("")}H${x(end).toFixed(1)}`);
     }
     isJoined = own.length > 0;
   }
   return parts.join("");
 }
 
-const markText = (mark) => `${kindName(mark.kind)}: ${mark.sign}/${mark.part}, ${markSpan(mark)}`;
+const markText = (mark) => `${kindName(mark.kind)}: ${nameOf(mark)}, ${markSpan(mark)}`;
 function markSpan({ since, until, is_anomaly }) {
   if (is_anomaly) return span(since.slice(0, 10), addDays(until.slice(0, 10), -1));
   return span(minute(since), minute(until ?? since));
 }
 
-function curveChart(row, curve, slots, marks) {
-  const count = slots.values.length, readout = h("div", { class: "readout soft" });
-  const peak = slots.values.indexOf(extremes(slots.values)[1]);
-  const valueText = (at) => (slots.values[at] == null ? t("no value") : amount(slots.values[at], curve.unit));
-  const box = chart(t("Curve"), 280, (width, height) => {
-    const [top, bottom] = [30, height - 18];
-    const { y, left, marks: axis } = valueAxis(slots.values, width, top, bottom);
-    const x = (at) => left + ((width - left) * at) / count;
-    const under = ({ offsetX }) => Math.min(Math.max(Math.floor(((offsetX - left) / (width - left)) * count), 0), count - 1);
-    const show = (at) => readout.replaceChildren(between(" · ", [slotText(slots, at), valueText(at), slots.estimated[at] && t("Estimated or repaired")]).join(""));
+/** Labels for the days in view, or for their hours if there are few. */
+function timeAxis(slots, [from, until], x, y) {
+  const [first, last] = [slots.day[from], slots.day[until - 1]];
+  if (last - first > 2 || slots.starts[1] === 1) {
+    const begin = first + (slots.starts[first] < from);
+    return dayAxis(addDays(slots.first, begin), last + 1 - begin, (day) => x(Math.min(slots.starts[begin + day], until)), y);
+  }
+  const marks = [];
+  for (let at = from, free = 0; at < until && x(at) + 36 <= x(until); at++) {
+    const step = [15, 60, 180, 360, 720, 1440].find((minutes) => (minutes / (slots.minute[1] || 1440)) * (x(1) - x(0)) >= 48) ?? 1440;
+    if (slots.minute[at] % step || x(at) < free) continue;
+    marks.push(s("line", { class: "grid", x1: x(at), x2: x(at), y1: y, y2: y + 14 }));
+    marks.push(s("text", { x: x(at) + 2, y: y + 14 }, slots.minute[at] ? clockText(slots.minute[at]) : addDays(slots.first, slots.day[at]).slice(5)));
+    free = x(at) + 40;
+  }
+  return marks;
+}
+
+const FEWEST_SLOTS = 8;
+const DRAG_PIXELS = 6;
+
+/** One or more curves of one unit. Dragging across a stretch zooms in on it, and a click on a lone curve explains the day. */
+function curveChart(lines, { marks = [], height = 280, explains = lines.length === 1 } = {}) {
+  const [{ row, curve, slots }] = lines, count = slots.values.length, readout = h("div", { class: "readout soft" });
+  const valueText = (line, at) => (line.slots.values[at] == null ? t("no value") : amount(line.slots.values[at], curve.unit));
+  let view = [0, count];
+  const zoom = (from, length) => {
+    const size = Math.min(Math.max(Math.round(length), FEWEST_SLOTS), count), begin = Math.min(Math.max(Math.round(from), 0), count - size);
+    view = [begin, begin + size];
+    drawAgain(box);
+  };
+  const box = chart(t("Curve"), height, (width) => {
+    const [top, bottom] = [30, height - 18], [from, until] = view, seen = slots.values.slice(from, until);
+    const { y, left, marks: axis } = valueAxis(lines.flatMap((line) => extremes(line.slots.values.slice(from, until)).filter(Number.isFinite)), width, top, bottom);
+    const x = (at) => left + ((width - left) * (at - from)) / (until - from);
+    const across = (event) => event.clientX - box.getBoundingClientRect().left;
+    const under = (pixel) => Math.min(Math.max(from + Math.floor(((pixel - left) / (width - left)) * (until - from)), from), until - 1);
+    const tell = (at) => readout.replaceChildren(between(" · ", [slotText(slots, at),
+      ...lines.map((line) => between(" ", [lines.length > 1 && nameOf(line.row), valueText(line, at), line.slots.estimated[at] && `(${t("Estimated or repaired")})`]).join(""))]).join(""));
     const drawMark = (mark) => {
-      const [begin, end] = [x(slotOf(slots, mark.since)), x(slotOf(slots, mark.until ?? mark.since))];
-      const title = s("title", {}, markText(mark));
-      if (!mark.is_anomaly) return s("path", { class: "event", d: `M${begin - 5} 17h10l-5 9z`, fill: colour("ink") }, title);
-      return s("rect", { class: "anomaly", x: begin, width: Math.max(end - begin, 2), y: top, height: bottom - top, fill: colour("alarm"), opacity: 0.12 }, title);
+      const [begin, end] = [slotOf(slots, mark.since), slotOf(slots, mark.until ?? mark.since)], title = s("title", {}, markText(mark));
+      if (end < from || begin > until) return null;
+      const [start, stop] = [x(Math.max(begin, from)), x(Math.min(end, until))];
+      if (!mark.is_anomaly) return s("path", { class: "event", d: `M${start - 5} 17h10l-5 9z`, fill: colour("ink") }, title);
+      return s("rect", { class: "anomaly", x: start, width: Math.max(stop - start, 2), y: top, height: bottom - top, fill: colour("alarm"), opacity: 0.12 }, title);
     };
-    const line = (name, flag) => s("path", { class: name, d: curvePath(slots, x, y, flag), fill: "none", stroke: colour(name), "stroke-width": flag ? 2.2 : 1.2 });
+    const path = (line, name, flag) => s("path", {
+      class: name, d: curvePath(line.slots, view, x, y, flag), fill: "none", stroke: line.fill ?? colour(name), "stroke-width": flag ? 2.2 : 1.2, "stroke-dasharray": flag && line.fill ? "3 3" : null,
+    });
+    const peak = from + seen.indexOf(extremes(seen)[1]), band = s("rect", { y: top, height: bottom - top, width: 0, fill: colour("measured"), opacity: 0.15 });
+    let pressed = null;
+    const release = (event) => {
+      const [start, stop] = [pressed ?? across(event), across(event)].sort((a, b) => a - b);
+      if (stop - start >= DRAG_PIXELS) zoom(under(start), under(stop) + 1 - under(start));
+      else if (explains && pressed != null) location.hash = explainOf(row, addDays(slots.first, slots.day[under(start)]));
+      pressed = null;
+    };
     return [
-      axis, dayAxis(slots.first, slots.starts.length - 1, (day) => x(slots.starts[day]), bottom),
-      s("text", { x: 0, y: 12 }, curve.unit), marks.map(drawMark), line("measured", 0), line("estimated", 1),
-      s("circle", { cx: x(peak + 0.5), cy: y(slots.values[peak]), r: 3.5, fill: colour("alarm") }),
-      s("text", { class: "halo peak", x: width, y: 12, "text-anchor": "end" }, t("Peak {0} at {1}", valueText(peak), slotText(slots, peak))),
+      axis, timeAxis(slots, view, x, bottom), s("text", { x: 0, y: 12 }, curve.unit), marks.map(drawMark),
+      lines.map((line) => [path(line, "measured", 0), path(line, "estimated", 1)]), band,
+      lines.length === 1 && peak >= from && [
+        s("circle", { cx: x(peak + 0.5), cy: y(slots.values[peak]), r: 3.5, fill: colour("alarm") }),
+        s("text", { class: "halo peak", x: width, y: 12, "text-anchor": "end" }, t("Peak {0} at {1}", valueText(lines[0], peak), slotText(slots, peak))),
+      ],
       s("rect", {
-        x: left, y: top, width: width - left, height: bottom - top, fill: "transparent", cursor: "pointer",
-        onpointermove: (event) => show(under(event)),
-        onclick: (event) => { location.hash = explainOf(row, addDays(slots.first, slots.day[under(event)])); },
+        class: "plot", x: left, y: top, width: width - left, height: bottom - top, fill: "transparent", cursor: "crosshair",
+        onpointerdown: (event) => { pressed = across(event); event.target.setPointerCapture(event.pointerId); },
+        onpointermove: (event) => {
+          tell(under(across(event)));
+          if (pressed != null) filled(band, { x: Math.min(pressed, across(event)), width: Math.abs(across(event) - pressed) }, []);
+        },
+        onpointerup: release, onpointercancel: () => { pressed = null; band.setAttribute("width", 0); },
       }),
     ];
   });
+  const control = (text, title, shift, times) => h("button", {
+    type: "button", class: "quiet", title, "aria-label": title, onclick: () => zoom(view[0] + shift * (view[1] - view[0]), times * (view[1] - view[0])),
+  }, text);
+  const shown = () => [["time", ...lines.flatMap((line) => [`${fullName(line.row)} (${curve.unit ?? ""})`, "estimated"])],
+    ...slots.values.slice(...view).map((_, step) => [slotText(slots, view[0] + step), ...lines.flatMap((line) => [line.slots.values[view[0] + step], line.slots.estimated[view[0] + step]])])];
   return [box, readout, legend(
-    [colour("measured"), t("Measured")],
-    slots.estimated.includes(1) && [colour("estimated"), t("Estimated or repaired")],
+    ...(lines[0].fill ? lines.map((line) => [line.fill, fullName(line.row)]) : [[colour("measured"), t("Measured")]]),
+    lines.some((line) => line.slots.estimated.includes(1)) && (lines[0].fill ? h("span", {}, t("Dashed: estimated or repaired")) : [colour("estimated"), t("Estimated or repaired")]),
     marks.some((mark) => !mark.is_anomaly) && [colour("ink"), t("Event")],
     marks.some((mark) => mark.is_anomaly) && ["#f0cfcb", t("Anomaly")],
-    slots.values.includes(null) && ["white", t("A break is time with no value.")])];
+    slots.values.includes(null) && h("span", {}, t("A break is time with no value.")),
+    h("span", { class: "controls" }, control("‹", t("Earlier"), -0.5, 1), control("+", t("Zoom in"), 0.25, 0.5), control("−", t("Zoom out"), -0.5, 2), control("›", t("Later"), 0.5, 1),
+      downloadButton(t("Curve"), shown)))];
 }
 
 const HEAT = ["#f1f6fb", "#d3e3f3", "#aecbe8", "#82add9", "#5a8fc7", "#3a6fae", "#255290", "#15386b"];
@@ -141,7 +194,8 @@ async function curveSections(row, week) {
   const isCoarse = row.collect_cycle > 1.2 * 60 * curve.minutes;
   return [
     section(t("Curve"), weekSteps(week),
-      hasValues(slots) ? curveChart(row, curve, slots, marks) : note(t("No figures on these days.")),
+      hasValues(slots) ? curveChart([{ row, curve, slots }], { marks }) : note(t("No figures on these days.")),
+      h("p", { class: "screen-only" }, link(compareOf([row]), t("Compare with other meters ›"))),
       isCoarse && note(t("It is read every {0}. The shape between readings is not measured.", duration(row.collect_cycle / 3600))),
       marks.length > 0 && eventTable(listed, 5)),
     hasValues(all) && curve.minutes <= 60 && section(t("Days by hours"), heatMap(ofPeriod, all)),

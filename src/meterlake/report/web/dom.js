@@ -21,6 +21,8 @@ function number(value, decimals = Math.abs(value) >= 1000 ? 0 : Math.abs(value) 
 }
 const amount = (value, unit, decimals) => `${number(value, decimals)} ${unit ?? ""}`.trim();
 const money = (value) => `${value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${frame.currency ?? ""}`.trim();
+const roundMoney = (value) => amount(value, frame.currency, Math.abs(value) < 100 ? 2 : 0);
+const exact = (value) => value.toLocaleString("en", { maximumFractionDigits: 6 });
 // Rounded down, so that 100% is said only of the whole.
 const percent = (share) => `${Math.floor(1000 * share + 1e-3) / 10}%`;
 const isWhole = (share) => share > 1 - 1e-6;
@@ -29,6 +31,8 @@ const signed = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toF
 // A day is its ISO text. Reckoning in UTC keeps the browser's own time zone out of it.
 const DAY_MS = 864e5;
 const addDays = (day, count) => new Date(Date.parse(day) + count * DAY_MS).toISOString().slice(0, 10);
+const addMonths = (day, count) => new Date(Date.UTC(day.slice(0, 4), day.slice(5, 7) - 1 + count, day.slice(8, 10))).toISOString().slice(0, 10);
+const monthName = (month, options = { year: "numeric", month: "long" }) => new Date(`${month.slice(0, 7)}-01`).toLocaleDateString(isChinese() ? "zh-CN" : "en", { ...options, timeZone: "UTC" });
 const daysFrom = (first, day) => Math.round((Date.parse(day) - Date.parse(first)) / DAY_MS);
 const weekday = (day) => (new Date(day).getUTCDay() + 6) % 7;
 const monday = (day) => addDays(day, -weekday(day));
@@ -66,9 +70,11 @@ function table(list, columns, shown = 15) {
   const cells = list.items.map((row) => columns.map(([, cell]) => cell(row)));
   const used = columns.map((_, at) => at).filter((at) => cells.some((row) => row[at]));
   const cell = (row, at) => h("td", { class: columns[at][2], "data-title": columns[at][0] }, row[at] || null);
-  return excerpt(list, shown, (classOf) =>
+  const box = excerpt(list, shown, (classOf) =>
     h("table", {},
       h("thead", {}, h("tr", {}, used.map((at) => h("th", { class: columns[at][2] }, columns[at][0])))),
       h("tbody", {}, cells.map((row, place) => h("tr", { class: classOf(place) }, used.map((at) => cell(row, at)))))));
+  return filled(box, {}, [!list.isCapped && h("div", { class: "legend" }, downloadButton(t("Table"), () => rowsOf(list.items)))]);
 }
 const whole = (items) => ({ count: items.length, items });
+const hasRows = (list) => list?.count > 0;

@@ -49,9 +49,21 @@ function filesOf(list, row, [first, last]) {
   const items = [needsBefore && beside(before, "closing_line", "the reading before, on {0}"), ...byDelivery, needsAfter && beside(after, "opening_line", "the reading after, on {0}")].filter(Boolean);
   if (!items.length) return note(t("No readings lie near these days."));
   return table({ count: items.length + list.count - list.items.length, items, isCapped: true }, [
-    [t("File"), (sent) => [sent.file, h("small", {}, t("delivery {0}", sent.delivery_id))]], [t("When"), (sent) => sent.when],
+    [t("File"), (sent) => sent.file], [t("When"), (sent) => sent.when],
     [t("Lines"), (sent) => span(sent.first_line, sent.last_line), "number"], [t("Readings"), (sent) => number(sent.readings), "number"],
   ], 5);
+}
+
+/** What turns a point's readings into its figure: a multiplier, and another unit. */
+function scaling(row, days, range) {
+  const scales = (row.scales ?? []).filter((scale) => narrowed(scale, range)), value = (days || isPeriod(range)) && figureIn(row, days, range).value;
+  const unitNote = (scale) => scale.unit && scale.unit !== row.unit && t("The readings are in {0}, and are converted to {1}.", scale.unit, row.unit);
+  return scales.map((scale) => {
+    const isPlain = scales.length === 1 && value != null && value !== false && !unitNote(scale);
+    const product = isPlain ? t("{0} by the readings × the multiplier {1} = {2}", exact(value / scale.multiplier), exact(scale.multiplier), amount(value, row.unit, 3))
+      : t("The readings are multiplied by {0}.", exact(scale.multiplier));
+    return h("p", {}, between(" ", [(scale.multiplier !== 1 || scales.length > 1) && product, unitNote(scale), validity(scale) && soft(validity(scale))]));
+  });
 }
 
 /** Takes `opened`, a count that the whole explanation shares. */
@@ -59,7 +71,7 @@ async function derivation(page, range, opened) {
   const { row } = page;
   if (row.layer === "servicedata") {
     const files = await ask("files", keyOf(row));
-    return files ? filesOf(files, row, range) : note(t("No readings lie near these days."));
+    return [scaling(row, page.days, range), files ? filesOf(files, row, range) : note(t("No readings lie near these days."))];
   }
   const isSum = !row.layer.endsWith("data");
   const list = (isSum ? page.parts : page.operands) ?? whole([]);
@@ -71,7 +83,7 @@ async function derivation(page, range, opened) {
   const isOpen = operands.length <= OPENED_OPERANDS && (opened.count += operands.length) <= OPENED_FIGURES;
   const branches = await Promise.all(operands.map((operand) => branch(operand, narrowed(operand, range), opened, isOpen)));
   const more = list.count - list.items.length;
-  return [written, !isSum && !formulas.length && note(t("No formula applies on these days.")), branches, more > 0 && note(t("{0} more are not listed here.", number(more)))];
+  return [written, !isSum && page.formulas && !formulas.length && note(t("No formula applies on these days.")), branches, more > 0 && note(t("{0} more are not listed here.", number(more)))];
 }
 
 async function branch(operand, range, opened, isOpen) {
@@ -80,7 +92,7 @@ async function branch(operand, range, opened, isOpen) {
   const box = h("details", { open: isOpen }, h("summary", {}, weight, link(explainOf(operand, linkDay(range)), fullName(operand)), " ", value, " ", soft(validity(operand))));
   const fill = async () => {
     box.ontoggle = null;
-    const page = operand.layer === "servicedata" ? { row: operand } : await ask("subject", keyOf(operand));
+    const page = operand.layer === "servicedata" ? { row: operand, days: operand.days } : await ask("subject", keyOf(operand));
     const isHeld = page && (isLive || fromFile("subject", keyOf(operand)));
     filled(box, {}, [isHeld ? await derivation(page, range, opened) : leftOut()]);
   };
@@ -94,11 +106,11 @@ async function readingsOf(row, day) {
   const found = await ask("readings", keyOf(row), { first: day, last: day });
   if (!found) return null;
   const listed = (title, list, columns, shown) => list.count > 0 && section(title, table({ ...list, isCapped: true }, columns, shown));
-  const time = [t("When"), (item) => item.time, "short"];
+  const time = [t("When"), (item) => tidied(item.time), "short"];
   return [
-    listed(t("Events"), found.events, [time, [t("Kind"), (event) => kindName(event.kind)], [t("What was found"), (event) => event.detail, "wide"]]),
+    listed(t("Events"), found.events, [time, [t("Kind"), (event) => kindName(event.kind)], [t("What was found"), eventInWords, "wide"]]),
     listed(t("Repairs"), found.repairs, [time, [t("Kind"), (repair) => kindName(repair.kind)], [t("Value"), (repair) => repair.value != null && number(repair.value, 3), "number"],
-      [t("By"), (repair) => repair.author], [t("Reason"), (repair) => `${repair.reason} (${repair.repair_id})`, "wide"]]),
+      [t("By"), (repair) => repair.author], [t("Reason"), (repair) => repair.reason, "wide"]]),
     listed(t("Readings"), found.readings, [time, [t("Value"), (reading) => String(reading.data), "number"], [t("Lines"), (reading) => String(reading.line), "number"],
       [t("Use made of it"), (reading) => statusName(reading.status)], [t("File"), (reading) => reading.file, "wide"]], 8),
   ];
@@ -125,8 +137,8 @@ async function explainView(params) {
       row.layer !== "tenant" && h("p", {}, figureInWords(row, page.days, range)), explainSteps(day),
       !day && row.value != null && [dayBars(row, page.days, 130), note(t("Choose a bar to explain that day."))],
       await derivation(page, range, { count: 0 }),
-      row.layer.endsWith("data") && [note(isPointsDay && !isLive ? t("This file leaves single readings out. This command lists them:") : t("On the command line:")), h("code", {}, command)]),
+      isPointsDay && !isLive && [note(t("This file leaves single readings out. This command lists them:")), h("code", {}, command)]),
     isPointsDay && (await readingsOf(row, day)),
-    !day && page.charges?.count > 0 && section(costTitle(), chargeTable(page.charges, row.layer === "tenant")),
+    !day && page.charges?.count > 0 && section(billedTitle(), chargeTable(page.charges, row.layer === "tenant")),
   ];
 }

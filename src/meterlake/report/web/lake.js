@@ -38,15 +38,35 @@ function fromFile(name, params) {
   return params.layer ? answers[name]?.[KEY.map((part) => params[part]).join("\x1f")] : answers[name];
 }
 
+// The page of `serve` sends a token with each request. It is never in a cookie, so no other site can use it.
+const TOKEN = "meterlake token";
+const MOST_BYTES = 1024 ** 3;
+const storedToken = () => sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
+/** Whose token it is, and what it allows. */
+let session = null;
+
+function errorOf(status, body) {
+  const known = {
+    0: t("The server does not answer. Try again, or have it started."), 401: t("That token is unknown, or has been revoked."),
+    413: t("The file is larger than 1 GB. Send it in parts."), 429: t("Too many requests. Wait a moment."),
+  }[status];
+  const message = known ?? (body?.cause?.code ? said(body.cause) : body?.error ?? body?.message ?? String(status));
+  return Object.assign(new Error(message), { status, body: known ? null : body ?? {} });
+}
+
+/** The reply, if it is a success. */
+async function request(path, options = {}) {
+  const headers = { ...options.headers, ...(HAS_TOKENS && { Authorization: `Bearer ${storedToken()}` }) };
+  const reply = await fetch(path, { ...options, headers }).catch(() => { throw errorOf(0); });
+  if (!reply.ok) throw errorOf(reply.status, await reply.json().catch(() => null));
+  return reply;
+}
+
 /** Null or undefined if there is no such answer. `days` asks about other days than the period's. */
 async function ask(name, params = {}, days = null) {
   if (!isLive) return fromFile(name, params);
   const { first, last, limit } = address().params;
-  const reply = await fetch(`${name}?${query({ first, last, limit, ...params, ...days })}`).catch(() => {
-    throw new Error(t("The server does not answer. Start it again with: meterlake report --serve"));
-  });
-  const body = await reply.json();
-  if (!reply.ok) throw new Error(body.error);
+  const body = await (await request(`${name}?${query({ first, last, limit, ...params, ...days })}`)).json();
   if (!days) frame = body.frame;
   return body.answer;
 }

@@ -30,8 +30,8 @@ const partOnly = (share, text = "only {0} of the period") => share != null && sh
 const change = (share) => h("span", { class: Math.abs(share) < 0.02 ? null : share > 0 ? "up" : "down" }, signed(share));
 
 /** A change is given only between periods that both have nearly all their figures. */
-function againstBefore(row, inFull) {
-  if (row.before == null) return inFull && soft(t("no figures"));
+function againstBefore(row) {
+  if (row.before == null) return null;
   const before = valueText(row, row.before);
   if (row.value == null || row.measure === "mean" || row.before <= 0 || Math.min(row.coverage, row.before_coverage) < 0.99) {
     return [before, partOnly(row.before_coverage)];
@@ -39,38 +39,62 @@ function againstBefore(row, inFull) {
   return [change(row.value / row.before - 1), h("small", {}, t("from {0}", before))];
 }
 
-function againstBaseline(row, inFull) {
-  if (!(row.expected > 0)) return inFull && soft(t("no baseline"));
-  if (!row.fits) return soft(t("baseline too weak to compare"));
-  const days = row.baseline_days ?? row.days;
-  return [change(row.actual / row.expected - 1), h("small", {}, t("{0} expected in {1} days", amount(row.expected, row.unit), days))];
+function againstLastYear(row) {
+  const isComparable = row.measure === "usage" && row.last_year > 0 && Math.min(row.coverage, row.last_year_coverage) >= 0.99;
+  return isComparable && [change(row.value / row.last_year - 1), h("small", {}, t("from {0}", valueText(row, row.last_year)))];
 }
 
-function costOf(row, inFull) {
-  if (row.cost == null && !row.is_unpriced) return inFull && soft(row.tariff || row.value == null ? t("no figures") : t("no tariff"));
-  return [
+/** A baseline counts only some of the days, so it comes with the usage of just those. */
+function againstBaseline(row) {
+  if (!(row.expected > 0)) return null;
+  if (!row.fits) return soft(t("baseline too weak to compare"));
+  const figures = t("{0} used and {1} expected, on {2} days", number(row.actual), amount(row.expected, row.unit), row.baseline_days ?? row.days);
+  return [change(row.actual / row.expected - 1), h("small", {}, figures)];
+}
+
+/** What was billed for whole billing periods. */
+function billedOf(row) {
+  return (row.cost != null || row.is_unpriced) && [
     row.cost != null && link(explainOf(row), money(row.cost)),
     row.is_unpriced && h("small", { class: "warn" }, row.cost == null ? t("no price") : t("plus usage without a price")),
-    inFull && partOnly(row.cost_coverage, "figures for {0} of the time billed"),
+  ];
+}
+
+/** The cost of just the days that are shown. Of a part of a billing period, only the per-unit charges are known. */
+function costOf(row, inFull) {
+  const figure = frame.billing !== "part" ? billedOf(row) : row.unit_charges != null && [money(row.unit_charges), row.unpriced_days > 0 && h("small", { class: "warn" }, t("plus usage without a price"))];
+  if (!figure) return inFull && row.cost != null && link(explainOf(row), t("Billed by the period ›"));
+  return [
+    figure,
+    inFull && frame.billing === "part" && h("small", {}, link(explainOf(row), t("without standing charges, demand and tax"))),
     inFull && row.priced_as && h("small", {}, t("as "), link(pageOf(row.priced_as), nameOf(row.priced_as))),
   ];
 }
 
 function carbonOf(row, inFull) {
-  if (row.carbon == null) return inFull && soft(row.value == null ? t("no figures") : t("no factor"));
+  if (row.carbon == null) return null;
   const coal = inFull && row.coal != null && h("small", {}, t("{0} standard coal", amount(row.coal, "kg")));
   const without = row.carbon_without && h("small", { class: "warn" }, t("without {0}", row.carbon_without));
   return [amount(row.carbon, "kg CO₂"), without, (inFull || row.carbon_coverage < row.coverage - 1e-3) && partOnly(row.carbon_coverage), coal];
 }
 
-const costTitle = () => t("Cost, {0}", span(frame.periods[0], frame.periods.at(-1)));
+const billingPeriods = () => span(monthName(frame.periods[0]), monthName(frame.periods.at(-1)));
+const billedTitle = () => t("Cost, {0}", billingPeriods());
+const costTitle = () => ({ whole: t("Cost"), begun: t("Cost so far"), part: t("Per-unit charges") })[frame.billing];
+
+/** How much of the period has readings, and on how many days they have no price. With `ifShort`, only what falls short. */
+function readingsNote(row, ifShort) {
+  const isShort = row.coverage < 0.99 || row.unpriced_days > 0;
+  const shares = t("Readings: {0}", sharesInWords(row.coverage, row.measured));
+  return (!ifShort || isShort || row.measured < 0.99) && h("small", { class: isShort ? "warn" : null }, between(" · ", [shares, row.unpriced_days > 0 && t("no price on {0} days", row.unpriced_days)]));
+}
 
 function headline(row) {
   if (row.value == null) return h("p", { class: "figure soft" }, h("span", {}, row.measure ? t("No figures on these days.") : t("It has no figures: it is text, or has no type yet.")));
   const unit = row.measure === "changes" ? t("changes") : between(" ", [row.unit, row.measure === "mean" && t("on average")]).join("");
   return [
     h("a", { class: "figure", href: explainOf(row), title: t("Explain this figure") }, number(row.value), " ", h("span", {}, unit)),
-    h("div", { class: row.coverage < 0.99 ? "warn" : "soft" }, t("Of the period: {0}", sharesInWords(row.coverage, row.measured))),
+    readingsNote(row),
   ];
 }
 
@@ -85,8 +109,8 @@ function card(row, days, { titled = true, height = 130 } = {}) {
     headline(row),
     row.value != null && days && dayBars(row, days, height),
     row.measure && h("dl", {},
-      fact(t("Period before"), [againstBefore(row, true), h("small", {}, span(...frame.before))]),
-      isUsage && [fact(t("Against baseline"), againstBaseline(row, true)), fact(costTitle(), costOf(row, true)), fact(t("Carbon"), carbonOf(row, true))],
+      fact(t("Period before"), againstBefore(row) && [againstBefore(row), h("small", {}, span(...frame.before))]), fact(t("Last year"), againstLastYear(row)),
+      isUsage && [fact(t("Against baseline"), againstBaseline(row)), fact(costTitle(), costOf(row, true)), fact(t("Carbon"), carbonOf(row, true))],
       isUsage && row.floor_area > 0 && row.value != null && fact(t("Per m²"), amount(row.value / row.floor_area, row.unit))),
     isSumOfMeters && h("small", { style: "margin-top: 6px" }, t("{0} meters that no energy tree reads.", number(row.leaves)), " ", t(SUM_NOTE)));
 }
@@ -108,8 +132,8 @@ function subjectTable(list, { withBuilding = true, name = (row) => subjectLink(r
   const covered = (row) => row.coverage != null && (row.measure || row.layer === "tenant") &&
     [h("span", { class: row.coverage < 0.99 && "warn" }, percent(row.coverage)), row.measured < row.coverage - 1e-3 && h("small", {}, t("{0} measured", percent(row.measured)))];
   return table(list, [
-    [t("Name"), name], [t("Use"), value, "number"], [t("Period before"), againstBefore, "number"], [t("Against baseline"), againstBaseline, "number"],
-    [t("Covered"), covered, "number"], [costTitle(), costOf, "number"], [t("Carbon"), carbonOf, "number"],
+    [t("Name"), name], [t("Use"), value, "number"], [t("Period before"), againstBefore, "number"], [t("Last year"), againstLastYear, "number"], [t("Against baseline"), againstBaseline, "number"],
+    [t("Covered"), covered, "number"], list.items[0]?.layer === "tenant" ? [billedTitle(), billedOf, "number"] : [costTitle(), costOf, "number"], [t("Carbon"), carbonOf, "number"],
   ], shown);
 }
 
@@ -122,7 +146,7 @@ function chargeTable(list, withItem) {
       priced.length < lines.length && h("span", { class: "warn" }, t("plus usage without a price"), " "), soft(`(${state})`));
   });
   return [list.count === list.items.length && byPeriod, table(list, [
-    [t("Charge"), (line) => [withItem && `${line.item}: `, line.charge, h("small", {}, kind(line))]],
+    [t("Charge"), (line) => [withItem && `${line.item}: `, chargeName(line.charge), h("small", {}, kind(line))]],
     [t("Period"), (line) => line.period, "short"],
     [t("Quantity"), (line) => amount(line.quantity, line.unit && countedName(line.unit), 2), "number"],
     [t("Rate"), (line) => line.price != null && `${number(line.price, 6)}${["percent", "power_factor"].includes(line.kind) ? "%" : ""}`, "number"],
@@ -133,42 +157,7 @@ function chargeTable(list, withItem) {
 function eventTable(list, shown) {
   const point = (row) => ({ ...row, layer: "servicedata" });
   return table(list, [
-    [t("Point"), (row) => link(to("subject", { ...keyOf(point(row)), week: monday([row.since.slice(0, 10), isLive ? "" : frame.first].sort()[1]) }), keyText(row))],
-    [t("Kind"), (row) => kindName(row.kind), "short"], [t("When"), markSpan], [t("What was found"), (row) => row.detail, "wide"],
+    [t("Point"), (row) => link(to("subject", { ...keyOf(point(row)), week: monday([row.since.slice(0, 10), isLive ? "" : frame.first].sort()[1]) }), fullName(point(row)))],
+    [t("Kind"), (row) => kindName(row.kind), "short"], [t("When"), markSpan], [t("What was found"), eventInWords, "wide"],
   ], shown);
-}
-
-/** An offending row of a check, with its columns named in words. */
-function exampleInWords({ detail, reason, remedy, building, meter, funcid, day, ...facts }) {
-  const shown = (value) => (typeof value === "number" ? number(value) : String(value).replace(/(\d\d:\d\d):00(\+.*)?$/, "$1"));
-  const point = building && meter && funcid && link(pageOf({ layer: "servicedata", building, sign: meter, part: funcid }), `${building}/${meter}/${funcid}`);
-  const listed = Object.entries(point ? facts : { building, meter, funcid, ...facts }).filter(([, value]) => value != null);
-  return h("p", { class: "soft" }, between(" · ", [day, point, ...listed.map(([name, value]) => `${columnName(name)} ${shown(value)}`), detail ?? reason?.split(". ")[0]]));
-}
-
-function checkEntry(entry) {
-  const [title, remedy] = checkWords(entry.check);
-  const own = entry.examples[0]?.remedy ?? entry.detail?.split(". Remedy: ")[1];
-  return [
-    h("b", {}, title), entry.days && ` · ${dayRanges(entry.days)}`,
-    entry.examples.length ? entry.examples.map(exampleInWords) : note(entry.detail?.split(". Remedy: ")[0]),
-    entry.check !== "row_count" && entry.count > entry.examples.length && entry.examples.length > 0 && note(t("{0} findings in all.", number(entry.count))),
-    h("p", {}, remedy ?? own?.replace(/^./, (letter) => letter.toUpperCase()) ?? t("Put the cause right, then check again.")),
-  ];
-}
-
-function pointEntry(entry) {
-  const when = entry.periods?.join(", ") ?? span(entry.first_day, entry.last_day);
-  const page = to("subject", { ...keyOf(entry), week: entry.first_day && monday([entry.first_day, frame.first].sort()[1]) });
-  const [title, remedy] = concernWords(entry);
-  return [h("b", {}, title), " · ", link(page, fullName(entry)), ` · ${when}`, h("p", {}, remedy)];
-}
-
-function attentionList(list, shown) {
-  const stake = (entry) => entry.at_stake != null ? amount(Math.abs(entry.at_stake), entry.unit)
-    : entry.blocking ? h("span", { class: "up" }, t("Blocks")) : soft(t("not known"));
-  const item = (entry, classOf) => h("li", { class: classOf },
-    h("div", { class: "stake" }, stake(entry)),
-    h("div", {}, entry.kind === "check" ? checkEntry(entry) : pointEntry(entry), h("code", {}, entry.command)));
-  return excerpt(list, shown, (classOf) => h("ol", { class: "attention" }, list.items.map((entry, at) => item(entry, classOf(at)))));
 }

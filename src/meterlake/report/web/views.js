@@ -1,7 +1,6 @@
 // The views. Each takes its address's parameters, and gives the content of the page.
 
 const PORTFOLIO = { layer: "portfolio", building: "", sign: "", part: "" };
-const hasRows = (list) => list?.count > 0;
 const leftOut = () => [note(t("This file leaves this page out. The live report has it:")), h("code", {}, "meterlake report --serve")];
 
 function missing(params) {
@@ -21,7 +20,7 @@ function heading(row, title, further = []) {
 
 function attentionSection(list, shown, whenEmpty) {
   if (!hasRows(list)) return whenEmpty && section(t("Needs attention"), note(whenEmpty));
-  return section(t("Needs attention"), note(t("By the energy at stake. Words in capitals in a command are for you to fill in.")), attentionList(list, shown));
+  return section(t("Needs attention"), note(t("One entry for each cause, by the energy at stake.")), attentionList(list, shown));
 }
 
 /** Nothing can be called well on days without figures. */
@@ -33,20 +32,31 @@ function calendarSection({ calendar: days }) {
 
 function noFigures(page) {
   if (page.calendar.items.some((day) => day.measured > 0) || page.totals?.items.some((row) => row.value != null)) return null;
-  const held = frame.newest ? t("The lake has figures from {0} to {1}.", frame.oldest, frame.newest) : t("The lake has no figures yet. Load a file with: meterlake run FILE");
-  return section(t("No figures on these days."), h("p", {}, held));
+  const held = frame.newest ? t("The lake has figures from {0} to {1}.", frame.oldest, frame.newest) : t("The lake has no figures yet.");
+  return section(t("No figures on these days."), h("p", {}, held), session?.may_act && h("a", { class: "button", href: to("load") }, t("Load a file")));
+}
+
+/** A tenant's token opens on its statement, its own meters and its invoices. */
+async function tenantOverview(page) {
+  const pages = await Promise.all(frame.tenants.map((tenant) => subjectView(tenant)));
+  const places = await Promise.all((page.places?.items ?? []).map((place) => ask("subject", keyOf(place))));
+  return [
+    pages, places.map((place) => hasRows(place.points) && section(t("Meters"), subjectTable(place.points, { withBuilding: false }))),
+    periodsSection((await ask("bills")).periods),
+  ];
 }
 
 async function overviewView() {
   const page = await ask("subject", PORTFOLIO);
+  if (frame.tenants.length) return tenantOverview(page);
   const byBuilding = hasRows(page.buildings) && { ...page.buildings, items: page.buildings.items.toSorted((a, b) => a.building.localeCompare(b.building)) };
   const buildingAndName = (row) => [link(pageOf({ layer: "building", building: row.building }), h("b", {}, row.building)), " · ", subjectLink(row, false)];
   const places = page.places?.items.map((row) => h("a", { class: "button", href: pageOf(row) }, `${row.building} ›`));
   return [
     places && excerpt({ ...page.places }, Infinity, () => h("div", { class: "steps screen-only" }, soft(t("Buildings")), places)),
-    noFigures(page), hasRows(page.totals) && cards(page.totals),
+    noFigures(page), await glanceOf(page), hasRows(page.totals) && cards(page.totals),
     byBuilding && section(t("Buildings"), subjectTable(byBuilding, { name: buildingAndName })),
-    attentionSection(page.attention, 5, allWell(page)), calendarSection(page),
+    calendarSection(page),
   ];
 }
 
@@ -66,17 +76,17 @@ function treeSections(list) {
 
 function baselineSection(list) {
   return section(t("Baselines"), table(list, [
-    [t("Name"), (row) => [row.name, h("small", {}, row.fits ? row.model : row.verdict)]],
+    [t("Name"), (row) => [row.name, row.cv_rmse != null && h("small", {}, t("Its error is {0}", percent(row.cv_rmse))), original(row.fits ? row.model : row.verdict)]],
     [t("Use"), (row) => row.actual != null && amount(row.actual, row.unit), "number"],
     [t("Against baseline"), (row) => againstBaseline(row) || soft(t("no figures")), "number"],
   ]));
 }
 
-function buildingPage(page) {
+async function buildingPage(page) {
   const listed = (title, list) => hasRows(list) && section(title, subjectTable(list, { withBuilding: false }));
   return [
-    heading(page.row, page.row.building), noFigures(page), hasRows(page.totals) && cards(page.totals),
-    attentionSection(page.attention, 3, allWell(page)), hasRows(page.nodes) && treeSections(page.nodes),
+    heading(page.row, page.row.building), noFigures(page), await glanceOf(page), hasRows(page.totals) && cards(page.totals),
+    hasRows(page.nodes) && treeSections(page.nodes),
     listed(t("Tenants"), page.tenants), listed(t("Objects"), page.objects), listed(t("Meters"), page.points),
     hasRows(page.baselines) && baselineSection(page.baselines), calendarSection(page),
   ];
@@ -89,21 +99,22 @@ async function subjectView(params) {
   if (row.layer === "portfolio") return overviewView();
   if (row.layer === "building") return buildingPage(page);
   const week = /^\d{4}-\d\d-\d\d$/.test(params.week) && Date.parse(params.week) ? params.week : null;
-  const about = [layerName(row.layer), row.layer.endsWith("data") && keyText(row), row.data_type, row.collect_cycle && t("read every {0}", duration(row.collect_cycle / 3600))];
+  const about = [layerName(row.layer), row.layer.endsWith("data") && keyText(row), row.data_type && typeName(row.data_type), row.collect_cycle && t("read every {0}", duration(row.collect_cycle / 3600))];
   const parts = !isTenant && (hasRows(page.parts) ? page.parts : { ...page.operands, isCapped: true });
   return [
     heading(row, nameOf(row)), note(between(" · ", about)),
-    isTenant ? cards(page.parts) : card(row, page.days, { titled: false, height: 150 }),
+    isTenant ? cards(page.parts ?? whole([])) : card(row, page.days, { titled: false, height: 150 }),
     row.layer.endsWith("data") && row.measure && (await curveSections(row, week)),
-    attentionSection(page.attention, 3),
+    attentionSection(page.attention, 3), session?.may_act && row.layer === "servicedata" && row.measure && correcting(row), await monthSection(row),
     hasRows(parts) && section(t("Made of"), subjectTable(parts, { withBuilding: parts.items.some((part) => part.building !== row.building) })),
-    hasRows(page.charges) && section(isTenant ? t("Statement") : costTitle(), chargeTable(page.charges, isTenant)),
+    hasRows(page.charges) && section(isTenant ? t("Statement") : billedTitle(), chargeTable(page.charges, isTenant)),
     hasRows(page.readers) && section(t("Counts in"), subjectTable(page.readers, { withBuilding: false })),
   ];
 }
 
-async function attentionView() {
-  const page = await ask("subject", PORTFOLIO);
+async function attentionView({ building }) {
+  const page = await ask("subject", building ? { layer: "building", building } : PORTFOLIO);
+  if (!page) return missing({ building });
   return attentionSection(page.attention, 50, allWell(page));
 }
 
@@ -114,15 +125,15 @@ function billTable(list) {
     [t("Name"), (bill) => [subjectLink(bill), bar(bill)]], [t("Period"), (bill) => bill.period, "short"],
     [t("Statement"), (bill) => bill.layer === "tenant" && (bill.closed ? t("issued") : t("open")), "short"],
     [t("Covered"), (bill) => bill.coverage != null && [percent(bill.coverage), h("small", {}, t("{0} measured", percent(bill.measured)))], "number"],
-    [t("Of which adjustments"), (bill) => bill.adjustments && money(bill.adjustments), "number"], [t("Amount"), costOf, "number"],
+    [t("Of which adjustments"), (bill) => bill.adjustments && money(bill.adjustments), "number"], [t("Amount"), billedOf, "number"],
   ], 25);
 }
 
 async function billsView() {
-  const { accounts, statements } = await ask("bills");
+  const { accounts, statements, periods } = await ask("bills"), listed = HAS_TOKENS && periodsSection(periods);
   const about = note(t("By whole billing periods, as far as they have figures. Shares are of the time billed, for the least covered item."));
-  if (!hasRows(accounts) && !hasRows(statements)) return section(t("Bills"), note(t("Nothing has a cost on these days. Give a node or a tenant a tariff.")));
-  return [about, hasRows(accounts) && section(t("What the site pays"), billTable(accounts)), hasRows(statements) && section(t("Tenants' statements"), billTable(statements))];
+  if (!hasRows(accounts) && !hasRows(statements)) return [listed, section(t("Bills"), note(t("Nothing has a cost on these days. Give a node or a tenant a tariff.")))];
+  return [listed, about, hasRows(accounts) && section(t("What the site pays"), billTable(accounts)), hasRows(statements) && section(t("Tenants' statements"), billTable(statements))];
 }
 
 async function logView() {
@@ -134,7 +145,7 @@ async function logView() {
       : note(t("None on these days."))),
     section(t("Restatements"), note(t("Totals of closed days that changed afterwards.")), hasRows(restatements) ? table(restatements, [
       [t("Name"), (row) => subjectLink(row)], [t("Day"), (row) => link(explainOf(row, row.day), row.day), "short"], [t("Before"), value("old_value"), "number"],
-      [t("After"), value("new_value"), "number"], [t("Change"), value("change"), "number"], [t("Cause"), (row) => row.cause, "wide"],
+      [t("After"), value("new_value"), "number"], [t("Change"), value("change"), "number"], [t("Cause"), (row) => causeName(row.cause ?? ""), "wide"],
     ], 25) : note(t("None on these days."))),
   ];
 }
@@ -147,4 +158,4 @@ async function searchView({ text = "" }) {
     unsearched > 0 && [note(t("This file leaves {0} names out of its search.", number(unsearched))), h("code", {}, "meterlake report --serve")]);
 }
 
-const VIEWS = { overview: overviewView, subject: subjectView, explain: explainView, attention: attentionView, bills: billsView, log: logView, search: searchView };
+const VIEWS = { overview: overviewView, subject: subjectView, explain: explainView, attention: attentionView, bills: billsView, log: logView, search: searchView, compare: compareView };

@@ -1,7 +1,7 @@
 // The page's words. `t` takes English, with {0} for what is filled in, and gives it in the reader's language.
 
 const isChinese = () => (address().params.lang ?? navigator.language).startsWith("zh");
-const fillIn = (text, values) => text.replace(/\{(\d)\}/g, (_, at) => values[at]);
+const fillIn = (text, values) => text.replace(/\{(\d)\}/g, (_, at) => values[at] ?? "");
 const t = (english, ...values) => fillIn(isChinese() ? CHINESE[english] ?? english : english, values);
 const inLanguage = (pair) => pair?.[Number(isChinese())];
 const spaced = (name) => name.replaceAll("_", " ");
@@ -25,7 +25,8 @@ const kindName = lookUp({
   type: ["Wrong type", "类型不符"], overlap: ["Overlap", "时段重叠"], estimate: ["Estimate", "估算"], conflict: ["Conflict", "读数冲突"],
   zero: ["Gone to zero", "用量归零"], stuck: ["Stuck value", "数值停滞"], "level shift": ["Level shift", "用量突变"],
   "night base load": ["Night base load", "夜间基荷升高"], "unusual day": ["Unusual day", "单日异常"],
-  reading: ["Reading", "读数"], usage: ["Usage", "用量"], set_aside: ["Set aside", "弃用"],
+  reading: ["Reading", "读数"], usage: ["Usage", "用量"], set_aside: ["Set aside", "弃用"], confirm: ["Confirmed", "确认"], top_up: ["Top-up", "充值"],
+  rename: ["Merged", "合并"], revoke: ["Taken back", "撤销"],
   energy: ["energy", "电量费"], tier: ["tier", "阶梯"], demand: ["demand", "需量"], capacity: ["capacity", "容量"], fixed: ["fixed", "固定费"],
   surcharge: ["surcharge", "附加费"], percent: ["percent", "按比例"], minimum: ["minimum", "最低消费"], export: ["export", "上网"],
   power_factor: ["power factor", "力调电费"], carry_forward: ["carried forward", "结转"],
@@ -42,246 +43,46 @@ const columnName = lookUp({
   first_day: ["from", "起"], last_day: ["to", "止"], billed_quantity: ["billed", "账单用量"], metered_quantity: ["metered", "计量用量"],
   quantity_difference: ["difference in usage", "用量差"], billed_amount: ["billed amount", "账单金额"], tariff_amount: ["amount by the tariff", "按费率金额"],
   amount_difference: ["difference in amount", "金额差"], tolerance: ["tolerance", "容差"], coverage: ["share covered", "覆盖率"],
+  count_file: ["count file", "校验文件"], review_id: ["review", "审核号"], period: ["period", "周期"], tariff: ["tariff", "费率"], quantity: ["quantity", "数量"],
 });
 
 const countedName = lookUp({ period: ["period", "期"], day: ["day", "天"], days: ["days", "天"] });
 
 function statusName(status) {
-  if (!isChinese()) return status;
-  return status === "used" ? "采用" : status.includes("aside") ? "弃用" : status.includes("estimated") ? "供方估算" : status;
+  return status.includes("aside") ? t("set aside") : status.includes("estimated") ? t("estimated by the supplier") : t("used");
 }
 
-const IF_AT_FAULT = ["If that is real, look at what it feeds. If the meter was at fault, book the usual usage:", "如果属实，请检查其所带负荷；如果是表计故障，按平常用量入账："];
-const IF_DEAD = ["Look at the meter. If it was at fault, book the usual usage:", "请检查表计。如确为故障，按平常用量入账："];
-const CONCERNS = {
-  zero: [null, IF_DEAD], stuck: [null, IF_DEAD], "level shift": [null, IF_AT_FAULT], "unusual day": [null, IF_AT_FAULT],
-  "night base load": [null, ["Look for a leak, or something left on. The figures need no repair; this shows their readings:", "请排查泄漏或未关闭的设备。数据无需修正，可用此命令查看读数："]],
-  gap: [["Spread over gaps of {0}", "数据中断 {0}，用量已分摊"], ["When this was used is an estimate. Load the missing readings:", "该用量的时段分布为估算。请补录缺失的读数："]],
-  missing: [["Usage missing for {0}", "用量缺失 {0}"], ["Load the missing readings, or estimate them from similar days:", "请补录缺失的读数，或按相似日估算："]],
-  silent: [["Silent for {0}", "已失联 {0}"], ["Look at the meter. If it is out of use, give its row in registry/points a time_end. Otherwise:", "请检查表计。如已停用，请在 registry/points 中填写 time_end；否则："]],
-  swap: [["The dial started anew, with no swap on record", "表码重新起算，但没有换表记录"], ["That step is estimated. If the meter was swapped, record both readings:", "该段用量为估算。如已换表，请登记旧表止码和新表起码："]],
-  jump: [["The dial leapt", "表码跳变"], ["The step is estimated. If you know its usage, set it:", "该段用量为估算。如已知实际用量，请录入："]],
-  unpriced: [["Usage without a price", "用量未定价"], ["Give the tariff {1} a price for that time in registry/tariffs, then:", "请在 registry/tariffs 中为费率 {1} 补上该时段的价格，然后运行："]],
-};
+const typeName = lookUp({
+  Acc: ["A rising register", "累计表码"], Net: ["A register that also runs backward", "可倒走的净表码"], Resetting: ["A counter that starts again from zero", "定期清零的计数"],
+  Prepaid: ["A falling balance", "预付费余额"], Interval: ["Usage or mean power in each interval", "区间用量或平均功率"], Inst: ["A level, such as a temperature", "瞬时量，如温度"],
+  InAc: ["Power at each instant", "瞬时功率"], AcIn: ["A register, shown as its rate", "按速率显示的累计量"], Boolv: ["On or off", "开关量"], Enumv: ["A state", "状态量"], Step: ["A setting", "档位"], text: ["Text", "文本"],
+});
 
-function concernWords(entry) {
-  const [title, remedy] = CONCERNS[entry.kind], values = [entry.hours && duration(entry.hours), entry.tariff];
-  const direction = entry.at_stake > 0 ? t("more than usual") : t("less than usual");
-  return [title ? fillIn(inLanguage(title), values) : `${kindName(entry.kind)}${t(", ")}${direction}`, fillIn(inLanguage(remedy), values)];
+const chargeName = (name) => ({ unpriced: t("no price"), "no readings": t("no readings"), "paid in advance": kindName("prepaid") })[name] ?? name;
+
+/** Why a total changed. The lake names deliveries and repairs by their ids, which say nothing here. */
+function causeName(cause) {
+  const kinds = [[/withdrawal/, t("A file was discarded")], [/revocation/, t("A repair was taken back")], [/^repair/, t("A repair")], [/^rename/, t("Two meters were merged")],
+    [/deliver/, t("New readings")], [/registry/, t("An edit of the registry")], [/new rules/, t("An upgrade of meterlake")], [/./, t("A recomputation")]];
+  return [...new Set(cause.split("; ").filter(Boolean).map((one) => kinds.find(([pattern]) => pattern.test(one))[1]))].join(t(", "));
 }
 
-/** Each built-in check's finding in both languages, and its remedy in Chinese. In English the check gives its own. */
-const CHECKS = {
-  row_count: ["A file was refused, or its rows do not add up", "文件被拒收，或行数对不上", "请发送方重发，或按现状载入：", "Ask for it again, or load it as it is:"],
-  listed_files: ["A file that a count file lists has not come", "校验文件列出的文件未到达", "请发送方补发，或将其写入数据源的 given_up，然后运行："],
-  unique_keys: ["A figure occurs twice", "数据重复", "这是 meterlake 的故障，请报告。"],
-  usage_conserved: ["Usage does not add up", "用量不守恒", "这是 meterlake 的故障，请报告。"],
-  formulas: ["A formula is wrong", "公式有误", "请更正登记表，然后运行："],
-  own_models: ["A model of your own fails", "自定义模型运行失败", "请更正 sql/ 中的文件，然后运行："],
-  built_in_models: ["A built-in model fails", "内置模型运行失败", "这是 meterlake 的故障，请报告。"],
-  checksums: ["A file of the lake is damaged", "数据湖文件损坏", "请重建，或从备份恢复："],
-  completeness: ["Readings are missing", "读数不完整", "请补录缺失的读数，或用 repair 补齐："],
-  freshness: ["No recent readings", "没有新的读数", "请载入较新的读数。历史数据无需处理。"],
-  stray_points: ["Readings under a mistyped id", "读数记在了错误的表号下", "请并入正确的计量点："],
-  lookalike_points: ["Two ids look like one point", "两个表号疑似同一计量点", "请并入正确的计量点："],
-  mixed_areas: ["Two areas share a meter's id", "不同区域使用了同一表号", "请按区域区分表号后重新载入："],
-  colliding_messages: ["Two series under one point", "同一计量点收到两路数据", "请发送方为每路数据使用各自的功能号。"],
-  unit_changes: ["A point changed its unit", "计量点的单位变了", "请在 registry/points 中按日期分别登记单位，然后运行："],
-  untyped_points: ["A point has no type", "计量点未登记类型", "请在 registry/points 中登记类型，然后运行："],
-  register_types: ["A point behaves like another type", "计量点的表现与登记类型不符", "请在 registry/points 中更正类型，然后运行："],
-  mostly_readable: ["Most of a file could not be read", "文件大部分无法读取", "请在 quarantine 表中查看原因，再用正确的选项重新载入："],
-  plausible_usage: ["Implausible usage is withheld", "不合理的用量已被暂扣", "请弃用错误的读数、登记换表或修正用量，或在 registry/points 中更正类型或 max_rate，然后运行："],
-  plausible_values: ["An impossible value left a hole", "不可能的数值造成了空缺", "请估算该空缺："],
-  plausible_times: ["A reading is misdated", "读数的时间有误", "请弃用该读数，并以正确的时间重发："],
-  source_overdue: ["A source has not sent", "数据源未按时发送", "请检查发送方，并载入其文件："],
-  close_calls: ["The readings can be explained in two ways", "读数有两种可能的解释", "请选择其中一种："],
-  swap_records: ["The readings contradict a swap record", "读数与换表记录矛盾", "请更正换表记录，然后运行："],
-  dead_meters: ["A meter counted nothing until it was replaced", "表计在更换前已停走", "请估算停走期间的用量："],
-  repairs_fit_dial: ["A repair books more than the dial moved", "修正的用量超过了表码走字", "请撤销该修正："],
-  submeters_within_main: ["Sub-meters use more than their main meter", "分表之和超过总表", "请检查倍率、单位和能耗树，然后运行："],
-  formula_operands: ["A formula lacks an operand's figures", "公式缺少所需的数据", "请补录或修正读数："],
-  reviewed: ["Submitted rows wait for review", "提交的数据等待审核", "请批准或驳回："],
-  bills_agree: ["A utility's bill differs", "供能账单与计量不符", "请核对账单的日期、单位和费率，再向供能方查询。"],
-  outliers: ["An hour is far above all others", "某小时的用量远超其他时段", "如果不属实，请弃用该读数："],
-};
-
-function checkWords(name) {
-  if (!Object.hasOwn(CHECKS, name)) return [t("The check “{0}” fails", spaced(name))];
-  const [english, chinese, chineseRemedy, englishRemedy] = CHECKS[name];
-  return isChinese() ? [chinese, chineseRemedy] : [english, englishRemedy];
+/** A stored value without what only a machine needs: seconds, an offset, and the noise at the end of a number. */
+function tidied(value) {
+  const text = String(value);
+  if (/^-?\d+\.(0|\d{9,})$/.test(text)) return String(Number(Number(text).toPrecision(12)));
+  return text.replace(/^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d):[\d.]+(Z|[+-][\d:]+)?$/, "$1 $2");
 }
 
-const CHINESE = {
-  ", ": "，",
-  "{0} changes": "变化 {0} 次",
-  "{0} covered, {1} measured": "覆盖 {0}，实测 {1}",
-  "{0} curves": "{0} 条曲线",
-  "{0} days": "{0} 天",
-  "{0} expected in {1} days": "{1} 天预期 {0}",
-  "{0} findings in all.": "共 {0} 处。",
-  "{0} h": "{0} 小时",
-  "{0} measured": "实测 {0}",
-  "{0} meters that no energy tree reads.": "{0} 块表计，均未纳入能耗树。",
-  "{0} min": "{0} 分钟",
-  "{0} more are not listed here.": "另有 {0} 项未列出。",
-  "{0} pages": "{0} 个页面",
-  "{0} standard coal": "折标准煤 {0}",
-  "{0} to {1}": "{0} 至 {1}",
-  "{0}, all buildings": "{0}（全部建筑）",
-  "‹ Day before": "‹ 前一天",
-  "‹ Week before": "‹ 上一周",
-  "A break is time with no value.": "曲线中断处没有数据。",
-  "A meter that lies under another is counted twice in this sum. An energy tree says which do.": "若有分表，合计会重复计入；建立能耗树即可区分总表与分表。",
-  "a weighted sum": "加权求和",
-  "adjusts {0}": "调整 {0}",
-  After: "更正后",
-  "Against baseline": "对比基线",
-  Amount: "金额",
-  Anomaly: "异常",
-  "as ": "即 ",
-  Baseline: "基线",
-  "baseline too weak to compare": "基线数据不足或拟合不佳，不作对比",
-  Baselines: "基线",
-  Before: "更正前",
-  Bills: "账单",
-  Blocks: "阻断",
-  Buildings: "建筑",
-  By: "操作人",
-  "By the energy at stake. Words in capitals in a command are for you to fill in.": "按涉及的能源量排序。命令中的大写单词需要您自行填写。",
-  "By whole billing periods, as far as they have figures. Shares are of the time billed, for the least covered item.": "按整个计费周期统计，以已有的数据为限。比例按计费时间计算，取覆盖最少的费用项。",
-  Carbon: "碳排放",
-  Cause: "原因",
-  Change: "变化",
-  changes: "次变化",
-  Charge: "费用项",
-  "Choose a bar to explain that day.": "点击柱形可查看当天的来源。",
-  "computed for each day": "按日计算",
-  "computed slot by slot, and summed": "逐时段计算后求和",
-  "Cost, {0}": "费用（{0}）",
-  "Counts in": "计入",
-  Covered: "覆盖率",
-  Curve: "曲线",
-  "Daily mean": "日均值",
-  Day: "日期",
-  "Day after ›": "后一天 ›",
-  "Days by hours": "逐日逐时热力图",
-  "delivery {0}": "批次 {0}",
-  "Each day": "每日用量",
-  "Energy tree: {0}": "能耗树：{0}",
-  "Estimated or repaired": "估算或修正",
-  Event: "事件",
-  Events: "事件",
-  "Events and restatements": "事件与更正",
-  "Explain this figure": "查看这个数字的来源",
-  "figures for {0} of the time billed": "计费时间的 {0} 有数据",
-  File: "文件",
-  "Find a meter, node or tenant": "搜索表计、节点或租户",
-  "First day": "开始日期",
-  "First week": "第一周",
-  "Found for “{0}”: {1}": "“{0}”的搜索结果：{1} 项",
-  "from {0}": "上期 {0}",
-  "from {0} on": "自 {0} 起",
-  "Further nodes": "其他节点",
-  "Further totals": "其他总量",
-  "How this figure was made": "数字的来源",
-  issued: "已出账",
-  "It has no figures: it is text, or has no type yet.": "没有数值：它是文本，或尚未登记类型。",
-  "It is read every {0}. The shape between readings is not measured.": "每 {0} 抄读一次，两次读数之间的形状并非实测。",
-  "its dial at the end": "期末表码",
-  "its dial at the start": "期初表码",
-  Kind: "类别",
-  "Lake version {0}, published {1} ({2}).": "数据湖版本 {0}，发布于 {1}（{2}）。",
-  "Last day": "结束日期",
-  "Last week": "最后一周",
-  "less than usual": "低于平常",
-  Lines: "行号",
-  "Load more": "加载更多",
-  "Made of": "构成",
-  Measured: "实测",
-  "Measured, day by day": "每日实测率",
-  "meterlake report --serve has them all.": "运行 meterlake report --serve 可查看全部。",
-  Meters: "表计",
-  "Mo Tu We Th Fr Sa Su": "一 二 三 四 五 六 日",
-  "more than usual": "高于平常",
-  Name: "名称",
-  "Needs attention": "待处理",
-  "no baseline": "无基线",
-  "no factor": "无排放因子",
-  "without {0}": "不含 {0}",
-  "no figures": "无数据",
-  "No figures on these days.": "这些日期没有数据。",
-  "No formula applies on these days.": "这些日期没有适用的公式。",
-  "no price": "未定价",
-  "No readings lie near these days.": "这些日期前后没有读数。",
-  "no tariff": "无费率",
-  "no value": "无数据",
-  "None on these days.": "这些日期没有记录。",
-  "Not allocated to a tenant": "未分摊给租户",
-  "Not in any part's figures": "未计入任何分项",
-  "not known": "数量未知",
-  "Nothing has a cost on these days. Give a node or a tenant a tariff.": "这些日期没有费用。请为节点或租户指定费率。",
-  "Nothing needs attention.": "没有待处理的事项。",
-  Objects: "对象",
-  "Of the period: {0}": "本期{0}",
-  "Of which adjustments": "其中调整",
-  "on average": "平均",
-  "On the command line:": "命令行：",
-  "only {0} of the period": "仅覆盖 {0}",
-  open: "未出账",
-  "open, with figures for {0} of it": "未出账，{0} 的时间有数据",
-  "other days": "其他日期",
-  Overview: "总览",
-  "Partly missing": "部分缺失",
-  "Peak {0} at {1}": "峰值 {0}，{1}",
-  "Per m²": "每平方米",
-  Period: "周期",
-  "Period after": "下一期",
-  "Period before": "上一期",
-  "plus usage without a price": "另有用量未定价",
-  Point: "计量点",
-  "Put the cause right, then check again.": "请排除原因后重新检查。",
-  Quantity: "数量",
-  Rate: "单价",
-  "read every {0}": "每 {0} 抄读一次",
-  Readings: "读数",
-  Reason: "理由",
-  Repairs: "修正",
-  Restatements: "更正记录",
-  Show: "显示",
-  "Show {0}": "显示 {0} 项",
-  "Show all {0}": "显示全部 {0} 项",
-  "single readings": "单条读数",
-  Statement: "对账单",
-  "Sum of the meters {0}": "{0} 表计合计",
-  Tenants: "租户",
-  "Tenants' statements": "租户对账单",
-  "The check “{0}” fails": "检查“{0}”未通过",
-  "The lake has figures from {0} to {1}.": "数据湖中有 {0} 至 {1} 的数据。",
-  "The lake has no figures yet. Load a file with: meterlake run FILE": "数据湖中还没有数据。请用 meterlake run FILE 载入文件。",
-  "The lake has nothing of this name.": "数据湖中没有这个名称。",
-  "the reading after, on {0}": "之后的读数，{0}",
-  "the reading before, on {0}": "之前的读数，{0}",
-  "The server does not answer. Start it again with: meterlake report --serve": "服务器没有响应。请重新运行 meterlake report --serve",
-  "The share of all points' time that rests on readings.": "全部计量点的时间中，有实测读数的比例。",
-  "text, or no type yet": "文本，或未登记类型",
-  "This file leaves {0} names out of its search.": "本文件的搜索不含另外 {0} 个名称。",
-  "This file leaves out: {0}. For all of it, run meterlake report --serve.": "本文件不含：{0}。运行 meterlake report --serve 可查看全部。",
-  "This file leaves single readings out. This command lists them:": "本文件不含单条读数，可用此命令列出：",
-  "This file leaves this curve out.": "本文件不含这条曲线。",
-  "This file leaves this page out. The live report has it:": "本文件不含此页面，请使用在线报表：",
-  "This view cannot be shown": "无法显示此页面",
-  "Totals of closed days that changed afterwards.": "已结算的日总量在事后发生的变化。",
-  Unit: "单位",
-  Unmetered: "未计量",
-  "until {0}": "至 {0}",
-  Use: "用量",
-  "Use made of it": "处理",
-  Value: "数值",
-  "Week after ›": "下一周 ›",
-  "What the site pays": "站点费用",
-  "What was found": "说明",
-  When: "时间",
-  "Where it went": "能源流向",
-  "Whole period": "整个期间",
-  "With estimates": "含估算",
-};
+// SENTENCES is core/wording.toml. A value may be a phrase itself, and `names` has the names of points.
+const isSaid = (code) => Object.hasOwn(SENTENCES, code);
+const say = (code, facts = [], names) => (isSaid(code) ? fillIn(inLanguage(SENTENCES[code]), (facts ?? []).map((fact) => said(fact, names))) : spaced(code));
+const said = (phrase, names) => (phrase?.code ? say(phrase.code, phrase.facts, names) : names?.get(phrase) ?? tidied(phrase ?? ""));
+const capitalised = (text) => text.replace(/^[a-z]/, (letter) => letter.toUpperCase());
+const eventInWords = (event) => (event.code ? say(event.code, event.facts) : event.detail);
+
+/** A message that exists only in English. A reader of Chinese gets it folded away. */
+function original(text) {
+  const message = h("p", { lang: "en", class: "soft lines" }, text);
+  return text && (isChinese() ? h("details", {}, h("summary", {}, t("The full message")), message) : message);
+}

@@ -70,7 +70,7 @@ from meterlake.storage.tables.intake import (
 )
 from meterlake.storage.tables.invoices import FORGOTTEN, ISSUED_INVOICES, ONE_OFF_CHARGES
 from meterlake.storage.tables.original import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, POINT_AREAS, SUPERSEDED
-from meterlake.storage.tables.reconciliation import BILL_COMPARISONS, UTILITY_BILLS
+from meterlake.storage.tables.reconciliation import BILL_COMPARISONS, BUDGETS, UTILITY_BILLS
 from meterlake.storage.tables.registry import (
     ACCOUNTS,
     FACTORS,
@@ -96,6 +96,7 @@ __all__ = [
     "BASELINE_SETTINGS",
     "BASELINE_TERMS",
     "BILL_COMPARISONS",
+    "BUDGETS",
     "BUILDING",
     "CHARGE",
     "CHARGES",
@@ -263,6 +264,7 @@ KEPT = [
     FACTORS,
     PRICES,
     UTILITY_BILLS,
+    BUDGETS,
     ONE_OFF_CHARGES,
     *COMPILED_BASELINES,
     CLOSED_PERIODS,

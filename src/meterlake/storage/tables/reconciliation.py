@@ -1,4 +1,4 @@
-"""The utility's own bills, and what the lake has for the same dates."""
+"""What an account is compared with: the utility's own bills, and budgets."""
 
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.tables.columns import COVERAGE, FORMULA, MEASURED, TARIFF, UNIT
@@ -22,6 +22,16 @@ UTILITY_BILLS = Table(
         Column("to_bill_unit", "double", "What turns the account's unit into the bill's."),
         Column("billed_amount", "money", "The amount that the bill states; NULL if it states none."),
         Column("tolerance", "double", "The share of the bill's figure that a difference may reach, 0 to 1."),
+    ),
+)
+BUDGETS = Table(
+    "budgets",
+    "What an object, node or tenant's item may use and cost in a billing period, from the registry.",
+    (*_ACCOUNT, Column("period", "text", "The billing period, such as 2024-03; * stands for all that have no row.")),
+    None,
+    (
+        Column("quantity", "double", "The usage, in the unit of the account's figures; NULL if none is set."),
+        Column("amount", "money", "The cost, in the project's currency; NULL if none is set."),
     ),
 )
 BILL_COMPARISONS = Table(

@@ -68,7 +68,7 @@ REPAIRS = Table(
     Column("time", "timestamp", "The instant, or the start of the period, that it corrects."),
     (
         Column("repair_id", "text", "Its id."),
-        Column("kind", "text", "reading, usage, set_aside, swap, estimate, top_up, rename or revoke."),
+        Column("kind", "text", "reading, usage, set_aside, swap, estimate, top_up, confirm, rename or revoke."),
         Column("time_end", "timestamp", "The end of the period that it corrects, not included."),
         Column("value", "double", "The reading, the usage, the top-up, a swap's old final, or where a dial is stuck."),
         Column("new_initial", "double", "A swap's new initial reading."),
