@@ -23,14 +23,14 @@ _forks.set_forkserver_preload(
         "meterlake.operations.maintenance.maintain",
         "meterlake.operations.repairs",
         "meterlake.accounting.compiler",
-        *(["meterlake.storage.bucket", "s3fs"] if os.environ.get("METERLAKE_TEST_S3") else []),
+        *(["meterlake.storage.stores.bucket", "s3fs"] if os.environ.get("METERLAKE_TEST_S3") else []),
     ]
 )
 
 
 def _audit_bucket_changes():
     """Raise an audit event before each request that changes a bucket, as Python does for a file."""
-    from meterlake.storage.bucket import BucketStore
+    from meterlake.storage.stores.bucket import BucketStore
 
     def audited(method):
         def call(*arguments, **options):

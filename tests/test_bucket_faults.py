@@ -13,8 +13,8 @@ import servers
 from meterlake.config.settings import Access
 from meterlake.core.clock import SECOND
 from meterlake.core.errors import LakeError
-from meterlake.storage import bucket as buckets
-from meterlake.storage.object_store import FolderStore
+from meterlake.storage.stores import bucket as buckets
+from meterlake.storage.stores.object_store import FolderStore
 
 pytestmark = pytest.mark.slow
 CODES = {409: "ConditionalRequestConflict", 412: "PreconditionFailed", 500: "InternalError"}

@@ -50,7 +50,7 @@ def test_a_cluster_gives_the_same_tables_also_when_a_worker_is_killed(new_site, 
 
 
 def test_workers_read_the_files_that_stand_alone_and_leave_the_others(new_site, cluster, monkeypatch):
-    monkeypatch.setattr("meterlake.ingest.fetching.WORKER_BYTES", 0)
+    monkeypatch.setattr("meterlake.ingest.arrivals.fetching.WORKER_BYTES", 0)
     taken, take = [], Batch.take
     monkeypatch.setattr(Batch, "take", lambda batch, one, *rest: (taken.append(one.name), take(batch, one, *rest)))
     sound = csv_text(series(range(30), "A")) + "B,A,PAP,yesterday,5\n"

@@ -12,7 +12,7 @@ from support import Site, csv_text, hours, series
 
 from meterlake.formats import sheet
 from meterlake.frames.rows import Rows
-from meterlake.ingest import collisions
+from meterlake.ingest.files import collisions
 
 pytestmark = pytest.mark.slow
 STANDARD = "meter,funcid,receivetime,data"
@@ -166,7 +166,7 @@ def test_the_count_in_the_answer_to_a_message_leaves_out_copies():
 @pytest.mark.parametrize("repeats", [False, True])
 def test_a_second_series_is_found_however_far_down_a_large_file_it_begins(site, monkeypatch, spans_held, repeats):
     monkeypatch.setattr("meterlake.formats.text.BLOCK_BYTES", 20_000)
-    monkeypatch.setattr("meterlake.ingest.collisions.SPANS_HELD", spans_held)
+    monkeypatch.setattr("meterlake.ingest.files.collisions.SPANS_HELD", spans_held)
     readings = [one for meter in range(30) for one in series(range(100), f"M{meter}")]
     random.Random(0).shuffle(readings)
     second = series(range(500, 600), "M7" if repeats else "M30")

@@ -24,7 +24,7 @@ from support import LOGS, Site, csv_text, efile, hours, series
 
 from meterlake.fjd import grid
 from meterlake.frames.calendar import Calendar
-from meterlake.ingest.archive import Archive
+from meterlake.ingest.records.archive import Archive
 from meterlake.storage.table_files import TableFiles
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,8 @@ from support import Site, csv_text, series
 from test_upgrade import released
 
 from meterlake.core.errors import LakeError
-from meterlake.storage import archive_records, delta, log, tables
+from meterlake.storage import archive_records, log, tables
+from meterlake.storage.views import delta
 
 pytestmark = pytest.mark.slow
 FACTS = """SELECT (SELECT sum(data_value) FROM servicedata_1d), (SELECT count(*) FROM original),

@@ -7,7 +7,8 @@ import pytest
 from deltalake import DeltaTable
 from support import hours, series
 
-from meterlake.storage import delta, transaction
+from meterlake.storage import transaction
+from meterlake.storage.views import delta
 
 pytestmark = pytest.mark.slow
 

@@ -14,9 +14,9 @@ from meterlake.frames import work_units
 from meterlake.frames.work_units import OneWorker
 from meterlake.query import differences
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import FolderStore
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.state import LakeState
+from meterlake.storage.stores.object_store import FolderStore
 from meterlake.storage.transaction import Transaction
 
 ZONE = "Asia/Shanghai"

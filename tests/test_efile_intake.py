@@ -8,7 +8,7 @@ import pytest
 from support import csv_text, efile, hours, series
 
 from meterlake.formats import text
-from meterlake.ingest import buffer
+from meterlake.ingest.merging import buffer
 
 pytestmark = pytest.mark.slow
 

@@ -15,9 +15,9 @@ from meterlake.config import templates
 from meterlake.config.settings import Access
 from meterlake.core.errors import SettingsError, SourceError
 from meterlake.operations.exports import export
-from meterlake.storage import ftp_listings
-from meterlake.storage.known_hosts import KnownHost, UntrustedHostError
-from meterlake.storage.locations import open_filesystem
+from meterlake.storage.transfer import ftp_listings
+from meterlake.storage.transfer.known_hosts import KnownHost, UntrustedHostError
+from meterlake.storage.transfer.locations import open_filesystem
 
 pytestmark = pytest.mark.slow
 

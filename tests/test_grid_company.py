@@ -14,8 +14,9 @@ from meterlake.frames.compare import differing_times
 from meterlake.frames.rows import Rows
 from meterlake.frames.work_units import Workers
 from meterlake.pipeline import analytic_tables, build, incomplete_days, spans
-from meterlake.storage import scans, table_files
+from meterlake.storage import table_files
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views import scans
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 COORDINATOR = """
 import sys
-from meterlake.ingest import fetching
+from meterlake.ingest.arrivals import fetching
 from meterlake.storage import shards
 fetching.WORKER_BYTES, shards.SHARD_POINTS = 0, 100
 from meterlake.cli import main

@@ -11,7 +11,7 @@ import pytest
 from support import csv_text, series
 
 from meterlake.core import crash_guard
-from meterlake.ingest import reading
+from meterlake.ingest.files import reading
 from meterlake.pipeline.build import Build
 
 

@@ -6,7 +6,7 @@ from meterlake.config.mapping import Mapping
 from meterlake.core.clock import to_instant
 from meterlake.formats.layout import plan
 from meterlake.formats.sheet import of_lines
-from meterlake.ingest.convert import convert
+from meterlake.ingest.conversion.convert import convert
 from meterlake.registry.points import PointRules
 
 DAY = 1440

@@ -8,7 +8,7 @@ from support import csv_text, efile, series
 from meterlake.core.errors import RegistryError, UsageError
 from meterlake.formats.limits import ID_CHARACTERS, TEXT_CHARACTERS
 from meterlake.formats.sheet import Block
-from meterlake.ingest import identify
+from meterlake.ingest.arrivals import identify
 
 pytestmark = pytest.mark.slow
 

@@ -18,8 +18,8 @@ from support import Site, assert_same_figures, csv_text, efile, hours, series
 
 from meterlake import MeterlakeError
 from meterlake.operations.repairs import Repair
-from meterlake.storage import bucket as buckets
-from meterlake.storage.object_store import file_lock
+from meterlake.storage.stores import bucket as buckets
+from meterlake.storage.stores.object_store import file_lock
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,8 @@ import pytest
 from deltalake import DeltaTable
 from support import Site, series
 
-from meterlake.storage import delta, log
+from meterlake.storage import log
+from meterlake.storage.views import delta
 
 pytestmark = pytest.mark.slow
 

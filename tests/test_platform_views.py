@@ -5,7 +5,7 @@ import pytest
 from support import hours, series
 
 from meterlake import Repair
-from meterlake.storage import catalog
+from meterlake.storage.views import catalog
 
 pytestmark = pytest.mark.slow
 

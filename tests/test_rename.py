@@ -7,7 +7,7 @@ from support import assert_same_figures, csv_text, hours, series
 
 from meterlake.core.errors import UsageError
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest.renames import Renames, label
+from meterlake.ingest.merging.renames import Renames, label
 
 pytestmark = pytest.mark.slow
 

@@ -3,7 +3,7 @@
 import pytest
 from exports import at
 
-from meterlake.ingest import file_names
+from meterlake.ingest.arrivals import file_names
 
 MAPPING = ("--time", "Time", "--value", "Reading=E:Acc:kWh")
 

@@ -15,7 +15,7 @@ from test_streams import device, message
 
 from meterlake.config.mapping import Mapping
 from meterlake.formats import layout, limits, messages
-from meterlake.ingest.convert import convert
+from meterlake.ingest.conversion.convert import convert
 from meterlake.ingest.submissions import documents
 from meterlake.registry.points import PointRules
 

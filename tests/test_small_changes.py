@@ -11,7 +11,8 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.selection import Selection
 from meterlake.models.session import Session
 from meterlake.pipeline import changed_meters, incomplete_days
-from meterlake.storage import file_cache, parquet, table_files
+from meterlake.storage import parquet, table_files
+from meterlake.storage.stores import file_cache
 from meterlake.storage.tables import ORIGINAL
 
 pytestmark = pytest.mark.slow

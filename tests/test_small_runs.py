@@ -14,9 +14,10 @@ from meterlake.frames.selection import Selection
 from meterlake.models.library import Library
 from meterlake.models.session import Session
 from meterlake.pipeline import changed_meters, drafts
-from meterlake.storage import catalog, file_cache
+from meterlake.storage.stores import file_cache
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import ORIGINAL
+from meterlake.storage.views import catalog
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import pytest
 import servers
 from support import csv_text, efile, free_port, series
 
-from meterlake.ingest import sources
+from meterlake.ingest.arrivals import sources
 
 pytestmark = pytest.mark.slow
 

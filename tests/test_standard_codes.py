@@ -5,7 +5,7 @@ import random
 import pytest
 from standard_files import DAY, HOUR, channel, feed, interchange, profile
 
-from meterlake.ingest import identify
+from meterlake.ingest.arrivals import identify
 
 pytestmark = pytest.mark.slow
 

@@ -54,9 +54,9 @@ def test_interleaved_files_become_ranges_of_points_and_then_stay(site, monkeypat
     for module in ("operations.maintenance.compaction", "frames.work_units"):
         monkeypatch.setattr(f"meterlake.{module}.UNIT_ROWS", 3000)
     monkeypatch.setattr(compaction, "SMALL_ROWS", 100)
-    monkeypatch.setattr("meterlake.ingest.buffer.MEMORY_ROWS", 1000)
+    monkeypatch.setattr("meterlake.ingest.merging.buffer.MEMORY_ROWS", 1000)
     monkeypatch.setattr("meterlake.frames.work_units.SHARED_ROWS", 100)
-    monkeypatch.setattr("meterlake.ingest.buffer._SAMPLE_EVERY", 16)
+    monkeypatch.setattr("meterlake.ingest.merging.buffer._SAMPLE_EVERY", 16)
     for part in range(6):
         values = range(100 + 8 * part, 108 + 8 * part)
         site.load([one for meter in range(200) for one in series(values, f"M{meter}", start=hours(8 * part))])

@@ -106,7 +106,7 @@ class Project:
         `options` are those of a mapping, such as time="date", value=["kWh"], type="Interval". `save` keeps
         them as a source of that name. With `dry_run` nothing changes, and the result's `plan` says what would.
         """
-        from meterlake.ingest import sources
+        from meterlake.ingest.arrivals import sources
         from meterlake.operations import scaffold
 
         mapping = Mapping.given(dict(options))

@@ -24,8 +24,8 @@ from meterlake.models.library import Model, with_user_columns
 from meterlake.models.session import Session
 from meterlake.registry.points import carrier_in
 from meterlake.storage import parquet, tables
-from meterlake.storage.catalog import identifier
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views.catalog import identifier
 
 LONGEST_INTERVAL = 62 * DAY
 """How long before its first reading a point may have usage: a reading can be stamped at the end of two months."""

@@ -21,8 +21,9 @@ from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
 from meterlake.models import builtin_models, spread
-from meterlake.storage import parcels, parquet, shards, stored_grids, tables
+from meterlake.storage import parquet, shards, stored_grids, tables
 from meterlake.storage.schema import Column, DataFile, Table
+from meterlake.storage.stores import parcels
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables.columns import DATA_UNIT
 from meterlake.storage.tables.registry import MEMBER_GROUP

@@ -13,7 +13,7 @@ from meterlake.accounting.syntax import FormulaError
 from meterlake.config.settings import Settings
 from meterlake.formats.header import narrow
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest import renames
+from meterlake.ingest.merging import renames
 from meterlake.models.session import Session
 from meterlake.registry import folder
 from meterlake.registry.points import carrier_in

@@ -16,7 +16,7 @@ from meterlake.accounting.syntax import FormulaError
 from meterlake.accounting.tree import Recipe
 from meterlake.core.errors import RegistryError
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest.renames import Renames, funcid_of
+from meterlake.ingest.merging.renames import Renames, funcid_of
 
 
 def _point(key: str) -> Subject:

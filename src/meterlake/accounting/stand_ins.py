@@ -19,8 +19,8 @@ from meterlake.core.errors import RegistryError
 from meterlake.formats.header import narrow
 from meterlake.models.session import Session
 from meterlake.storage import tables
-from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import Table
+from meterlake.storage.views.catalog import identifier
 
 Values = tuple[str, ...]
 """A value for each column that a row has in braces."""

@@ -14,15 +14,18 @@ from meterlake.core.errors import DeliveryError, UsageError
 from meterlake.core.results import FileQuestion
 from meterlake.formats import detection, efile
 from meterlake.frames.selection import Selection
-from meterlake.ingest import acceptance, archive, asking, bundles, fatal_files, reading, regions, reports, split_points
-from meterlake.ingest.acceptance import NO_WAIVERS, Waivers
-from meterlake.ingest.arrival import COMMAND, Arrival, as_before
-from meterlake.ingest.batch_merge import Load, Merged, merge_batch
-from meterlake.ingest.buffer import Buffers
-from meterlake.ingest.identify import Incoming, identify, issue_time, with_arrival
-from meterlake.ingest.known_layouts import RecalledError
-from meterlake.ingest.ledger import Ledger
-from meterlake.ingest.read_result import ReadElsewhere, ReadResult
+from meterlake.ingest.arrivals import bundles
+from meterlake.ingest.arrivals.arrival import COMMAND, Arrival, as_before
+from meterlake.ingest.arrivals.identify import Incoming, identify, issue_time, with_arrival
+from meterlake.ingest.conversion import reports, split_points
+from meterlake.ingest.files import acceptance, asking, fatal_files, reading
+from meterlake.ingest.files.acceptance import NO_WAIVERS, Waivers
+from meterlake.ingest.files.known_layouts import RecalledError
+from meterlake.ingest.files.read_result import ReadElsewhere, ReadResult
+from meterlake.ingest.merging.batch_merge import Load, Merged, merge_batch
+from meterlake.ingest.merging.buffer import Buffers
+from meterlake.ingest.records import archive, regions
+from meterlake.ingest.records.ledger import Ledger
 from meterlake.ingest.submissions.matching import BY_KEY_ONLY
 from meterlake.registry import additions
 from meterlake.registry.additions import Rereading

@@ -8,7 +8,7 @@ from contextlib import suppress
 from meterlake.core.errors import DeliveryError
 from meterlake.formats.layout import plan
 from meterlake.formats.sheet import Sheet
-from meterlake.ingest.identify import Incoming, target
+from meterlake.ingest.arrivals.identify import Incoming, target
 
 
 def applies(incoming: Incoming, sheets: list[Sheet], zone: str) -> bool:

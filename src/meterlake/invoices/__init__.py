@@ -18,7 +18,7 @@ from meterlake.operations.invoicing import final_bills
 from meterlake.operations.invoicing.addressees import draft_mark
 from meterlake.operations.workspace import Workspace
 from meterlake.storage import tables
-from meterlake.storage.object_store import save
+from meterlake.storage.stores.object_store import save
 
 NAME_LENGTH = 40
 """How much of a tenant's name goes into a file's. At four bytes a character, that fits any file system's 255."""

@@ -17,7 +17,7 @@ from meterlake.invoices.lines import CARRIED_CREDIT, PREPAID, Invoice, Taxed, by
 from meterlake.invoices.reading import invoices_of
 from meterlake.operations.workspace import Workspace
 from meterlake.registry.addresses import Addresses
-from meterlake.storage.object_store import save
+from meterlake.storage.stores.object_store import save
 
 HEADER = "date due_date period invoice building tenant_sign account description tax_code debit credit currency".split()  # noqa: SIM905
 UNTAXED = "none"

@@ -12,8 +12,8 @@ from meterlake.models import files
 from meterlake.models import submission_checks as submitted
 from meterlake.models.files import ModelFile
 from meterlake.storage import tables
-from meterlake.storage.catalog import identifier, literal
 from meterlake.storage.state import LakeState, View
+from meterlake.storage.views.catalog import identifier, literal
 
 
 @dataclass(frozen=True)

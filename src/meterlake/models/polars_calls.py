@@ -12,7 +12,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from meterlake.models.polars_process import Call
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 
 class PolarsInputs:

@@ -12,13 +12,14 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from meterlake.storage import catalog, stored_grids
-from meterlake.storage.catalog import identifier
+from meterlake.storage import stored_grids
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
 from meterlake.storage.state import View
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.tables.columns import POINT
+from meterlake.storage.views import catalog
+from meterlake.storage.views.catalog import identifier
 
 Wanted = Callable[[Table, DataFile], bool]
 _numbers, _opening = count(), threading.Lock()

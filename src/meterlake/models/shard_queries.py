@@ -15,7 +15,7 @@ from meterlake.models.library import Library
 from meterlake.models.session import Session, Wanted, every_file
 from meterlake.storage import shards
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Transaction
 
 Merged = dict[str, pa.Table]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from meterlake.registry.declarations import Deadline, Declaration, declared
-from meterlake.storage.catalog import identifier, literal
 from meterlake.storage.state import LakeState
+from meterlake.storage.views.catalog import identifier, literal
 
 LAYER = "submissions"
 

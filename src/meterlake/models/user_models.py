@@ -15,10 +15,10 @@ from meterlake.models import files, outside, sql_reads
 from meterlake.models.files import ModelFile
 from meterlake.models.library import Model
 from meterlake.models.sql_reads import ReadsCache
-from meterlake.storage.catalog import literal
 from meterlake.storage.schema import Table
 from meterlake.storage.state import OutsideInputs, Reads
 from meterlake.storage.tables import LAYER_KEYS
+from meterlake.storage.views.catalog import literal
 
 LAYER = "models"
 _BUILD_FIELDS = ("key", "time", "grain", "look-back", "look-ahead", "scope", "upstream")

@@ -19,10 +19,10 @@ from meterlake.models.polars_process import Call, PolarsProcess
 from meterlake.models.session import Session, fetch_interruptibly
 from meterlake.models.user_models import UserModel
 from meterlake.storage import parquet
-from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table, column_names
 from meterlake.storage.state import OutsideInputs
 from meterlake.storage.tables.columns import POINT
+from meterlake.storage.views.catalog import identifier
 
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
 _LARGE_INPUT_ROWS = 100_000

@@ -10,8 +10,8 @@ from typing import Any
 from meterlake.config.settings import Settings
 from meterlake.core.errors import SourceError
 from meterlake.storage.lake import Lake
-from meterlake.storage.object_store import save
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import save
 
 LISTED = 100
 TIMEOUT_SECONDS = 10

@@ -12,8 +12,8 @@ from meterlake.pipeline.writer import Writer
 from meterlake.query import differences
 from meterlake.storage import parquet, tables
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.state import ProjectFacts
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import TableFiles
 
 LARGEST = 5

@@ -24,8 +24,8 @@ from meterlake.models.session import Session
 from meterlake.operations.exports import writing
 from meterlake.operations.workspace import Workspace
 from meterlake.registry.points import cell_in
-from meterlake.storage.object_store import save
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import save
 from meterlake.storage.transaction import Transaction
 
 SLACK = 2

@@ -16,16 +16,16 @@ from meterlake.frames.changes import Changes
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
-from meterlake.ingest import renames, retyping
 from meterlake.ingest.batch import Batch
-from meterlake.ingest.renames import Renames, funcid_of, label, meter_of
+from meterlake.ingest.merging import renames, retyping
+from meterlake.ingest.merging.renames import Renames, funcid_of, label, meter_of
 from meterlake.models.session import Session
 from meterlake.pipeline.writer import Writer
 from meterlake.registry.additions import INHERITED, Additions
 from meterlake.registry.points import PointRules, Rule
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Transaction
 
 

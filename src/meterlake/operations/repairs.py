@@ -31,8 +31,8 @@ from meterlake.frames.changes import Changes
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, among, labels
 from meterlake.frames.selection import Selection
-from meterlake.ingest import renames
-from meterlake.ingest.convert import EARLIEST
+from meterlake.ingest.conversion.convert import EARLIEST
+from meterlake.ingest.merging import renames
 from meterlake.models import spread
 from meterlake.operations import renaming
 from meterlake.pipeline import stages

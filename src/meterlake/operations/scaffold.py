@@ -9,7 +9,7 @@ from meterlake.config.mapping import Mapping
 from meterlake.core.clock import AUTO_GRID, BASE_GRIDS
 from meterlake.core.errors import UsageError
 from meterlake.core.resources import packaged
-from meterlake.storage.object_store import save
+from meterlake.storage.stores.object_store import save
 
 
 def create(folder: Path, timezone: str | None, grid: str, template: str = "new") -> None:

@@ -12,7 +12,7 @@ from meterlake.core.results import Outcome
 from meterlake.fjd.points import Activity
 from meterlake.formats import efile
 from meterlake.frames.selection import Selection
-from meterlake.ingest import ledger
+from meterlake.ingest.records import ledger
 from meterlake.operations import model_samples
 from meterlake.operations.maintenance import checksum_check
 from meterlake.pipeline import points, state

@@ -23,15 +23,15 @@ from meterlake.pipeline import state
 from meterlake.registry import folder as registry_folder
 from meterlake.storage.lake import Lake
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import FolderStore, ObjectStore
 from meterlake.storage.state import ListedFile
+from meterlake.storage.stores.object_store import FolderStore, ObjectStore
 
 if TYPE_CHECKING:
     import duckdb
 
-    from meterlake.ingest.arrival import Arrival
-    from meterlake.ingest.count_files import Received
-    from meterlake.ingest.sources import Look
+    from meterlake.ingest.arrivals.arrival import Arrival
+    from meterlake.ingest.arrivals.count_files import Received
+    from meterlake.ingest.arrivals.sources import Look
     from meterlake.pipeline.writer import Writer
     from meterlake.query.graph import Graph
 
@@ -64,7 +64,7 @@ class Workspace:
         settings = self.settings
         if not place.startswith("s3://"):
             return FolderStore((self.folder / Path(place).expanduser()).resolve(), settings.lock_timeout)
-        from meterlake.storage.bucket import BucketStore
+        from meterlake.storage.stores.bucket import BucketStore
 
         return BucketStore(self.folder / "lake-local", place.rstrip("/"), settings.storage, settings.lock_timeout)
 
@@ -103,7 +103,7 @@ class Workspace:
         from meterlake.frames.work_units import Workers
         from meterlake.pipeline import cluster
         from meterlake.pipeline.writer import Writer
-        from meterlake.storage import file_cache
+        from meterlake.storage.stores import file_cache
 
         settings, lake = self.settings, self.lake
         address = self.cluster or settings.cluster
@@ -125,8 +125,8 @@ class Workspace:
 
         from meterlake.frames.work_units import Workers
         from meterlake.pipeline.writer import Writer
-        from meterlake.storage import file_cache
-        from meterlake.storage.overlay import OverlayStore
+        from meterlake.storage.stores import file_cache
+        from meterlake.storage.stores.overlay import OverlayStore
 
         with interrupts.watching(), TemporaryDirectory(prefix="meterlake-") as folder, closing(Workers()) as workers:
             writer = Writer(settings, Lake(OverlayStore(Path(folder), lake=self.lake.store)), snapshot, now, workers)
@@ -140,7 +140,7 @@ class Workspace:
         self, snapshot: Snapshot, settings: Settings, now: int | None, arrivals: Iterable["Arrival"] = ()
     ) -> Result:
         """A run that publishes nothing. Its result has a plan."""
-        from meterlake.ingest.fetching import Fetching
+        from meterlake.ingest.arrivals.fetching import Fetching
         from meterlake.operations import planning
 
         with self._trying(snapshot, settings, now) as writer, closing(Fetching(writer.lake.store, arrivals)) as files:
@@ -176,15 +176,15 @@ class Workspace:
         return result.plan
 
     def look(self, snapshot: Snapshot, names: Iterable[str] | None = None) -> dict[str, "Look"]:
-        from meterlake.ingest import sources
+        from meterlake.ingest.arrivals import sources
 
         def stamps(keys: list[str]) -> dict[str, str]:
-            from meterlake.ingest import seen_files
+            from meterlake.ingest.arrivals import seen_files
 
             return seen_files.stamps(self.lake.store, snapshot, keys)
 
         def ledger(file_names: Collection[str]) -> list["Received"]:
-            from meterlake.ingest import seen_files
+            from meterlake.ingest.arrivals import seen_files
 
             return seen_files.received(self.lake.store, snapshot, file_names)
 
@@ -193,7 +193,7 @@ class Workspace:
 
     def _listed_files(self, snapshot: Snapshot, found: "Look") -> tuple[list[ListedFile], bool]:
         """What the count files list after a look, and whether other files are missing than the lake says."""
-        from meterlake.ingest.count_files import missing
+        from meterlake.ingest.arrivals.count_files import missing
 
         before = snapshot.state.listed_files
         unseen = {name for name, source in self.settings.sources.items() if source.count_file} - {*found.counted}
@@ -202,8 +202,8 @@ class Workspace:
 
     def run(self, snapshot: Snapshot, found: "Look", publish: bool = True) -> Result:
         """The caller holds the lake's lock, unless nothing is to be published."""
-        from meterlake.ingest import count_files
-        from meterlake.ingest.fetching import Fetching
+        from meterlake.ingest.arrivals import count_files
+        from meterlake.ingest.arrivals.fetching import Fetching
 
         result = Result(snapshot.version)
         listed_files, is_news = self._listed_files(snapshot, found)
@@ -231,7 +231,7 @@ class Workspace:
 
     def take_in(self, names: Iterable[str], arrivals: Iterable["Arrival"] = ()) -> Result:
         """A run over only these sources, and some further files."""
-        from meterlake.ingest import sources
+        from meterlake.ingest.arrivals import sources
 
         with self.locked() as snapshot:
             return self.run(
@@ -281,7 +281,7 @@ class Workspace:
 
     def has_work(self) -> bool:
         """Whether files are waiting or newly missing, or the settings, registry or models have been edited."""
-        from meterlake.ingest import sources
+        from meterlake.ingest.arrivals import sources
 
         snapshot = self.lake.snapshot()
         with closing(sources.combined(self.look(snapshot).values())) as found:
@@ -290,7 +290,7 @@ class Workspace:
 
     def sources(self) -> list[SourceStatus]:
         """Connect to each source and say what is there, taking nothing in."""
-        from meterlake.ingest import count_files
+        from meterlake.ingest.arrivals import count_files
 
         found = []
         for name, look in self.look(self.lake.snapshot(), self.settings.sources).items():

@@ -14,7 +14,7 @@ from meterlake.core.results import MovedTotal, Outcome, Result
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import areas, shard_growth
+from meterlake.ingest.merging import areas, shard_growth
 from meterlake.models import files, outside
 from meterlake.models.library import Library
 from meterlake.models.shard_queries import ShardQueries

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.frames.work_units import Workers
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
 
 
 def _sees(store: ObjectStore) -> bool:

@@ -15,7 +15,7 @@ from meterlake.core.clock import FOREVER, NEVER
 from meterlake.frames.compare import differing, differing_times
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.ingest import renames
+from meterlake.ingest.merging import renames
 from meterlake.models.session import Session
 from meterlake.pipeline import baseline_series
 from meterlake.pipeline.formulas import FILES, LAYERS

@@ -15,7 +15,7 @@ from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.selection import Selection
 from meterlake.pipeline.asked import NOTHING, Asked, really_changed
 from meterlake.storage import tables
-from meterlake.storage.parcels import Parcel
+from meterlake.storage.stores.parcels import Parcel
 from meterlake.storage.transaction import Applied, Transaction
 
 ANY_POINT = SEPARATOR * 2

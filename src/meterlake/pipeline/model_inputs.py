@@ -14,9 +14,10 @@ from meterlake.models.session import Session
 from meterlake.models.sql_reads import ReadsCache
 from meterlake.models.user_models import UserModel
 from meterlake.pipeline.journal import Journal, has_unlisted
-from meterlake.storage import catalog, tables
-from meterlake.storage.catalog import identifier
+from meterlake.storage import tables
 from meterlake.storage.state import LakeState
+from meterlake.storage.views import catalog
+from meterlake.storage.views.catalog import identifier
 
 EVERY_KEY = ""
 """In a selection over a model's scope, this key stands for all keys."""

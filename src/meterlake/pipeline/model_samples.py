@@ -20,9 +20,9 @@ from meterlake.models.user_models import UserModel
 from meterlake.models.user_runner import Among, ModelRunner
 from meterlake.pipeline.model_inputs import EVERY_KEY, everywhere, has_every_key
 from meterlake.storage import parquet
-from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import Column, Row, Table
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views.catalog import identifier
 
 SAMPLE_ROWS = 1_000_000
 """About how many input rows the largest sample reads, which takes a second or so."""

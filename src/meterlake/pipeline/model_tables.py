@@ -30,9 +30,9 @@ from meterlake.pipeline.model_inputs import (
     unmixed,
 )
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
 from meterlake.storage.shards import Shard
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Applied
 
 _SQL_UNITS = 4

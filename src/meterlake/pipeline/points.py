@@ -18,7 +18,7 @@ from meterlake.fjd.screening.screen import screen
 from meterlake.frames.compare import differing
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.ingest.merge import precedence
+from meterlake.ingest.merging.merge import precedence
 from meterlake.models import builtin_models
 from meterlake.models.library import Library, Model
 from meterlake.models.session import Session

@@ -22,7 +22,7 @@ from meterlake.frames.compare import differing
 from meterlake.frames.keys import Keys
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.ingest import pending, renames
+from meterlake.ingest.merging import pending, renames
 from meterlake.pipeline import stages
 from meterlake.registry import swaps
 from meterlake.registry.points import PointRules

@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "38b885017cf63d2c"
+DIGEST = "65acd556e06c4ffe"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

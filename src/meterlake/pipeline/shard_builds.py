@@ -12,7 +12,7 @@ from meterlake.fjd.points import Activity
 from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
-from meterlake.ingest import pending
+from meterlake.ingest.merging import pending
 from meterlake.models.library import Library
 from meterlake.models.shard_queries import Merged
 from meterlake.pipeline import drafts, mistyped_dials, point_grids, points, registry, restatements, spans

@@ -21,8 +21,9 @@ from meterlake.frames.rows import Rows, labels
 from meterlake.frames.selection import Selection
 from meterlake.pipeline.asked import Asked
 from meterlake.pipeline.journal import ANY_POINT, Journal, Kept, listed
-from meterlake.storage import parcels, shards, tables
-from meterlake.storage.parcels import Parcel
+from meterlake.storage import shards, tables
+from meterlake.storage.stores import parcels
+from meterlake.storage.stores.parcels import Parcel
 from meterlake.storage.transaction import Transaction
 
 LISTED_WINDOWS = 2_000

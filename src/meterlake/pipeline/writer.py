@@ -23,12 +23,14 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import Workers
-from meterlake.ingest import archive, pending, retyping, worker_reading
-from meterlake.ingest.acceptance import Waivers
-from meterlake.ingest.arrival import Arrival, NotYetError, as_before
+from meterlake.ingest.arrivals.arrival import Arrival, NotYetError, as_before
+from meterlake.ingest.arrivals.fetching import Fetching
 from meterlake.ingest.batch import Batch
-from meterlake.ingest.batch_merge import Merged
-from meterlake.ingest.fetching import Fetching
+from meterlake.ingest.files import worker_reading
+from meterlake.ingest.files.acceptance import Waivers
+from meterlake.ingest.merging import pending, retyping
+from meterlake.ingest.merging.batch_merge import Merged
+from meterlake.ingest.records import archive
 from meterlake.pipeline import build, cluster, stages
 from meterlake.pipeline.asked import Asked
 from meterlake.pipeline.build import Build
@@ -36,11 +38,11 @@ from meterlake.registry import additions, folder
 from meterlake.registry import points as registry
 from meterlake.registry.points import PointRules
 from meterlake.storage import shards, tables
-from meterlake.storage.catalog import disk_errors
 from meterlake.storage.lake import Lake
 from meterlake.storage.log import Snapshot
 from meterlake.storage.schema import Table
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views.catalog import disk_errors
 
 log = logging.getLogger("meterlake")
 

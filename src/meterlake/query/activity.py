@@ -11,8 +11,8 @@ from meterlake.pipeline import stages
 from meterlake.query.graph import Graph
 from meterlake.query.reader import Connection
 from meterlake.storage import log, tables
-from meterlake.storage.catalog import identifier
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
+from meterlake.storage.views.catalog import identifier
 
 MOST_RECORDS_READ = 200
 """With more commits than this to catch up on, every table counts as changed, which is quicker than reading them."""

@@ -14,7 +14,7 @@ from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar
 from meterlake.query.points import KnownPoints, known_points
 from meterlake.query.reader import Connection
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 SHORTEST, LONGEST = 2 * HOUR, 3 * DAY
 DEFAULT_POINTS = 20

@@ -17,10 +17,11 @@ from meterlake.frames.arrays import Array
 from meterlake.frames.calendar import Calendar, to_date
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.storage import file_cache, parquet, tables
+from meterlake.storage import parquet, tables
 from meterlake.storage.log import Snapshot, Stored
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import SQL_TYPES, Column, DataFile, Table
+from meterlake.storage.stores import file_cache
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import TableFiles
 
 _MEASURES = {"double", "money"}

@@ -10,10 +10,11 @@ import duckdb
 
 from meterlake.models import files
 from meterlake.models.library import Library
-from meterlake.storage import catalog, platform_views, tables
-from meterlake.storage.catalog import identifier
+from meterlake.storage import tables
 from meterlake.storage.log import Snapshot, Stored
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
+from meterlake.storage.views import catalog, platform_views
+from meterlake.storage.views.catalog import identifier
 
 _STAND_INS = {("points", "data_unit"): "unit", ("points", "fjd_unit"): "unit"}
 """For a column that an earlier release lacks, the one in which it kept the same fact."""

@@ -30,7 +30,7 @@ from meterlake.frames.keys import SEPARATOR, label
 from meterlake.query.points import KnownPoints
 from meterlake.query.reader import Connection, records, rows
 from meterlake.storage import tables
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 Key = list[str]
 

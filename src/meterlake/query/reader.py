@@ -11,8 +11,9 @@ from meterlake.core.errors import UsageError
 from meterlake.models.session import configure, fetch_rows
 from meterlake.pipeline import state
 from meterlake.query import earlier_release
-from meterlake.storage import catalog, log, platform_views
+from meterlake.storage import log
 from meterlake.storage.lake import Lake
+from meterlake.storage.views import catalog, platform_views
 
 Connection = duckdb.DuckDBPyConnection
 Parameters = Sequence[object] | Mapping[str, object]

@@ -9,8 +9,8 @@ from meterlake.core import units
 from meterlake.query.graph import Node
 from meterlake.query.reader import Connection, rows
 from meterlake.storage import tables
-from meterlake.storage.catalog import identifier
 from meterlake.storage.schema import Row
+from meterlake.storage.views.catalog import identifier
 
 PREVIEW_ROWS = 5
 MOST_UNITS = 8

@@ -19,7 +19,7 @@ from meterlake.frames.keys import SEPARATOR
 from meterlake.registry import folder, vocabulary
 from meterlake.registry.encoding import encoding_of
 from meterlake.registry.points import OPTIONAL, REQUIRED, PointRules, Rule
-from meterlake.storage.object_store import save
+from meterlake.storage.stores.object_store import save
 
 FILE = f"{folder.FOLDER}/points.csv"
 HEADER = ["building", "meter", "funcid", "data_type", "name", "unit", "collect_cycle", "multiplier"]

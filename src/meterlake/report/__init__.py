@@ -9,7 +9,7 @@ from meterlake.accounting.bills import parse_period
 from meterlake.core.clock import Moment, to_datetime
 from meterlake.report import offline, page, statements
 from meterlake.report.book import Book
-from meterlake.storage.object_store import save
+from meterlake.storage.stores.object_store import save
 
 if TYPE_CHECKING:
     from meterlake.operations.workspace import Workspace

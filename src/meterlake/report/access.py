@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from meterlake.accounting.records import Tenant
 from meterlake.query.reader import Connection
-from meterlake.storage.catalog import identifier, literal
+from meterlake.storage.views.catalog import identifier, literal
 
 _FOR_ALL = ("deliveries", "closed_periods", "factors")
 """The tables without a building that stay visible. The report reads them only beside rows that are filtered."""

@@ -15,8 +15,8 @@ from meterlake.report.book import Book
 from meterlake.report.lists import Lists, among, by_owner, empty
 from meterlake.report.period import Days
 from meterlake.storage import tables
-from meterlake.storage.catalog import identifier, literal
 from meterlake.storage.schema import Row
+from meterlake.storage.views.catalog import identifier, literal
 
 DIGITS = 4
 """A curve's values are rounded to so many significant digits. The totals are not."""

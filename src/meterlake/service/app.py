@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from meterlake.core.errors import LakeError, MeterlakeError, UsageError
-from meterlake.ingest.segments import SpoolFullError
+from meterlake.ingest.arrivals.segments import SpoolFullError
 from meterlake.operations.workspace import Workspace
 from meterlake.service import applications, commanding, documentation, metrics, pushing, querying, readings, submitting
 from meterlake.service.app_state import AppState

@@ -22,9 +22,10 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
-from meterlake.ingest import renames, reports
-from meterlake.ingest.convert import Converted, convert
-from meterlake.ingest.segments import Segments
+from meterlake.ingest.arrivals.segments import Segments
+from meterlake.ingest.conversion import reports
+from meterlake.ingest.conversion.convert import Converted, convert
+from meterlake.ingest.merging import renames
 from meterlake.operations.workspace import Workspace
 from meterlake.query import reader
 from meterlake.registry import points
@@ -39,10 +40,11 @@ from meterlake.service.page.jobs import Jobs
 from meterlake.service.present import MILLISECOND, News, Present
 from meterlake.service.streams import Channel, Payloads, Spooled
 from meterlake.service.timed_commands import Scheduler, Timed
-from meterlake.storage import catalog, stored_grids
+from meterlake.storage import stored_grids
 from meterlake.storage.schema import Row
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import REPAIRS
+from meterlake.storage.views import catalog
 
 MOST_READINGS = 200_000
 MOST_RECALLED_BYTES = 32 * 1024**2

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from meterlake.core.wording import Phrase
-from meterlake.ingest.cells import stored_ids
+from meterlake.ingest.conversion.cells import stored_ids
 from meterlake.service.app_state import AppState
 from meterlake.service.database import Grant
 from meterlake.service.logs import NOTES

@@ -19,8 +19,8 @@ from meterlake.config.mapping import Mapping
 from meterlake.config.settings import SPOOL
 from meterlake.core.clock import SECOND
 from meterlake.core.deliveries import Delivery
-from meterlake.ingest.arrival import Arrival
-from meterlake.ingest.segments import Segments
+from meterlake.ingest.arrivals.arrival import Arrival
+from meterlake.ingest.arrivals.segments import Segments
 from meterlake.operations.workspace import Workspace
 from meterlake.service import metrics
 

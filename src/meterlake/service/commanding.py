@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, FiniteFloat, constr
 
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest.cells import stored_ids
+from meterlake.ingest.conversion.cells import stored_ids
 from meterlake.service import control, documentation
 from meterlake.service.auth import Caller, Who
 from meterlake.service.database import COMMANDS

@@ -17,8 +17,8 @@ from meterlake.frames import keys as keyset
 from meterlake.frames.arrays import Array, run_lasts
 from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows, flat
-from meterlake.ingest.renames import NO_RENAMES, Renames
-from meterlake.ingest.segments import is_waiting
+from meterlake.ingest.arrivals.segments import is_waiting
+from meterlake.ingest.merging.renames import NO_RENAMES, Renames
 from meterlake.query.reader import Connection
 
 MILLISECOND = SECOND // 1000

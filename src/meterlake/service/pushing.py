@@ -9,7 +9,7 @@ from fastapi import APIRouter, HTTPException, WebSocket, WebSocketDisconnect
 from fastapi.concurrency import run_in_threadpool
 
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest.cells import stored_ids
+from meterlake.ingest.conversion.cells import stored_ids
 from meterlake.service.app_state import AppState
 from meterlake.service.auth import Caller, token_of
 from meterlake.service.present import News, building_range

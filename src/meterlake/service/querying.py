@@ -13,14 +13,14 @@ from fastapi.responses import FileResponse
 from starlette.background import BackgroundTask
 
 from meterlake.formats import limits
-from meterlake.ingest import archive
+from meterlake.ingest.records import archive
 from meterlake.registry import declarations
 from meterlake.registry.declarations import Declaration
 from meterlake.service import documentation
 from meterlake.service.auth import Caller, Who
 from meterlake.service.readings import MOST_LISTED, Reply
 from meterlake.service.submitting import MASTER, STRUCTURED, UNSTRUCTURED, result, table_for
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 _NOT_FILTERS = {"pagenum", "pagesize", "identity", "configid", "sourceid", "dataregion"}
 

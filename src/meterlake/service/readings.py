@@ -15,8 +15,8 @@ from meterlake.formats import decoders
 from meterlake.formats.messages import ENCODING, TooManyReadingsError
 from meterlake.formats.sheet import Block
 from meterlake.frames.keys import SEPARATOR
-from meterlake.ingest import collisions
-from meterlake.ingest.cells import stored_ids
+from meterlake.ingest.conversion.cells import stored_ids
+from meterlake.ingest.files import collisions
 from meterlake.service import documentation
 from meterlake.service.app_state import MOST_READINGS
 from meterlake.service.auth import Caller, Who

@@ -15,8 +15,8 @@ from meterlake.formats.avro import Envelope
 from meterlake.formats.messages import ENCODING
 from meterlake.formats.reasons import Reason
 from meterlake.formats.sheet import Broken
-from meterlake.ingest.reports import ConvertedMessages
-from meterlake.ingest.segments import SpoolFullError
+from meterlake.ingest.arrivals.segments import SpoolFullError
+from meterlake.ingest.conversion.reports import ConvertedMessages
 
 BATCH = 5000
 """The most messages that are spooled together."""

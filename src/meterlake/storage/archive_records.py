@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from meterlake.core.errors import LakeError
 from meterlake.core.json import Json
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores.object_store import ObjectStore
 
 FOLDER = "archive/records"
 HEAD = "archive/head.json"

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from meterlake.core import interrupts
-from meterlake.storage import archive_records, catalog, delta, log, plain_folders
+from meterlake.storage import archive_records, log
 from meterlake.storage.archive_records import Head
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore, file_lock, is_locked, save
+from meterlake.storage.stores.object_store import ObjectStore, file_lock, is_locked, save
+from meterlake.storage.views import catalog, delta, plain_folders
 
 if TYPE_CHECKING:
     from meterlake.storage.transaction import Transaction

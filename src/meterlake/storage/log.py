@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from meterlake.core.clock import FOREVER
 from meterlake.core.errors import LakeError
 from meterlake.core.json import Json
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.state import LakeState
+from meterlake.storage.stores.object_store import ObjectStore
 
 FORMAT = 2
 """Format 1 has the same records. Its release empties a table whose schema it does not know, so it must refuse ours."""

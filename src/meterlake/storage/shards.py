@@ -22,11 +22,12 @@ from meterlake.frames.keys import SEPARATOR, Keys
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import OneWorker, Workers
-from meterlake.storage import catalog, tables
+from meterlake.storage import tables
 from meterlake.storage.log import Snapshot, Stored
 from meterlake.storage.schema import DataFile, Table
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views import catalog
 
 SHARD_POINTS = 100_000
 """A shard that has grown past twice this many points is cut into shards of about this many."""

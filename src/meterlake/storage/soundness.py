@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from meterlake.core.errors import LakeError
-from meterlake.storage import catalog
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile
 from meterlake.storage.state import View
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import DAMAGE_REMEDY, is_whole
+from meterlake.storage.views import catalog
 
 
 def _faults(store: ObjectStore, files: Iterable[DataFile]) -> Iterator[LakeError]:

@@ -20,9 +20,10 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.storage import figure_units, file_cache, parquet
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage import figure_units, parquet
 from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.stores import file_cache
+from meterlake.storage.stores.object_store import ObjectStore
 
 FILE_ROWS = 2 * UNIT_ROWS
 """The most rows in a file. Each file costs the log, the catalog and every query a little."""

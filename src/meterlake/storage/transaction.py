@@ -18,8 +18,8 @@ from meterlake.frames.work_units import UNIT_ROWS, Workers
 from meterlake.storage import archive_records, figure_units, parquet, stored_grids
 from meterlake.storage import tables as built_in
 from meterlake.storage.log import Snapshot, Stored
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Row, Table
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import Edit, TableFiles, is_whole
 
 ALWAYS_MERGE_ROWS = 5_000

@@ -18,7 +18,7 @@ from meterlake.ingest.advice.findings import UnsettledError
 from meterlake.ingest.advice.table import Column, Table
 from meterlake.ingest.advice.timing import Timing
 from meterlake.ingest.advice.trial import Point
-from meterlake.ingest.collisions import FEW_CORRECTIONS
+from meterlake.ingest.files.collisions import FEW_CORRECTIONS
 
 _REPEATS_OF_ONE_SERIES = 0.05
 """Corrections and the hour that occurs twice repeat up to this share of the times. More mean several series."""

@@ -31,7 +31,7 @@ from meterlake.ingest.advice.findings import Offer, UnsettledError
 from meterlake.ingest.advice.table import Table
 from meterlake.ingest.advice.trial import Point, Setting, Trial
 from meterlake.ingest.advice.values import Value
-from meterlake.ingest.collisions import FEW_CORRECTIONS
+from meterlake.ingest.files.collisions import FEW_CORRECTIONS
 
 _FEWEST_METERS = 20
 """No meter has so many quantities of one kind and unit."""

@@ -15,9 +15,9 @@ from meterlake.formats.sheet import Block, Broken, Loader, Sheet, held
 from meterlake.frames.arrays import Array
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows
-from meterlake.ingest.convert import convert
-from meterlake.ingest.row_scales import RowScales
-from meterlake.ingest.total_rows import drop_total_row
+from meterlake.ingest.conversion.convert import convert
+from meterlake.ingest.conversion.row_scales import RowScales
+from meterlake.ingest.conversion.total_rows import drop_total_row
 from meterlake.registry.additions import Additions
 from meterlake.registry.points import PointRules
 

@@ -12,7 +12,7 @@ from meterlake.formats.reasons import EXPLANATIONS, Reason
 from meterlake.frames.arrays import Array
 from meterlake.ingest.advice.findings import UnsettledError
 from meterlake.ingest.advice.trial import Point, Trial
-from meterlake.ingest.collisions import FEW_CORRECTIONS
+from meterlake.ingest.files.collisions import FEW_CORRECTIONS
 
 _UNREAD_SHARE = 0.05
 """If more of the rows than this cannot be read, the mapping is at fault and not the rows."""

@@ -8,7 +8,7 @@ from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import DeliveryError
 from meterlake.core.json import Json
 from meterlake.formats import limits
-from meterlake.ingest.arrival import COMMAND
+from meterlake.ingest.arrivals.arrival import COMMAND
 from meterlake.ingest.submissions import review
 from meterlake.ingest.submissions.matching import BY_ID_FIRST, NAMESAKES_WAIT
 from meterlake.ingest.submissions.rows import OPERATIONS, Submission, Verdict

@@ -11,7 +11,7 @@ from sqlalchemy.dialects import mysql
 from meterlake.config.settings import Export
 from meterlake.core.clock import SECOND
 from meterlake.formats import limits
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 _WHOLE = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _INSTANT, _WALL_CLOCK = "TIMESTAMP WITH TIME ZONE", "TIMESTAMP"

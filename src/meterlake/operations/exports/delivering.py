@@ -6,7 +6,7 @@ from typing import Any
 
 from meterlake.config import templates
 from meterlake.core.errors import SourceError
-from meterlake.storage.filesystems import FileSystem, temporary_name
+from meterlake.storage.transfer.filesystems import FileSystem, temporary_name
 
 
 def tidy(place: FileSystem, deletions: tuple[str, ...], renamings: tuple[str, ...], fields: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from meterlake.core.errors import UsageError
 from meterlake.core.quality import Flag
 from meterlake.formats import efile
 from meterlake.frames.arrays import run_starts
-from meterlake.storage.catalog import identifier, literal
+from meterlake.storage.views.catalog import identifier, literal
 
 MAX_BYTES = 5 * 10**9
 _HEADER = "\t".join(("@", *efile.COLUMNS)).encode() + b"\r\n"

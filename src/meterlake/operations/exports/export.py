@@ -16,15 +16,15 @@ from meterlake.config.settings import DATABASES, Export
 from meterlake.core.clock import DAY, Moment, to_datetime
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.core.results import ExportRecord, Result
-from meterlake.ingest.archive import checksum
+from meterlake.ingest.records.archive import checksum
 from meterlake.operations.exports import efiles, writing
 from meterlake.operations.exports.delivering import deliver, tidy
 from meterlake.operations.exports.forwarding import Forwarding
 from meterlake.query import reader
-from meterlake.storage.catalog import identifier
-from meterlake.storage.filesystems import FileSystem
-from meterlake.storage.locations import open_filesystem
 from meterlake.storage.tables import EXPORTS
+from meterlake.storage.transfer.filesystems import FileSystem
+from meterlake.storage.transfer.locations import open_filesystem
+from meterlake.storage.views.catalog import identifier
 
 if TYPE_CHECKING:
     from meterlake.operations.workspace import Workspace

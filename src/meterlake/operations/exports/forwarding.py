@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from meterlake.config.settings import Export
 from meterlake.core.errors import SourceError
 from meterlake.core.results import ExportRecord, Result
-from meterlake.ingest import sources
-from meterlake.ingest.archive import checksum
-from meterlake.ingest.arrival import Arrival, NotYetError
+from meterlake.ingest.arrivals import sources
+from meterlake.ingest.arrivals.arrival import Arrival, NotYetError
+from meterlake.ingest.records.archive import checksum
 from meterlake.operations.exports.delivering import deliver
-from meterlake.storage.filesystems import FileSystem, printable
+from meterlake.storage.transfer.filesystems import FileSystem, printable
 
 if TYPE_CHECKING:
     from meterlake.operations.workspace import Workspace

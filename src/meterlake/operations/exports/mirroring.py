@@ -21,10 +21,10 @@ from meterlake.models.session import Session
 from meterlake.operations.exports import databases
 from meterlake.operations.exports.databases import Database
 from meterlake.storage import stored_grids, tables
-from meterlake.storage.catalog import identifier
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import column_names
+from meterlake.storage.stores.object_store import ObjectStore
+from meterlake.storage.views.catalog import identifier
 
 DAY, ROW = "meterlake_day", "meterlake_row"
 NO_DAY = -(2**31)

@@ -12,7 +12,7 @@ import duckdb
 
 from meterlake.config.settings import Export
 from meterlake.core.errors import UsageError
-from meterlake.storage.catalog import identifier
+from meterlake.storage.views.catalog import identifier
 
 SUFFIXES = {"csv": ".csv", "text": ".txt", "excel": ".xlsx", "json": ".json", "jsonl": ".jsonl", "parquet": ".parquet"}
 SHEET_ROWS = 1_048_575

@@ -26,8 +26,8 @@ from meterlake.storage import archive_records, log, parquet, tables
 from meterlake.storage.archive_records import Kept, Records
 from meterlake.storage.lake import head_of
 from meterlake.storage.log import Snapshot, Stored
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.transaction import Transaction
 

@@ -12,12 +12,12 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from meterlake.ingest import archive
+from meterlake.ingest.records import archive
 from meterlake.operations.forgetting.traces import Traces
 from meterlake.storage import archive_records, log, tables
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import DataFile, Table
+from meterlake.storage.stores.object_store import ObjectStore
 
 _ENCODINGS = ("utf-8", "gb18030", "utf-16-le", "cp1252")
 _BLOCK = 4 * 1024**2

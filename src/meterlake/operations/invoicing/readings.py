@@ -23,11 +23,11 @@ from meterlake.models.session import Session
 from meterlake.operations.invoicing.shares import Shares
 from meterlake.registry.points import cell_in
 from meterlake.storage import soundness, stored_grids, tables
-from meterlake.storage.catalog import identifier
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views.catalog import identifier
 
 Issued = dict[tuple[str, str, str], Mapping[str, Any]]
 """The details of issued invoices, as the version that issued them wrote them, by building, tenant_sign and period."""

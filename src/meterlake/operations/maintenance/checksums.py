@@ -5,13 +5,13 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from meterlake.core.errors import LakeError
-from meterlake.ingest import archive
+from meterlake.ingest.records import archive
 from meterlake.operations.maintenance import ledger_copy
 from meterlake.storage import archive_records, log
 from meterlake.storage.lake import head_of
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore, save
 from meterlake.storage.schema import DataFile
+from meterlake.storage.stores.object_store import ObjectStore, save
 from meterlake.storage.table_files import is_whole
 
 ROUND_BYTES = 20 * 1024**3

@@ -10,7 +10,7 @@ import numpy as np
 
 from meterlake.core.clock import DAY, FOREVER, NEVER
 from meterlake.frames.work_units import UNIT_ROWS
-from meterlake.ingest.buffer import RowBuffer, Share
+from meterlake.ingest.merging.buffer import RowBuffer, Share
 from meterlake.storage import shards
 from meterlake.storage.schema import DataFile
 from meterlake.storage.table_files import TableFiles

@@ -4,9 +4,11 @@ import re
 from dataclasses import replace
 
 from meterlake.core.clock import DAY, HOUR
-from meterlake.storage import delta, log, parcels, plain_folders
+from meterlake.storage import log
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
+from meterlake.storage.stores import parcels
+from meterlake.storage.stores.object_store import ObjectStore
+from meterlake.storage.views import delta, plain_folders
 
 USUAL_AGE, USUAL_COUNT, LEAST_AGE = 7 * DAY, 100, HOUR
 """Unless keep_versions is set, a replaced version is kept for a week; but past the newest 100, only for an hour."""

@@ -8,8 +8,8 @@ from meterlake.core.json import Json
 from meterlake.frames.calendar import Calendar
 from meterlake.storage import archive_records, parquet
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.table_files import TableFiles
 from meterlake.storage.tables import DELIVERIES
 

@@ -3,8 +3,8 @@
 from meterlake.operations import model_samples
 from meterlake.operations.maintenance import checksum_check, compaction, expiry, packing, retention
 from meterlake.pipeline.writer import Writer
-from meterlake.storage import delta
 from meterlake.storage.lake import head_of
+from meterlake.storage.views import delta
 
 
 def maintain(writer: Writer) -> None:

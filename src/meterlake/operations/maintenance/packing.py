@@ -9,10 +9,10 @@ from typing import IO
 
 import pyarrow as pa
 
-from meterlake.ingest import archive
-from meterlake.ingest.archive import PACKED, PACKS
+from meterlake.ingest.records import archive
+from meterlake.ingest.records.archive import PACKED, PACKS
 from meterlake.storage import archive_records
-from meterlake.storage.object_store import ObjectStore, sync_path
+from meterlake.storage.stores.object_store import ObjectStore, sync_path
 
 PACK_BYTES = 64 * 1024**2
 ALONE_BYTES = 8 * 1024**2

@@ -7,8 +7,8 @@ from meterlake.core.clock import FOREVER
 from meterlake.core.deliveries import Delivery
 from meterlake.core.errors import LakeError, UsageError
 from meterlake.frames import keys as keyset
-from meterlake.ingest import archive
 from meterlake.ingest.batch import Batch
+from meterlake.ingest.records import archive
 from meterlake.operations.maintenance import ledger_copy
 from meterlake.pipeline import registry
 from meterlake.pipeline.writer import Writer
@@ -16,8 +16,8 @@ from meterlake.registry import lost_files
 from meterlake.storage import archive_records, tables
 from meterlake.storage.lake import Lake, head_of
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Table
+from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Transaction
 
 MOST_LISTED = 10

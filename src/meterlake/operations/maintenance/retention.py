@@ -13,7 +13,8 @@ from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.rows import Rows, among
 from meterlake.frames.selection import Selection
-from meterlake.ingest import activity, downsampling
+from meterlake.ingest.conversion import downsampling
+from meterlake.ingest.merging import activity
 from meterlake.pipeline import finer_grids
 from meterlake.storage.table_files import Edit, TableFiles
 from meterlake.storage.tables import DELIVERIES, ORIGINAL, POINT_ACTIVITY, POINT_SETTINGS, REPAIRS, SUPERSEDED

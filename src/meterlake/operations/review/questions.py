@@ -22,9 +22,9 @@ from meterlake.models.session import Session
 from meterlake.operations.review import unusual
 from meterlake.operations.review.behind import Item
 from meterlake.storage import tables
-from meterlake.storage.catalog import literal
 from meterlake.storage.schema import Row
 from meterlake.storage.transaction import Transaction
+from meterlake.storage.views.catalog import literal
 
 FEWEST_DAYS = 7
 """Fewer days of figures say too little of a period, and a dial may well rest for fewer."""

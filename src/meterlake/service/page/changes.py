@@ -20,9 +20,9 @@ from meterlake.core.errors import RegistryError, UsageError
 from meterlake.core.json import Json
 from meterlake.core.results import Result
 from meterlake.core.wording import Phrase
-from meterlake.ingest.arrival import Arrival
-from meterlake.ingest.fetching import Fetching
-from meterlake.ingest.ledger import Ledger
+from meterlake.ingest.arrivals.arrival import Arrival
+from meterlake.ingest.arrivals.fetching import Fetching
+from meterlake.ingest.records.ledger import Ledger
 from meterlake.operations import closing as periods
 from meterlake.operations import repairs
 from meterlake.operations.workspace import Workspace
@@ -37,8 +37,8 @@ from meterlake.service.page import effects
 from meterlake.service.page.viewing import ForbiddenError
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import save
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import save
 
 REPLACED = ".replaced"
 """The project's folder that keeps each registry file which an upload has replaced."""

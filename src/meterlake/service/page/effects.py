@@ -10,8 +10,8 @@ from meterlake.operations import planning
 from meterlake.pipeline.writer import Writer
 from meterlake.report.access import Access
 from meterlake.storage.log import Snapshot
-from meterlake.storage.object_store import ObjectStore
 from meterlake.storage.schema import Row
+from meterlake.storage.stores.object_store import ObjectStore
 
 MOST_LISTED = 200
 _READINGS = ("original", "original_superseded", "original_text", "original_text_superseded")

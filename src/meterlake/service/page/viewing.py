@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from meterlake.core.errors import MeterlakeError, UsageError
 from meterlake.core.json import Json
 from meterlake.core.wording import Phrase
-from meterlake.ingest.cells import stored_ids
+from meterlake.ingest.conversion.cells import stored_ids
 from meterlake.report import page
 from meterlake.report.access import EVERYTHING, Access
 from meterlake.service.auth import PAGE, Caller, Who

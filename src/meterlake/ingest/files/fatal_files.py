@@ -1,0 +1,41 @@
+"""Rejects a file that has already ended a process, so that it cannot hold up the others."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from meterlake.core import crash_guard
+from meterlake.core.errors import DeliveryError
+from meterlake.frames.work_units import Workers
+from meterlake.ingest.arrivals.identify import Incoming
+from meterlake.ingest.files import reading
+from meterlake.ingest.merging.buffer import Buffers
+from meterlake.ingest.records.ledger import Ledger
+from meterlake.registry.points import PointRules
+from meterlake.storage.log import Snapshot
+from meterlake.storage.stores.object_store import ObjectStore
+from meterlake.storage.transaction import Transaction
+
+
+def _trial_read(incoming: Incoming, store: ObjectStore, snapshot: Snapshot, rules: PointRules) -> None:
+    """Runs in a process of its own, on a transaction that is never published."""
+    transaction = Transaction(store, snapshot, snapshot.state.timezone, Workers())
+    reading.read(incoming, Ledger(transaction), Buffers(store.scratch), rules, rules.for_text())
+
+
+@contextmanager
+def guard(incoming: Incoming, transaction: Transaction, rules: PointRules) -> Iterator[None]:
+    """Wraps the reading of a file. Raises DeliveryError in place of reading one that is known to be fatal."""
+    remedy = f"Once the cause is put right: {incoming.replay()}"
+
+    def trial() -> Callable[[], None]:
+        picklable = replace(incoming, arrival=replace(incoming.arrival, fetch=Path.touch, release=None))
+        return partial(_trial_read, picklable, transaction.store, transaction.snapshot(), rules)
+
+    try:
+        with crash_guard.guarding(transaction.store.local, incoming.delivery.sha256, trial):
+            yield
+    except crash_guard.FatalWorkError as error:
+        raise DeliveryError(str(error), "", remedy) from error

@@ -1,0 +1,1 @@
+"""Where a lake's files lie: a folder, a bucket, or a temporary layer over either."""

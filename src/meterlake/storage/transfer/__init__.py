@@ -1,0 +1,1 @@
+"""Lists, fetches and sends files on other systems: folders, FTP, SFTP and S3."""

@@ -1,0 +1,1 @@
+"""Shows a published version to other programs: as a DuckDB catalog, as Delta tables and as plain folders."""
