@@ -163,33 +163,39 @@ class Access:
 class Source(Access):
     name: str = ""
     mapping: Mapping = field(default_factory=Mapping)
-    path: str = option("", place)
-    priority: int = option(0, integer)
-    every: int | None = option(None, duration)
-    days: int = option(0, count)
-    files: tuple[str, ...] = option((), texts)
-    regex: str = option("", _regex)
-    recursive: bool = option(True, flag)
-    modified_within: int | None = option(None, duration)
-    modified_after: str = option("", _moment)
-    modified_before: str = option("", _moment)
-    newest: int = option(0, count)
-    flag_suffix: str = option("", text)
-    count_file: str = option("", text)
-    count_separator: str = option(";", unescape)
-    count_position: int = option(2, count)
-    given_up: tuple[str, ...] = option((), texts)
-    quiet: int | None = option(None, duration)
-    parallel: int = option(4, count)
-    after: str = option("keep", one_of("keep", "delete", "rename"))
-    rename_to: str = option("{name}.done", text)
-    load: bool = option(True, flag)
-    """False for a source whose files an export only sends on."""
+    path: str = option("", place, "a folder, or an ftp, ftps, sftp or s3 URL (default: inbox/NAME)")
+    priority: int = option(0, integer, "where two sources disagree, the higher priority wins")
+    every: int | None = option(None, duration, "how often the source sends; source_overdue fails after 1.5 times that")
+    days: int = option(0, count, "how many dates back {date} stands for in path and files (default: any date)")
+    files: tuple[str, ...] = option((), texts, "patterns for the names to take, such as *.txt (default: all)")
+    regex: str = option("", _regex, "a regular expression for the names to take")
+    recursive: bool = option(True, flag, "whether to look in subfolders")
+    modified_within: int | None = option(None, duration, "take only files that changed within this time")
+    modified_after: str = option("", _moment, "take only files that changed after this time")
+    modified_before: str = option("", _moment, "take only files that changed before this time")
+    newest: int = option(0, count, "take only this many of the newest files (default: all)")
+    flag_suffix: str = option("", text, "wait for a flag file with this suffix, such as .ok")
+    count_file: str = option("", text, "the file that gives a file's row count, such as {stem}.chk")
+    count_separator: str = option(";", unescape, "the separator in the lines of a count file")
+    count_position: int = option(2, count, "which field of such a line is the count, from 1")
+    given_up: tuple[str, ...] = option((), texts, "the listed files that are no longer waited for, by name or line")
+    quiet: int | None = option(None, duration, "how long a file must stay unchanged (default: 1s; 2s on a server)")
+    parallel: int = option(4, count, "how many files are fetched at once")
+    after: str = option(
+        "keep",
+        one_of("keep", "delete", "rename"),
+        "keep, delete or rename a file once it is in the lake (default: keep; delete under inbox/)",
+    )
+    rename_to: str = option("{name}.done", text, "the file's new name, if after is rename")
+    load: bool = option(True, flag, "false for a source whose files an export only sends on")
 
 
 @dataclass(frozen=True)
 class Export(Access):
+    """An option with a description is also a flag of `meterlake export`, so the others have a docstring instead."""
+
     query: str = option("", text)
+    """A table's name, or a query."""
     source: str = option("", text)
     """In place of a query, the source whose files are sent on unread."""
     to: str = option("", _destination, "a file, a folder, or an ftp, ftps, sftp, s3, postgresql or mysql URL")
@@ -212,74 +218,87 @@ class Export(Access):
     delete_after: tuple[str, ...] = option((), texts, "a file to delete there afterwards; repeats")
     rename_after: tuple[str, ...] = option((), pairs, "OLD=NEW: a file to rename there afterwards; repeats")
     schedule: str = option("0 6 * * *", _cron)
+    """When Dagster runs the export, as five cron fields."""
 
 
 @dataclass(frozen=True)
 class Broker(Access):
-    url: str = option("", _broker)
+    url: str = option("", _broker, "the broker: mqtt://, mqtts://, kafka:// or kafkas://, then HOST:PORT")
 
 
 @dataclass(frozen=True)
 class Stream(Broker):
-    url: str = option("", _stream_url)
-    topics: tuple[str, ...] = option((), texts)
-    decoder: str = option("json", text)
-    encoding: str = option("", encoding_name)
-    building: str = option("", text)
-    client_id: str = option("", text)
-    sasl_mechanism: str = option("PLAIN", one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"))
-    avro_schema: str = option("", text)
-    avro_framing: str = option("none", one_of("none", "confluent"))
-    payload_field: str = option("", text)
-    type_field: str = option("", text)
-    decoders: dict[str, str] = field(default_factory=dict, metadata={"read": _texts_by_name})
-    allow: tuple[str, ...] = option((), _networks)
-    line_bytes: int = option(65_536, count)
-    connections: int = option(1000, count)
-    messages_per_second: int = option(200_000, count)
-    acknowledge: bool = option(False, flag)
+    url: str = option("", _stream_url, "mqtt://, mqtts://, kafka://, kafkas://, tcp:// or udp://, then HOST:PORT")
+    topics: tuple[str, ...] = option((), texts, "the MQTT or Kafka topics to follow")
+    decoder: str = option("json", text, "json, iot, or the name of a decoder of your own")
+    encoding: str = option("", encoding_name, "the text encoding of the messages (default: utf-8)")
+    building: str = option("", text, "the building of readings that name none")
+    client_id: str = option("", text, "the id by which the broker knows this server")
+    sasl_mechanism: str = option(
+        "PLAIN", one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"), "for Kafka: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"
+    )
+    avro_schema: str = option("", text, "the .avsc file, if the messages are in Avro")
+    avro_framing: str = option(
+        "none", one_of("none", "confluent"), "none, or confluent if a schema registry's five bytes come first"
+    )
+    payload_field: str = option("", text, "the Avro field with the readings (default: the one field of bytes)")
+    type_field: str = option("", text, "the Avro field that gives a message's type")
+    decoders: dict[str, str] = field(
+        default_factory=dict, metadata={"read": _texts_by_name, "about": "the decoder for each type of Avro message"}
+    )
+    allow: tuple[str, ...] = option((), _networks, "the addresses and networks that may send over TCP or UDP")
+    line_bytes: int = option(65_536, count, "the longest message over TCP or UDP")
+    connections: int = option(1000, count, "how many TCP connections may be open at once")
+    messages_per_second: int = option(200_000, count, "the fastest that a TCP or UDP stream is read")
+    acknowledge: bool = option(False, flag, "over TCP, whether to answer with the number of lines on disk")
 
 
 @dataclass(frozen=True)
 class Control(Broker):
-    topic: str = option("meterlake/control", text)
-    every: int = option(15 * MINUTE, duration)
-    lead: int = option(15 * MINUTE, duration)
-    ahead: int = option(2 * HOUR, duration)
+    topic: str = option("meterlake/control", text, "the topic under which commands are sent")
+    every: int = option(15 * MINUTE, duration, "how often timed commands are sent")
+    lead: int = option(15 * MINUTE, duration, "how long after each sending its first timed commands are due")
+    ahead: int = option(2 * HOUR, duration, "how long a span of timed commands is sent each time")
 
 
 @dataclass(frozen=True)
 class Serve:
-    database: str = option("", _database)
-    spool: str = option("spool", text)
-    spool_megabytes: int = option(4096, count)
-    build_every: int = option(15 * SECOND, duration)
-    requests_per_second: int = option(1000, count)
+    database: str = option("", _database, "a postgresql:// URL, so that several servers share state (default: SQLite)")
+    spool: str = option("spool", text, "the folder in which messages wait for the lake")
+    spool_megabytes: int = option(4096, count, "the spool's limit; past it, senders get 503 and streams wait")
+    build_every: int = option(15 * SECOND, duration, "how often the spool is taken into the lake")
+    requests_per_second: int = option(1000, count, "the limit for each client; past it, the answer is 429")
 
 
 @dataclass(frozen=True)
 class Invoices:
-    issuer: str = option("", text)
-    address: str = option("", text)
-    tax_id: str = option("", text)
-    tax_note: str = option("", text)
-    payment: str = option("", text)
-    due_days: int = option(30, _due_days)
-    prefix: str = option("", _number_prefix)
-    language: str = option("en", one_of(*INVOICE_LANGUAGES))
-    template: str = option("", text)
+    issuer: str = option("", text, "the name of whoever issues the invoices")
+    address: str = option("", text, "the issuer's address")
+    tax_id: str = option("", text, "the issuer's tax id")
+    tax_note: str = option("", text, "what the law wants said, such as the ground of an exemption")
+    payment: str = option("", text, "a text that says how to pay")
+    due_days: int = option(30, _due_days, "the days from an invoice's date until it is due")
+    prefix: str = option("", _number_prefix, "the text before each invoice's number")
+    language: str = option("en", one_of(*INVOICE_LANGUAGES), "en or zh")
+    template: str = option("", text, "a Typst file, in place of the built-in one")
 
 
 @dataclass(frozen=True)
 class Journal:
-    receivable: str = option("receivable", text)
-    revenue: str = option("revenue", text)
-    tax: str = option("tax", text)
-    carried_credit: str = option("carried credit", text)
-    prepayments: str = option("prepayments", text)
-    revenue_accounts: dict[str, str] = field(default_factory=dict, metadata={"read": _texts_by_name})
-    tax_accounts: dict[str, str] = field(default_factory=dict, metadata={"read": _texts_by_rate})
-    tax_codes: dict[str, str] = field(default_factory=dict, metadata={"read": _texts_by_rate})
+    receivable: str = option("receivable", text, "the account of a tenant that has none in registry/addresses")
+    revenue: str = option("revenue", text, "the account for revenue")
+    tax: str = option("tax", text, "the account for tax")
+    carried_credit: str = option("carried credit", text, "the account for credit that is carried forward")
+    prepayments: str = option("prepayments", text, "the account in which you book top-ups")
+    revenue_accounts: dict[str, str] = field(
+        default_factory=dict, metadata={"read": _texts_by_name, "about": "the account for the revenue of each item"}
+    )
+    tax_accounts: dict[str, str] = field(
+        default_factory=dict, metadata={"read": _texts_by_rate, "about": "the account for each rate or name of tax"}
+    )
+    tax_codes: dict[str, str] = field(
+        default_factory=dict, metadata={"read": _texts_by_rate, "about": "the code for each rate of tax"}
+    )
 
 
 @dataclass(frozen=True)
@@ -293,25 +312,33 @@ class Settings:
     storage: Access
     invoices: Invoices
     journal: Journal
-    regions: tuple[str, ...] = option(REGIONS, _regions)
-    timezone: str = option("", zone)
-    grid: str = option("15min", one_of(AUTO_GRID, *BASE_GRIDS))
+    regions: tuple[str, ...] = option(REGIONS, _regions, "the region codes that submissions may use")
+    timezone: str = option("", zone, "the zone of days and months, such as Asia/Shanghai; it is required")
+    grid: str = option(
+        "15min",
+        one_of(AUTO_GRID, *BASE_GRIDS),
+        "auto, 1min, 5min, 15min, 1h or 1d: how finely figures are stored; init writes auto",
+    )
     """Once loaded, the base grid."""
     auto_grid: bool = False
     """Whether `grid` was written as auto, so that a point may be stored on a coarser grid than the base."""
-    lake: str = option("lake", lake_place)
-    lock_timeout: int = option(LOCK_TIMEOUT, duration)
-    settle_after: int = option(26 * HOUR, duration)
-    completeness: float = option(0.95, share)
-    completeness_blocks: bool = option(False, flag)
-    fresh_within: int | None = option(None, duration)
-    keep_versions: int | None = option(None, duration)
-    maintain_at: str = option("30 3 * * *", _cron)
-    webhook_env: str = option("", text)
-    cluster: str = option("", text)
-    billing_day: int = option(1, _billing_day)
-    currency: str = option("", text)
-    registry_encoding: str = option("", encoding_name)
+    lake: str = option("lake", lake_place, "the lake's folder, or an s3:// URL")
+    lock_timeout: int = option(LOCK_TIMEOUT, duration, "how long a command waits for another writer")
+    settle_after: int = option(
+        26 * HOUR, duration, "how long after its end a day closes; later changes are restatements"
+    )
+    completeness: float = option(0.95, share, "the share of its readings that a point's day needs")
+    completeness_blocks: bool = option(False, flag, "whether a day below that share is withheld")
+    fresh_within: int | None = option(None, duration, "the age at which the newest reading fails the check freshness")
+    keep_versions: int | None = option(
+        None, duration, "how long replaced versions are kept (default: a week; past the newest 100, an hour)"
+    )
+    maintain_at: str = option("30 3 * * *", _cron, "when Dagster runs maintain, as five cron fields")
+    webhook_env: str = option("", text, "the environment variable with a URL that is told of failures")
+    cluster: str = option("", text, "the address of a Dask scheduler that does the work")
+    billing_day: int = option(1, _billing_day, "the day on which a billing period starts, from 1 to 28")
+    currency: str = option("", text, "the currency of all prices, such as EUR")
+    registry_encoding: str = option("", encoding_name, "the encoding of registry files that are not UTF-8, such as gbk")
 
 
 def check_name(name: str, where: str = "") -> str:
