@@ -1,4 +1,4 @@
-"""A second copy, in the archive, of the rows that no delivered file holds: the ledger, repairs and closed periods.
+"""Keeps a second copy, in the archive, of the rows that no delivered file holds: the ledger, repairs, closed periods.
 
 Each publish that adds such rows writes one record: a line with its own checksum, and that of the record before it.
 The commit names the newest checksum, so a record that is missing or changed breaks the chain, and one that was never
@@ -24,7 +24,7 @@ FOLDER = "archive/records"
 HEAD = "archive/head.json"
 TABLES = ("deliveries", "repairs", "closed_periods", "issued_statements", "issued_invoices", "forgotten_tenants")
 ANEW = "anew"
-"""What a record names as its predecessor if it holds every row."""
+"""The value of a record's `previous` if the record holds every row, and so starts a new chain."""
 Kept = tuple[str, Mapping[str, Json]]
 """A table's name, and one of its rows."""
 REMEDY = f"Put {FOLDER} back from a backup."
@@ -34,15 +34,17 @@ _SEALED = re.compile(rb'\{"sha256":"([0-9a-f]{64})","content":(.*)\}\n')
 
 
 class Head(NamedTuple):
-    """The newest publish, and the checksum that the chain had reached by then."""
+    """The newest published version, and the checksum of the newest archive record at that version."""
 
     version: int
     checksum: str
     registry_files: Mapping[str, str] = {}
-    """As in the lake's state, so that a restore from the archive alone notices a lost registry file."""
+    """A copy of `LakeState.registry_files`, so that a restore from the archive alone notices a lost registry file."""
 
 
 class Record(NamedTuple):
+    """The rows that one publish copied to the archive. `previous` is the checksum of the record before this one."""
+
     version: int
     previous: str
     rows: list[Kept]
@@ -50,13 +52,14 @@ class Record(NamedTuple):
 
 
 def _seal(content: Json) -> tuple[str, bytes]:
-    """The checksum of some content, and the line that holds both."""
+    """Return the SHA-256 of `content`, and a JSON line that holds both the checksum and the content."""
     data = json.dumps(content, default=str).encode()
     checksum = hashlib.sha256(data).hexdigest()
     return checksum, b'{"sha256":"%s","content":%s}\n' % (checksum.encode(), data)
 
 
 def _unseal(line: bytes) -> tuple[str, Json] | None:
+    """Return the checksum and content of a line that `_seal` made, or None if `line` does not verify."""
     found = _SEALED.fullmatch(line)
     if found and hashlib.sha256(found[2]).hexdigest().encode() == found[1]:
         return found[1].decode(), json.loads(found[2])
@@ -68,13 +71,16 @@ def format_1_path(version: int) -> str:
 
 
 def version_of(path: str) -> int | None:
-    """The first publish in a file of records; None for any other file."""
+    """Return the first version in the record file at `path`, or None if `path` is not a record file."""
     name = _NAME.fullmatch(path.rsplit("/", 1)[1])
     return int(name["first"]) if name else None
 
 
 def write(store: ObjectStore, version: int, previous: str, rows: list[Kept]) -> tuple[str, str]:
-    """Returns the path and checksum. The path has the checksum in it, so no other writer can overwrite the record."""
+    """Write `rows` as the archive record of `version`, and return the record's path and checksum.
+
+    The path contains the checksum, so no other writer can overwrite the record with different content.
+    """
     checksum, line = _seal({"version": version, "previous": previous, "rows": rows})
     path = f"{FOLDER}/{version:012}.{checksum[:16]}.jsonl"
     store.write(path, line)
@@ -82,7 +88,7 @@ def write(store: ObjectStore, version: int, previous: str, rows: list[Kept]) -> 
 
 
 def read_head(store: ObjectStore) -> Head | None:
-    """None if it is missing or damaged."""
+    """Read `archive/head.json`. Return None if the file is missing or damaged."""
     with suppress(FileNotFoundError):
         if found := _unseal(store.read(HEAD)):
             return Head(**found[1])
@@ -94,7 +100,7 @@ def write_head(store: ObjectStore, head: Head) -> None:
 
 
 def content(store: ObjectStore, path: str) -> bytes:
-    """A file's lines, decompressed; nothing if that cannot be done."""
+    """Return the bytes of the record file at `path`, decompressed if need be; empty if decompression fails."""
     data = store.read(path)
     if not path.endswith(".zst"):
         return data
@@ -107,13 +113,13 @@ def content(store: ObjectStore, path: str) -> bytes:
 
 @dataclass
 class Records:
-    """All that the folder holds, whether or not it was committed."""
+    """Everything in the archive's folder of records, whether or not it was committed."""
 
     store: ObjectStore
     sealed: dict[str, Record] = field(default_factory=dict)
-    """By checksum."""
+    """The records whose checksums verify, by checksum."""
     bare: list[tuple[str, Kept]] = field(default_factory=list)
-    """The rows of format 1, each with its file."""
+    """The rows that format 1 wrote without checksums, each with the path of its file."""
     damaged: list[str] = field(default_factory=list)
 
     @classmethod
@@ -130,6 +136,7 @@ class Records:
         return records
 
     def _add(self, path: str, line: bytes) -> bool:
+        """Add the record or format 1 row in `line`. Return False if the line is damaged."""
         if found := _unseal(line):
             self.sealed[found[0]] = Record(**found[1], path=path)
             return True
@@ -142,11 +149,14 @@ class Records:
 
     @property
     def start(self) -> str:
-        """What the first record of the chain names as its predecessor: the count and checksum of format 1's rows."""
+        """The `previous` that the chain's first record must have: the count and checksum of format 1's rows."""
         return f"{len(self.bare)}:{_seal([row for _, row in self.bare])[0]}"
 
     def chain(self, head: Head) -> list[Record]:
-        """The committed records, oldest first. Raises LakeError unless they, and format 1's rows, are all there."""
+        """Return the records committed up to `head`, oldest first.
+
+        Raises LakeError if one of those records, or a row of format 1, is missing or damaged.
+        """
         chain, checksum = [], head.checksum
         while record := self.sealed.get(checksum):
             chain.append(record)
@@ -157,7 +167,7 @@ class Records:
         elif not checksum:
             is_whole = all((version_of(path) or 0) > head.version for path in self.damaged)
         else:
-            # There are more rows than at the start if a file that was lost by then has been put back.
+            # Format 1's rows outnumber the chain's count if a file that was lost when the chain began is back.
             is_whole = checksum == self.start or (bool(is_start) and len(self.bare) > int(count))
         if not is_whole:
             cause = f"An archive record up to publish {chain[-1].version - 1 if chain else head.version}"
@@ -166,7 +176,7 @@ class Records:
         return chain[::-1]
 
     def committed(self, head: Head) -> list[tuple[str, Kept]]:
-        """Every committed row with its file, in the order in which they were written."""
+        """Return every row committed up to `head`, with the path of its file, in the order of writing."""
         chain = self.chain(head)
         bare = [] if chain and chain[0].previous == ANEW else self.bare
         return bare + [(record.path, row) for record in chain for row in record.rows]

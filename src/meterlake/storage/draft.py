@@ -1,4 +1,4 @@
-"""One worker's changes to a range of keys, held in memory. Each step reads what the steps before it made."""
+"""Holds one worker's changes to a range of keys in memory, where each step of a build can read the earlier steps'."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -42,7 +42,10 @@ class _DraftFiles(TableFiles):
 
 
 class Draft(Transaction):
-    """Nothing is written until `edits`. Only reads of its tables see its changes; a snapshot does not."""
+    """A transaction that keeps its changes in memory, and writes no file until `edits` is called.
+
+    The changes are visible through `files`, but not in a `snapshot`.
+    """
 
     def __init__(self, transaction: Transaction) -> None:
         super().__init__(transaction.store, transaction.base, transaction.calendar.zone, OneWorker())
@@ -69,17 +72,20 @@ class Draft(Transaction):
         gone = before.read(removed, [])
         if len(gone) or len(new):
             added = Rows.merge([new, before.added.outside(removed)], are_sorted=True)
-            # Only where rows were found need any file be looked at again.
+            # Record the removal only where it found rows, so that no other file has to be read again.
             removed = before.removed | (removed & gone.extent())
             self._changed[before.table.name] = replace(before, removed=removed, added=added)
         return Applied((gone.extent() | new.extent()).hull(), len(new))
 
     def edits(self) -> list[Edit]:
-        """What the transaction must apply. Tables with enough rows have been written to files of their own."""
+        """Empty the draft, and return its changes as edits for the parent transaction to apply.
+
+        Large sets of rows are written to files here. Small ones stay in `Edit.loose`.
+        """
         found = []
         while self._changed:
             _, own = self._changed.popitem()
             stored = replace(super().files(own.table), is_read_again=False)
-            # Whoever applied the edits to the draft has been told where they are, and for many keys that is large.
+            # `Draft.apply` has already reported where rows were added, and for many keys that selection is large.
             found.append(replace(stored.put(own.added, own.removed), added=None))
         return found

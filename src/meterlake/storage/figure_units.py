@@ -14,12 +14,12 @@ from meterlake.storage.schema import Table
 
 
 class UnitSource(NamedTuple):
-    """Where the registry's tables have the unit of a table's figures."""
+    """The registry table and column that hold the units of a table of figures."""
 
     table: Table
     column: str
     layer: str = ""
-    """What precedes a figure's key in the keys of `formulas`."""
+    """The prefix that turns a figure's key into a key of `formulas`; empty for the figures of points."""
 
     @property
     def columns(self) -> list[str]:
@@ -29,7 +29,7 @@ class UnitSource(NamedTuple):
         return keyset.join(self.layer, rows.keys) if self.layer else rows.keys
 
     def attach(self, rows: Rows, declared: Rows) -> Rows:
-        """`declared` has the source's rows, over `keys_of(rows)`."""
+        """Return `rows` with a `data_unit` column. `declared` holds the rows of `self.table` for `keys_of(rows)`."""
         unit = declared.columns[self.column].dictionary_decode()
         if self.column == "fjd_unit":  # On the grid, an interval's mean power has become its usage.
             is_interval = among(declared.columns["data_type"], *INTERVALS)
@@ -43,9 +43,9 @@ class UnitSource(NamedTuple):
 
 
 def source_of(table: Table) -> UnitSource | None:
-    """None for a table that has no unit, and for users' tables, whose columns are their own."""
+    """Return where to look up the units of `table`, or None if it has no `data_unit` or is a user's table."""
     family, _, grid = table.name.rpartition("_")
-    if grid != table.grid:  # Such names are refused to users' models.
+    if grid != table.grid:  # Users' models may not take the built-in `<family>_<grid>` names.
         return None
     if family in ("fjd", "fjd_stored", "fjd_statinst"):
         return UnitSource(tables.POINT_SETTINGS, "fjd_unit")

@@ -22,7 +22,7 @@ class _Marker(NamedTuple):
     """`_followed.json`: what this machine's catalog shows. It is only a cache, made again if it is lost."""
 
     stamp: list[str | int]
-    """The lake's id, its version, its place and the catalog's checksum."""
+    """The lake's id, version and URL, and the catalog's checksum."""
     views: dict[str, str]
     """A digest of each view and macro in the catalog."""
     followed: bool
@@ -35,6 +35,8 @@ def head_of(snapshot: Snapshot) -> Head:
 
 @dataclass(frozen=True)
 class Lake:
+    """The lake in `store`: loads snapshots, takes the writer's lock and publishes transactions."""
+
     store: ObjectStore
 
     def snapshot(self) -> Snapshot:
@@ -46,7 +48,11 @@ class Lake:
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[Snapshot]:
-        """Be the only writer, with whatever a crash or a move left undone put right."""
+        """Hold the writer's lock, and yield the newest snapshot. `waiting` is called if another writer has the lock.
+
+        The archive's head, the Delta logs and the catalog are first brought up to date, in case a crash or a move of
+        the lake left them behind.
+        """
         with self.store.lock(waiting):
             self.store.clear_scratch()
             head = archive_records.read_head(self.store)
@@ -64,7 +70,10 @@ class Lake:
                 self.store.clear_scratch()
 
     def _refuse_if_lost(self, snapshot: Snapshot, head: Head | None) -> None:
-        """A log that has lost records must not be written to, nor its files be taken for orphans."""
+        """Raise LakeError if the lake once reached a later version than `snapshot`, whose log record is lost.
+
+        Such a log must not be written to, and the files of the lost versions must not be removed as orphans.
+        """
         store, following = self.store, snapshot.version + 1
         if head:
             reached = head.version
@@ -72,7 +81,7 @@ class Lake:
             lake_id, shown = self._marker().stamp[:2]
             reached = int(shown) if lake_id == snapshot.state.lake_id else 0
         if not snapshot.version:
-            # Only the record of a first publish that was cut off can be there without a log.
+            # Without a log, only an archive record of version 1 is harmless: the first publish was interrupted.
             versions = (archive_records.version_of(path) or 0 for path in store.list(archive_records.FOLDER))
             reached = max([reached, *(version for version in versions if version > 1)])
         went_further = reached >= following or store.exists(log.record_path(following + 1))
@@ -81,12 +90,15 @@ class Lake:
             raise log.missing(store, log.record_path(following) if snapshot.version else log.lost_start(store))
 
     def _remove_uncommitted(self, snapshot: Snapshot) -> None:
-        """A commit of format 1 does not name its archive record, so one that a crash left would pass as committed."""
+        """Remove the format 1 archive record that a crashed publish may have left after `snapshot`.
+
+        A commit of format 1 does not name its archive record, so the leftover would later pass as committed.
+        """
         if self.store.exists(path := archive_records.format_1_path(snapshot.version + 1)):
             self.store.remove(path)
 
     def catch_up(self, waiting: Callable[[], None]) -> None:
-        """Make the catalog show the newest version. For a lake in S3 that takes no lock there, and writes nothing."""
+        """Make the local catalog show the newest version. A lake in S3 is neither locked nor written to for this."""
         if not self.store.remote:
             with self.locked(waiting):
                 return
@@ -109,13 +121,19 @@ class Lake:
             return 0
 
     def _known_views(self, snapshot: Snapshot) -> dict[str, str] | None:
-        """What the catalog in place holds, if it is this lake's and intact. After a move, most of it still serves."""
+        """Return the digests of the views in the existing catalog, or None if it is damaged or another lake's.
+
+        The digests are returned after a move of the lake too, since most views can still be reused.
+        """
         marker = self._marker()
         is_intact = marker.stamp[3:] == [self._catalog_checksum()]
         return marker.views if is_intact and marker.stamp[0] == snapshot.state.lake_id else None
 
     def _stamp(self, snapshot: Snapshot) -> list[str | int]:
-        """What the catalog was made from. Its checksum shows a catalog that is missing, damaged or written to."""
+        """Return the `_Marker.stamp` of a catalog that shows `snapshot`.
+
+        The stamp includes the catalog file's checksum, which reveals a catalog that is missing, damaged or modified.
+        """
         return [snapshot.state.lake_id, snapshot.version, self.store.url(""), self._catalog_checksum()]
 
     def is_current(self, snapshot: Snapshot) -> bool:
@@ -127,11 +145,15 @@ class Lake:
         return self._marker().stamp == self._stamp(snapshot) and not (head and head.version > snapshot.version)
 
     def is_being_followed(self, snapshot: Snapshot) -> bool:
-        """Whether a live writer is between its commit and the catalog, so that the catalog in place is good to read."""
+        """Whether the catalog is this lake's, at its present path, and a running writer holds the lock.
+
+        The catalog may then lag behind `snapshot`, but is safe to read: the writer is about to update it.
+        """
         stamp = self._marker().stamp
         return stamp[::2] == self._stamp(snapshot)[::2] and is_locked(self.store.local / "_lock")
 
     def _follow(self, snapshot: Snapshot, views: dict[str, str] | None = None) -> None:
+        """Bring the Delta logs, plain folders and catalog up to `snapshot`, and checkpoint the log if that is due."""
         delta.follow(self.store, snapshot, log.read_record(self.store, log.record_path(snapshot.version)))
         if snapshot.version % log.CHECKPOINT_EVERY == 0 and not self.store.exists(
             log.checkpoint_path(snapshot.version)
@@ -141,6 +163,7 @@ class Lake:
         self._show(snapshot, views, followed=True)
 
     def _show(self, snapshot: Snapshot, views: dict[str, str] | None, followed: bool) -> None:
+        """Refresh the catalog to show `snapshot`, and record that in `_followed.json`. `views` are reusable digests."""
         import duckdb
 
         try:
@@ -180,6 +203,6 @@ class Lake:
         return snapshot
 
     def discard(self, transaction: "Transaction") -> None:
-        """Remove the files that a transaction wrote and no publish names."""
+        """Remove the files that `transaction` wrote and did not publish."""
         while transaction.written:
             self.store.remove(transaction.written.pop())

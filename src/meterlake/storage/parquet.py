@@ -17,7 +17,7 @@ from meterlake.storage.tables.columns import LINE
 
 ROW_GROUP = 131_072
 PAGE_BYTES = 64 * 1024
-"""zstd packs readings a tenth tighter in pages of this size than in larger ones, and no slower."""
+"""The size of a Parquet page. zstd packs readings a tenth tighter at this size than at larger ones, and no slower."""
 GRID_PAGE_BYTES = 256 * 1024
 _SMALL_DICTIONARY = 64
 INSTANT = pa.timestamp("us", "UTC")
@@ -51,7 +51,7 @@ def _cast(values: pa.Array | None, column: Column, count: int) -> pa.Array:
 
 
 def from_arrow(table: Table, data: pa.Table) -> Rows:
-    """Rows from an Arrow table that has this table's key and time columns, in the order given."""
+    """Convert `data`, an Arrow table with the key and time columns of `table`, to `Rows` in the same order."""
     parts = [flat(data[column.name]) for column in table.key] or [repeated("", len(data))]
     parts = [part if part.type == TEXT else part.cast(pa.string()).dictionary_encode() for part in parts]
     varying = [part.indices.to_numpy() for part in parts if len(part.dictionary) > 1]
@@ -64,14 +64,14 @@ def from_arrow(table: Table, data: pa.Table) -> Rows:
 
 
 def of_records(table: Table, records: Sequence[Mapping[str, object]]) -> pa.Table:
-    """An Arrow table from dictionaries; instants are integers."""
+    """Convert `records`, one dictionary a row, to an Arrow table with the columns of `table`. Instants are integers."""
     types = {column.name: MEMORY_TYPES[column.type] for column in table.stored}
     schema = pa.schema({name: pa.string() if kind == TEXT else kind for name, kind in types.items()})
     return pa.Table.from_pylist(list(records), schema)
 
 
 def from_records(table: Table, records: Sequence[Mapping[str, object]]) -> Rows:
-    """Sorted rows from dictionaries; instants are integers."""
+    """Convert `records`, one dictionary a row, to sorted `Rows` of `table`. Instants are integers."""
     return from_arrow(table, of_records(table, records)).sorted()
 
 
@@ -82,7 +82,7 @@ def to_records(table: Table, rows: Rows) -> list[Row]:
 
 
 def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
-    """Sorted rows as the table's files hold them, with as many of its columns as they have."""
+    """Convert sorted `rows` to an Arrow table laid out like the files of `table`, less any columns that `rows` lack."""
     starts = run_starts(rows.code)
     lengths = run_lengths(starts, len(rows))
     columns = {}
@@ -101,7 +101,10 @@ def to_arrow(table: Table, rows: Rows, calendar: Calendar) -> pa.Table:
 
 
 def _with_own_values(column: pa.Array) -> pa.Array:
-    """Each row group stores the whole of a text column's dictionary, so a large one is cut to the values in use."""
+    """Return `column` with a large text dictionary cut down to the values in use.
+
+    Each row group would otherwise store the whole dictionary.
+    """
     if column.type != TEXT or len(column.dictionary) <= _SMALL_DICTIONARY:
         return column
     if column.null_count:
@@ -112,9 +115,10 @@ def _with_own_values(column: pa.Array) -> pa.Array:
 
 
 def encode(table: Table, rows: Rows, calendar: Calendar) -> memoryview:
-    """Keys and times get statistics, which is what lets readers skip row groups.
+    """Return the bytes of a Parquet file that holds the sorted `rows` of `table`.
 
-    Columns without NULLs are written as required. That spares writer and reader their levels.
+    Keys and times get statistics, which let readers skip row groups. Columns without NULLs are marked as required, so
+    that no definition levels have to be written or read.
     """
     data = to_arrow(table, rows, calendar)
     times = [table.time.name] if table.time else []
@@ -148,7 +152,7 @@ def open_file(table: Table, source: Any) -> pq.ParquetFile:
 
 
 def groups_holding(table: Table, file: pq.ParquetFile, wanted: Selection | None) -> list[int]:
-    """The row groups that may hold wanted keys."""
+    """Return the numbers of the row groups of `file` that may hold a key in `wanted`; all of them for None."""
     groups = list(range(file.num_row_groups))
     if wanted is None or not table.key or len(groups) == 1:
         return groups
@@ -165,12 +169,15 @@ def decode(table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Seq
 def decode_columns(
     table: Table, file: pq.ParquetFile, groups: Sequence[int], names: Sequence[str]
 ) -> dict[str, pa.Array]:
-    """Read further columns of row groups whose keys and times are known."""
+    """Read only the columns `names` of the row groups `groups`, for a caller that already has the keys and times."""
     return _named(table, file.read_row_groups(groups, columns=names, use_threads=False), names)
 
 
 def _named(table: Table, data: pa.Table, names: Sequence[str]) -> dict[str, pa.Array]:
-    """A lake that is only read may be from a release that had fewer columns. Those that a file lacks are NULL."""
+    """Return the columns `names` of `data`, cast to their in-memory types. A column that `data` lacks is all NULL.
+
+    A lake that is opened only for reading may have been written by a release that had fewer columns.
+    """
     found = dict(zip(data.column_names, map(flat, data.columns), strict=True))
     wanted = (column for column in table.columns if column.name in names)
     return {column.name: _cast(found.get(column.name), column, len(data)) for column in wanted}

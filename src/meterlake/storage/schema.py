@@ -1,4 +1,4 @@
-"""What describes a stored table and its files."""
+"""The types that describe a stored table, its columns and its data files."""
 
 import json
 import re
@@ -36,7 +36,7 @@ DAY_COLUMN = Column("day", "date", "The local day. Filter on this rather than on
 
 @dataclass(frozen=True)
 class Table:
-    """Rows are sorted by `key`, whose columns are text, and then by `time`."""
+    """The definition of a stored table. Rows are sorted by `key`, whose columns are text, and then by `time`."""
 
     name: str
     comment: str
@@ -44,12 +44,12 @@ class Table:
     time: Column | None = None
     columns: tuple[Column, ...] = ()
     partition: str | None = None
-    """`month` or `year`, of the local day."""
+    """`month` or `year`: the period, in local time, by which files are put in folders. None for one folder."""
     grid: str | None = None
 
     @property
     def stored(self) -> tuple[Column, ...]:
-        """The columns of its files."""
+        """All the columns of the table's files: the key, the time, the values and, if there is a time, `day`."""
         return (*self.key, self.time, *self.columns, DAY_COLUMN) if self.time else (*self.key, *self.columns)
 
     @property
@@ -59,11 +59,14 @@ class Table:
 
     @property
     def layout(self) -> tuple[object, ...]:
-        """All that its files depend on, which is everything but the comments."""
+        """The parts of the definition that the files depend on. Changing a comment leaves the layout the same."""
         return len(self.key), self.partition, self.grid, [(column.name, column.type) for column in self.stored]
 
     def __reduce__(self) -> tuple[Callable[[str], "Table"], tuple[str]]:
-        """Each step of each shard is sent every table, and one text is far quicker to pickle than all its columns."""
+        """Pickle the table as one JSON string, which is far quicker than pickling each column.
+
+        The speed matters because every table is sent to each shard for each step.
+        """
         return _from_text, (self._text,)
 
     @cached_property
@@ -85,6 +88,8 @@ def _from_text(text: str) -> Table:
 
 
 class DataFile(NamedTuple):
+    """What the log records of one Parquet file: its path, size and checksum, and its ranges of keys and times."""
+
     path: str
     rows: int
     size: int
@@ -95,16 +100,21 @@ class DataFile(NamedTuple):
     last_time: int
     reach_begin: int
     reach_end: int
-    """With `reach_begin`, the time that its rows depend on, in tables that record it."""
+    """`reach_begin` to `reach_end`, inclusive, is the time that the file's rows depend on.
+
+    That is `first_time` to `last_time`, unless the rows have reach columns or state the lengths of their intervals.
+    """
 
     @property
     def partition(self) -> str:
-        """Its folder below the table's, such as `month=2024-03`; empty if the table has none."""
+        """The file's folder below the table's, such as `month=2024-03`; empty if the table is not partitioned."""
         return "/".join(self.path.split("/")[1:-1])
 
 
 def column_names(names: list[str], taken: tuple[str, ...]) -> list[str]:
-    """Names that every Delta reader accepts, and that differ whatever their case.
+    """Return `names` changed so that every Delta reader accepts them.
+
+    The results differ from each other and from the names in `taken`, even when case is ignored.
 
     >>> column_names(["有功 值", "line", "", "A", "a"], ("line",))
     ['有功_值', 'line_2', 'column3', 'A', 'a_2']

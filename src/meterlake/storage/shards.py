@@ -32,7 +32,7 @@ from meterlake.storage.views import catalog
 SHARD_POINTS = 100_000
 """A shard that has grown past twice this many points is cut into shards of about this many."""
 _SAMPLES = 100
-"""How many of a shard's keys are looked at to find where it should end."""
+"""How many keys `sample` takes from a shard of `SHARD_POINTS` points, to choose where shards are cut."""
 _OF_FORMULAS = {
     tables.figures(layer, grid).name for layer in tables.LAYER_KEYS if layer != "servicedata" for grid in GRIDS
 }
@@ -43,7 +43,7 @@ Keyed = TypeVar("Keyed", Rows, Selection)
 
 
 class Shard(Transaction):
-    """One shard's view of a transaction. It may add rows to the tables that are not kept by meter, but remove none."""
+    """One shard's view of a transaction. In a table not keyed by meter, a shard may add rows but not remove any."""
 
     def __init__(self, whole: Transaction, number: int, base: Snapshot, own: Snapshot, workers: Workers) -> None:
         super().__init__(whole.store, base, whole.calendar.zone, workers)
@@ -59,13 +59,16 @@ class Shard(Transaction):
 
 
 class _Outcome(NamedTuple, Generic[Result]):
+    """What a worker returns from one shard: the step's result, the changed tables and the paths that it wrote."""
+
     result: Result
     tables: dict[str, Stored]
-    """Those that changed. One that the shard does not own has only the files that were added."""
+    """The tables that the step changed. A table that the shard does not own lists only the added files."""
     written: set[str]
 
 
 def count(transaction: Transaction) -> int:
+    """Return the number of shards."""
     return len(transaction.state.shard_bounds) + 1
 
 
@@ -74,7 +77,7 @@ def number_of(transaction: Transaction, key: str) -> int:
 
 
 def divide(transaction: Transaction, keyed: Keyed) -> dict[int, Keyed]:
-    """Sorted rows or windows of points, for each shard that has any."""
+    """Split `keyed`, sorted rows or a selection of points, by shard number. Shards with no part are left out."""
     if count(transaction) == 1:
         return {0: keyed} if len(keyed) else {}
     edges: list[int] = np.searchsorted(keyed.code, keyset.position(keyed.keys, transaction.state.shard_bounds)).tolist()
@@ -89,10 +92,11 @@ def run(
     doing: str = "",
     reading: Collection[str] = (),
 ) -> Iterator[Result]:
-    """Run a step on the shards that have an item, in their order. Their edits count once the last result is taken.
+    """Call `step(shard, item)` for each shard number in `items`, and yield the results in shard order.
 
-    `doing` names the step in the lines that show progress. The figures of formulas have files without number, and a
-    shard has only those of their tables that the step is `reading`.
+    With several shards, their edits reach `transaction` only once the iterator is exhausted. `doing` names the step in
+    progress messages. The figure tables of formulas can have very many files, so a shard is given only those of them
+    that `reading` names.
     """
     if count(transaction) == 1:
         yield from (step(transaction, item) for item in items.values())
@@ -117,12 +121,15 @@ def run_on_all(
 
 
 def without_item(step: Callable[[Item], Result], given: Item, _: None) -> Result:
-    """For a step that needs nothing but its shard."""
+    """Call `step(given)` and ignore the item, which adapts a step that takes only a shard to `run`."""
     return step(given)
 
 
 def _on_shard(step: Callable[[Transaction, Item], Result], job: tuple[Shard, Item]) -> _Outcome[Result]:
-    """It changes nothing that is stored, so a cluster may run it again after a worker has died."""
+    """Run `step` on a copy of the shard in `job`, and return its result and changes.
+
+    The step only adds files, so a cluster can safely run it again after a worker has died.
+    """
     given, item = job
     shard = given.copy()
     try:
@@ -144,7 +151,7 @@ def _pieces_of(transaction: Transaction, files: Iterable[DataFile]) -> Iterator[
 
 
 def in_pieces(transaction: Transaction, table: Table) -> Iterator[DataFile]:
-    """A table's files, as they will be published."""
+    """Yield the files of `table`, with each file that was cut at shard bounds replaced by its pieces."""
     return _pieces_of(transaction, transaction.tables[table.name].files)
 
 
@@ -166,7 +173,11 @@ class _Layout:
         return number_of(self.transaction, file.first_key) != number_of(self.transaction, file.last_key)
 
     def _cut_spanning_files(self) -> None:
-        """Files span shards once those have grown. Published ones are cut too, so that each shard can compare."""
+        """Cut each file that holds rows of several shards into a piece for each, and note them in `transaction.pieces`.
+
+        Such files exist after a shard has been split. Published files are cut too, so that each shard can compare its
+        new rows with the published ones.
+        """
         transaction, bounds = self.transaction, self.transaction.state.shard_bounds
         if transaction.cut_at == bounds:
             return
@@ -192,7 +203,10 @@ class _Layout:
         return found
 
     def shard(self, number: int, workers: Workers) -> Shard:
-        """A table that is the same as published is the same object, which is how a transaction tells."""
+        """Return the `Shard` with this `number`, which sees only its own files of the tables keyed by meter.
+
+        An unchanged table is the same object as the published one, since `Transaction.has_changed` compares identity.
+        """
         whole = self.transaction
 
         def narrowed(stored: Stored, files: dict[str, dict[int, list[DataFile]]]) -> Stored:
@@ -213,6 +227,7 @@ class _Layout:
         return Shard(whole, number, base, now, workers)
 
     def take_in(self, changed: dict[int, dict[str, Stored]]) -> None:
+        """Merge the tables that the shards `changed`, given by shard number, into the whole transaction."""
         transaction = self.transaction
         by_table: dict[Table, dict[int, Sequence[DataFile]]] = defaultdict(dict)
         for number, own in changed.items():
@@ -234,7 +249,7 @@ def _cut(job: tuple[DataFile, TableFiles]) -> list[DataFile]:
 
 
 def finish_cutting(transaction: Transaction) -> None:
-    """Put the pieces in place of each file that spans shards, also in the tables that no step has changed."""
+    """Replace each file that spans shards with its pieces, even in the tables that no step has changed."""
     if transaction.differs("shard_bounds"):
         layout = _Layout(transaction)
         for name, by_shard in layout.own.items():
@@ -243,7 +258,7 @@ def finish_cutting(transaction: Transaction) -> None:
 
 
 def may_outgrow(transaction: Transaction, new_points: Mapping[int, int]) -> list[int]:
-    """The shards that would be too large with so many more points."""
+    """Return the numbers of the shards that would be too large after gaining `new_points`, a count for each shard."""
     held = np.zeros(count(transaction), np.int64)
     for file in transaction.tables[tables.POINT_ACTIVITY.name].files:
         held[number_of(transaction, file.first_key)] += file.rows
@@ -251,13 +266,16 @@ def may_outgrow(transaction: Transaction, new_points: Mapping[int, int]) -> list
 
 
 def sample(keys: Keys) -> list[str]:
-    """Evenly spaced keys, for `grow`."""
+    """Return evenly spaced keys from `keys`, from which `grow` chooses new shard bounds."""
     stride = max(SHARD_POINTS // _SAMPLES, 1)
     return keys.take(np.arange(stride - 1, len(keys), stride)).to_pylist()
 
 
 def grow(transaction: Transaction, samples: Iterable[str]) -> None:
-    """Cut the shards that have too many points, going by the `sample` of all their keys. A meter stays in one."""
+    """Add shard bounds that split each shard with too many points. The points of a meter stay in one shard.
+
+    `samples` are the results of `sample` for all the keys of the shards that may be too large.
+    """
     by_shard, per_shard = defaultdict(list), min(_SAMPLES, SHARD_POINTS)
     for key in sorted(samples):
         by_shard[number_of(transaction, key)].append(key)

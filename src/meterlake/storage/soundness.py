@@ -21,9 +21,9 @@ def _faults(store: ObjectStore, files: Iterable[DataFile]) -> Iterator[LakeError
 def require(
     store: ObjectStore, snapshot: Snapshot, tables: Iterable[str], verified: set[DataFile] | None = None
 ) -> None:
-    """Raises LakeError at the first file of these tables that is missing or damaged.
+    """Verify the checksums of the files of `tables`, and raise LakeError at the first that is missing or damaged.
 
-    Files in `verified` are passed over, and it is left holding those of these tables.
+    Files in `verified` are skipped. On success, `verified` is changed to hold exactly the files of `tables`.
     """
     files = [file for table in tables for file in snapshot.tables[table].files]
     for fault in _faults(store, (file for file in files if file not in (verified or ()))):
@@ -34,7 +34,7 @@ def require(
 
 
 def refusing_damaged_tables(store: ObjectStore, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with a view in place of each damaged table that answers any query with the fault."""
+    """Return `snapshot` with each damaged table replaced by a view that fails any query and names the damaged file."""
     views = []
     for name, stored in snapshot.tables.items():
         if fault := next(_faults(store, stored.files), None):

@@ -25,29 +25,32 @@ class Lake(Protocol):
 
 
 def fjd_tables(state: LakeState) -> dict[str, Table]:
-    """For each grid that a point may be stored on, the finest first, the table that has its slots."""
+    """Map each grid that a point may be stored on, finest first, to the fjd table that holds such points."""
     return {state.grid: tables.fjd(state.grid)} | {grid: tables.stored_fjd(grid) for grid in state.coarser_grids}
 
 
 def spreads(lake: Lake) -> dict[str, View]:
-    """For each table that lacks some points, the query that gives their rows."""
+    """Map the name of each table that lacks the points stored on a coarser grid to the view that gives their rows."""
     grids = lake.tables.get(tables.POINT_GRIDS.name)
     return {view.name: view for view in lake.state.spreads} if grids and grids.files else {}
 
 
 def in_use(lake: Lake) -> tuple[str, ...]:
-    """The coarser grids that some point may be stored on."""
+    """Return the coarser grids that points may be stored on; none if every point is on the base grid."""
     return lake.state.coarser_grids if spreads(lake) else ()
 
 
 def _end_of_slot(grid: str, start: int, zone: str) -> int:
-    """Without `frames.calendar`, since a command that only reads the log should not load NumPy."""
+    """Return the end of the period of `grid` that begins at `start`.
+
+    This avoids `frames.calendar`, since a command that only reads the log should not load NumPy.
+    """
     midnight = to_instant(to_datetime(start, zone).date() + dt.timedelta(days=1), zone)
     return midnight if grid == "1d" else min(start + GRIDS[grid], midnight)
 
 
 def spanning(lake: Lake, name: str) -> list[DataFile]:
-    """The files that tell over what time a table has rows, the spread ones included."""
+    """Return the files whose time ranges together cover the table `name`, including rows spread from coarser grids."""
     files = list(lake.tables[name].files)
     if name in spreads(lake):
         zone, step = lake.state.timezone, GRIDS[lake.tables[name].table.grid or ""]

@@ -1,4 +1,4 @@
-"""One table's files at one moment: what a unit of work reads from and writes to. It can be sent to another machine."""
+"""Reads and writes the Parquet files of one table."""
 
 import math
 import uuid
@@ -28,15 +28,15 @@ from meterlake.storage.stores.object_store import ObjectStore
 FILE_ROWS = 2 * UNIT_ROWS
 """The most rows in a file. Each file costs the log, the catalog and every query a little."""
 FIGURE_FILE_ROWS = 2 * parquet.ROW_GROUP
-"""The same for a table of figures. These are smaller, because a late reading rewrites one file of each."""
+"""The most rows in a file of figures. It is lower, because a late reading rewrites a file in each such table."""
 OWN_FILE_ROWS = 100_000
-"""Fewer rows than this wait to be written together with others."""
+"""The fewest rows that `put` writes at once. Smaller sets wait in `Edit.loose`, to be written with others."""
 TAIL_ROWS = 50_000
-"""From this many rows, the newest ones, which the next delivery will rewrite, get a file of their own."""
+"""The fewest rows from which `split_tail` separates the newest, which the next delivery will probably rewrite."""
 _KEPT_CONTEXT = 4
-"""Later steps of a build look further back than the first, so the cache keeps this many times what it asks for."""
+"""The cache keeps this many times the span of time that a read asks for, since later steps look further back."""
 _MANY_ROWS, _FEW_KEYS = 2 * parquet.ROW_GROUP, 4
-"""Of more decoded rows than this, the cache keeps only the wanted keys', if those are under a part in so many."""
+"""When a read decodes over `_MANY_ROWS` rows and wants under 1 / `_FEW_KEYS` of the keys, only those are cached."""
 DAMAGE_REMEDY = (
     "Run `meterlake rebuild` if it holds figures. Otherwise put it back from a backup, "
     "or move the lake's folder aside and run `meterlake restore FOLDER`."
@@ -44,6 +44,7 @@ DAMAGE_REMEDY = (
 
 
 def is_whole(store: ObjectStore, path: str, crc32: int) -> bool:
+    """Whether the file at `path` exists and has the checksum `crc32`."""
     with suppress(FileNotFoundError):
         return zlib.crc32(store.read(path)) == crc32
     return False
@@ -56,7 +57,7 @@ def _no_rows(table: Table) -> Rows:
 
 @dataclass
 class Edit:
-    """What a unit of work does to one table."""
+    """A change to one table, for `Transaction.apply`: a selection to remove, and new rows in `files` or `loose`."""
 
     table: Table
     removed: Selection | None = None
@@ -69,19 +70,21 @@ class Edit:
 
 @dataclass(frozen=True)
 class TableFiles:
+    """Reads and writes one table's files as they are at one moment. It can be pickled and sent to a worker."""
+
     store: ObjectStore
     table: Table
     calendar: Calendar
     files: Sequence[DataFile]
     tail: int = FOREVER
     from_disk: bool = False
-    """For `check`, which must see what was really written."""
+    """Whether reads bypass the cache of decoded rows. `check` sets this, since it must see what was really written."""
     is_read_again: bool = True
     """Whether this command is likely to read the rows that it writes, so that they are worth keeping in memory."""
     unit_files: Sequence[DataFile] = ()
     """For a table of figures, the files of the registry's table that has their units."""
     bounds: Sequence[str] = ()
-    """The keys with which shards begin. No file is written across one."""
+    """The first key of each shard but the first. No file is written across one of these bounds."""
 
     def empty(self) -> Rows:
         return _no_rows(self.table)
@@ -95,7 +98,10 @@ class TableFiles:
         return FIGURE_FILE_ROWS if self.table.grid else FILE_ROWS
 
     def holding(self, selection: Selection, *, by_reach: bool = False) -> list[tuple[DataFile, Selection]]:
-        """The files that may hold selected rows, earliest first, each with its share of the selection."""
+        """Return the files that may hold rows in `selection`, earliest first, each with its part of `selection`.
+
+        With `by_reach`, a file is matched by the time that its rows depend on instead of by their own times.
+        """
         if not len(selection) or not self.files:
             return []
         since, until = selection.begin.min(), selection.end.max()
@@ -115,7 +121,7 @@ class TableFiles:
         return found
 
     def read_file(self, file: DataFile, names: Sequence[str] | None = None, wanted: Selection | None = None) -> Rows:
-        """At least the wanted rows."""
+        """Read the columns `names` of `file`; by default all. The result has the rows in `wanted`, and maybe more."""
         names = [column.name for column in self.table.columns] if names is None else names
         if self.from_disk:
             with self._opened(file) as opened:
@@ -144,8 +150,8 @@ class TableFiles:
                 file_cache.keep(name, rows)
             return rows.select(names)
         rows = parquet.decode(self.table, opened, groups, names)
-        # Whole files of readings would push each other out of the cache. What the next steps ask for is more of the
-        # past of a few doubtful points, or a little more of the past of all.
+        # Whole files of readings would push each other out of the cache, so keep only what later steps are likely to
+        # ask for: the whole past of a few suspect points, or a little more of the past of all points.
         kept_span = _KEPT_CONTEXT * (file.last_time - since)
         if wanted is not None and len(rows) > _MANY_ROWS and _FEW_KEYS * len(wanted) < len(rows.keys):
             name, rows = f"{file.path} some keys", rows.within(wanted.moved(NEVER, FOREVER))
@@ -164,7 +170,10 @@ class TableFiles:
             raise LakeError(cause, self.store.url(file.path), DAMAGE_REMEDY) from error
 
     def _verified_source(self, file: DataFile) -> object:
-        """A command's first read of a file checks it, so that damage is never copied into one with a good checksum."""
+        """Return a source from which pyarrow can read `file`, verifying the checksum on a command's first read.
+
+        Damaged rows are therefore never copied into a new file that has a good checksum.
+        """
         if file.path in file_cache.verified:
             return self.store.source(file.path, file.size)
         data = self.store.read(file.path)
@@ -174,7 +183,10 @@ class TableFiles:
         return pa.BufferReader(data)
 
     def read(self, selection: Selection | None = None, names: Sequence[str] | None = None) -> Rows:
-        """The selected rows, sorted, over the selection's own keys; or all rows."""
+        """Return the rows in `selection`, or all rows for None, sorted. `names` limits the value columns.
+
+        With a selection, the result's key codes refer to `selection.keys`.
+        """
         nothing = self.empty() if names is None else self.empty().select(names)
         if selection is None:
             return Rows.merge([nothing, *(self.read_file(file, names) for file in self.files)])
@@ -185,7 +197,7 @@ class TableFiles:
         return Rows.merge([nothing.on(selection.keys), *parts], are_sorted=True)
 
     def read_reaching(self, selection: Selection) -> Rows:
-        """The rows that depend on a selected instant, in a table with reach columns."""
+        """Return the rows whose span from `reach_begin` to `reach_end` overlaps `selection`."""
         parts = [self.empty().on(selection.keys)]
         for file, share in self.holding(selection, by_reach=True):
             rows = self.read_file(file, None, share.moved(NEVER, FOREVER)).on(selection.keys)
@@ -193,12 +205,15 @@ class TableFiles:
         return Rows.merge(parts)
 
     def only_between(self, selection: Selection) -> "TableFiles":
-        """With just the files that have rows in the selection's times, whatever their keys."""
+        """Return a copy with only the files that overlap the time range of `selection`, whatever their keys."""
         since, until = selection.begin.min(), selection.end.max()
         return replace(self, files=[file for file in self.files if file.first_time < until and file.last_time >= since])
 
     def put(self, rows: Rows, replacing: Selection | None = None) -> Edit:
-        """Stage sorted rows, in place of whatever a selection holds."""
+        """Return an `Edit` that adds the sorted `rows` and removes the stored rows in `replacing`.
+
+        Large sets of rows are written to files now, but join the table only when a transaction applies the edit.
+        """
         edit = Edit(self.table, replacing, added=rows.extent(), rows=len(rows))
         for part in self._partitions(parquet.conform(self.table, self._with_unit(rows))):
             for piece in self.split_tail(part):
@@ -228,6 +243,7 @@ class TableFiles:
                 yield rows.take(index)
 
     def split_tail(self, rows: Rows) -> list[Rows]:
+        """Split a large set of figures at `self.tail`, so that the next delivery rewrites only the newer part."""
         if not self.table.grid or len(rows) < TAIL_ROWS or self.tail == FOREVER:
             return [rows]
         newest = rows.time >= self.calendar.start(self.table.grid, self.tail)
@@ -240,7 +256,7 @@ class TableFiles:
         return f"month={local:%Y-%m}" if self.table.partition == "month" else f"year={local:%Y}"
 
     def write(self, rows: Rows) -> list[DataFile]:
-        """Write sorted rows of one partition."""
+        """Write the sorted `rows` of one partition to files, cut at shard bounds and at `file_rows` rows."""
         cuts = np.searchsorted(rows.code, keyset.position(rows.keys, self.bounds)).tolist() if self.bounds else []
         shares = (rows.take(slice(*ends)) for ends in pairwise(sorted({0, *cuts, len(rows)})))
         return [self._write_file(piece) for share in shares for piece in share.pieces(self.file_rows)]
@@ -257,7 +273,7 @@ class TableFiles:
         if "reach_begin" in rows.columns:
             reach = int(rows["reach_begin"].min()), int(rows["reach_end"].max())
         elif "interval_seconds" in rows.columns and rows.columns["interval_seconds"].null_count < len(rows):
-            # Reaching beyond its stamps is what tells readers that a file has stated lengths.
+            # A reach wider than the file's times tells readers that its rows state their intervals' lengths.
             longest = math.ceil(np.nanmax(np.abs(rows["interval_seconds"])) * SECOND)
             reach = times[0] - longest, times[1] + longest
         return DataFile(path, len(rows), len(data), zlib.crc32(data), *keys, *times, *reach)

@@ -37,43 +37,48 @@ class Applied:
     rows: int = 0
 
     def inside(self, selection: Selection) -> "Applied":
-        """Narrowed to the selection that was recomputed, which may have holes."""
+        """Return a copy whose `touched` is narrowed to `selection`, the recomputed ranges, which may have holes."""
         return Applied(selection & self.touched, self.rows)
 
 
 class Transaction:
+    """Stages changes to the tables and state of the snapshot `base`, for `Lake.publish` to commit together.
+
+    New files are written to the store as the work goes on, and `written` holds their paths.
+    """
+
     def __init__(self, store: ObjectStore, base: Snapshot, zone: str, workers: Workers) -> None:
         self.store, self.base, self.calendar, self.workers = store, base, Calendar(zone), workers
         self.tables = dict(base.tables)
         self.state = replace(base.state)
         self.tail = FOREVER
-        """From when figures will probably be rewritten by the next delivery."""
+        """The instant from which the next delivery will probably rewrite figures. See `TableFiles.split_tail`."""
         self.written: set[str] = set()
         self.kept: list[archive_records.Kept] = []
         """Rows to copy into the archive."""
         self.keeps_all = False
-        """Whether `kept` replaces all that the archive has of such rows."""
+        """Whether `kept` holds every row for the archive, and so replaces all the earlier archive records."""
         self.attached: set[str] = set()
         """Files outside the tables that must be durable before the publish."""
         self.damaged: set[DataFile] = set()
         """Published files that cannot be read, and that this transaction replaces."""
         self.pieces: dict[DataFile, list[DataFile]] = {}
-        """For each file that spans shards, the same rows in a file for each."""
+        """For each file that spans shards, the files that hold the same rows, cut at the shard bounds."""
         self.cut_at = base.state.shard_bounds
-        """The bounds that no file spans, once its `pieces` stand for it."""
+        """The shard bounds at which files have been cut. No file spans them, once it is replaced by its `pieces`."""
 
     def copy(self) -> Self:
-        """For a worker's step, whose edits are to leave this one as it is."""
+        """Return a copy that a worker can edit without changing this transaction's tables, state or `written`."""
         other = copy.copy(self)
         other.tables, other.state, other.written = dict(self.tables), replace(self.state), set()
         return other
 
     def owns(self, table: Table) -> bool:
-        """Whether it may rewrite the table's files."""
+        """Whether this transaction may rewrite the files of `table`. Only a `Shard` may not."""
         return True
 
     def declare(self, table: Table) -> None:
-        """Create a table, or empty it if its columns are no longer these. A new comment costs no rows."""
+        """Create `table`, or update its definition. A new layout empties the table, but a new comment does not."""
         old = self.tables.get(table.name)
         if not old:
             self.tables[table.name] = Stored(table)
@@ -86,7 +91,7 @@ class Transaction:
         return built_in.derived_in(self.state)
 
     def time_span(self, *names: str) -> tuple[int, int]:
-        """From these tables' first row to just after their last; (0, 0) if they have none."""
+        """Return the times of the first row and just after the last row of the tables `names`; (0, 0) without rows."""
         files = [file for name in names for file in stored_grids.spanning(self, name)]
         first = min((file.first_time for file in files), default=0)
         return first, max((file.last_time for file in files), default=-1) + 1
@@ -95,7 +100,7 @@ class Transaction:
         return self.tables[table] is not self.base.tables.get(table)
 
     def differs(self, *names: str) -> bool:
-        """Whether any of these fields of the state is not what was published."""
+        """Whether any of the state's fields `names` differs from its published value."""
         return any(getattr(self.base.state, name) != getattr(self.state, name) for name in names)
 
     def is_taken(self, name: str) -> bool:
@@ -108,7 +113,7 @@ class Transaction:
         return live or name in views or name in ("archive", "attachments") or name in gridded
 
     def extend(self, table: Table) -> None:
-        """Create a table, or give it these further columns, which are NULL in the rows that it has."""
+        """Create `table`, or rewrite the existing table to add the new columns of `table`, filled with NULL."""
         old = self.tables.get(table.name)
         self.declare(table)
         if old and old.table.layout != table.layout:
@@ -124,6 +129,7 @@ class Transaction:
             self.tables[table.name] = replace(stored, files=files)
 
     def files(self, table: Table) -> TableFiles:
+        """Return a reader and writer for `table` as it stands in this transaction."""
         source = figure_units.source_of(table)
         unit_files = self.tables[source.table.name].files if source else ()
         files = self.tables[table.name].files
@@ -131,7 +137,7 @@ class Transaction:
         return TableFiles(self.store, table, self.calendar, files, self.tail, unit_files=unit_files, bounds=bounds)
 
     def published(self, table: Table) -> TableFiles:
-        """The table as it was before this transaction, with the columns that it had then."""
+        """Return a reader for `table` as it was before this transaction, with the columns that it had then."""
         stored = self.base.tables.get(table.name)
         files = stored.files if stored else ()
         if self.damaged:
@@ -149,6 +155,7 @@ class Transaction:
         return sorted(file.path for file in self.damaged)
 
     def snapshot(self, published_at: int = 0) -> Snapshot:
+        """Return the version of the lake that publishing this transaction would make."""
         tables = {
             name: stored if stored is self.base.tables.get(name) else replace(stored, commits=stored.commits + 1)
             for name, stored in self.tables.items()
@@ -170,15 +177,17 @@ class Transaction:
         return parquet.to_records(table, self.files(table).read(selection))
 
     def insert(self, table: Table, records: Sequence[Mapping[str, object]], replacing: Selection | None = None) -> None:
+        """Add `records` to `table` in place of the rows in `replacing`, and queue any copy that the archive needs."""
         self.put(table, parquet.from_records(table, records), replacing)
         if table.name in archive_records.TABLES:
             self.kept += [(table.name, record) for record in records]
 
     def put(self, table: Table, rows: Rows, replacing: Selection | None = None) -> Applied:
+        """Add the sorted `rows` to `table`, in place of the stored rows in `replacing`."""
         return self.apply([self.files(table).put(rows, replacing)])[table.name]
 
     def overwrite(self, table: Table, new: Rows) -> tuple[Rows, Rows]:
-        """Store rows in place of a small table's, rewriting only the keys that differ. Returns the old and the new."""
+        """Replace all rows of a small `table` with `new`, rewriting only the keys that differ. Return (old, new)."""
         old, new = self.files(table).read(), parquet.conform(table, new)
         moved = differing(old, new, list(new.columns))
         if len(moved):
@@ -187,7 +196,10 @@ class Transaction:
         return old, new
 
     def apply(self, edits: Iterable[Edit]) -> dict[str, Applied]:
-        """Take edits as they come. What they remove is removed from the rows that were there before them."""
+        """Apply `edits`, and return what they changed, by table name.
+
+        Removals affect only the rows that were stored before this call, never the rows that one of `edits` adds.
+        """
         writers: dict[str, _TableWriter] = {}
         for edit in edits:
             if edit.table.name not in writers:
@@ -200,7 +212,10 @@ class Transaction:
         return defaultdict(Applied, {name: writer.finish() for name, writer in writers.items()})
 
     def _share_out(self, jobs: list["_Job"]) -> None:
-        """Small jobs stay on this thread. They are mostly Python, and two threads would only wait for each other."""
+        """Run `jobs`: the large ones on the workers, and the small ones on this thread.
+
+        Small jobs are mostly Python, so two threads would only wait for each other.
+        """
         shared = [job for job in jobs if job.rows >= SHARED_JOB_ROWS]
         for job, outcome in zip(shared, self.workers.map(operator.call, [job.work for job in shared]), strict=True):
             job.take(outcome)
@@ -212,13 +227,13 @@ class Transaction:
 class _Job(NamedTuple):
     rows: int
     work: Callable[[], Any]
-    """For a worker."""
+    """The job's work, which may run on a worker."""
     take: Callable[[Any], None]
-    """For the transaction's own thread, with what the worker gave."""
+    """Called on the transaction's own thread with the result of `work`."""
 
 
 class _TableWriter:
-    """The edits to one table, turned into as few and as well-sized files as is cheap."""
+    """Collects the edits to one table, and turns them into few, well-sized files where that is cheap."""
 
     def __init__(self, transaction: Transaction, table_files: TableFiles) -> None:
         self.transaction, self.table_files = transaction, table_files
@@ -250,7 +265,7 @@ class _TableWriter:
             self.write_fullest()
 
     def write_fullest(self) -> None:
-        """Free the memory of the partition that has the most rows waiting."""
+        """Write the waiting rows of the partition that has the most, to free their memory."""
         parts = self.loose.pop(max(self.loose, key=lambda partition: sum(map(len, self.loose[partition]))))
         self.loose_rows -= sum(map(len, parts))
         self._adopt(_write_merged(self.table_files, (parts, [])))
@@ -287,9 +302,10 @@ class _TableWriter:
         return Applied(Selection.union(self.touched).hull(), self.rows)
 
     def _absorb(self, partition: str, parts: list[Rows]) -> list[DataFile]:
-        """Small files to rewrite with these rows.
+        """Choose the small files of `partition` to merge with the new rows `parts`, and drop them from `self.old`.
 
-        Taking only files no larger keeps both their count and the cost low.
+        A file is chosen only if it is tiny or no larger than the rows gathered so far, which keeps both the number of
+        files and the cost of rewriting low.
         """
         count, taken, most = sum(map(len, parts)), [], min(UNIT_ROWS, self.table_files.file_rows)
         near = self.old if self.transaction.owns(self.table_files.table) else ()
@@ -303,7 +319,10 @@ class _TableWriter:
 
 
 def _remove_rows(table_files: TableFiles, job: tuple[DataFile, Selection]) -> tuple[Edit, Selection] | None:
-    """Rewrite a file without the selected rows, unless it has none of them."""
+    """Return an edit with the rows of the job's file that are outside its selection, and the extent of those removed.
+
+    Returns None if the file has no selected row.
+    """
     file, selection = job
     selected = table_files.read_file(file, [], selection).within(selection)
     if not len(selected):

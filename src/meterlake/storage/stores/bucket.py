@@ -1,4 +1,4 @@
-"""A lake in S3. Conditional writes make the commit and the lock, so the server must have them, as Amazon's does."""
+"""Stores a lake in S3. Commits and the lock need conditional writes, so the server must support them, as AWS does."""
 
 import os
 import threading
@@ -39,7 +39,7 @@ def _filesystem(access: Access, url: str, _process: int) -> Any:
 
 @lru_cache(maxsize=8)
 def _query_filesystem(access: Access, url: str, _process: int) -> tuple[Any, dict[str, Any]]:
-    """A file system for DuckDB, and the sizes and times of the table files that it remembers.
+    """Return an S3 file system for DuckDB that caches the sizes and times of table files, and that cache.
 
     DuckDB asks for those several times for each view over a file, which is hundreds of requests a file for one
     catalog. A table file is never changed, so one answer will do.
@@ -77,7 +77,7 @@ class BucketStore(ObjectStore):
     remote = True
 
     def __reduce__(self) -> tuple[Callable[..., "BucketStore"], tuple[str, Access, int]]:
-        """A worker may be on another machine, which has no such folder as `local`."""
+        """Pickle the store without `local`, since a worker on another machine needs a folder of its own."""
         return _with_own_folder, (self.root, self.access, self.lock_timeout)
 
     @property
@@ -86,6 +86,7 @@ class BucketStore(ObjectStore):
 
     @contextmanager
     def _asking(self, path: str) -> Iterator[Any]:
+        """Yield the S3 file system, and turn its errors into FileExistsError, FileNotFoundError or LakeError."""
         try:
             yield self._files
         except (OSError, botocore.exceptions.BotoCoreError) as error:
@@ -119,7 +120,7 @@ class BucketStore(ObjectStore):
                 try:
                     return put()["ETag"]
                 except OSError as error:
-                    # A 409 says that two requests met, and not which of them won.
+                    # A 409 says that two requests conflicted, but not which of them won.
                     if _status(error) != HTTPStatus.CONFLICT:
                         raise
                 time.sleep(CONFLICT_PAUSE_SECONDS * 2**attempt)
@@ -164,7 +165,7 @@ class BucketStore(ObjectStore):
             yield Path(copy.name)
 
     def sync(self, paths: Iterable[str]) -> None:
-        """An object is durable once it is written."""
+        """Do nothing, since an S3 object is durable once it is written."""
 
     def _tag(self, path: str) -> str | None:
         bucket, _, key = self.url(path).removeprefix("s3://").partition("/")
@@ -193,11 +194,14 @@ class BucketStore(ObjectStore):
             connection.register_filesystem(files)
 
     def _holder(self) -> str:
-        """The name in the lock, which is empty once it is released."""
+        """Return the name of the lock's holder; empty if the lock has been released."""
         return self.read(_LOCK).decode(errors="replace").partition(" ")[0]
 
     def _acquire(self, name: str, waiting: Callable[[], None], deadline: float) -> str:
-        """Times are this machine's own: the lock is dead when it has stayed the same for a whole lease."""
+        """Wait until `deadline` for the lock in S3, take it as `name`, and return its ETag.
+
+        A lock that stays unchanged for a whole lease is taken over. Only this machine's clock is used to time that.
+        """
         seen, since, told = None, time.monotonic(), False
         while True:
             if (tag := self._tag(_LOCK)) != seen:
@@ -219,7 +223,7 @@ class BucketStore(ObjectStore):
         return tag
 
     def _renew(self, name: str, tag: str, *, release: bool = False) -> str:
-        """Write the lock again, if it is still ours."""
+        """Extend the lease, or `release` the lock, and return the new ETag. Raises FileExistsError after a takeover."""
         holder = "" if release else name
         try:
             return self._write_lock(holder, tag)
@@ -231,7 +235,10 @@ class BucketStore(ObjectStore):
             raise
 
     def _own_name(self) -> str:
-        """The same for each holder of this machine's lock file, so that one which died is not waited for."""
+        """Return the name to hold the S3 lock under, which is the same for every holder of the local lock file.
+
+        A process can therefore take over at once from one that died on this machine.
+        """
         facts = (self.local / _LOCK).stat()
         return uuid.uuid5(uuid.NAMESPACE_URL, f"{_boot()} {facts.st_dev} {facts.st_ino} {self.local}").hex
 

@@ -1,4 +1,4 @@
-"""The rows of the files that this process wrote or read last, since each step of a build reads them again."""
+"""Caches the rows of the files that this process wrote or read last, since each step of a build reads them again."""
 
 import threading
 from collections.abc import Sequence
@@ -17,7 +17,10 @@ verified: set[str] = set()
 
 
 def keep(path: str, rows: Rows) -> None:
-    """A file's name is never used twice and its rows never change, so what is kept cannot go out of date."""
+    """Cache `rows` under `path`, and evict the oldest entries if the cache is full.
+
+    A file's name is never reused and its rows never change, so an entry cannot go out of date.
+    """
     global _bytes
     rows = rows.compact() if len(rows.keys) > 1 else rows
     size = rows.code.nbytes + rows.time.nbytes + sum(column.get_total_buffer_size() for column in rows.columns.values())
@@ -29,7 +32,7 @@ def keep(path: str, rows: Rows) -> None:
 
 
 def find(path: str, names: Sequence[str] | None = None) -> Rows | None:
-    """The rows with whatever columns are kept; or with the named ones, if all of those are."""
+    """Return the cached rows of `path`, with only the columns `names` if given. None if any of that is not cached."""
     rows = _held.get(path, (None,))[0]
     if rows is None or names is None:
         return rows
@@ -37,7 +40,7 @@ def find(path: str, names: Sequence[str] | None = None) -> Rows | None:
 
 
 def reading(path: str) -> threading.Lock:
-    """Held while a file is read, so that a second thread waits for its rows and does not decode them too."""
+    """Return the lock to hold while reading `path`, so that a second thread waits instead of decoding the file too."""
     return _readers[hash(path) % len(_readers)]
 
 

@@ -18,12 +18,14 @@ from meterlake.core.clock import SECOND
 from meterlake.core.errors import LakeError
 
 PLAIN_FOLDERS = "_parquet"
-"""It holds only links to the lake's files, and so is no part of a listing."""
+"""The folder of links for readers of plain Parquet. It holds no data, so listings of the lake skip it."""
 MANY_SYNCS = 64
 SYNCS_AT_ONCE = 8
 
 
 class ObjectStore(ABC):
+    """The interface to the folder or bucket that holds a lake's files."""
+
     local: Path
     """A folder on this machine for the catalog and for scratch files."""
     lock_timeout: int
@@ -31,14 +33,14 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def url(self, path: str) -> str:
-        """The path as another program names it."""
+        """Return the full path or URL by which another program can open `path`."""
 
     @abstractmethod
     def read(self, path: str) -> bytes: ...
 
     @abstractmethod
     def source(self, path: str, size: int) -> Any:
-        """Something that pyarrow can open for random access."""
+        """Return a path or file object through which pyarrow can read `path`, of `size` bytes, at random offsets."""
 
     @abstractmethod
     def write(self, path: str, data: bytes | memoryview) -> None:
@@ -46,7 +48,7 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def commit(self, path: str, data: bytes, *, replace: bool = False) -> None:
-        """Write a file whole or not at all, durably. Raises FileExistsError unless it may replace one."""
+        """Write `data` to `path` atomically and durably. Raises FileExistsError if `path` exists, unless `replace`."""
 
     @abstractmethod
     def adopt(self, file: Path, path: str) -> None:
@@ -54,7 +56,7 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def fetch(self, path: str) -> AbstractContextManager[Path]:
-        """The file, on this machine's disk."""
+        """Return a context manager that gives a local path to the file `path`, downloading the file if need be."""
 
     @abstractmethod
     def sync(self, paths: Iterable[str]) -> None: ...
@@ -64,7 +66,7 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def sizes(self, folder: str) -> dict[str, int]:
-        """Every file below a folder, sorted."""
+        """Return the size in bytes of every file below `folder`, by path, in sorted order."""
 
     def list(self, folder: str) -> list[str]:
         return list(self.sizes(folder))
@@ -74,7 +76,10 @@ class ObjectStore(ABC):
 
     @abstractmethod
     def lock(self, waiting: Callable[[], None]) -> AbstractContextManager[None]:
-        """Be the only writer. Calls `waiting` first if another one has to finish, and gives up after a time."""
+        """Return a context manager that holds the writer's lock.
+
+        If another writer has the lock, it calls `waiting` and waits. It raises LakeError after `lock_timeout`.
+        """
 
     def prepare(self, connection: Any) -> None:  # noqa: B027
         """Let a DuckDB connection read this store's URLs."""
@@ -97,7 +102,7 @@ def sync_path(path: Path) -> None:
 
 
 def save(path: Path, data: bytes, *, replace: bool = True) -> None:
-    """Write a local file whole or not at all, durably."""
+    """Write `data` to the local `path` atomically and durably. Without `replace`, an existing file is an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -118,10 +123,11 @@ def still_locked(place: str, timeout: int) -> LakeError:
 
 
 def _wait_for_lock(descriptor: int, timeout: int) -> bool:
-    """Queue for a file's lock, as one who polled could miss every gap between a busy writer's turns.
+    """Wait up to `timeout` for an exclusive lock on `descriptor`, and return whether the lock was taken.
 
-    flock has no time limit, so a thread waits on a copy of the descriptor. If the caller has given up and closed its
-    own, closing the copy lets the lock go again.
+    The wait blocks in flock, since polling could miss every gap between a busy writer's turns. flock has no time limit,
+    so a thread waits on a copy of the descriptor. If the caller has given up and closed its own, closing the copy
+    releases the lock again.
     """
     copy, taken = os.dup(descriptor), threading.Event()
 
@@ -138,7 +144,10 @@ def _wait_for_lock(descriptor: int, timeout: int) -> bool:
 
 @contextmanager
 def file_lock(path: Path, waiting: Callable[[], None] = lambda: None, timeout: int = LOCK_TIMEOUT) -> Iterator[None]:
-    """A lock that the system lets go of when its holder dies."""
+    """Hold an exclusive lock on the file `path`, which the system releases if the process dies.
+
+    If the lock is taken, this calls `waiting`, and raises LakeError after waiting for `timeout`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as handle:
         try:
@@ -200,7 +209,7 @@ class FolderStore(ObjectStore):
     def sync(self, paths: Iterable[str]) -> None:
         files = [Path(path) for path in paths]
         wanted = [self.local / path for path in [*files, *{folder for file in files for folder in file.parents}]]
-        # Syncs that wait together share the file system's commits.
+        # Concurrent fsyncs can share one commit of the file system's journal.
         with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
             list(pool.map(sync_path, wanted) if len(wanted) > MANY_SYNCS else map(sync_path, wanted))
 

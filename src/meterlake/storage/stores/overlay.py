@@ -11,7 +11,7 @@ from meterlake.storage.stores.object_store import FolderStore, ObjectStore
 
 @dataclass(frozen=True)
 class OverlayStore(FolderStore):
-    """A file is looked for in `local` first, and then in `lake`. Nothing here can write to `lake` or remove from it."""
+    """A store that reads from `local` first and then from `lake`. It never writes to `lake` or removes from it."""
 
     lake: ObjectStore = field(kw_only=True)
 
@@ -31,7 +31,7 @@ class OverlayStore(FolderStore):
         return super().fetch(path) if self._is_own(path) else self.lake.fetch(path)
 
     def sync(self, paths: Iterable[str]) -> None:
-        """The folder is thrown away afterwards, so nothing in it has to be durable."""
+        """Do nothing, since the folder is thrown away afterwards."""
 
     def exists(self, path: str) -> bool:
         return self._is_own(path) or self.lake.exists(path)

@@ -1,4 +1,4 @@
-"""What one step of a worker leaves for a later one. It waits in the lake's store until the transaction ends."""
+"""Passes data from one worker's step to a later one, through files in `_work/` that last for one transaction."""
 
 import hashlib
 import pickle
@@ -18,13 +18,13 @@ Content = TypeVar("Content")
 
 @dataclass(frozen=True)
 class Parcel(Generic[Content]):
-    """Small enough for the coordinator to hold, whatever its content."""
+    """A reference to an object that `pack` has stored. The coordinator can hold it, however large the object is."""
 
     store: ObjectStore
     path: str
     size: int
     sha256: str
-    """Unpickling can run code, so nothing is unpickled but the very bytes that were packed."""
+    """The checksum that `open` verifies. Unpickling can run code, so only the bytes that were packed are unpickled."""
 
     def open(self) -> Content:
         data = self.store.read(self.path)
@@ -35,6 +35,7 @@ class Parcel(Generic[Content]):
 
 
 def pack(transaction: Transaction, content: Content) -> Parcel[Content]:
+    """Pickle `content` into a temporary file of `transaction`, and return a `Parcel` that can load it again."""
     plain, path = pickle.dumps(content, protocol=5), f"{FOLDER}/{uuid.uuid4().hex[:20]}.parcel"
     data = memoryview(pa.compress(plain, "lz4"))
     transaction.written.add(path)

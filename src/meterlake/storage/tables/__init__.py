@@ -197,7 +197,10 @@ def on_finer_grids(grids: Iterable[str]) -> list[Table]:
 
 
 def derived(base: str, finer: Iterable[str] = (), coarser: Iterable[str] = ()) -> list[Table]:
-    """The tables that a rebuild computes afresh, for a project with this base grid and points on these others."""
+    """Return the tables that a rebuild computes afresh.
+
+    `base` is the project's grid. `finer` and `coarser` are the other grids that its points may be stored on.
+    """
     gridded = [
         table
         for grid in grids_from(base)

@@ -5,4 +5,7 @@ from meterlake.storage.tables.anomalies import ANOMALY_TABLES
 from meterlake.storage.tables.baselines import BASELINE_DAYS, BASELINES
 
 MODELLED: list[Table] = [BASELINES, BASELINE_DAYS, *ANOMALY_TABLES]
-"""A table's key starts with its model's scope. If the model has a `Time`, it has DATA_TIME, and the grain as grid."""
+"""The tables that the Polars models fill. Each table's key starts with its model's scope.
+
+If the model has a `Time`, the table has the column `DATA_TIME`, and its grid is the model's grain.
+"""

@@ -24,7 +24,7 @@ BASIS = (
     Column("ratcheted", "boolean", "Whether a ratchet raised this demand above what was metered."),
     Column("prorated", "boolean", "Whether this demand charge was weighted by days."),
 )
-"""What a line's amount rests on."""
+"""The columns that explain how the amount of a bill's line was computed."""
 ACCEPTED_INCOMPLETE = Column(
     "accepted_incomplete", "text", "What was missing when the period was closed all the same; NULL if nothing was."
 )

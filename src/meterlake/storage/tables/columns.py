@@ -55,5 +55,6 @@ TARIFF = Column("tariff", "text", "The tariff.")
 
 
 def on_grid(name: str, comment: str, key: tuple[Column, ...], grid: str, columns: tuple[Column, ...]) -> Table:
+    """Define the table `<name>_<grid>`, whose rows are for periods of `grid`."""
     partition = "year" if grid in ("1d", "1mo") else "month"
     return Table(f"{name}_{grid}", comment, key, DATA_TIME, columns, partition, grid)

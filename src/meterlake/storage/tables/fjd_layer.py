@@ -179,6 +179,7 @@ def stored_fjd(grid: str) -> Table:
 
 @cache
 def statinst(grid: str) -> Table:
+    """Define the table of statistics of instantaneous readings (minimum, maximum, mean) in each period of `grid`."""
     columns = (
         Column("min_value", "double", "The lowest reading, times the multiplier."),
         Column("min_time", "timestamp", "When it first occurred."),

@@ -1,4 +1,4 @@
-"""What the guard keeps out of servicedata, and the daily peaks that it goes by."""
+"""The tables of the plausibility guard: usage that it withholds from servicedata, and the daily peaks behind that."""
 
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.tables.columns import DATA_TIME, POINT

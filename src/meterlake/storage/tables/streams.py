@@ -1,4 +1,4 @@
-"""What is known of messages beside their readings: who received each, and when each point last reported."""
+"""The tables about stream and HTTP messages: who received each message, and when each point last reported."""
 
 from meterlake.storage.schema import Column, Table
 from meterlake.storage.tables.columns import DELIVERY_ID, LINE, POINT

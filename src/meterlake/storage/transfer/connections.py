@@ -1,4 +1,4 @@
-"""What `Server` needs of one connection to a file server, whatever its protocol.
+"""The interface that `Server` needs from one connection to a file server, whatever its protocol.
 
 Names are UTF-8. Other bytes in a name are held as Python holds them in a local one (`surrogateescape`), so that the
 server gets back exactly the name that it gave.
@@ -19,11 +19,11 @@ class Item(NamedTuple):
     modified: float = 0
     tag: str = ""
     is_rough: bool = False
-    """The listing gave the time only to the minute or the day, and in no known zone."""
+    """Whether the listing gave no exact time: none at all, or only the minute or day in an unknown time zone."""
 
 
 class RenameRefusedError(Exception):
-    """The server answered no, as opposed to not answering."""
+    """The server refused a rename. A lost connection raises another error."""
 
 
 def to_bytes(name: str) -> bytes:
@@ -37,13 +37,13 @@ def to_name(raw: bytes) -> str:
 class Connection(ABC):
     @abstractmethod
     def listing(self, folder: str) -> dict[str, Item]:
-        """By name. Raises FileNotFoundError."""
+        """Return the items in `folder`, by name. Raises FileNotFoundError if there is no such folder."""
 
     @abstractmethod
     def describe(self, path: str, listed: Item | None) -> Item | None:
-        """What a listing leaves open: where a link leads, an exact time, or a file that it hides.
+        """Ask the server about `path`, whose line in a listing was `listed`, or None if no listing showed it.
 
-        A link that leads nowhere stays a link.
+        This finds where a link leads, an exact time, or a file that listings hide. A broken link stays a link.
         """
 
     @abstractmethod
@@ -54,11 +54,11 @@ class Connection(ABC):
 
     @abstractmethod
     def make_folder(self, folder: str) -> None:
-        """With those above it, unless it is there."""
+        """Create `folder` and its parents, unless they exist."""
 
     @abstractmethod
     def rename(self, path: str, target: str) -> None:
-        """Raises RenameRefusedError, as some servers do whenever the target exists."""
+        """Rename `path` to `target`. Raises RenameRefusedError on a refusal; some servers refuse if `target` exists."""
 
     @abstractmethod
     def remove(self, path: str) -> None: ...

@@ -1,4 +1,4 @@
-"""A folder that files come from or go to."""
+"""The interface to a folder that files come from or go to, and its implementation for a local folder."""
 
 import errno
 import fcntl
@@ -21,39 +21,40 @@ from meterlake.storage.stores.object_store import sync_path
 
 class Entry(NamedTuple):
     path: str
-    """Below the place, with forward slashes."""
+    """The path relative to the file system's root, with forward slashes."""
     size: int
     modified: float
     """Seconds since 1970."""
     tag: str = ""
-    """A checksum, where the place keeps one."""
+    """A checksum, if the file system keeps one, such as an S3 ETag."""
     obstacle: str = ""
-    """Why it cannot be read, as the rest of a sentence that starts with its path."""
+    """Why the entry cannot be read, as the rest of a sentence that starts with its path; empty if it can be."""
     is_folder: bool = False
 
 
 BROKEN_LINK = "is a link to nothing that can be read. Mend or remove it"
 FOLDER_LINK = "is a link to a folder, and is not followed. To read that folder, give its own path"
-"""It may lead in a circle, or out of the source to files that `after` would then delete."""
+"""A link to a folder is not followed, since it may form a loop, or lead to outside files that `after` would delete."""
 
 
 def passed_over(path: str, obstacle: str, is_folder: bool = False) -> Entry:
+    """Return the entry for a `path` that cannot be read because of `obstacle`."""
     return Entry(path, 0, time.time(), obstacle=obstacle, is_folder=is_folder)
 
 
 def temporary_name(path: str) -> str:
-    """Beside the path, and of a form that receivers leave alone."""
+    """Return a hidden `.tmp` path in the same folder as `path`. Receivers leave files with such names alone."""
     folder, name = posixpath.split(path)
     return posixpath.join(folder, f".{name}.{secrets.token_hex(4)}.tmp")
 
 
 def printable(text: str) -> str:
-    """With a question mark for each byte of a name that could not be decoded."""
+    """Return `text` with a question mark for each byte of a file name that could not be decoded."""
     return text.encode("utf-8", "replace").decode()
 
 
 def readable(path: str, encoding: str) -> str:
-    r"""A path with those of its parts that are not UTF-8 decoded, in the given encoding or else as Chinese.
+    r"""Return `path` with each part that is not UTF-8 decoded as `encoding`, or else as Chinese.
 
     GB 2312 is tried rather than GBK, which would also accept most Western names.
 
@@ -86,14 +87,14 @@ class FileSystem(ABC):
 
     @abstractmethod
     def get(self, path: str, target: Path, size: int | None = None) -> None:
-        """Copy a file here. Fewer bytes than `size` mean that the connection dropped."""
+        """Copy `path` to the local file `target`. From a server, fewer than `size` bytes count as a lost connection."""
 
     @abstractmethod
     def put(self, file: Path, path: str) -> None: ...
 
     @abstractmethod
     def rename(self, path: str, target: str) -> None:
-        """Replaces any file at the target."""
+        """Rename `path` to `target`, replacing any file at `target`."""
 
     @abstractmethod
     def remove(self, path: str) -> None: ...
@@ -164,7 +165,10 @@ class Folder(FileSystem):
             (self.root / path).unlink(missing_ok=True)
 
     def is_being_written(self, path: str) -> bool:
-        """Linux grants a read lease only on a file that nobody has open for writing, however long they have paused."""
+        """Whether a process has `path` open for writing, however long it has paused. False if that cannot be told.
+
+        The test is to ask for a read lease, which Linux grants only on a file that has no writer.
+        """
         if not hasattr(fcntl, "F_SETLEASE"):
             return False
         try:
@@ -177,7 +181,7 @@ class Folder(FileSystem):
         return False
 
     def _leases_work(self) -> bool:
-        """Network file systems refuse every lease in the same words."""
+        """Whether a refused lease proves that there is a writer. NFS and SMB refuse every lease with the same error."""
         with suppress(OSError):
             device = self.root.stat().st_dev
             wanted = f"{os.major(device)}:{os.minor(device)}"

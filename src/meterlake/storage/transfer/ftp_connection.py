@@ -13,11 +13,11 @@ from meterlake.storage.transfer.connections import Connection, Item, RenameRefus
 
 BLOCK_BYTES = 1 << 18
 WIRE_ENCODING = "latin-1"
-"""One character for each byte, so that ftplib lets a name in any encoding through."""
+"""The encoding given to ftplib. It maps each byte to one character, so a name in any encoding passes through."""
 
 
 class _ResumingTLS(ftplib.FTP_TLS):
-    """Many servers accept a data connection only if it resumes the TLS session of the control connection."""
+    """An FTPS client whose data connections resume the control connection's TLS session, as many servers require."""
 
     def ntransfercmd(self, cmd: str, rest: int | str | None = None) -> tuple[Any, Any]:
         connection, size = ftplib.FTP.ntransfercmd(self, cmd, rest)
@@ -36,7 +36,7 @@ def _wire(text: str) -> str:
 
 
 def error_text(error: Exception) -> str:
-    """An FTP server's reply is decoded as its names are."""
+    """Return the message of `error`. An FTP server's reply is decoded in the same way as its file names."""
     return to_name(str(error).encode(WIRE_ENCODING, "replace")) if isinstance(error, ftplib.Error) else str(error)
 
 

@@ -28,16 +28,22 @@ _TIME_FORMATS = (
 
 
 class UnreadableListingError(Exception):
-    """Passing over a line would hide a file."""
+    """A line of a listing cannot be parsed. Skipping the line could hide a file, so the whole listing fails."""
 
 
 def exact_time(stamp: str) -> int:
-    """Of MLSD and MDTM, which give UTC. Whole seconds, as in the stamps of `source_files`. Raises ValueError."""
+    """Parse a UTC `stamp` from MLSD or MDTM to seconds since 1970. Raises ValueError if it is malformed.
+
+    Fractions are dropped, since the stamps in `source_files` have whole seconds.
+    """
     return int(dt.datetime.strptime(stamp[:14], "%Y%m%d%H%M%S").replace(tzinfo=dt.UTC).timestamp())
 
 
 def rough_time(text: str) -> float:
-    """A time that LIST shows, taken as UTC; 0 if it is in an unknown form. Unix gives a recent file no year."""
+    """Parse a time that LIST shows, taken as UTC, to seconds since 1970. Return 0 if its form is unknown.
+
+    Unix listings give a recent file no year, so it gets the latest year that does not put it after tomorrow.
+    """
     now, text = dt.datetime.now(dt.UTC), " ".join(text.split())
     tomorrow = now + dt.timedelta(days=1)
     for form in _TIME_FORMATS:

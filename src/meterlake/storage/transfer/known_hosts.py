@@ -30,7 +30,7 @@ class _Line(NamedTuple):
 
 
 def _lines(file: Path) -> list[_Line]:
-    """As in OpenSSH, a line that cannot be read is passed over."""
+    """Parse the known_hosts `file`. As in OpenSSH, a line that cannot be parsed is skipped."""
     found = []
     for line in file.read_text("utf-8-sig", "replace").splitlines() if file.is_file() else ():
         fields = line.split()
@@ -42,7 +42,8 @@ def _lines(file: Path) -> list[_Line]:
 
 
 def matches(hosts: str, name: str) -> bool:
-    """
+    """Whether the host `name` matches `hosts`, the patterns or the hashed name on a known_hosts line.
+
     >>> [matches("*.example.org,!old.*", name) for name in ("a.example.org", "old.example.org", "example.org")]
     [True, False, False]
     """
@@ -65,7 +66,10 @@ def _signer(certificate: serialization.SSHCertificate) -> bytes:
 
 
 def _is_signed_with_sha1(certificate: serialization.SSHCertificate, blob: bytes) -> bool:
-    """A certificate ends with its signature's algorithm, four bytes of length, and the signature."""
+    """Whether `certificate`, whose bytes are `blob`, has an RSA signature that uses SHA-1.
+
+    The bytes end with the name of the signature's algorithm, four bytes of length, and the signature.
+    """
     signer = certificate.signature_key()
     return isinstance(signer, RSAPublicKey) and not re.search(
         rb"rsa-sha2-(256|512)\Z", blob[: -4 - (signer.key_size + 7) // 8]
@@ -90,7 +94,10 @@ class KnownHost:
         self.authorities = {line.key for line in trusting if line.marker == AUTHORITY}
 
     def preference(self, algorithm: str) -> int:
-        """Lowest first. A server has keys of several types, and must be asked for one that can be checked."""
+        """Return a sort key for the host key `algorithm`, lowest for the one to ask for first.
+
+        A server has keys of several types, and must be asked for one that known_hosts can verify.
+        """
         if algorithm.endswith(CERTIFICATE_SUFFIX):
             is_known = self.preference(algorithm.removesuffix(CERTIFICATE_SUFFIX)) == 2
             return (0 if is_known else 1) if self.authorities else 4
@@ -119,7 +126,10 @@ class KnownHost:
         return next((fault for fault, is_so in faults.items() if is_so), None)
 
     def verify(self, key: bytes, certificate: bytes | None) -> None:
-        """`key` is the one that the server has proved to hold; `certificate` is what it came in, if anything."""
+        """Raise UntrustedHostError unless known_hosts trusts the server.
+
+        `key` is the key that the server has proved to hold, and `certificate` is the one that the key came in, if any.
+        """
         if key in self.revoked:
             raise UntrustedHostError(f"The host key of {self.name} is revoked in known_hosts")
         fault = self._certificate_fault(certificate) if certificate else None

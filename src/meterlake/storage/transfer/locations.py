@@ -7,7 +7,7 @@ from meterlake.storage.transfer.filesystems import FileSystem, Folder
 
 
 def open_filesystem(path: str, access: Access, project: Path) -> FileSystem:
-    """A folder, relative to the project, or a URL. A server is not contacted until it is used."""
+    """Open `path`, which is a URL or a folder relative to `project`. A server is not contacted until it is used."""
     if "://" not in path:
         return Folder((project / Path(path).expanduser()).resolve())
     from meterlake.storage.transfer.remote_filesystems import Server

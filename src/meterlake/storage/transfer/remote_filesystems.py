@@ -38,13 +38,13 @@ from meterlake.storage.transfer.ftp_listings import UnreadableListingError
 
 ATTEMPTS = 3
 LISTING_SECONDS = 0.5
-"""How long one listing of a folder answers for its files."""
+"""How long `Server.stat` reuses a folder's listing before it lists the folder again."""
 
 Answer = TypeVar("Answer")
 
 
 def s3_filesystem(access: Access, url: str, attempts: int, retries: int = 1) -> AbstractFileSystem:
-    """With no user, the credentials are Amazon's usual ones.
+    """Return an s3fs file system for `url`. If `access` has no user, the default AWS credentials are used.
 
     A request that meets a server's error (5xx) or a broken connection is sent again up to `retries` times, after
     growing pauses. `attempts` is for a whole transfer that times out or breaks off.
@@ -89,7 +89,7 @@ class _S3Connection(Connection):
         self.system.put_file(str(file), path)
 
     def make_folder(self, folder: str) -> None:
-        """In S3 a folder exists as soon as it has a file."""
+        """Do nothing, since a folder in S3 exists as soon as it has a file."""
 
     def rename(self, path: str, target: str) -> None:
         self.system.cp_file(path, target)
@@ -99,11 +99,11 @@ class _S3Connection(Connection):
         self.system.rm_file(path)
 
     def close(self) -> None:
-        """s3fs closes its session when it is collected."""
+        """Do nothing, since s3fs closes its session when it is garbage-collected."""
 
 
 def _remedy(error: Exception) -> str | None:
-    """What to do about an error that trying again cannot cure."""
+    """Return advice for an `error` that a retry cannot cure, or None if a retry may help."""
     kind, text = type(error).__name__, str(error)
     if kind == "UntrustedHostError":
         return (
@@ -124,6 +124,8 @@ def _remedy(error: Exception) -> str | None:
 
 
 class Server(FileSystem):
+    """A folder on an FTP, FTPS, SFTP or S3 server. Each thread opens its own connection on first use."""
+
     remote = True
 
     def __init__(self, url: str, access: Access, project: Path) -> None:
@@ -137,7 +139,7 @@ class Server(FileSystem):
         self._given_up: SourceError | None = None
 
     def __reduce__(self) -> tuple[type["Server"], tuple[str, Access, Path]]:
-        """A worker makes its own connections, with the secrets in its own environment."""
+        """Pickle the server without its connections. A worker opens its own, with the secrets in its environment."""
         return Server, (self.url, self.access, self.project)
 
     def _file(self, name: str) -> str | None:
@@ -159,6 +161,7 @@ class Server(FileSystem):
         return FtpConnection(host, parts.port or 21, user or "", password or "", timeout, tls)
 
     def _do(self, path: str, action: Callable[[Connection, str], Answer]) -> Answer:
+        """Call `action` with this thread's connection and the full path of `path`, reconnecting to retry a failure."""
         for attempt in range(ATTEMPTS):
             if self._given_up:
                 raise self._given_up
@@ -273,7 +276,10 @@ class Server(FileSystem):
         self._change(path, move)
 
     def _replace_in_steps(self, path: str, target: str) -> None:
-        """For a server that will not rename onto a file. The old one is deleted only once the new one has its name."""
+        """Rename `path` over an existing `target`, on a server that refuses to do so in one step.
+
+        The old file is moved aside, and is deleted only once the new file has its name.
+        """
         aside = temporary_name(target)
         try:
             self._move(target, aside)

@@ -11,7 +11,7 @@ from meterlake.storage.transfer.connections import Connection, Item, Kind, Renam
 from meterlake.storage.transfer.known_hosts import KnownHost
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", 0: "file"}
-"""Some servers give a file's permissions without its type."""
+"""The kind of item for each file type. 0 counts as a file, since some servers give permissions without a type."""
 
 
 def _lenient(message: Any) -> Any:
@@ -20,7 +20,7 @@ def _lenient(message: Any) -> Any:
 
 
 class _AnyNames(paramiko.SFTPClient):
-    """paramiko's own client fails a whole listing for one name that is not UTF-8."""
+    """An SFTP client that accepts names that are not UTF-8. paramiko's own fails a whole listing for one such name."""
 
     def _adjust_cwd(self, path: str) -> bytes:
         return to_bytes(path)
@@ -34,7 +34,10 @@ class _AnyNames(paramiko.SFTPClient):
 
 
 def _verifying_client(known: KnownHost) -> tuple[paramiko.SSHClient, type[paramiko.Transport]]:
-    """The client is given no keys, so it asks its policy about every server, before it logs in."""
+    """Return an SSH client, and its transport class, that verify the server against `known` before logging in.
+
+    The client is given no host keys, so paramiko asks the missing-key policy about every server.
+    """
 
     class Policy(paramiko.MissingHostKeyPolicy):
         def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
@@ -87,7 +90,7 @@ class SftpConnection(Connection):
             raise
 
     def _is_answer(self, error: OSError) -> bool:
-        """paramiko raises OSError both for a server's refusal and for a lost connection."""
+        """Whether `error` is the server's refusal and not a lost connection. paramiko raises OSError for both."""
         return not isinstance(error, TimeoutError | ConnectionError) and not self.sftp.get_channel().closed
 
     def listing(self, folder: str) -> dict[str, Item]:
@@ -113,7 +116,7 @@ class SftpConnection(Connection):
             self.sftp.mkdir(folder)
 
     def rename(self, path: str, target: str) -> None:
-        """posix-rename, which replaces a file in one step, is an extension that many servers lack."""
+        """Rename with posix-rename, which replaces `target` atomically, or else plainly, as many servers lack it."""
         for rename in (self.sftp.posix_rename, self.sftp.rename):
             try:
                 rename(path, target)

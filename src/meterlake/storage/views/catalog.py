@@ -32,18 +32,19 @@ def identifier(name: str) -> str:
 
 
 def shown(table: Table, source: str) -> str:
+    """Return the query that shows `source` as `table`, with a `local_time` column if the table has a time."""
     local = f", timezone(lake_zone(), {identifier(table.time.name)}) AS local_time" if table.time else ""
     return f"SELECT *{local} FROM {source}"
 
 
 def one_row(table: Table, cell: str, condition: str) -> str:
-    """A source with the table's columns and no files."""
+    """Return a subquery with the columns of `table`: one row with the SQL `cell` in each, if `condition` holds."""
     cells = ", ".join(f"{cell}::{SQL_TYPES[column.type]} AS {identifier(column.name)}" for column in table.stored)
     return f"(SELECT {cells} WHERE {condition})"
 
 
 def _scan_of(table: Table, source: str, spread: View | None) -> str:
-    """`source` is empty if the table has no files."""
+    """Return the query for the rows of the SQL `source` and of `spread`. `source` is empty if `table` has no files."""
     source = source or one_row(table, "NULL", "false")
     if spread:
         columns = ", ".join(identifier(column.name) for column in table.stored)
@@ -54,14 +55,14 @@ def _scan_of(table: Table, source: str, spread: View | None) -> str:
 def scan(
     store: ObjectStore, table: Table, files: Iterable[DataFile], spread: View | None = None, bounds: Sequence[str] = ()
 ) -> str:
-    """The query that shows a table's files, and the rows that `spread` adds to them. `bounds` are the shards'."""
+    """Return the query that shows the `files` of `table`, plus the rows of `spread`. `bounds` are the shard bounds."""
     if scans.is_by_ranges(table, files := list(files), bounds):
         return _scan_of(table, f"({scans.by_ranges(store, files, bounds)})", spread)
     return _scan_of(table, scans.of_paths(scans.paths(store, files)) if files else "", spread)
 
 
 def _in_order(snapshot: Snapshot, stored: dict[str, str]) -> dict[str, str]:
-    """The queries of the tables and of the views, each after those that it reads."""
+    """Return the table queries `stored` and the views of `snapshot`, by name, each after those that it reads."""
     found = stored | {view.name: view.sql for view in snapshot.state.views}
     if not (spreads := stored_grids.spreads(snapshot)):
         return found
@@ -79,7 +80,7 @@ def _files_of_points(snapshot: Snapshot) -> list[DataFile]:
 
 
 def span(snapshot: Snapshot) -> tuple[int, int]:
-    """The lake's first and last time."""
+    """Return the first and last time of the points' readings and figures; the lake's clock if there are none."""
     if snapshot.whole_span:
         return snapshot.whole_span
     timed, clock = _files_of_points(snapshot), snapshot.state.clock
@@ -118,7 +119,7 @@ def macros(snapshot: Snapshot) -> dict[str, str]:
 
 
 def queries(store: ObjectStore, snapshot: Snapshot) -> dict[str, str]:
-    """The query behind each view, each after those that it reads."""
+    """Return the query behind each table and view of `snapshot`, by name, each after those that it reads."""
     hidden, spreads = snapshot.state.retired, stored_grids.spreads(snapshot)
     live = {name: stored for name, stored in snapshot.tables.items() if name not in hidden}
     return _in_order(
@@ -148,7 +149,7 @@ def create_platform_views(connection: "duckdb.DuckDBPyConnection", views: Iterab
 
 
 def _comments(view: str, about: str, columns: dict[str, str]) -> list[str]:
-    """`view` is its name as SQL."""
+    """Return the statements that comment a view with `about`, and its `columns`. `view` is a name as SQL writes it."""
     on_columns = (f"COMMENT ON COLUMN {view}.{identifier(name)} IS {literal(text)}" for name, text in columns.items())
     return [f"COMMENT ON VIEW {view} IS {literal(about)}", *on_columns]
 
@@ -170,7 +171,7 @@ def _comment(connection: "duckdb.DuckDBPyConnection", snapshot: Snapshot, name: 
 
 @contextmanager
 def disk_errors() -> Iterator[None]:
-    """DuckDB has a full disk only in its message."""
+    """Turn a DuckDB error about a full disk into the matching OSError. DuckDB gives the cause only in its message."""
     try:
         yield
     except Exception as error:
@@ -181,8 +182,10 @@ def disk_errors() -> Iterator[None]:
 
 
 def _with_lists_apart(store: ObjectStore, snapshot: Snapshot) -> tuple[dict[str, str], dict[str, str]]:
-    """The catalog's macros and queries. A table's files are listed by a macro, which is far quicker to replace than
-    a view with its comments. The view is made again, and so opens a file, if its table or the lake's place changes.
+    """Return the catalog's macros and view queries, with each table's list of files in a macro of its own.
+
+    A macro is far quicker to replace than a view with its comments. The view is created again, which opens a file, when
+    its table's definition or the lake's location changes.
     """
     lists, views, spreads, bounds = {}, {}, stored_grids.spreads(snapshot), snapshot.state.shard_bounds
     for name, stored in snapshot.tables.items():

@@ -38,12 +38,15 @@ def follow(store: ObjectStore, snapshot: Snapshot, record: CommitRecord) -> None
 
 
 def mend(store: ObjectStore, snapshot: Snapshot) -> list[str]:
-    """Make every Delta log show its table's files, whatever was done to it. Returns the tables whose log did not."""
+    """Repair every Delta log that does not show its table's files, and return the names of those tables."""
     return [name for name, stored in snapshot.tables.items() if _mend_table(store, snapshot, stored)]
 
 
 def _append(log: DeltaLog, commits: int, entry: bytes) -> bool:
-    """Put a table's next commit at the end of its log. False if the log does not end with the commit before it."""
+    """Append `entry`, the table's commit number `commits`, to the Delta `log`, unless it is there already.
+
+    Returns False if the log does not end with the previous commit, and so needs repair.
+    """
     usual = commits - 1
     if (usual == 0 or log.has(usual - 1)) and log.write(usual, entry):
         return True
@@ -61,7 +64,10 @@ def _append(log: DeltaLog, commits: int, entry: bytes) -> bool:
 
 
 def _mend_table(store: ObjectStore, snapshot: Snapshot, stored: Stored, *, always: bool = False) -> bool:
-    """If readers see other files or columns than the table's, add a version that puts that right, and a checkpoint."""
+    """Add a correcting version and a checkpoint if the Delta log shows other files or columns than `stored` has.
+
+    With `always`, they are added even if nothing differs. Returns whether a version was added.
+    """
     log = DeltaLog(store, stored.table.name)
     wanted = {unquote(_relative(file.path)): file for file in stored.files}
     facts = {path: file_facts(_add(stored.table, file, 0)) for path, file in wanted.items()}
@@ -90,7 +96,10 @@ def _entry(
     schema: bool,
     data_change: bool = True,
 ) -> bytes:
-    """One version of a log. Without `data_change`, a streaming reader knows that it has had these rows already."""
+    """Return the JSON lines of one Delta version, which adds the files `added` and removes the paths `removed`.
+
+    `schema` includes the protocol and metadata. A false `data_change` tells streaming readers that no row is new.
+    """
     stamp = snapshot.published_at // 1000
     info = {
         "timestamp": stamp,
@@ -146,7 +155,7 @@ def _add(table: Table, file: DataFile, stamp: int) -> dict[str, Json]:
 
 
 def checkpoint(store: ObjectStore, snapshot: Snapshot, stored: Stored) -> None:
-    """Write a table's whole state, so that readers need not replay its log."""
+    """Write a Delta checkpoint of the table `stored`, so that readers need not replay its log."""
     log = DeltaLog(store, stored.table.name)
     possible = [version for version in log.versions() if version >= stored.commits - 1]
     # The newest snapshot is at the log's end, and an older one is usually at its own number.

@@ -26,12 +26,12 @@ _REQUIRED = {
 
 
 def file_facts(add: dict[str, Json]) -> tuple[Json, ...]:
-    """What a reader believes of a file without opening it. It skips files by their partition and statistics."""
+    """Return the size, partition and statistics in an `add` action, which readers trust without opening the file."""
     return add["size"], dict(add["partitionValues"]), json.loads(add.get("stats") or "{}")
 
 
 def table_facts(protocol: dict[str, Json], metadata: dict[str, Json]) -> tuple[Json, ...]:
-    """What decides whether a reader opens a table, and which columns it finds."""
+    """Return the parts of `protocol` and `metadata` that decide whether a reader opens a table, and its columns."""
     versions = protocol["minReaderVersion"], protocol["minWriterVersion"]
     layout = metadata["format"]["provider"], dict(metadata["format"]["options"]), metadata["partitionColumns"]
     return versions, layout, metadata["id"], metadata["schemaString"]
@@ -39,7 +39,7 @@ def table_facts(protocol: dict[str, Json], metadata: dict[str, Json]) -> tuple[J
 
 class ShownFile(NamedTuple):
     path: str
-    """As the log spells it."""
+    """The path as the log spells it, URL-encoded."""
     facts: tuple[Json, ...]
 
 
@@ -49,13 +49,13 @@ class Shown:
 
     version: int
     table: tuple[Json, ...] | None = None
-    """Its `table_facts`; None if the log cannot be read."""
+    """The result of `table_facts` for the table; None if the log cannot be read."""
     files: dict[str, ShownFile] = field(default_factory=dict)
-    """By path."""
+    """The table's files, by their decoded paths."""
 
     @staticmethod
     def after(version: int, actions: Iterable[dict[str, Json]]) -> "Shown":
-        """Raises KeyError, TypeError or ValueError if an action is malformed."""
+        """Replay `actions` to give the table at `version`. A malformed one raises KeyError, TypeError or ValueError."""
         files: dict[str, ShownFile] = {}
         last: dict[str, Json] = {}
         for action in actions:
@@ -96,7 +96,7 @@ class DeltaLog:
         return self.store.read(self._path(version))
 
     def write(self, version: int, entry: bytes) -> bool:
-        """False if that version is taken."""
+        """Write `entry` as the log's `version`. Return False if that version already exists."""
         try:
             self.store.commit(self._path(version), entry)
         except FileExistsError:
@@ -104,7 +104,7 @@ class DeltaLog:
         return True
 
     def _actions(self, version: int) -> list[dict[str, Json]]:
-        """No actions if the entry is missing or damaged."""
+        """Return the actions in the entry `version`; none if the entry is missing or damaged."""
         try:
             actions = [json.loads(line) for line in self.read(version).splitlines() if line.strip()]
         except (FileNotFoundError, ValueError):
@@ -117,7 +117,10 @@ class DeltaLog:
         return [list(action) for action in actions] == [["commitInfo"]] and not _own_info(actions)
 
     def commit_shown(self, version: int) -> int | None:
-        """Which of the table's commits a version shows, if it is ours. Format 1 did not say, and never shifted one."""
+        """Return the number of the table's commit that the Delta `version` shows, or None if we did not write it.
+
+        Entries of format 1 do not record the number, which for them is always `version + 1`.
+        """
         info = _own_info(self._actions(version))
         return info.get("tableCommit", version + 1) if info else None
 
@@ -146,7 +149,7 @@ class DeltaLog:
             return False
 
     def _checkpoint_actions(self, version: int) -> list[dict[str, Json]]:
-        """No actions if the checkpoint is damaged."""
+        """Return the actions in the checkpoint of `version`; none if the checkpoint is damaged."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 

@@ -1,4 +1,4 @@
-"""`_parquet/TABLE`: for readers that take every file in a folder, links to exactly the table's published files.
+"""Keeps `_parquet/TABLE`, links to exactly a table's published files, for readers that take every file in a folder.
 
 A table's own folder also holds the files of earlier versions. `_parquet/TABLE` is itself a link to a folder of links,
 and is replaced in one step, so that no reader lists files of two versions.
@@ -20,7 +20,10 @@ log = logging.getLogger("meterlake")
 
 
 def _shown(link: Path) -> str:
-    """The folder of links that a table's link leads to. A copy of the lake may have made a real folder of it."""
+    """Return the name of the folder of links that `link` points to, or "" if there is none.
+
+    If copying the lake has turned `link` into a real folder, that folder is deleted.
+    """
     if link.is_symlink():
         return Path(os.readlink(link)).name if link.exists() else ""
     shutil.rmtree(link, ignore_errors=True)
@@ -40,14 +43,14 @@ def _show(root: Path, table: str, paths: list[str]) -> None:
     new.unlink(missing_ok=True)
     new.symlink_to(f"{_LISTS}/{name}")
     new.replace(root / table)
-    # A reader may still be listing the one before.
+    # Keep the previous folder of links, since a reader may still be listing it.
     for older in (one for one in os.listdir(root / _LISTS) if one.startswith(f"{table}.")):
         if older not in (name, before):
             shutil.rmtree(root / _LISTS / older)
 
 
 def follow(store: ObjectStore, snapshot: Snapshot) -> None:
-    """Safe to repeat after a crash. A lake in S3 has no links."""
+    """Point each table's link at its files in `snapshot`. Safe to repeat after a crash. Does nothing in S3."""
     if store.remote:
         return
     root, live = store.local / PLAIN_FOLDERS, snapshot.tables.keys() - set(snapshot.state.retired)
@@ -63,7 +66,7 @@ def follow(store: ObjectStore, snapshot: Snapshot) -> None:
 
 
 def drop_earlier(store: ObjectStore) -> None:
-    """Before the files of earlier versions expire, so that no link leads to nothing."""
+    """Remove the folders of links of earlier versions. Call this before their files expire, so that no link breaks."""
     root = store.local / PLAIN_FOLDERS
     if (root / _LISTS).is_dir():
         shown = {Path(os.readlink(link)).name for link in root.iterdir() if link.is_symlink()}

@@ -26,7 +26,7 @@ class PlatformView(NamedTuple):
     name: str
     comment: str
     source: str
-    """What follows FROM."""
+    """The SQL that follows FROM in the view's query."""
     fields: tuple[Field, ...]
 
     @property
@@ -84,7 +84,10 @@ def _points(base: str) -> Iterator[PlatformView]:
 
 
 def _nearest_readings(base: str) -> str:
-    """fjd_1h has a level's mean. The platform has the reading nearest to the hour, as our base grid does."""
+    """Return a subquery like `fjd_1h`, but with each level's reading nearest to the hour instead of its mean.
+
+    The platform's tables hold that reading, and so does the fjd table of the grid `base`.
+    """
     return f"""(
         SELECT
             building, meter, funcid, local_time, data_value,
@@ -136,7 +139,7 @@ def _formula_figures(grid: str) -> Iterator[PlatformView]:
 
 
 def of(snapshot: Snapshot) -> list[PlatformView]:
-    """There are none while the lake has the tables of an earlier release."""
+    """Return the platform views of `snapshot`; none while the lake still has the tables of an earlier release."""
     state, settings = snapshot.state, snapshot.tables.get(tables.POINT_SETTINGS.name)
     if not settings or settings.table.layout != tables.POINT_SETTINGS.layout:
         return []

@@ -15,11 +15,11 @@ from meterlake.storage.stores.object_store import ObjectStore
 MANY_FILES = 500
 """A table with more files than this, in a lake of several shards, is read by ranges."""
 _MOST_SHARDS = 100
-"""Each range costs every query 0.3 ms, so the shards of a larger lake share ranges."""
+"""The most shards that get a range each. A range costs every query 0.3 ms, so further shards share ranges."""
 _SEPARATOR = "\x1f"
-"""As in `frames.keys`, which a command that only reads the log does not load."""
+"""The separator of a key's parts, copied from `frames.keys`, which a command that only reads the log does not load."""
 _AFTER = "\x20"
-"""Follows a building's id in the first key that sorts after all of that building's."""
+"""The character after `_SEPARATOR`. A building's id followed by it sorts just after all of that building's keys."""
 
 
 def literal(text: str) -> str:
@@ -32,7 +32,7 @@ def _urls(store: ObjectStore, files: Sequence[DataFile]) -> list[str]:
 
 
 def paths(store: ObjectStore, files: Sequence[DataFile]) -> str:
-    """An SQL list."""
+    """Return an SQL list of the URLs of `files`, with glob characters escaped."""
     return f"[{', '.join(map(literal, _urls(store, files)))}]"
 
 
@@ -45,7 +45,9 @@ def is_by_ranges(table: Table, files: Sequence[DataFile], bounds: Sequence[str])
 
 
 def _condition(low: str | None, high: str | None) -> str:
-    r"""For the keys from one cut to the next, which lie within one building or are whole buildings.
+    r"""Return the SQL condition for the keys from `low` up to `high`, where None is an open end.
+
+    The range must lie within one building, or consist of whole buildings.
 
     >>> _condition("B\x1fM5", "B "), _condition("B ", "D\x1f")
     ("building = 'B' AND meter >= 'M5'", "building > 'B' AND building < 'D'")
@@ -59,7 +61,10 @@ def _condition(low: str | None, high: str | None) -> str:
 
 
 def by_ranges(store: ObjectStore, files: Sequence[DataFile], bounds: Sequence[str]) -> str:
-    """A query. Each row meets the condition of exactly one range, and its file is listed for that range."""
+    """Return a query that reads `files` as a union of scans, one for each range of keys between the shard `bounds`.
+
+    Each row meets the condition of exactly one range, and its file is listed in that range's scan.
+    """
     bounds = bounds[:: -(-len(bounds) // _MOST_SHARDS)]
     buildings = {bound.partition(_SEPARATOR)[0] for bound in bounds}
     cuts = sorted({*bounds, *(building + end for building in buildings for end in (_SEPARATOR, _AFTER))})
