@@ -23,11 +23,14 @@ __all__ = ["Setting", "UnsettledError", "advise", "as_question", "described", "r
 
 _CELLS_SHOWN = 3
 _MOST_LAYOUTS = 8
-"""Of a workbook with more kinds of sheet, the later ones are not tried."""
+"""The most groups of sheets, each with its own header, that are tried in one workbook."""
 
 
 def advise(sheets: list[Sheet], given: Mapping, setting: Setting) -> tuple[Table, Offer | UnsettledError]:
-    """For the table with the most readings. Sheets with the same header count as one table."""
+    """Search for a mapping of `sheets`, and return the largest table of readings with its offer or question.
+
+    `given` are the user's options. Sheets with the same header count as one table.
+    """
     alike: dict[object, list[Table]] = {}
     for table in (tables.read(sheet, given) for sheet in sheets):
         alike.setdefault(tuple((column.index, column.name) for column in table.columns), []).append(table)
@@ -52,7 +55,7 @@ def _search(group: list[Table], sheets: list[Sheet], given: Mapping, setting: Se
 
 
 def refitted(sheet: Sheet, mapping: Mapping, setting: Setting) -> Mapping:
-    """A remembered mapping, fitted to what differs from file to file: the footer, and the marks in a status column.
+    """Return the remembered `mapping`, adjusted to the footer and the status marks of this `sheet`.
 
     Raises UnsettledError if a mark is not understood.
     """
@@ -61,7 +64,7 @@ def refitted(sheet: Sheet, mapping: Mapping, setting: Setting) -> Mapping:
         table = tables.read(sheet, mapping)
         times = timing.find(table, replace(mapping, date_order=layout.date_order))
     except (DeliveryError, UnsettledError):
-        return mapping  # The load says what is wrong, or else the mapping reads what the advice cannot.
+        return mapping  # Either the load reports the fault, or the mapping reads what the advice cannot.
     if mapping.skip_footer:
         mapping = replace(mapping, skip_footer=timing.footer_rows(times, table))
     mapping = statuses.with_new_estimates(statuses.without_invalid(mapping, table, []), layout, table)
@@ -69,7 +72,7 @@ def refitted(sheet: Sheet, mapping: Mapping, setting: Setting) -> Mapping:
 
 
 def as_question(name: str, table: Table, outcome: Offer | UnsettledError) -> FileQuestion:
-    """What `advise` found, for a program or a form."""
+    """Return the `outcome` of `advise` for the file `name` as a `FileQuestion`, for a program or a form."""
     columns = {column.reference: column.examples[:_CELLS_SHOWN] for column in table.columns}
     if isinstance(outcome, Offer):
         return FileQuestion(name, "\n".join(outcome.notes), outcome.mapping.settings(), columns)
@@ -77,7 +80,7 @@ def as_question(name: str, table: Table, outcome: Offer | UnsettledError) -> Fil
 
 
 def described(table: Table, outcome: Offer | UnsettledError, names_sheet: bool, command: str) -> str:
-    """What `advise` found, in words. Only an offer ends in a line that can be run: `command` with options."""
+    """Return the `outcome` of `advise` as text. An offer ends in a line that can be run: `command` with options."""
     lines = [wording.found(table, names_sheet)]
     if isinstance(outcome, Offer):
         return "\n".join(lines + wording.offered(outcome, command))

@@ -20,11 +20,11 @@ from meterlake.ingest.advice.values import Value, is_still, near
 _ROUNDING = 0.02
 """Rounded figures agree if they differ by less than this share."""
 _PREFIXES = (1000, 0.001)
-"""Usage at these ratios to its register is in another unit, such as litres, and not multiplied."""
+"""Ratios of usage to a register's steps that mean another unit, such as litres and m3, and not a multiplier."""
 _MOST_ROWS = 0.8
 """Columns agree if this share of their rows does. The others may be gaps, estimates and changes of meter."""
 _FEWEST_DIGIT_STEPS = 3
-"""A register that has moved by fewer steps of its last digit would agree with any small usage."""
+"""The fewest steps of its last digit that a register must rise by. With fewer, any small usage would agree."""
 
 
 def _agree(found: Array, expected: Array) -> bool:
@@ -33,7 +33,11 @@ def _agree(found: Array, expected: Array) -> bool:
 
 
 def check_curve(curve: Value, table: Table, decimal: str, notes: list[str]) -> bool:
-    """A day's total must be the sum of its columns, or their integral if they are mean power. False if it has none."""
+    """Check the day `curve` against a column of totals in `table`, and return whether there was one to check.
+
+    A total must be the sum of its row, or the integral if the row is mean power, which may set `curve.unit`. Raises
+    UnsettledError if it is neither, or if the unit of power is unknown.
+    """
     totals = [one for one in table.columns if one.is_numeric and (one.says(words.TOTAL) or is_total(one.name))]
     totals = [one for one in totals if not one.says(words.MONEY)]
     if not totals or curve.type != DataType.INTERVAL:
@@ -60,7 +64,7 @@ def check_curve(curve: Value, table: Table, decimal: str, notes: list[str]) -> b
 
 
 def _sums_up(coarse: Point, fine: Point) -> bool:
-    """Whether each of one point's readings is the sum of the other's, up to its next."""
+    """Whether the readings of `coarse` are the sums of those of `fine`, each up to the next coarse reading."""
     running = np.concatenate([[0], np.cumsum(fine.values)])
     is_covered = (coarse.time[:-1] >= fine.time[0]) & (coarse.time[1:] <= fine.time[-1] + fine.cycle)
     sums = np.diff(running[np.searchsorted(fine.time, coarse.time)])
@@ -68,7 +72,10 @@ def _sums_up(coarse: Point, fine: Point) -> bool:
 
 
 def check_resolutions(values: list[Value], labels: list[Column]) -> None:
-    """A table may have one series by the hour and again by the day. As several points it would count twice."""
+    """Raise UnsettledError if `values` hold one series at several resolutions, such as hourly and daily.
+
+    Loaded as separate points, that usage would be counted twice.
+    """
     for value in values:
         points = [point for point in value.points if point.cycle]
         if not points:
@@ -86,9 +93,9 @@ def check_resolutions(values: list[Value], labels: list[Column]) -> None:
 
 
 def _usage_per_step(register: Value, usage: Value) -> tuple[float, bool] | None:
-    """How much usage a unit of the register stands for, if the usage column follows the register's steps.
+    """Return the usage for each unit that `register` moves, or None if `usage` does not follow its steps.
 
-    It comes with whether a row's usage is the step after that row's reading, and not the step up to it.
+    The second result is True if a row's usage is the step after that row's reading, and False if the step up to it.
     """
     for is_before in (False, True):
         steps, used = [], []
@@ -108,7 +115,10 @@ def _usage_per_step(register: Value, usage: Value) -> tuple[float, bool] | None:
 
 
 def _keeps_pace(dial: Point, amounts: Point, factor: float) -> bool:
-    """Whether the running sum of the usage stays within the register's last digit, as litres do beside whole m3."""
+    """Whether the running sum of `amounts`, divided by `factor`, tracks the register `dial` to its last digit.
+
+    Usage in litres does so beside a register in whole m3.
+    """
     _, here, there = np.intersect1d(dial.time, amounts.time, return_indices=True)
     if not len(here):
         return False
@@ -130,10 +140,10 @@ def _is_coarse_register_of(register: Value, usage: Value) -> bool:
 
 
 def without_doubles(values: list[Value], has_periods: bool, are_months: bool, notes: list[str]) -> list[Value]:
-    """Of a register and the usage worked out from it, keep one, so that nothing is counted twice."""
+    """Return `values` with only one of each register and the usage derived from it, so that nothing counts twice."""
     kept = list(values)
     dials = [one for one in values if one.type in USAGE_REGISTERS or (not one.type and not is_still(one))]
-    # A few rising readings may have passed for usage.
+    # A register with only a few rising readings may have been mistaken for usage.
     dials += [one for one in values if one.type == DataType.INTERVAL and one.columns[0].says(words.REGISTER)]
     for register in dials:
         for usage in (one for one in near(register, values) if one.type in (DataType.INTERVAL, None)):
@@ -166,7 +176,7 @@ def without_doubles(values: list[Value], has_periods: bool, are_months: bool, no
 
 
 def type_parts(values: list[Value], decimal: str) -> list[Value]:
-    """Columns that add up to a total of usage are usage themselves, in its unit. Returns such totals."""
+    """Give the columns that add up to a total of usage that total's type and unit. Return those totals."""
     totals = []
     amounts = [one for one in values if one.type in (DataType.INTERVAL, None)]
     for total in (one for one in amounts if one.type and one.columns[0].says(words.TOTAL)):

@@ -11,21 +11,24 @@ from meterlake.ingest.advice import vocabulary as words
 from meterlake.ingest.advice.trial import Point
 
 SMALLEST_REGISTER = 100
-"""A meter in service has counted at least this much."""
+"""The lowest reading that the register of a meter in service is assumed to show."""
 _FAULTY_MOVES = 0.1
-"""A register moves one way, but for this share of its moves. Usage goes down about as often as up."""
+"""The largest share of a register's steps that may go the other way. Usage falls about as often as it rises."""
 _MOVES_BEYOND_CHANCE = 12
-"""Usage may rise this often in a row, through a morning or an autumn, but hardly more."""
+"""More steps than this in one direction mean a register. Usage may rise about this often, as through a morning."""
 _SMALL_STEP = 0.02
-"""Usage that only rises does so by more than this share of its level."""
+"""Steps below this share of the level suggest a register. Usage that only rises does so by more."""
 _TINY_STEP = 0.001
-"""Even a steady load varies by more than this share of its level. A register that has run for months moves less."""
+"""Steps below this share of the level mean a register that has run for months. Even a steady load varies more."""
 _SMOOTH = 0.02
 """A register's usual step is less than this share of the range that it covers."""
 _WANDERING = 4
 """A register covers this many times its daily range, while usage comes back to the same range each day."""
 _UNDONE = 0.2
-"""Of a step of pure noise the next undoes a half on average, and of a register's step nothing."""
+"""Steps are noise about a level, and not a register's, if their autocorrelation is below `-_UNDONE`.
+
+In noise, each step tends to be reversed by the next (correlation -0.5); in a register it is not (0).
+"""
 _BACKWARD_SHARE = 0.005
 """Falls that undo less than this share of a register's rises are jitter, and not export."""
 _ON_CYCLE = 0.8
@@ -41,7 +44,7 @@ def is_regular(point: Point) -> bool:
 
 
 def is_sent_on_change(point: Point) -> bool:
-    """Whether it keeps to no cycle, even roughly, and hardly ever repeats a value."""
+    """Whether `point` seems to report on change: it has no regular cycle, and hardly ever repeats a value."""
     steps = np.diff(point.time)
     if len(steps) < _FEWEST_CHANGES or np.mean(np.diff(point.values) == 0) > _FAULTY_MOVES:
         return False
@@ -49,7 +52,7 @@ def is_sent_on_change(point: Point) -> bool:
 
 
 def without_dropouts(values: Array) -> Array:
-    """A register's readings without zeros and single dips, which loggers write when they get no answer.
+    """Return a register's `values` without zeros and single dips, which loggers write when they get no answer.
 
     >>> without_dropouts(np.array([0, 50, 0, 0, 52, 3, 53, 1, 2])).tolist()
     [0, 50, 52, 53, 1, 2]
@@ -61,13 +64,16 @@ def without_dropouts(values: Array) -> Array:
 
 
 def type_of(point: Point, name: str, unit: str, has_periods: bool) -> DataType | None:
-    """None if the file does not show it. `name` is all that the file calls the point."""
+    """Infer the data type of `point`, or return None if the file does not show it.
+
+    `name` is all the text that the file labels the point with. `has_periods` says whether each row covers a period.
+    """
     if units.is_rate(unit):
         if name in words.NOT_A_MEAN:
             return DataType.INST
         if not has_periods and is_sent_on_change(point):
             return DataType.INAC
-        # A bill's power is its peak, so only short intervals give a mean without saying so.
+        # On a bill, power is the peak. So power is taken for a mean only over short intervals, or if named so.
         is_mean = has_periods or (is_regular(point) and point.cycle >= _SHORTEST_MEAN)
         if (is_mean and 0 < point.cycle <= HOUR) or name in words.MEAN:
             return DataType.INTERVAL
@@ -85,6 +91,7 @@ def type_of(point: Point, name: str, unit: str, has_periods: bool) -> DataType |
 
 
 def _by_movement(point: Point, name: str, is_amount: bool, has_periods: bool) -> DataType | None:
+    """Infer the type of `point` from how its readings rise and fall, helped by its `name`. None if unclear."""
     is_named_register = name in words.CUMULATIVE or (name in words.REGISTER and not has_periods)
     is_named_usage = (name in words.USAGE or has_periods) and not is_named_register
     values = point.values[point.values != 0]
@@ -131,27 +138,27 @@ def _by_movement(point: Point, name: str, is_amount: bool, has_periods: bool) ->
 
 
 def _keeps_its_direction(steps: Array) -> bool:
-    """A register keeps what it has gained. Usage that varies about a level tends to undo each step with the next."""
+    """Whether `steps` look like a register's, and not like noise about a level, where the next step undoes each."""
     varied = steps - steps.mean()
     return bool(np.sum(varied[1:] * varied[:-1]) > -_UNDONE * np.sum(varied**2))
 
 
 def _restarts(point: Point, values: Array, rises: int) -> bool:
-    """Whether it only ever falls back to near zero, and does so by routine and not for a change of meter."""
+    """Whether `point` is a counter that regularly resets to near zero, and not a register whose meter was changed."""
     values = without_dropouts(values)
     falls = np.flatnonzero(np.diff(values) < 0)
     restarts = int(np.sum(values[falls + 1] < values[falls] / 2))
     if not restarts or values.min() < 0 or restarts < (1 - _FAULTY_MOVES) * len(falls):
         return False
     if values.max() > 2 * np.maximum(np.diff(values), 0).sum():
-        return False  # it counted up to there before the file began, so it is a register that rolled over
+        return False  # it had counted that high before the file began, so it is a register that rolled over
     is_daily = point.cycle <= HOUR and 2 * restarts >= np.ptp(point.time) / DAY - 1
     all_falls = int(np.sum(np.diff(point.values[point.values != 0]) < 0))
     return rises >= _MOVES_BEYOND_CHANCE / 2 * all_falls and (is_daily or restarts >= 3)
 
 
 def _runs_backward(values: Array) -> bool:
-    """Whether it falls by small steps for three readings on end, more than once. Faults do not do that."""
+    """Whether `values` fall by three small steps in a row, more than once, as under export but not under a fault."""
     steps = np.diff(values)
     is_fall = (steps < 0) & (-steps < np.abs(values[:-1]) * _SMALL_STEP)
     is_material = -steps[is_fall].sum() > _BACKWARD_SHARE * steps[steps > 0].sum()
@@ -159,6 +166,7 @@ def _runs_backward(values: Array) -> bool:
 
 
 def _wanders(point: Point, step: float) -> bool:
+    """Whether `point` drifts smoothly over a range much wider than any one day's, as a net register does."""
     if step > _SMOOTH * np.ptp(point.values) or point.cycle >= DAY:
         return False
     days = np.split(point.values, np.flatnonzero(np.diff(point.time // DAY)) + 1)

@@ -28,14 +28,14 @@ def _names_a_quantity(column: Column) -> bool:
 
 
 def _is_code(column: Column) -> bool:
-    """Whether it has only a few whole numbers, under a name of no quantity."""
+    """Whether `column` looks like codes: a few whole numbers, under a header that names no quantity."""
     texts = column.filled.to_pylist() if len(column.filled) <= _MOST_CODES else [""]
     recur = len(column.codes) >= 2 * len(texts) or all(len(text) == 1 for text in texts)
     return all(map(str.isdecimal, texts)) and recur and not _names_a_quantity(column)
 
 
 class _Beside(NamedTuple):
-    """What the table's columns of numbers include."""
+    """Whether the table's numeric columns include a current register reading, and a column named as a quantity."""
 
     later_reading: bool
     named_quantity: bool
@@ -66,6 +66,7 @@ def _why_not_readings(column: Column, table: Table, timing: Timing, beside: _Bes
 
 
 def find(table: Table, timing: Timing, labels: Labels, notes: list[str]) -> list[Value]:
+    """Return the columns of `table` that hold readings, and add to `notes` why other numbers were left out."""
     if timing.curves:
         names = [curve.name or curve.columns[0].context for curve in timing.curves]
         if len(set(names)) < len(names) or not all(names):
@@ -93,7 +94,7 @@ def find(table: Table, timing: Timing, labels: Labels, notes: list[str]) -> list
 
 
 def check_one_table(values: list[Value], timing: Timing) -> None:
-    """A second header further down begins another series, such as export below import."""
+    """Raise UnsettledError if a second header among the rows begins another series, such as export below import."""
     is_read = timing.start.is_read
     between = np.flatnonzero(~is_read[: len(is_read) - np.argmax(is_read[::-1])])
     for column in (value.columns[0] for value in values if value.columns[0].name):

@@ -1,4 +1,4 @@
-"""Finds the columns that count the day: those named by times of day, or numbered through a day."""
+"""Finds day curves: groups of columns that are named by times of day, or numbered through a day."""
 
 import re
 from dataclasses import dataclass
@@ -25,11 +25,13 @@ class Curve:
     """What the headers say besides the time, such as kVArh."""
     is_numbered: bool
     period_length: int = 0
-    """Set if it has further columns for the day on which the clocks go back."""
+    """The length of a period, if the curve has extra columns for the day on which the clocks go back; else 0."""
 
 
 def periods_in_a_day(last: int) -> int:
-    """The usual count of periods, if one may be numbered `last`. The day on which the clocks go back has an hour more.
+    """Return the periods in an ordinary day, if a day's last period is numbered `last`; 0 if no usual count fits.
+
+    The day on which the clocks go back has an hour more.
 
     >>> periods_in_a_day(48), periods_in_a_day(50), periods_in_a_day(30)
     (48, 48, 0)
@@ -42,7 +44,7 @@ def _number(column: Column) -> int:
 
 
 def _families(columns: list[Column]) -> list[tuple[str, list[Column]]]:
-    """The columns whose headers differ only in their digits. A header that comes again begins another family."""
+    """Group the `columns` whose headers differ only in their digits. A repeated header begins another group."""
     found: dict[tuple[str, int], list[Column]] = {}
     uses: dict[str, int] = {}
     for column in (one for one in columns if re.search(r"\d", one.name)):
@@ -74,7 +76,7 @@ def _curve(stem: str, family: list[Column], wide: str) -> Curve | None:
 
 
 def find(columns: list[Column], wide: str) -> list[Curve]:
-    """`columns` are the numbers beside a date, and `wide` is what the user has said of them."""
+    """Return the day curves among `columns`, the numeric columns beside a date. `wide` is the user's --wide."""
     if wide == "meters":
         return []
     found = [curve for stem, family in _families(columns) if (curve := _curve(stem, family, wide))]

@@ -5,7 +5,7 @@ import re
 
 
 def likely(start: bytes) -> str:
-    """From a file's first bytes; empty if they do not show one.
+    """Guess the encoding of a file from its first bytes, `start`. Return "" if they do not show one.
 
     >>> likely("数据日期,电量".encode("gbk")), likely("Zählerstand;Größe m³".encode("cp1252"))
     ('gb18030', 'cp1252')

@@ -1,4 +1,4 @@
-"""What the search for a mapping ends in: an offer that has been tried, or a question."""
+"""The outcomes of a search for a mapping: an offer that has been tried on the file, or a question for the user."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from meterlake.ingest.advice.trial import Trial
 
 
 class UnsettledError(Exception):
-    """The file does not settle something. The text is the question, with the options that answer it."""
+    """The file leaves open how to read it. The message is the question, with the options that would answer it."""
 
 
 class NoReadingsError(UnsettledError):
@@ -16,7 +16,9 @@ class NoReadingsError(UnsettledError):
 
 @dataclass
 class Offer:
+    """A mapping to suggest to the user, with the result of trying it and notes on the choices made."""
+
     mapping: Mapping
     trial: Trial
-    """The file as that very mapping reads it."""
+    """The result of reading the file with `mapping`."""
     notes: list[str] = field(default_factory=list)

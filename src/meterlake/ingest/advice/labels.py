@@ -1,4 +1,4 @@
-"""Works out which columns say whose reading a row is, of what, in which unit and how good."""
+"""Finds the columns that label a row: its building, its meter, its quantity and its unit."""
 
 import re
 import shlex
@@ -30,6 +30,8 @@ _MOST_TEXTS = 50
 
 @dataclass
 class Labels:
+    """The columns of a table that say which series each row belongs to, and in which unit it is."""
+
     meter: Column | None = None
     splits: list[Column] = field(default_factory=list)
     """The further columns that tell series apart."""
@@ -46,7 +48,7 @@ def texts_of(column: Column) -> list[str]:
 
 
 def label_of(point: Point, column: Column) -> str:
-    """The column's text that went into the point's name."""
+    """Return the text of `column` that is part of the meter or funcid of `point`; empty if none is."""
     fitting = (text for text in column.filled.to_pylist() if text == point.meter or f"_{text}_" in f"{point.funcid}_")
     return str(max(fitting, key=len, default=""))
 
@@ -60,7 +62,7 @@ def _moves_one_way(values: Array, time: Array, series: Array) -> bool:
 
 
 def _parts_registers(column: Column, others: Labels, table: Table, timing: Timing) -> bool:
-    """Whether it names registers that are read in turn. Together they would go up and down, like usage."""
+    """Whether `column` tells apart interleaved registers: each only rises, but together they go up and down."""
     if not texts_of(column) or timing.curve:
         return False
     together = _joint(others, table.rows)
@@ -73,7 +75,7 @@ def _parts_registers(column: Column, others: Labels, table: Table, timing: Timin
 
 
 def is_id(column: Column, timing: Timing) -> bool:
-    """Whether a column names things, even if it does so with digits."""
+    """Whether `column` holds labels or ids and not measurements, even if they are written in digits."""
     if not column.is_numeric:
         return True
     if stated.unit_in(column.name) or not column.mostly(lambda cell: re.fullmatch(r"\d[\d.]*|.*[eE]\+\d+", cell)):
@@ -99,7 +101,7 @@ def _repeats(key: Array) -> int:
 
 
 def _names_quantities(column: Column) -> bool:
-    """Whether its rows must not be summed even if no two share a time, such as import and export."""
+    """Whether `column` labels rows of different quantities, such as import and export, which must not be summed."""
     texts = texts_of(column) if len(column.filled) == len(column.texts) or column.says(words.CHANNEL) else []
     units = {stated.unit_in(text) for text in texts} - {""}
     return len({text in words.OUTWARD for text in texts}) > 1 or len(units) > 1
@@ -121,6 +123,8 @@ def _building(columns: list[Column], timing: Timing) -> Column | None:
 
 
 def find(table: Table, timing: Timing, given: Mapping) -> Labels:
+    """Choose the label columns of `table`: enough of them that each series has one row for each time."""
+
     def named(reference: str) -> Column | None:
         fitting = (one for one in table.columns if fold(reference) in (fold(one.name), str(one.index + 1)))
         return next(fitting, None) if reference else None
@@ -172,7 +176,7 @@ def find(table: Table, timing: Timing, given: Mapping) -> Labels:
 
 
 def _joint(labels: Labels, rows: int) -> Array:
-    """A number for each row's series."""
+    """Return for each of the `rows` a number that identifies its series under `labels`."""
     key = np.zeros(rows, np.int64)
     for column in filter(None, (labels.building, labels.meter, *labels.splits)):
         key = _with(key, column)
@@ -180,9 +184,9 @@ def _joint(labels: Labels, rows: int) -> Array:
 
 
 def check_summaries(labels: Labels, table: Table, timing: Timing, but_last: bool = False) -> None:
-    """Rows that span other rows of their series, such as a quarter's total below its hours, would count twice.
+    """Raise UnsettledError if some rows span other rows of their series, as a quarter's total spans its hours.
 
-    With `but_last`, the last row alone may do so.
+    Such usage would be counted twice. With `but_last`, the last row alone is allowed to be such a total.
     """
     start, end = timing.start, timing.end
     if not end or timing.curve or not (is_read := start.is_read & end.is_read).any():

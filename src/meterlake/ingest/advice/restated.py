@@ -20,20 +20,26 @@ from meterlake.ingest.advice.trial import Point
 from meterlake.ingest.advice.values import Value, near
 
 _ROUNDING = 0.01
-"""What a series has beyond the others is rounding if, over all rows, it is less than this share of it."""
+"""A series equals another if their differences, summed over all rows, are at most this share of its size."""
 _MOST_DIRECTIONS = 8
 """Among more series than this, pairs are not searched for the two sides of a net."""
 
 
 def _restates(found: Array, expected: Array) -> bool:
-    """Every row counts, so that a series which differs in a few, as a net does at noon, is not lost."""
+    """Whether the series `found` equals `expected`, apart from rounding.
+
+    Differences are summed over all rows, so that a series that differs in only a few, as a net does at noon, is kept.
+    """
     has_value = ~np.isnan(found)
     size = np.abs(found[has_value]).sum()
     return bool(size and np.abs(found - np.nan_to_num(expected))[has_value].sum() <= _ROUNDING * size)
 
 
 def _nets(sides: dict[str, Array]) -> Iterator[tuple[str, Array]]:
-    """What a net may be, in words and in numbers. Some exports write one direction with a minus sign."""
+    """Yield a description and the values of each net that `sides` could make: one less another, or one alone.
+
+    The subtracted side is taken without its sign, since some exports write one direction as negative.
+    """
     filled = {title: np.nan_to_num(amounts) for title, amounts in sides.items()}
     for one, other in permutations(filled, 2) if len(filled) <= _MOST_DIRECTIONS else ():
         yield f"{one} less {other}", filled[one] - np.abs(filled[other])
@@ -41,13 +47,16 @@ def _nets(sides: dict[str, Array]) -> Iterator[tuple[str, Array]]:
 
 
 def _amounts(value: Value, unit: str, decimal: str) -> Array:
-    """Each row's usage in this unit. Registers are compared by their steps, as each counts from its own start."""
+    """Return each row's usage for `value`, in `unit`. A register gives its steps, as each has its own start."""
     numbers = value.columns[0].numbers(decimal) * (units.factor(value.unit, unit) or 1)
     return np.diff(numbers) if value.type in USAGE_REGISTERS else numbers
 
 
 def _restatements(value: Value, others: list[Value], decimal: str) -> Iterator[tuple[str, Array]]:
-    """What the column may be made of. Two meters may well agree, so its name or its unit has to suggest it."""
+    """Yield a description and the values of each way that `value` could be derived from `others`.
+
+    Two meters may well agree, so only derivations that the column's name or unit suggests are tried.
+    """
     sides = {one.title: _amounts(one, value.unit, decimal) for one in others}
     if value.columns[0].says(words.NET):
         yield from _nets(sides)
@@ -59,6 +68,7 @@ def _restatements(value: Value, others: list[Value], decimal: str) -> Iterator[t
 
 
 def without_columns(values: list[Value], decimal: str, notes: list[str]) -> list[Value]:
+    """Return `values` without the columns that can be derived from the others, and add a note for each."""
     kept = list(values)
     for value in values:
         kinds = USAGE_REGISTERS if value.type in USAGE_REGISTERS else (DataType.INTERVAL,)
@@ -92,7 +102,7 @@ def _is_made_of_others(point: Point, value: Value, column: Column) -> bool:
 
 
 def without_rows(mapping: Mapping, values: list[Value], splits: list[Column], notes: list[str]) -> Mapping:
-    """The mapping without the rows that a label calls net or total, if the meter's other rows give them."""
+    """Return `mapping` with a filter that drops rows labelled net or total, if the meter's other rows give them."""
     if len(splits) != 1 or any(value.type != DataType.INTERVAL or value.kinds for value in values):
         return mapping
     (column,) = splits
@@ -100,6 +110,6 @@ def without_rows(mapping: Mapping, values: list[Value], splits: list[Column], no
         named = [(point, value) for value in values for point in value.points if label_of(point, column) == text]
         if named and all(_is_made_of_others(point, value, column) for point, value in named):
             notes.append(f'Rows where {column.title} is "{text}" follow from the other rows, and are left out.')
-            # One label only: two that are made of each other must not both go.
+            # Drop only one label, since two that can be derived from each other must not both go.
             return replace(mapping, where=(*mapping.where, f"{column.reference}!={text}"))
     return mapping

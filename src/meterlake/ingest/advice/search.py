@@ -34,7 +34,7 @@ from meterlake.ingest.advice.values import Value
 from meterlake.ingest.files.collisions import FEW_CORRECTIONS
 
 _FEWEST_METERS = 20
-"""No meter has so many quantities of one kind and unit."""
+"""From this many columns of one type and unit, each is taken for a meter. No meter has so many quantities."""
 _QUANTITIES = (words.LEVEL, words.POWER, words.USAGE)
 _TYPES = (
     "Add --type Interval for usage in each row's interval, --type Acc for a rising register, "
@@ -48,7 +48,10 @@ def _type(point: Point, value: Value) -> DataType | None:
 
 
 class Search:
-    """`sheets` are all that the mapping would be applied to, and `given` the options that the user gave."""
+    """The search for a mapping that reads `table`. Call `offer` for the result.
+
+    `sheets` are all the sheets that the mapping would be applied to, and `given` are the user's options.
+    """
 
     def __init__(self, table: Table, sheets: list[Sheet], given: Mapping, setting: Setting) -> None:
         self.table = table
@@ -65,7 +68,7 @@ class Search:
         self.mapping = replace(mapping, decimal=given.decimal or values.decimal_mark(table, self.values), end_day="")
 
     def offer(self) -> Offer:
-        """Raises UnsettledError if the file leaves something open."""
+        """Complete the mapping, test it, and return it. Raises UnsettledError if the file leaves something open."""
         labels.check_summaries(self.labels, self.table, self.timing, but_last=True)
         if self.table.sheet.format == "csv":
             candidates.check_one_table(self.values, self.timing)
@@ -133,7 +136,7 @@ class Search:
         return tried
 
     def _specs(self) -> tuple[str, ...]:
-        """Meters of one kind that stand side by side are given as a range."""
+        """Return the --value options. With a column for each meter, adjacent columns of one kind become a range."""
         if self.mapping.wide != "meters":
             return tuple(value.spec for value in self.values)
 
@@ -153,7 +156,7 @@ class Search:
             self.notes.append("Each column is taken for a meter.")
 
     def _find_readings_at_the_end_of_their_date(self) -> None:
-        """A row that covers its date, as start and end, has its register stamped at the end of that date."""
+        """Stamp a daily register at the end of each date, if a row's usage is the step up to that row's reading."""
         start = self.timing.start
         is_daily = start.is_date and start.cycle == DAY and len(start.columns) == 1
         are_read_after = any(value.is_read_after_its_date and value.type in USAGE_REGISTERS for value in self.values)
@@ -162,7 +165,11 @@ class Search:
             self.notes.append("A date's usage is the step up to its reading, so that is taken at the end of the date.")
 
     def _settle_units(self) -> None:
-        """Within an hour, usage and mean power differ by a factor. A unit, a register or a total tells them apart."""
+        """Raise UnsettledError if intervals under an hour could be usage or mean power.
+
+        A unit, a register or a total in the file tells the two apart. If any column has no unit, the mapping's own
+        `unit` is cleared.
+        """
         for value in (one for one in self.values if one.type == DataType.INTERVAL and not one.kinds):
             is_fine = any(0 < point.cycle < HOUR and not values.unit_of(point, value) for point in value.points)
             if is_fine and not (self._had_registers or self._has_total or self.mapping.unit_column):
@@ -219,7 +226,7 @@ class Search:
                 self._has_total = agreement.check_curve(self.values[0], self.table, decimal, self.notes)
             return
         self._had_registers = any(value.type in USAGE_REGISTERS for value in self.values)
-        # A row with an opening and a closing reading covers a period, and the closing one is not that at its time.
+        # A row with an opening and a closing reading covers a period, so its closing reading is not at its time.
         has_closing = any(value.type in USAGE_REGISTERS and value.columns[0].says(words.END) for value in self.values)
         has_periods = self.timing.has_periods or (
             has_closing and any(map(candidates.is_reading_before, self.table.columns))
@@ -233,7 +240,7 @@ class Search:
             self._leave_out([one for one in self.values if one.type in USAGE_REGISTERS], "registers beside usage")
 
     def _drop_unsettled(self) -> None:
-        """A side column of unknown kind is left out. One that may be the file's energy is asked about."""
+        """Leave out the columns of unknown type, or raise UnsettledError if one may be the file's main readings."""
         unsettled = [value for value in self.values if not value.type]
         has_usage = any(value.type in WITH_USAGE for value in self.values)
         for value in unsettled:
@@ -264,7 +271,11 @@ class Search:
             self.values = [value for value in self.values if value not in unwanted]
 
     def _find_multiplier(self) -> None:
-        """A register shows what the meter counted. Usage may have been multiplied already."""
+        """Add the table's multiplier column, if it has one, to the mapping of its registers.
+
+        A register shows the meter's own count. Usage may have been multiplied already, so a file that has only usage
+        raises UnsettledError.
+        """
         column = next((one for one in self.table.columns if one.says(words.MULTIPLIER)), None)
         if not column or self.mapping.multiplier or np.all(column.numbers(self.mapping.decimal) == 1):
             return

@@ -10,7 +10,7 @@ _AMOUNTS = "Wh kWh MWh GWh MJ GJ varh kvarh Mvarh kVAh therm MMBtu m3 ft3 CCF MC
 _RATES = "kW MW kvar m3/h l/h 千瓦"
 _LEVELS = "kVA °C °F Hz ppm kPa mbar l/min W/m2"
 _SHORT = {"W": "W", "V": "V", "A": "A", "L": "L", "l": "L", "t": "t", "kg": "kg", "%": "%", "bar": "bar", "VA": "VA"}
-"""These also name phases and such, so they count only in brackets, at the end or alone."""
+"""Short units that can also name a phase or the like, and so count only in brackets, at the end or alone."""
 _SPELLINGS = {unit.casefold(): unit for unit in f"{_AMOUNTS} {_RATES} {_LEVELS}".split()} | {
     "kwhs": "kWh",
     "kwatts": "kW",
@@ -39,11 +39,16 @@ _SPELLINGS = {unit.casefold(): unit for unit in f"{_AMOUNTS} {_RATES} {_LEVELS}"
 }
 _ANY = "|".join(map(re.escape, sorted(_SPELLINGS, key=len, reverse=True)))
 _STANDARD_TIMES = {"AEST": 10, "AWST": 8, "北京时间": 8}
-"""Abbreviations such as CET and EST are left out: exports use them for local time with its summer time, too."""
+"""The hours ahead of UTC of each zone name that always means one offset.
+
+Abbreviations such as CET and EST are left out, since exports also use them for local time with summer time.
+"""
 
 
 def unit_in(text: str) -> str:
-    """The unit that a text ends in, where `core.units` knows it better than the spellings here do.
+    """Return the unit that `text` states, or "" if it states none.
+
+    A unit at the end of `text` that `core.units` knows is used where it is more exact than this module's spellings.
 
     >>> [unit_in(text) for text in ("Energy (mWh)", "负荷万kW", "有功（兆瓦）", "heat_Gcal", "Time (h)", "温度", "KWH")]
     ['mWh', '万kW', '兆瓦', 'Gcal', '', '', 'kWh']
@@ -62,7 +67,8 @@ def unit_in(text: str) -> str:
 
 
 def _spelled_in(text: str) -> str:
-    """
+    """Return the unit that `text` states in one of this module's spellings, or "".
+
     >>> [unit_in(text) for text in ("USAGE_KWH", "Gas [m³]", "Active energy Wh (A)", "Power (W)", "Phase A", "ct/kWh")]
     ['kWh', 'm3', 'Wh', 'W', '', '']
     """
@@ -82,7 +88,8 @@ def is_amount(unit: str) -> bool:
 
 
 def zone_in(text: str) -> str:
-    """
+    """Return the IANA name of the time zone that `text` states, or "".
+
     >>> [zone_in(text) for text in ("Date/time UTC", "time (GMT+8)", "Time (Europe/Berlin)", "Date/Time")]
     ['UTC', 'Etc/GMT-8', 'Europe/Berlin', '']
     """

@@ -1,4 +1,4 @@
-"""Accounts for the columns that may mark some rows as estimated or invalid. What is not understood is asked about."""
+"""Finds the columns that mark rows as estimated or invalid, and asks the user about marks that are not known."""
 
 import shlex
 from dataclasses import replace
@@ -21,13 +21,19 @@ from meterlake.ingest.advice.timing import Timing, repeats_calendar
 _MOST_MARKS = 6
 """A column under an unknown name is no status if it has more texts than this."""
 _USUAL_SHARE = 0.6
-"""Most rows are ordinary, so one text of a status has this share. The weather and the weekday have no such text."""
+"""A column under an unknown name is a status only if one text has this share of the rows, as most are ordinary.
+
+The weather and the weekday have no such text.
+"""
 _EXPLAINED = 0.95
-"""A column follows from something else if that gives its text in this share of the rows that lack the usual one."""
+"""A key explains a column if it predicts the column's text for this share of the rows that lack the usual text."""
 
 
 def without_invalid(mapping: Mapping, table: Table, notes: list[str]) -> Mapping:
-    """The mapping without the rows that the file's one status column calls invalid. Their numbers are fillers."""
+    """Return `mapping` with filters that drop the rows which the only status column of `table` marks as invalid.
+
+    The numbers in such rows are placeholders.
+    """
     statuses = [column for column in table.columns if column.says(words.STATUS) and not column.is_numeric]
     if len(statuses) != 1:
         return mapping
@@ -47,7 +53,7 @@ def _estimates(column: Column) -> list[str]:
 
 
 def _follows_from(column: Column, rows: Array, key: Array) -> bool:
-    """Whether rows that share a key share their text, as a tariff's name follows from the time of day."""
+    """Whether `key` determines the text of `column` in `rows`, as the time of day determines a tariff's name."""
     codes, groups = column.codes[rows], np.unique(key[rows], return_inverse=True)[1]
     counts = np.zeros((groups.max() + 1, len(column.texts)), int)
     np.add.at(counts, (groups, codes), 1)
@@ -56,7 +62,10 @@ def _follows_from(column: Column, rows: Array, key: Array) -> bool:
 
 
 def _may_be_status(column: Column, rows: Array, keys: list[Array]) -> bool:
-    """By its name; or in any language, by having one usual text and a few others that nothing else explains."""
+    """Whether `column` may be a status column, judged by its header or, in any language, by its `rows`.
+
+    A status has one usual text, and a few others that none of `keys` explains.
+    """
     counts = np.bincount(column.codes[rows])
     is_quantity = column.is_numeric and (stated.unit_in(column.name) or not column.mostly(str.isdecimal))
     if np.count_nonzero(counts) < 2 or is_quantity or column.says(words.MONEY):
@@ -71,7 +80,10 @@ def _may_be_status(column: Column, rows: Array, keys: list[Array]) -> bool:
 
 
 def _unknown(column: Column, rows: Array, mapping: Mapping) -> list[str]:
-    """The texts that may mean anything, rarest first. Beside a mark of estimates, the usual text means measured."""
+    """Return the texts of `column` in `rows` whose meaning is unknown, rarest first.
+
+    If the column marks estimates, and only its commonest text is unknown, that text is taken to mean measured.
+    """
     counts = np.bincount(column.codes[rows], minlength=len(column.texts))
     present = [at for at in np.argsort(counts, kind="stable") if counts[at]]
     texts, is_empty = column.texts.to_pylist(), numbers.is_empty(column.texts)
@@ -86,7 +98,7 @@ def _common_start(texts: list[str]) -> str:
 
 
 def _as_one_option(columns: list[Column]) -> str:
-    """A pattern for several columns, such as the status beside each value."""
+    """Return one reference, range or pattern that names all `columns`, for an option; empty if there is none."""
     if len(columns) == 1:
         return columns[0].reference
     if columns[-1].index - columns[0].index == len(columns) - 1:
@@ -128,7 +140,7 @@ def _unexplained(columns: list[Column], layout: Layout, table: Table, timing: Ti
 
 
 def settled(mapping: Mapping, layout: Layout, table: Table, timing: Timing) -> Mapping:
-    """The mapping with the columns that mark estimates. Raises UnsettledError for marks that are not understood."""
+    """Return `mapping` with the columns that mark estimates. Raises UnsettledError for marks that are not known."""
     if mapping.quality:
         return mapping
     filtered = {column for column, _, is_equal in layout.where if not is_equal}
@@ -149,7 +161,7 @@ def settled(mapping: Mapping, layout: Layout, table: Table, timing: Timing) -> M
 
 
 def with_new_estimates(mapping: Mapping, layout: Layout, table: Table) -> Mapping:
-    """A remembered mapping, with the marks of estimates that its first file happened not to have."""
+    """Return the remembered `mapping`, plus the marks of estimates in `table` that its first file did not have."""
     qualities = {series.quality for series in layout.series}
     found = (text for column in table.columns if column.index in qualities for text in _estimates(column))
     return (

@@ -1,4 +1,4 @@
-"""A sheet before it has a mapping: its header, the lines above it, and what each column holds."""
+"""Profiles a sheet that has no mapping: finds its header, the lines above that, and what each column holds."""
 
 import re
 from collections import Counter
@@ -19,13 +19,13 @@ from meterlake.ingest.advice import stated, trial
 from meterlake.ingest.advice.vocabulary import DATE_PARTS, Words
 
 _CELLS_JUDGED = 12
-"""So many cells, spread over a column, tell what kind it is."""
+"""How many cells, spread evenly over a column, are sampled to tell what the column holds."""
 _HEADER_ROWS = 3
-"""A group's name may stand this far above a column's own."""
+"""How many rows above the header are searched for the name of a group of columns."""
 
 
 def _start_of(cell: str) -> str:
-    """The start, if the cell may hold a whole period."""
+    """Return the start of the period that `cell` holds, or `cell` itself if it holds no period."""
     return (interval_ends.split_period(cell) or (cell,))[0]
 
 
@@ -43,16 +43,18 @@ def _is_long_id(cell: str) -> bool:
 
 
 def _is_plain_number(cell: str) -> bool:
-    """Dates such as 14.03.24 and OBIS codes such as 1.8.0 are not."""
+    """Whether `cell` is a number, and not a date such as 14.03.24 or an OBIS code such as 1.8.0."""
     return headers.is_number(cell) and not re.match(r"\s*\d+\.\d\d?\.\d", cell)
 
 
 @dataclass(eq=False)
 class Column:
+    """One column of a sheet: its header, and its sampled cells as distinct `texts` with a code for each row."""
+
     index: int
     name: str
     reference: str
-    """What an option calls it."""
+    """How an option refers to the column: by its header, or else by its number."""
     context: str
     """Its cells in the other rows of the header, such as a group's name or a unit."""
     texts: pa.Array
@@ -61,6 +63,7 @@ class Column:
     """Each row's position among the texts."""
 
     def says(self, words: Words) -> bool:
+        """Whether the column's header contains one of `words`."""
         return self.name in words
 
     @property
@@ -79,11 +82,12 @@ class Column:
         return list(self.texts.take(rows[picks]).to_pylist())
 
     def mostly(self, test: Callable[[str], object]) -> bool:
+        """Whether `test` is true of more than half of the column's `examples`."""
         return 2 * sum(bool(test(cell)) for cell in self.examples) > len(self.examples)
 
     @cached_property
     def unit_behind(self) -> str:
-        """The unit that its cells write behind their numbers."""
+        """The unit that the column's cells write after their numbers, as in `12 kWh`; empty if they write none."""
         behind = numbers.unit_of(pa.array(self.examples, pa.string()))
         return behind if stated.unit_in(behind) else ""
 
@@ -109,13 +113,13 @@ class Column:
 class Table:
     sheet: Sheet
     columns: list[Column]
-    """Those that are not empty."""
+    """The sheet's columns, without the empty ones."""
     above: list[Sequence[str]]
     """The rows above the header."""
     rows: int
 
     def stated(self, words: Words) -> Iterator[str]:
-        """What the rows above the header give for such a label: the text after it, or else below it."""
+        """Yield the values that the rows above the header give for a label in `words`: the text after or below it."""
         for cells, below in zip(self.above, [*self.above[1:], []], strict=False):
             is_row_of_labels = headers.filled_width(cells) > 2 and len(below) >= headers.filled_width(cells)
             for at, cell in enumerate(cells):
@@ -126,7 +130,10 @@ class Table:
 
 
 def _header(sheet: Sheet) -> tuple[headers.Header, int]:
-    """The header and the first line of data. Lines of metadata may have dates too, but not where the data has them."""
+    """Return the header of `sheet` and the number of its first line of data.
+
+    Lines of metadata may have dates too, but not in the column where the data has them.
+    """
     if sheet.named:
         return headers.of(sheet), 1
 
@@ -143,13 +150,13 @@ def _header(sheet: Sheet) -> tuple[headers.Header, int]:
     for line, cells in head:
         parts = DATE_PARTS if usual else DATE_PARTS[:2]  # with no dates below, a year and a month will do
         if not any(map(headers.is_number, cells)) and all(any(cell in part for cell in cells) for part in parts):
-            return headers.Header(list(cells), line), line + 1  # no one cell of its rows need hold a time
+            return headers.Header(list(cells), line), line + 1  # no single cell of its rows has to hold a whole time
     if not usual:
         header = headers.of(sheet)
         return header, header.line + 1
     column = usual[0][0]
     first = shapes.index(column)
-    # A header of long meter numbers has no times, though they read as epochs.
+    # Long meter numbers in a header could be read as Unix times, but are not times.
     dated = (at for at in range(first) if (timed := shapes[at]) is not None and not _is_long_id(head[at][1][timed]))
     cut = max(dated, default=-1) + 1
     starts: list[Line] = [(line, list(map(_start_of, cells))) for line, cells in sheet.head[cut:]]
@@ -161,13 +168,13 @@ def _header(sheet: Sheet) -> tuple[headers.Header, int]:
 
 
 def _reference(header: headers.Header, index: int) -> str:
-    """A header that an option would misread gives way to the column's number."""
+    """Return how an option names the column `index`: by its header, or by its number if that would be misread."""
     is_misread = re.search(r"[=*\n]|\.\.|^\s*[-\d]", header.names[index])
     return header.number(index) if is_misread else header.reference(index)
 
 
 def _filled_right(cells: Sequence[str], width: int) -> list[str]:
-    """A group's name stands above its first column only."""
+    """Fill each empty one of `cells` from its left, since a group's name stands above its first column only."""
     filled = [""]
     for cell in [*cells, *[""] * width][:width]:
         filled.append(cell.strip() or filled[-1])
@@ -175,7 +182,7 @@ def _filled_right(cells: Sequence[str], width: int) -> list[str]:
 
 
 def _wanted(block: Block, header: headers.Header, given: Mapping) -> Block:
-    """The rows that meet each --where."""
+    """Return the rows of `block` that meet every --where in `given`."""
     for reference, sign, text in given.conditions:
         cells = pc.utf8_trim_whitespace(block.columns[header.column(reference)].cast(pa.string()).fill_null(""))
         is_equal = pc.equal(pc.utf8_lower(cells), text.strip().lower()).to_numpy(zero_copy_only=False)
@@ -184,6 +191,7 @@ def _wanted(block: Block, header: headers.Header, given: Mapping) -> Block:
 
 
 def read(sheet: Sheet, given: Mapping) -> Table:
+    """Profile the first rows of `sheet` that meet the filters in `given`, and return them as a `Table`."""
     header, first = _header(sheet)
     widths = Counter(len(cells) for line, cells in sheet.head if line >= first).most_common(1)
     width = max(headers.filled_width(header.names), widths[0][0] if widths else 1)
@@ -192,7 +200,8 @@ def read(sheet: Sheet, given: Mapping) -> Table:
     named = headers.Header(names, header.line)
     if all(named.find(reference) is not None for reference, *_ in given.conditions):
         wanted = [_wanted(block, named, given) for block in blocks]
-        blocks = wanted if any(len(block.lines) for block in wanted) else blocks  # the trial says that none is left
+        # The trial reports it if no row is left.
+        blocks = wanted if any(len(block.lines) for block in wanted) else blocks
     above = [cells for line, cells in sheet.head if line < header.line]
     beside = [cells for line, cells in sheet.head if header.line < line < first]
     groups = [cells for cells in above[-_HEADER_ROWS:] if headers.filled_width(cells) > 2 and not cells[0].strip()]

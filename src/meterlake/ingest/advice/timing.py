@@ -18,7 +18,10 @@ from meterlake.ingest.advice.findings import NoReadingsError, UnsettledError
 from meterlake.ingest.advice.table import Column, Table, is_clock, is_time
 
 UNSURE = "unsure"
-"""Hours from 01:00 on the first of a month may also be a UTC month in Europe, and a day's end date may be that day."""
+"""What `why_stamped_at_end` returns if the times could name either the start or the end of their intervals.
+
+Hours from 01:00 on the first of a month may also be a UTC month in Europe, and a day's end date may be that day.
+"""
 _MOST = 0.9
 """A rule about rows holds if it does for this share; the rest may be footers, gaps and clock changes."""
 _EVEN = 1.5
@@ -30,7 +33,7 @@ _ZONE_LABEL = words.Words("time ?zone|tz|zeitzone|tijdzone|fuseau", "时区")
 
 @dataclass
 class Moment:
-    """A column of times, one of dates with one of clock times, or a column for each part from the year on."""
+    """Each row's time, read from one column, from a date and a clock column, or from year, month and so on."""
 
     columns: tuple[Column, ...]
     order: str = ""
@@ -84,6 +87,8 @@ class Moment:
 
 @dataclass
 class Timing:
+    """The columns that place a table's rows in time: a start, and perhaps an end, a period number or day curves."""
+
     start: Moment
     used: list[Column]
     """All columns that hold times, whether or not the mapping needs them."""
@@ -105,7 +110,10 @@ class Timing:
 
 
 def _holds_times(column: Column, is_first: bool) -> bool:
-    """Many numbers could be epochs or serial days, so they need a header or a place that says so."""
+    """Whether `column` holds dates or times.
+
+    Many numbers could be Unix times or serial days, so a numeric column also needs a fitting header, or to be first.
+    """
     if not column.mostly(is_time):
         return False
     if not column.is_numeric:
@@ -125,7 +133,10 @@ def _moments(dates: list[Column], clocks: list[Column], order: str) -> list[Mome
 
 
 def _is_end_of(start: Moment, end: Moment) -> bool:
-    """The same instant in two zones also differs by a fixed time, so names or touching periods have to confirm it."""
+    """Whether `end` holds the ends of the periods that begin at `start`.
+
+    The same instant in two zones also differs by a fixed time, so headers or adjoining periods have to confirm it.
+    """
     both = start.is_read & end.is_read
     length = (end.value - start.value)[both]
     if start.columns[0] is end.columns[0]:
@@ -140,7 +151,7 @@ def _is_end_of(start: Moment, end: Moment) -> bool:
 
 
 def _is_epoch_of(moment: Moment, column: Column) -> bool:
-    """Whether a column of numbers gives the same times once more, whatever it is called."""
+    """Whether `column` repeats the times of `moment` as Unix times, whatever its header says."""
     if not column.mostly(lambda cell: cell.isdecimal() and is_time(cell)):
         return False
     other = Moment((column,))
@@ -167,7 +178,7 @@ def _from_year_and_month(table: Table) -> Moment | None:
 
 
 def _with_clock_hours(table: Table, day: Moment) -> Moment:
-    """The date with the column that has its hours from 0 to 23, if there is one."""
+    """Return `day` joined with the column of `table` that holds hours from 0 to 23, or `day` if there is none."""
     if len(day.distinct) == day.is_read.sum():
         return day
     for column in table.columns:
@@ -204,7 +215,10 @@ def _period(table: Table, day: Moment) -> tuple[Column | None, int]:
 
 
 def _date_order(timing: Timing) -> str:
-    """Where the dates read both ways, the way in which the rows follow each other evenly. Empty if they do not."""
+    """Return `dmy` or `mdy` for dates that can be read both ways, and "" for dates that show their own order.
+
+    The end dates decide, or else the order under which the rows are evenly spaced. Raises UnsettledError otherwise.
+    """
     start = timing.start
     dates = times.unordered_dates(start.columns[0].starts)
     if not dates or times.settle_order(dates) is not None:
@@ -224,6 +238,7 @@ def _date_order(timing: Timing) -> str:
 
 
 def find(table: Table, given: Mapping) -> Timing:
+    """Find the time columns of `table`. Raises NoReadingsError if it has none."""
     dates = [column for column in table.columns if _holds_times(column, column is table.columns[0])]
     if any(not column.is_numeric for column in dates):
         dates = [column for column in dates if not column.is_numeric or column.says(words.TIME)]
@@ -283,7 +298,7 @@ def repeats_calendar(column: Column, start: Moment) -> bool:
 
 
 def other_times(column: Column, timing: Timing, table: Table) -> Column | None:
-    """Where tables stand side by side, the time column of this column's table if its times are not the mapping's."""
+    """Return the time column of the side-by-side table that `column` is in, if its times differ from `timing`."""
     left = [one for one in table.columns if one.index < column.index]
     run = list(takewhile(timing.used.__contains__, dropwhile(lambda one: one not in timing.used, reversed(left))))
     dates = [one for one in reversed(run) if one.mostly(is_time)]
@@ -322,7 +337,7 @@ def with_times(mapping: Mapping, timing: Timing, table: Table) -> Mapping:
 
 
 def needs_end(timing: Timing) -> bool:
-    """Whether the end column says more than the spacing of the starts does."""
+    """Whether the mapping needs the end column, because the spacing of the starts does not give the rows' lengths."""
     if not timing.end:
         return False
     start, end = timing.start, timing.end
@@ -335,7 +350,7 @@ def needs_end(timing: Timing) -> bool:
 
 
 def why_stamped_at_end(timing: Timing) -> str:
-    """What shows that a time names the end of its interval; empty if nothing does, or else UNSURE."""
+    """Return why the times seem to name the ends of their intervals: a phrase, "" if they do not, or `UNSURE`."""
     start = timing.start
     if timing.curve:
         names = [column.name for column in timing.curves[0].columns]
@@ -352,7 +367,10 @@ def why_stamped_at_end(timing: Timing) -> str:
 
 
 def _ends_by_its_edges(start: Moment) -> str:
-    """An export of whole days that is stamped at the end starts one interval late."""
+    """Like `why_stamped_at_end`, but judged by the first and last of the times in `start`.
+
+    An export of whole days that is stamped at the end starts one interval after midnight.
+    """
     column = start.columns[-1]
     if pc.match_substring_regex(column.texts, r"(^|[^\d:])24:00").true_count:
         return "its days end at 24:00"
@@ -360,7 +378,7 @@ def _ends_by_its_edges(start: Moment) -> str:
     edges = rows[[0, -1] if np.median(np.sign(np.diff(start.value[rows]))) >= 0 else [-1, 0]]
     first, last = (start.value[edges] % DAY).tolist()
     if (first, last) == (0, DAY - start.cycle):
-        return ""  # whole days, if only of UTC
+        return ""  # the file covers whole days, at least in UTC
     if start.is_absolute:
         written = [re.search(r"[T ](\d\d:\d\d)", cell) for cell in column.texts.take(column.codes[edges]).to_pylist()]
         if written[0] and written[1]:

@@ -22,12 +22,12 @@ from meterlake.registry.additions import Additions
 from meterlake.registry.points import PointRules
 
 SAMPLE_CELLS = 3_000_000
-"""Of a larger sheet only the blocks up to here are tried, so that advice takes seconds."""
+"""About the most cells of a sheet that a trial reads, so that advice takes only seconds."""
 _NO_RULES = PointRules({})
 
 
 class Setting(NamedTuple):
-    """What a load would know besides the file's content."""
+    """What a load would know besides the file's content: its name, the project's time zone and the time."""
 
     name: str
     zone: str
@@ -35,6 +35,8 @@ class Setting(NamedTuple):
 
 
 class Point(NamedTuple):
+    """The readings that a trial found for one point, in order of time."""
+
     meter: str
     funcid: str
     series: Series
@@ -56,6 +58,8 @@ class Point(NamedTuple):
 
 @dataclass
 class Trial:
+    """The result of reading a file, or its first blocks, with a mapping: its points and its bad rows."""
+
     points: list[Point] = field(default_factory=list)
     bad: list[Broken] = field(default_factory=list)
     rows: int = 0
@@ -67,7 +71,7 @@ class Trial:
 
 
 def sample(loaders: Iterable[Loader]) -> tuple[list[Block], bool]:
-    """The first blocks, and whether they are all."""
+    """Load blocks from `loaders` up to about `SAMPLE_CELLS` cells. Return them, and whether they are all there are."""
     blocks: list[Block] = []
     for load in loaders:
         if sum(len(block.lines) * len(block.columns) for block in blocks) >= SAMPLE_CELLS:
@@ -77,7 +81,7 @@ def sample(loaders: Iterable[Loader]) -> tuple[list[Block], bool]:
 
 
 def run(sheets: list[Sheet], mapping: Mapping, setting: Setting) -> Trial:
-    """Raises DeliveryError where a load would."""
+    """Read `sheets` with `mapping`, and return what a load would find. Raises DeliveryError where a load would."""
     trial = Trial()
     scales = RowScales(_NO_RULES, {}, None)
     readings, layouts, misfits = [], [], []

@@ -25,7 +25,7 @@ _AMOUNTS = (*USAGE_REGISTERS, DataType.INTERVAL)
 _MOST_PAIRS = 2500
 _FEWEST_OF_A_CONSTANT = 4
 _CLEAR_MAJORITY = 0.8
-"""Among many meters in one column, a few with odd or few readings take the type of this share of the others."""
+"""The share of the typed meters in a column that must agree for the rest, with odd readings, to take their type."""
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Value:
 
     @property
     def spec(self) -> str:
-        """As --value takes it."""
+        """The argument of --value that names these columns, with their funcid, type and unit."""
         first, last = self.columns[0], self.columns[-1]
         reference = first.reference if first is last else f"{first.reference}..{last.reference}"
         typed = "" if self.kinds else f":{self.type or ''}:{self.unit}"
@@ -57,14 +57,17 @@ class Value:
 
 
 def near(value: Value, values: list[Value]) -> list[Value]:
-    """The other columns that may restate it. Comparing every pair of a wide table would take too long."""
+    """Return the other `values` near `value`, to compare it with. Comparing every pair of a wide table is too slow."""
     at = bisect_left(values, value.columns[0].index, key=lambda one: one.columns[0].index)
     reach = max(_MOST_PAIRS // len(values), 2)
     return [one for one in values[max(at - reach, 0) : at + reach + 1] if one is not value]
 
 
 def decimal_mark(table: Table, values: list[Value]) -> str:
-    """The mark, if the columns of readings do not show it by themselves."""
+    """Return the decimal mark that the mapping must state, or "" if the reader can tell it from `values`.
+
+    Raises UnsettledError if nothing in `table` shows the mark.
+    """
 
     def evidence(columns: list[Column]) -> tuple[Counter[str], dict[str, str]]:
         votes: Counter[str] = Counter()
@@ -89,7 +92,7 @@ def decimal_mark(table: Table, values: list[Value]) -> str:
     if any(len(cell) == 3 and cell.isdecimal() for cell in cells) and all(len(cell) <= 6 for cell in cells):
         return "," if mark == "." else "."
     if mark == "," and not table.sheet.decimal and all(mark in cell for cell in cells):
-        return mark  # where fields are not parted by commas, that is because numbers have them
+        return mark  # a file avoids commas between its fields because its numbers have them
     raise UnsettledError(f"Is the mark in {example} a decimal or a thousands mark? Add --decimal . or --decimal ,")
 
 
@@ -121,7 +124,7 @@ def _only_unit(texts: Iterable[str]) -> str:
 
 
 def unit_of(point: Point, value: Value) -> str:
-    """Where the column has no unit, a point's label may."""
+    """Return the unit of `point`: that of its column `value`, else that of its rows, else one in its funcid."""
     return value.unit or point.unit or stated.unit_in(point.funcid.replace("_", " "))
 
 
@@ -166,7 +169,7 @@ def settle(values: list[Value], table: Table, timing: Timing, labels: Labels, gi
 
 
 def _type_each_funcid(value: Value, table: Table, timing: Timing, given: Mapping) -> bool:
-    """Where a column's funcids differ in kind or unit, treat each as a column of its own. False if they are alike."""
+    """Set a type and unit for each funcid of `value`, if they differ in either. Return False if they are alike."""
     by_funcid: dict[str, Value] = {}
     for point in value.points:
         by_funcid.setdefault(point.funcid, Value(value.columns, [], unit_of(point, value))).points.append(point)
@@ -200,7 +203,7 @@ def _type_each_funcid(value: Value, table: Table, timing: Timing, given: Mapping
 
 
 def _is_power_beside(value: Value, amounts: list[Value]) -> bool:
-    """Whether it is power whose energy the file gives as well."""
+    """Whether `value` is power whose energy is among `amounts` as well."""
     if not units.is_rate(value.unit) or value.type not in WITH_USAGE:
         return False
     energy, is_reactive = units.of_figures(value.unit, DataType.INAC), "var" in value.unit
@@ -209,7 +212,11 @@ def _is_power_beside(value: Value, amounts: list[Value]) -> bool:
 
 
 def _by_neighbours(values: list[Value]) -> None:
-    """A column that never moves is of the kind of those beside it. Power beside energy is not summed as well."""
+    """Settle the types of `values` by comparing the columns with each other.
+
+    A column that never changes takes the type of the others. Power beside energy becomes a level, so that it is not
+    summed as well.
+    """
     amounts = [one for one in values if one.type in _AMOUNTS and not units.is_rate(one.unit)]
     for value in (one for one in values if not one.kinds):
         fitting = (words.USAGE,) if value.type == DataType.INTERVAL else (words.USAGE, words.REGISTER, words.CUMULATIVE)
@@ -231,7 +238,7 @@ def _by_neighbours(values: list[Value]) -> None:
 
 
 def constants(values: list[Value]) -> list[Value]:
-    """The columns that would be summed though each meter has one number throughout, such as a contracted power.
+    """Return the `values` that would be summed though each meter's number never changes, such as a contracted power.
 
     A steady load is like that too, so they count as constants only beside a column that varies.
     """
@@ -245,6 +252,7 @@ def constants(values: list[Value]) -> list[Value]:
 
 
 def is_still(value: Value) -> bool:
+    """Whether the readings of each point of `value` never change, apart from zeros."""
     return all(len(np.unique(point.values[point.values != 0])) <= 1 for point in value.points)
 
 

@@ -17,7 +17,7 @@ from meterlake.ingest.files.collisions import FEW_CORRECTIONS
 _UNREAD_SHARE = 0.05
 """If more of the rows than this cannot be read, the mapping is at fault and not the rows."""
 _OFF_CYCLE_SHARE = 0.5
-"""Usage needs a length. If more of its rows than this are off their cycle, their spacing does not give one."""
+"""Usage needs an interval length. The rows' spacing gives none if more than this share is off the cycle."""
 _CYCLE_SLACK = 0.25
 """Months, bills and loggers' clocks vary by less than this share of their cycle."""
 _NUMBER_CELL = re.compile(r"(^|[,;|\t])\s*-?\.?\d[\d.]*\s*($|[,;|\t])")
@@ -46,7 +46,10 @@ def check_rows(trial: Trial) -> None:
 
 
 def check_keys(trial: Trial, mapping: Mapping, notes: list[str]) -> None:
-    """Each point must have one reading for a time, but for a few corrections."""
+    """Raise UnsettledError if `trial` has conflicting readings for a point and time, beyond a few corrections.
+
+    A few such pairs are only described in `notes`.
+    """
     clashing = [(point, at) for point in trial.points if len(at := clashes(point))]
     if not clashing:
         return
@@ -73,7 +76,7 @@ def check_keys(trial: Trial, mapping: Mapping, notes: list[str]) -> None:
 
 
 def check_zone(trial: Trial, mapping: Mapping) -> None:
-    """Readings in the hour that the clocks skip show a file that keeps one offset all year."""
+    """Raise UnsettledError if `trial` has readings in the hour that clocks skip, as if the file had a fixed offset."""
     skipped = [row for row in trial.bad if row.reason == Reason.NO_SUCH_TIME]
     # An export that does follow summer time may keep that hour's rows, with empty cells for their values.
     skipped = [row for row in skipped if _NUMBER_CELL.search(row.raw) or not _EMPTY_CELL.search(row.raw)]
@@ -87,7 +90,10 @@ def check_zone(trial: Trial, mapping: Mapping) -> None:
 
 
 def _has_a_whole_hour(trial: Trial) -> bool:
-    """The last interval before the change may well be stamped 02:00, but no other in that hour."""
+    """Whether `trial` has more rows in skipped hours than one for each point and year.
+
+    One is normal with end stamps: the last interval before the change may be stamped 02:00.
+    """
     details = Counter(row.raw for row in trial.bad if row.reason == Reason.NO_SUCH_TIME)
     years = np.ptp(trial.points[0].time) // (365 * DAY) + 1
     return bool(len(details) > years * len(trial.points))

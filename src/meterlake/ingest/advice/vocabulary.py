@@ -1,4 +1,4 @@
-"""What the words in utilities' headers and labels mean. Words only propose; the rows then have to bear them out."""
+"""The words that utilities' headers and labels use, by meaning. A word is only a hint that the rows must confirm."""
 
 import re
 import unicodedata
@@ -7,7 +7,7 @@ from functools import lru_cache
 
 @lru_cache(maxsize=2**15)
 def plain(text: str) -> str:
-    """Lower-case words without accents, with one space between them.
+    """Return `text` as lower-case words without accents, with one space between them.
 
     >>> plain("OpnameDatum"), plain("Zählerstand_T1 (kWh)"), plain("reading2")
     ('opname datum', 'zahlerstand t 1 kwh', 'reading 2')
@@ -89,7 +89,7 @@ MONEY = Words(
     "cost|price|kost|preis|prijs|preci?o|prezzo|bedrag|betrag|montant|电费|金额|单价|电价|水费",
 )
 MAYBE_MONEY = Words("rate|(?<!battery )charges?$|ct")
-"""Unless a unit says otherwise, as in "Night rate (kWh)" and "CT1 (W)"."""
+"""Words that mean money unless the header has a unit, as "Night rate (kWh)" and "CT1 (W)" do."""
 LEVEL = Words(
     "°|%|temp|co 2|pf|soc|cos|current$|current l|amps?|flow rate|level|speed|rssi|signal|factor|ratio|hdd|cdd",
     "temperat|humid|feucht|volt|spannung|frequen|pressure|druck|occupan|irradia|calori|brennwert|weather|percent|"

@@ -27,7 +27,7 @@ _MEANINGS = {
 
 
 def total(point: Point) -> float:
-    """The usage that its readings show, before the lake validates them; for a level, their mean."""
+    """Return the usage that the readings of `point` show, before any validation; for a level, their mean."""
     kind = point.series.type
     is_last = np.diff(point.time, append=point.time[-1] + 1) > 0
     time, values = point.time[is_last], point.values[is_last]
@@ -56,7 +56,8 @@ def unit_of(point: Point) -> str:
 
 
 def _cycle(length: int) -> str:
-    """
+    """Format the duration `length` in the largest unit that fits.
+
     >>> _cycle(15 * MINUTE), _cycle(DAY), _cycle(0)
     ('15min', '1d', '')
     """
@@ -83,6 +84,7 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def found(table: Table, names_sheet: bool) -> str:
+    """Return the sentence that says which format and columns were found in `table`."""
     shown = [f"{column.index + 1} {column.name}".strip() for column in table.columns[:_COLUMNS_SHOWN]]
     where = f'sheet "{table.sheet.name}" with ' if names_sheet else ""
     more = ", …" * (len(table.columns) > _COLUMNS_SHOWN)
@@ -91,7 +93,7 @@ def found(table: Table, names_sheet: bool) -> str:
 
 
 def offered(offer: Offer, command: str) -> list[str]:
-    """The command is the last line."""
+    """Return the lines that present `offer`. The last is `command` with the options that would load the file."""
     trial = offer.trial
     points = trial.points
     rows = [_row(point, trial.zone) for point in points[:_POINTS_SHOWN]]
