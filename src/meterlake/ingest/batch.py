@@ -36,23 +36,25 @@ from meterlake.storage.transaction import Transaction
 
 FULL_ROWS = 4_000_000
 FULL_FILES = 20_000
-"""A batch takes no more files once it has this many, or so many readings for each shard. That bounds its memory."""
+"""A batch is full at `FULL_FILES` files, or at `FULL_ROWS` readings for each shard. That bounds its memory."""
 
 
 class Batch:
+    """A group of deliveries that are taken in together. Call `take` for each file, and then `finish` once."""
+
     def __init__(self, transaction: Transaction, rules: PointRules) -> None:
         self.transaction = transaction
         self.rules = rules
         self.ledger = Ledger(transaction)
         self.arrivals: list[tuple[Arrival, Delivery]] = []
         self.asked_about: list[Delivery] = []
-        """Files that were only asked about. They get no id, no row in the ledger and no copy in the archive."""
+        """Files named in a command that need options. They get no id, no row in the ledger and no archived copy."""
         self.questions: list[FileQuestion] = []
-        """What is asked about those, and about rejected files that need options."""
+        """The questions for the user about the files in `asked_about`, and about rejected files that need options."""
         self.additions: additions.Additions = {}
         """Points that the files' mappings add to the registry."""
         self.cause = ""
-        """What its changes are put down to, if not to its deliveries."""
+        """The cause to record for the batch's changes; if empty, its deliveries are recorded as the cause."""
         self._text_points = rules.for_text()
         self._buffers = Buffers(transaction.store.scratch)
         self._files = 0
@@ -68,7 +70,10 @@ class Batch:
         self._take(identify(self.ledger, arrival, copy, sha256, now, self.ledger.next_arrival(now)), NO_WAIVERS)
 
     def take_read(self, arrival: Arrival, read: ReadElsewhere) -> bool:
-        """Take in a file that a worker has read. Returns False if the batch's earlier files could have changed that."""
+        """Take in a file that a worker has `read`.
+
+        Returns False, and takes nothing, if the batch's earlier files could have changed how this one is read.
+        """
         delivery, ledger = read.delivery, self.ledger
         has_its_id = ledger.new_id(delivery.sha256, delivery.fingerprint) == delivery.delivery_id
         if self.additions or ledger.loaded_twin(delivery.fingerprint) or not has_its_id:
@@ -108,7 +113,10 @@ class Batch:
         self.arrivals.append((incoming.arrival, delivery))
 
     def _enter_in_place_of(self, twin: Delivery, incoming: Incoming) -> None:
-        """The file keeps its twin's rank in conflicts. A zip file's members each replace their own twin, or not."""
+        """Load `incoming` in place of `twin`, an identical file whose rows were quarantined as lying in the future.
+
+        The new delivery keeps the precedence of `twin` in conflicts. In a zip file, this is decided for each member.
+        """
         delivery = incoming.delivery
         delivery.issued_at = twin.issued_at
         arrival = replace(incoming.arrival, rereading=Rereading(was_loaded=True))
@@ -120,9 +128,9 @@ class Batch:
     def read_again(
         self, old: Delivery, arrival: Arrival, path: Path, waivers: Waivers, new_options: Mapping | None = None
     ) -> Delivery:
-        """Read an archived file, under the id and place in the ledger that it has.
+        """Read the archived file of `old` again from `path`, keeping its id and place in the ledger.
 
-        Only `new_options`, which are among the arrival's, may change a point in the registry.
+        Of the options in `arrival`, only `new_options` may change a point in the registry. Returns the new ledger row.
         """
         was_loaded = old.is_loaded or old.target is not None
         same_points = old.target if new_options is None else None
@@ -137,7 +145,10 @@ class Batch:
         return incoming.delivery
 
     def restore(self, old: Delivery, copy: Path) -> None:
-        """Take in a delivery of another lake as it stood there. A zip file's members are restored on their own."""
+        """Take in `old`, a delivery of another lake, with the status that it had there. `copy` is its file.
+
+        A zip file is only recorded and archived, since its members are restored as deliveries of their own.
+        """
         if old.is_loaded and old.format != detection.ZIP:
             with regions.as_on_arrival(self.transaction, old, copy):
                 self.read_again(old, as_before(old), copy, Waivers(old.count_waived, rows=True))
@@ -159,7 +170,7 @@ class Batch:
         self.ledger.record(replace(delivery, status=DeliveryStatus.WITHDRAWN, reason=reason))
 
     def finish(self) -> Merged:
-        """Write the batch to the transaction, and say which readings changed."""
+        """Write the batch to the transaction, and return which readings changed and which points are new."""
         self.ledger.correct_issue_times()
         merged = merge_batch(self.transaction, self._buffers, self._loads, self._withdrawn, self.cause)
         reports.write(self.transaction, [load.result for load in self._loads], self._withdrawn)
@@ -175,7 +186,7 @@ class Batch:
     def _enter(
         self, incoming: Incoming, waivers: Waivers, twin_id: str | None, replaces: Delivery | None = None
     ) -> None:
-        """Enter a file in the ledger as a duplicate, as loaded or as rejected; and then a zip file's members."""
+        """Record `incoming` in the ledger as a duplicate, loaded or rejected, and then take in a zip file's members."""
         delivery = incoming.delivery
         members: list[tuple[Arrival, Path]] = []
         if twin_id:
@@ -220,6 +231,7 @@ class Batch:
             self._take(found, Waivers(rows=waivers.rows))
 
     def _enter_as_recalled(self, incoming: Incoming, waivers: Waivers, error: RecalledError) -> None:
+        """Enter `incoming` again, with the mapping that `error` carries from an earlier file of the same layout."""
         mapping, origin = error.recalled
         arrival = replace(incoming.arrival, mapping=mapping, given=incoming.arrival.mapping)
         incoming = with_arrival(incoming, arrival, self.transaction.calendar.zone)
@@ -231,7 +243,7 @@ class Batch:
         )
 
     def _load(self, incoming: Incoming, waivers: Waivers, replaces: Delivery | None) -> None:
-        """Raises DeliveryError if the file is to be rejected."""
+        """Read `incoming` into the buffers and accept it. Raises DeliveryError if the file is to be rejected."""
         delivery = incoming.delivery
         delivery.issued_at = issue_time(incoming)
         result = reading.read(incoming, self.ledger, self._buffers, self.rules, self._text_points, self.additions)
@@ -240,7 +252,10 @@ class Batch:
         self._accept(incoming, result, waivers)
 
     def _accept(self, incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
-        """Raises DeliveryError if the file is to be rejected for what was read from it."""
+        """Check `result`, mark `incoming` as loaded, and note what it adds to the registry and what it replaces.
+
+        Raises DeliveryError if the file is to be rejected.
+        """
         delivery = incoming.delivery
         acceptance.check(incoming, result, waivers)
         # The registry may have been corrected since a remembered mapping was made.

@@ -1,4 +1,4 @@
-"""Zip files. Each member is a delivery of its own, and no member's name is ever used as a path."""
+"""Unpacks zip files (bundles). Each member is a delivery of its own, and no member's name is used as a path."""
 
 import zipfile
 import zlib
@@ -32,7 +32,10 @@ def _reading() -> Iterator[None]:
 
 
 def members(path: Path, arrival: Arrival, scratch: Callable[[], Path]) -> list[tuple[Arrival, Path]]:
-    """Unpack all of it first, so that a damaged or oversized zip file loads nothing."""
+    """Unpack the zip file at `path`, and return an arrival and a scratch copy for each member.
+
+    All members are unpacked before any is returned, so that a damaged or oversized zip file loads nothing.
+    """
     if arrival.depth >= limits.ARCHIVE_DEPTH:
         raise limits.refuse("The depth of zip files within zip files", limits.ARCHIVE_DEPTH, "Unpack it yourself.")
     size, found, unpacked = path.stat().st_size, [], 0

@@ -14,12 +14,14 @@ FLAG = ".ok"
 
 
 def beside(path: str, template: str) -> str:
-    """The path of a file that goes with this one, such as its count file."""
+    """Return the path of a companion of the file `path`, such as its count file, named by filling in `template`."""
     file = PurePosixPath(path)
     return str(file.parent / templates.fill(template, name=file.name, stem=file.stem))
 
 
 class Chooser:
+    """Applies a source's settings to decide which folders to enter and which files to take."""
+
     def __init__(self, source: Source, below: str, excluded: set[str], now: int, zone: str) -> None:
         """`below` is the part of the source's path that has dates in it; `excluded` are other sources' folders."""
         self.source, self.excluded, self.now, self.zone = source, excluded, now, zone
@@ -40,7 +42,7 @@ class Chooser:
         return readable(path, self.source.mapping.encoding)
 
     def _depth(self, path: str) -> list[int]:
-        """For each dated folder that the path agrees with, how far below it the path lies."""
+        """For each of the source's folder patterns that `path` matches so far, how many levels below it `path` lies."""
         parts = PurePosixPath(self.readable(path)).parts
         return [len(parts) - len(folder) for folder in self.folders if all(map(fnmatchcase, parts, folder))]
 
@@ -78,13 +80,16 @@ class Chooser:
         )
 
     def deliveries(self, entries: list[Entry]) -> list[Entry]:
-        """Oldest first, so that of two files with no stamp in their names the newer one wins a conflict."""
+        """Return the `entries` that the source should take in, oldest first.
+
+        In that order, the newer of two files with no stamp in their names wins a conflict.
+        """
         files = (entry for entry in entries if not entry.obstacle)
         wanted = sorted(filter(self._wanted, files), key=lambda entry: (entry.modified, entry.path))
         return wanted[-self.source.newest :]
 
     def passed_over(self, entries: list[Entry]) -> list[str]:
-        """A sentence for each link or folder that would have been read if it could be."""
+        """Return a message for each link or folder among `entries` that would have been read but cannot be."""
         return [
             f"{printable(self.readable(entry.path))} {entry.obstacle}"
             for entry in entries

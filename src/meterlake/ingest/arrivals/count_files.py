@@ -1,4 +1,4 @@
-"""Follows the files that a source's count files list, so that one that never comes is missed.
+"""Tracks the files that a source's count files list, so that a file that never arrives is reported as missing.
 
 A listed file has come once the ledger has more deliveries of its name than when its line was first seen. That holds
 after the file has been deleted or renamed, and tells today's file from yesterday's of the same name.
@@ -37,7 +37,7 @@ class Received(NamedTuple):
 
 
 Ledger = Callable[[Collection[str]], list[Received]]
-"""The deliveries of these file names, from any folder."""
+"""A function that returns the ledger's deliveries with the given file names, from any folder."""
 
 
 def counts_for(source: Source, count_file: str, path: str) -> bool:
@@ -47,7 +47,7 @@ def counts_for(source: Source, count_file: str, path: str) -> bool:
 
 
 def _named(source: Source, cells: list[str], is_wanted: Callable[[str], bool]) -> tuple[str, int] | None:
-    """The file and the rows that a line lists. None for a heading, and for a file that is not this source's."""
+    """Return the file name and row count in `cells`, a line of a count file. None for a heading or unwanted file."""
     count = "".join(cells[source.count_position - 1 : source.count_position])
     names = [posixpath.basename(cell) for at, cell in enumerate(cells, 1) if cell and at != source.count_position]
     names = [name for name in names if re.search(r"\.[^\W\d]\w*$", name)] or names
@@ -55,7 +55,7 @@ def _named(source: Source, cells: list[str], is_wanted: Callable[[str], bool]) -
 
 
 class Listing:
-    """What one look at a source finds of its listed files."""
+    """Works out, on one scan of a source, which of the files in its count files have arrived and which are missing."""
 
     def __init__(self, source: Source, paths: Iterable[str], before: list[ListedFile], ledger: Ledger) -> None:
         """`paths` are the files at the source now, and `before` is what the lake knows from earlier looks."""
@@ -69,7 +69,7 @@ class Listing:
         return any(counts_for(self.source, file["count_file"], path) for path in self._paths.get(file["name"], ()))
 
     def _deliveries(self, file: ListedFile) -> list[Received]:
-        """Those from its place at the source, and those that a person named in a command."""
+        """Return the deliveries of the name of `file` that came from its folder at the source, or from a command."""
         return [
             one
             for one in self._received[file["name"]]
@@ -98,7 +98,10 @@ class Listing:
                 )
 
     def _came_unseen(self, file: ListedFile, written_at: int) -> bool:
-        """Whether the ledger shows that a file which is not at the source answered a line that is new to the lake."""
+        """Whether the ledger shows that `file` was delivered before its line in the count file was first seen.
+
+        `written_at` is when the count file was written.
+        """
         is_kept = self.source.after == "keep"
         return any(
             (one.ordered_at >= written_at and one.rows_declared in (file["rows"], None))
@@ -107,11 +110,14 @@ class Listing:
         )
 
     def follow(self, count_files: list[CountFile], is_wanted: Callable[[str], bool]) -> list[ListedFile]:
-        """The lines that the lake has to remember. A missing file stays among them when its line has gone."""
+        """Return the lines of `count_files` that the lake must remember, each with `is_missing` set.
+
+        A file that is still missing stays in the result even after its line has gone from the count file.
+        """
         is_kept = self.source.after == "keep"
         known = {(file["count_file"], file["line"]): file for file in self._before}
         lines = {(one.path, file["line"]): file for one in count_files for file in self._lines(one, is_wanted)}
-        # A file that stays at its source shows by itself that it has come.
+        # A file that stays at its source need not be tracked: being there shows that it has come.
         lines = {key: file for key, file in lines.items() if key in known or not (is_kept and self._is_there(file))}
         if names := {file["name"] for file in (*known.values(), *lines.values())}:
             for one in self._ledger(names):
@@ -122,7 +128,7 @@ class Listing:
         written_at = {one.path: one.written_at for one in count_files}
         for key, file in lines.items():
             old, path = known.get(key), file["count_file"]
-            # A count file is taken away with its last file, so one that is there again lists new files.
+            # A count file is removed with its last listed file, so one that appears again lists new files.
             if old and (is_kept or path in unfinished or old["stamp"] == file["stamp"]):
                 file["earlier"] = old["earlier"]
             else:

@@ -1,4 +1,4 @@
-"""Copies files to scratch and takes their checksums, a little ahead of their being read, while the scanner loads."""
+"""Copies files to scratch paths and takes their checksums in the background, while the compiled scanner loads."""
 
 import hashlib
 import mmap
@@ -14,13 +14,16 @@ from meterlake.storage.stores.object_store import ObjectStore, sync_path
 
 LARGE_BYTES = 16 * 1024**2
 WORKER_BYTES = 1024**2
-"""A smaller file costs less to read than to hand to a worker."""
+"""The smallest file that a cluster's worker reads. A smaller one costs less to read here than to hand over."""
 Copy = tuple[Path, str]
 """A scratch file and its sha256."""
 
 
 def checksum(file: Path) -> str:
-    """Mapping the file spares a copy. It is mapped in parts, or all of it would count as the process's memory."""
+    """Return the SHA-256 of `file`, in hexadecimal.
+
+    The file is memory-mapped to avoid a copy, in parts so that it does not all count as the process's memory.
+    """
     digest, size = hashlib.sha256(), file.stat().st_size
     with file.open("rb") as handle:
         for begin in range(0, size, LARGE_BYTES):
@@ -36,6 +39,8 @@ def _sync_early(path: Path) -> None:
 
 
 class Fetching:
+    """A queue of arrivals that fetches the next few files on background threads."""
+
     def __init__(self, store: ObjectStore, arrivals: Iterable[Arrival], has_cluster: bool = False) -> None:
         """With `has_cluster`, large files are left for its workers to fetch."""
         self._has_cluster = has_cluster
@@ -57,7 +62,10 @@ class Fetching:
         return len(self._left) + len(self._started)
 
     def _prepare_for(self, path: Path) -> None:
-        """A failure here goes unseen. Whoever reads the file meets it again."""
+        """Load the scanner that the file `path` needs.
+
+        An error is ignored here, since the file's reader meets it too.
+        """
         self._has_libraries.wait()
         self._load_scanner_for(path)
 
@@ -75,7 +83,7 @@ class Fetching:
             self._started.append((arrival, None if is_for_worker else self._pool.submit(self.fetch, arrival)))
 
     def pop(self) -> tuple[Arrival, Future[Copy] | None]:
-        """There is no copy of a file that is left for a worker."""
+        """Return the next arrival and the future of its local copy; None for that if a worker is to fetch the file."""
         following = self._started.popleft()
         self._fill()
         return following

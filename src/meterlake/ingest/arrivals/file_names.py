@@ -23,7 +23,10 @@ _DATE = re.compile(rf"(?i)[-_. ]*(?<!\d)(?:{'|'.join(_DATES)})(?!\d)")
 
 
 def undated(name: str, sheets: Sequence[Sheet]) -> str:
-    """A number such as 2014 or 201403 may as well be a room's. It is a date if the first rows have that year too.
+    """Return the file `name` without the dates in it, for use as a meter's name.
+
+    A number such as 2014 or 201403 could also be a room number. It counts as a date only if the first rows of `sheets`
+    contain that year too.
 
     >>> undated("in/heat_2024-03-04_0915.csv", []), undated("20240304.xlsx", []), undated("Room 2014.csv", [])
     ('heat.csv', 'meter.csv', 'Room 2014.csv')

@@ -20,7 +20,7 @@ class Incoming:
     """A file that has been identified and is ready to be read."""
 
     delivery: Delivery
-    """Its row of the ledger, which the later stages complete. It stands as rejected until it is accepted."""
+    """The file's row in the ledger, which later stages complete. Its status is rejected until the file is accepted."""
     arrival: Arrival
     path: Path
     efile_name: efile.Name | None
@@ -30,25 +30,28 @@ class Incoming:
 
     @property
     def stays_with_owner(self) -> bool:
-        """Whether a command named it, so that it can be named again."""
+        """Whether the file is new and was named in a command, so that the user still has it and can name it again."""
         return self.is_new and bool(self.arrival.shown) and not self.arrival.rereading
 
     @property
     def command(self) -> str:
-        """The command that reads it again, to which options can be added."""
+        """The command that reads this file again, to which options can be added."""
         if self.arrival.shown:
             return offer("run", self.arrival.shown)
         return self.replay()
 
     def replay(self, *options: str) -> str:
-        """The command that reads its copy in the archive."""
+        """Return the command that reads this file's copy in the archive, with `options`."""
         return offer("replay", self.delivery.delivery_id, *options)
 
 
 def identify(
     ledger: Ledger, arrival: Arrival, path: Path, sha256: str, received_at: int, ordered_at: int, delivery_id: str = ""
 ) -> Incoming:
-    """A delivery that is read again keeps its `delivery_id`; any other gets a new one."""
+    """Make the ledger row of the file at `path`, and return it as an `Incoming`.
+
+    Pass `delivery_id` for a delivery that is read again. Any other file gets a new id.
+    """
     efile_name = efile.parse_name(arrival.name)
     fingerprint = _fingerprint(arrival, efile_name, sha256, ledger.transaction.calendar.zone)
     delivery = Delivery(
@@ -73,7 +76,7 @@ def identify(
 
 
 def with_arrival(incoming: Incoming, arrival: Arrival, zone: str) -> Incoming:
-    """The same delivery, to be read with another mapping."""
+    """Return `incoming` with the mapping of `arrival`. Its delivery's mapping and fingerprint are updated in place."""
     delivery = incoming.delivery
     delivery.mapping = arrival.mapping.to_json()
     delivery.fingerprint = _fingerprint(arrival, incoming.efile_name, delivery.sha256, zone)
@@ -81,7 +84,7 @@ def with_arrival(incoming: Incoming, arrival: Arrival, zone: str) -> Incoming:
 
 
 def issue_time(incoming: Incoming) -> int:
-    """The stamp in an E-file's name, or else the time that its place in the ledger gave it."""
+    """Return when the file counts as issued: the stamp in an E-file's name, or else its time in the ledger."""
     if not incoming.efile_name:
         return incoming.delivery.issued_at
     stamp = incoming.efile_name.issued
@@ -92,7 +95,10 @@ def issue_time(incoming: Incoming) -> int:
 
 
 def _digest(*parts: object) -> str:
-    """Digests are stored, so neither the parts nor the `repr` of an `efile.Name` may ever change."""
+    """Return a short digest of `parts`.
+
+    Digests are stored in the ledger, so neither the parts nor the `repr` of an `efile.Name` may ever change.
+    """
     return hashlib.sha256(json.dumps(parts, default=repr).encode("utf-8", "replace")).hexdigest()[:24]
 
 

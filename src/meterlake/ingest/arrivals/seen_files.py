@@ -1,4 +1,4 @@
-"""Which of the sources' files have been fetched already."""
+"""Looks up in the lake which of the sources' files have been fetched already."""
 
 from collections.abc import Collection
 
@@ -15,6 +15,7 @@ from meterlake.storage.tables import DELIVERIES, SOURCE_FILES
 
 
 def stamps(store: ObjectStore, snapshot: Snapshot, keys: list[str]) -> dict[str, str]:
+    """Return the stamp in `source_files` for each of the file `keys` that the table has."""
     stored = snapshot.tables.get(SOURCE_FILES.name)
     rows = TableFiles(store, SOURCE_FILES, Calendar("UTC"), stored.files if stored else ()).read(
         Selection.whole(keys), ["stamp"]

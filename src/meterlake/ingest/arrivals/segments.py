@@ -29,6 +29,11 @@ def seal_abandoned(folder: Path) -> None:
 
 
 class Segments:
+    """Appends messages durably to the spool `folder`, which may hold up to `limit` bytes.
+
+    Messages go to one open `.part` file, or segment. Sealing renames the segment, so that intake can take it.
+    """
+
     def __init__(self, folder: Path, limit: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         sync_path(folder.parent)
@@ -57,11 +62,11 @@ class Segments:
         return 0
 
     def newest(self, most_bytes: int) -> list[tuple[Path, list[bytes]]]:
-        """The lines of the newest files, oldest first, each with the name that its file has when sealed."""
+        """Return the name once sealed and the lines of each of the newest files, oldest first, up to `most_bytes`."""
         found = []
         for path in sorted([*self.folder.glob("*.messages"), *self.folder.glob(f"*.messages{_OPEN}")], reverse=True):
             with suppress(FileNotFoundError), path.open("rb") as file:
-                # A line that is cut by this, or by a crash, cannot be decoded and so is passed over.
+                # A line that this seek or a crash has cut short cannot be decoded, and so is skipped.
                 file.seek(max(path.stat().st_size - most_bytes, 0))
                 data = file.read(most_bytes)
                 most_bytes -= len(data)
@@ -76,7 +81,10 @@ class Segments:
         sync_path(self.folder)
 
     def append(self, data: bytes) -> Path:
-        """Returns once the lines are on disk, with the name that their file will have when sealed."""
+        """Append `data` and sync it to disk. Return the path that its file will have once sealed.
+
+        Raises SpoolFullError if the spool is over its limit or cannot be written.
+        """
         with self._lock:
             if self.held + len(data) > self.limit:
                 raise SpoolFullError("The spool is full: the lake is not taking readings in as fast as they come")

@@ -30,7 +30,7 @@ from meterlake.storage.transfer.filesystems import Entry, FileSystem, Folder, pr
 from meterlake.storage.transfer.locations import open_filesystem
 
 QUIET = {False: 1 * SECOND, True: 2 * SECOND}
-"""How long a file must stay as it is, in a folder and on a server."""
+"""How long a file must stay unchanged before it is taken: in a local folder (False) and on a server (True)."""
 STALLED_UPLOAD_SECONDS = 600
 """A server's file that ends mid-line may be a stalled upload, and is not taken until it is this old."""
 
@@ -46,6 +46,8 @@ class Remembered(NamedTuple):
 
 @dataclass
 class Look:
+    """The result of scanning sources: the files that are ready, those that must wait, and any problems."""
+
     arrivals: list[Arrival] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     problems: list[SourceError] = field(default_factory=list)
@@ -61,7 +63,7 @@ class Look:
 
 
 class _Visit:
-    """One look at one source."""
+    """One scan of one source: turns its listed files into arrivals, and releases them once they are taken in."""
 
     def __init__(self, source: Source, place: FileSystem, entries: list[Entry]) -> None:
         self.source, self.place = source, place
@@ -100,7 +102,10 @@ class _Visit:
         return [[cell.strip() for cell in line.split(self.source.count_separator)] for line in lines]
 
     def follow_count_files(self, chooser: Chooser, remembered: Remembered) -> list[ListedFile]:
-        """Read the count files, but for one of a single file that is there, and see what they list."""
+        """Read the source's count files, and return the listed files that the lake must go on tracking.
+
+        A count file that belongs to a single data file is skipped if that data file is present.
+        """
         source = self.source
         paths = [path for path in self.listed if not chooser.is_count_file(path)]
         answered = {posixpath.normpath(beside(path, source.count_file)) for path in paths if "{" in source.count_file}
@@ -125,7 +130,7 @@ class _Visit:
         return found
 
     def _is_spent(self, count_file: str, lines: list[list[str]]) -> bool:
-        """Whether each file that a count file lists has been taken."""
+        """Whether every file in the `lines` of `count_file` is taken in or given up, so that the count file can go."""
         shown = printable(self._name(self.listed[count_file]))
         return len(lines) == 1 or all(
             any(name in self._released or (shown, name) in self._settled for name in map(posixpath.basename, cells))
@@ -133,6 +138,10 @@ class _Visit:
         )
 
     def _declared(self, entry: Entry) -> int | None:
+        """Return the row count that a count file or flag file declares for `entry`, or None if none does.
+
+        Raises NotYetError if the source requires such a file and it has not come.
+        """
         source, name = self.source, posixpath.basename(self._name(entry))
         flag = entry.path + (source.flag_suffix or FLAG)
         if source.flag_suffix and flag not in self.listed:
@@ -162,11 +171,11 @@ class _Visit:
 
     def _release(self, entry: Entry, delivery: Delivery) -> None:
         is_young = self.place.remote and time.time() - entry.modified < STALLED_UPLOAD_SECONDS
-        if not (delivery.is_rejected and is_young):  # It may be unfinished.
+        if not (delivery.is_rejected and is_young):  # A recent file that was rejected may be an unfinished upload.
             self._let_go(entry)
 
     def _beside(self, entry: Entry) -> list[str]:
-        """The files that would go with this one alone, if they are there."""
+        """Return the paths that the flag file and the code page file (`.cpg`) of `entry` would have."""
         return [entry.path + (self.source.flag_suffix or FLAG), beside(entry.path, "{stem}.cpg")]
 
     def _companions(self, entry: Entry) -> dict[str, Callable[[Path], object]]:
@@ -175,6 +184,7 @@ class _Visit:
         return {self._name(self.listed[path]): partial(self.place.get, path) for path in paths}
 
     def _let_go(self, entry: Entry) -> None:
+        """Delete or rename `entry` and its companions at the source, unless it has changed since it was listed."""
         place, source = self.place, self.source
         if place.stat(entry.path) != entry or place.is_being_written(entry.path):
             return
@@ -231,7 +241,10 @@ def _fetch_and_close(place: FileSystem, entry: Entry, counted: bool, target: Pat
 
 
 def _ends_mid_line(path: Path) -> bool:
-    """Only of delimited text; other formats show by themselves that they are cut short."""
+    """Whether the file at `path` is delimited text that lacks a final line break.
+
+    Other formats give False, since their readers can tell when they are cut short.
+    """
     with path.open("rb") as file:
         start = file.read(4096)
         file.seek(max(path.stat().st_size - 1, 0))
@@ -257,7 +270,7 @@ def _memo(source: Source, entry: Entry) -> dict[str, str]:
 
 
 def named(files: Iterable[Path | str], mapping: Mapping) -> Look:
-    """Files and folders that a command names. They are never moved or deleted."""
+    """Return the arrivals for the `files` and folders that a command names. They are never moved or deleted."""
     found, source = Look(), Source(name=COMMAND, mapping=mapping)
     chooser = Chooser(source, "", set(), 0, "UTC")
     for path in map(Path, files):
@@ -310,7 +323,7 @@ def _look_at(settings: Settings, remembered: Remembered, now: int, source: Sourc
         if fresh and (source.after == "keep" or place.remote):
             memos = [_memo(source, entry) for entry in fresh]
             known = remembered.stamps([memo["file_key"] for memo in memos])
-            # A server's file that was rejected while young is fetched once more when old, and then released.
+            # A server's file that was rejected while recent is fetched once more when old, and then released.
             overdue = source.after != "keep" and time.time() - STALLED_UPLOAD_SECONDS
             fresh = [
                 entry
@@ -340,7 +353,10 @@ def _look_at(settings: Settings, remembered: Remembered, now: int, source: Sourc
 def look_at_each(
     settings: Settings, remembered: Remembered, now: int, names: Iterable[str] | None = None
 ) -> dict[str, Look]:
-    """All at once, so that one source that cannot be reached neither stops nor delays the others."""
+    """Scan the sources `names`, by default all that load, and return what was found at each.
+
+    The sources are scanned in parallel, so that one that cannot be reached does not hold up the others' scans.
+    """
     loaded = (name for name, source in settings.sources.items() if source.load)
     wanted = {name: settings.sources[name] for name in (loaded if names is None else names)}
     with ThreadPoolExecutor(16) as pool:

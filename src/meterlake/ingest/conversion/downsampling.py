@@ -1,4 +1,4 @@
-"""Which readings of a dense point can go without changing what it says."""
+"""Chooses the readings of a densely read point that can be dropped with little loss of information."""
 
 import numpy as np
 
@@ -14,7 +14,10 @@ def _firsts(rows: Rows) -> Array:
 
 
 def repeats(rows: Rows) -> Array:
-    """Readings that, like the one before, are near the first of their minute. Each point's last one always stays."""
+    """Return a mask of the readings that are, like the reading before them, close to the first of their minute.
+
+    The first reading of each minute and the last of each point are never marked.
+    """
     value, firsts = rows["data"], _firsts(rows)
     anchor = np.repeat(value[firsts], run_lengths(firsts, len(rows)))
     distance = np.abs(value - anchor)
@@ -25,7 +28,10 @@ def repeats(rows: Rows) -> Array:
 
 
 def surplus(rows: Rows, slots: Array) -> Array:
-    """All but each minute's first reading, and each slot's last, lowest and highest. `slots` is each row's slot."""
+    """Return a mask of the readings to drop: all but each minute's first, and each slot's last, lowest and highest.
+
+    `slots` gives the slot of each row.
+    """
     spare = ~extremes(rows, slots)
     spare[_firsts(rows)] = spare[run_lasts(rows.code, slots)] = False
     return spare

@@ -19,7 +19,7 @@ Causes = dict[int, str]
 
 
 def most_bytes(column: pa.Array) -> int:
-    """A bound on the characters in any cell of a column, which is quick to find."""
+    """Return the bytes in the longest text of `column`, a cheap upper bound on its characters; 0 if it is not text."""
     values = text.values_of(column)
     if not pa.types.is_string(values.type) and not pa.types.is_large_string(values.type):
         return 0
@@ -27,7 +27,10 @@ def most_bytes(column: pa.Array) -> int:
 
 
 def causes(what: str, texts: pa.Array, index: Array, limit: int) -> Causes:
-    """Finds the rows that are past a limit, given a column's distinct texts and each row's position among them."""
+    """Return a message about `what` for each row whose text has more than `limit` characters.
+
+    `texts` are a column's distinct texts, and `index` gives each row's position among them.
+    """
     is_long = pc.greater(pc.utf8_length(texts), limit).fill_null(False).to_numpy(zero_copy_only=False)
     worded = {at: limits.too_long(what, texts[at].as_py(), limit) for at in np.flatnonzero(is_long).tolist()}
     return {row: worded[index[row]] for row in np.flatnonzero(is_long[index]).tolist()}
@@ -42,7 +45,7 @@ def in_texts(block: Block, columns: Iterable[int]) -> Causes:
 
 
 def set_aside(block: Block, found: Causes) -> Block:
-    """The block with these rows among its broken ones. Only the start of each of their cells is kept."""
+    """Return `block` with the rows in `found` moved to its broken rows, keeping only the start of each long cell."""
     if not found:
         return block
     rows = np.array(sorted(found))

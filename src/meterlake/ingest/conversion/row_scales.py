@@ -28,7 +28,7 @@ _MULTIPLIER = "row_multiplier"
 
 
 def columns(block: Block, layout: Layout) -> dict[str, pa.Array | Array]:
-    """What a block's readings carry until `RowScales.apply`."""
+    """Return the unit and multiplier of each row of `block`, as temporary columns that `RowScales.apply` removes."""
     found: dict[str, pa.Array | Array] = {}
     if layout.unit_column is not None:
         found[_UNIT] = cells.label(block, layout.unit_column)
@@ -51,7 +51,10 @@ def _by_point(rows: Rows) -> Iterator[tuple[str, Array]]:
 
 
 class RowScales:
-    """Follows one file. `pending` is what the earlier files of its batch will add to the registry."""
+    """Applies one file's units and checks its multipliers, row by row.
+
+    `pending` is what the earlier files of the batch will add to the registry. `again` is set for a file read again.
+    """
 
     def __init__(self, rules: PointRules, pending: Additions, again: Rereading | None) -> None:
         self.rules = rules
@@ -63,7 +66,10 @@ class RowScales:
         self._unit_left_out: set[str] = set()
 
     def apply(self, rows: Rows, layout: Layout) -> Rows:
-        """The readings in their points' units. Raises DeliveryError where a figure would be wrong."""
+        """Return `rows` converted to their points' units.
+
+        Raises DeliveryError if a unit cannot be converted, a multiplier disagrees, or a point has no type to keep them.
+        """
         if layout.unit_column is None and layout.multiplier_column is None:
             return rows
         layout = split_points.with_suffixed_series(layout, rows.compact().keys)
@@ -92,7 +98,7 @@ class RowScales:
         return self.again is not None and self.again.was_loaded
 
     def _convert(self, key: str, values: Array, unit: str, wanted: str, rule: Rule | None) -> Array:
-        """Into the unit that was asked for, or else the registry's, or else the first that the point came with."""
+        """Convert `values` from `unit` to `wanted`, else to the registry's unit, else to the point's first unit."""
         target = wanted or (rule and rule.unit) or self.pending.get(key, {}).get("unit")
         if unit and not target:
             target = self.stated.setdefault(key, {}).setdefault("unit", unit)
@@ -113,7 +119,10 @@ class RowScales:
         return values * factor if factor >= 1 else values / (1 / factor)
 
     def _note_multipliers(self, key: str, found: Array, time: Array, rule: Rule | None, layout: Layout) -> None:
-        """An empty cell says nothing. The others must be the point's multiplier at their time."""
+        """Check the multipliers `found` in the rows of the point `key`, and note the first if the point has none.
+
+        Empty cells are ignored. Raises DeliveryError if another differs from the point's multiplier at its `time`.
+        """
         is_new_option = self.again is not None and self.again.new_options.multiplier is not None
         if rule and self._was_loaded and not is_new_option:
             return  # the registry may have been corrected since
@@ -137,7 +146,10 @@ class RowScales:
 
 
 def _under_each_rule(timeline: list[Rule], time: Array, at: Array) -> Iterator[tuple[Rule | None, Array]]:
-    """Split a point's rows by the registry row that applies. Those outside all of them go with the one before."""
+    """Split the row positions `at` by the registry row in `timeline` that applies at their `time`.
+
+    A reading that no registry row covers goes with the row before it, or else with the first.
+    """
     if len(timeline) < 2:
         yield (timeline[0] if timeline else None), at
         return

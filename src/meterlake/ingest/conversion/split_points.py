@@ -1,4 +1,4 @@
-"""Types the points that --meter-suffix and --funcid-suffix make, from the points that they were split from."""
+"""Gives each point that --meter-suffix or --funcid-suffix makes the type of the point that it was split from."""
 
 from dataclasses import replace
 from itertools import product
@@ -13,7 +13,7 @@ from meterlake.registry.points import PointRules
 
 
 def _stems(name: str, suffixed: bool) -> list[str]:
-    """What an id may have been without its suffixes, longest first.
+    """Return the ids that `name` may have been before suffixes were added, longest first.
 
     >>> _stems("E_in_peak", True)
     ['E_in_peak', 'E_in', 'E']
@@ -23,7 +23,7 @@ def _stems(name: str, suffixed: bool) -> list[str]:
 
 
 def with_suffixed_series(layout: Layout, points: pa.Array) -> Layout:
-    """The layout with a series for each suffixed funcid, so that it gets the type and unit of its value column."""
+    """Return `layout` with a series for each suffixed funcid in `points`, with its value column's type and unit."""
     if not layout.funcid_suffix:
         return layout
     by_funcid = {series.funcid: series for series in layout.series}
@@ -36,9 +36,10 @@ def with_suffixed_series(layout: Layout, points: pa.Array) -> Layout:
 
 
 def inherited_types(rules: PointRules, layout: Layout, points: pa.Array) -> Additions:
-    """Registry rows for the suffixed points that have none.
+    """Return registry rows for the suffixed `points` that have none, copied from the point without the suffix.
 
-    A multiplier or a dated row belongs to one of the series, and only a person knows which. Such points stay untyped.
+    Nothing is copied from a point with a multiplier or several dated rows. Those belong to one of the split series, and
+    only a person knows which.
     """
     found: Additions = {}
     for key in points.to_pylist() if layout.meter_suffix or layout.funcid_suffix else ():

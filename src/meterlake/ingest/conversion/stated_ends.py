@@ -1,4 +1,7 @@
-"""Stamps a reading that has both a start and an end: at its end for a register or an end-stamped point."""
+"""Chooses the timestamp of a reading that states both a start and an end.
+
+The end is used for a register or a point with `stamp = "end"`, and the start for any other point.
+"""
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from meterlake.frames.rows import Rows
 from meterlake.registry.points import PointRules
 
 UNTYPED, AT_START, AT_END = 0, 1, -1
-"""Where a point's readings are stamped. The last two are also the sign of `interval_seconds`."""
+"""Which end of its interval a point's reading is stamped at. 1 and -1 are also the sign of `interval_seconds`."""
 
 
 def side(data_type: str, stamp: str | None) -> int:
@@ -25,7 +28,10 @@ def sides_in_registry(rules: PointRules, keys: Keys) -> Array:
 
 
 def stamped(rows: Rows, rules: PointRules, registry_overrules: bool) -> Rows:
-    """`rows` are stamped at their starts, with the mapping's `side` if they state a length."""
+    """Move the times of `rows` from their intervals' starts to the ends, for the points that are stamped there.
+
+    The `side` column of `rows` is the mapping's choice. It wins over `rules`, unless `registry_overrules`.
+    """
     if "side" not in rows.columns:
         return rows
     sides = rows["side"], sides_in_registry(rules, rows.keys)[rows.code]

@@ -14,18 +14,18 @@ from meterlake.ingest.files.read_result import ReadResult
 
 @dataclass(frozen=True)
 class Waivers:
-    """The faults that a file is loaded in spite of."""
+    """The checks that are waived for a file: `count` for a wrong declared row count, and `rows` for faulty rows."""
 
     count: bool = False
     rows: bool = False
-    """Rows that collide, that mostly cannot be read, or that have usage at a time which the clocks skip."""
+    """Whether to load a file whose rows collide, are mostly unreadable, or have usage at a time that clocks skip."""
 
 
 NO_WAIVERS = Waivers()
 
 
 class NothingFreedError(DeliveryError):
-    """A file was read again under a later clock, and its rows in quarantine still lie in the future."""
+    """Reading a file again at a later time freed no row from the quarantine: those rows still lie in the future."""
 
 
 def check_frees_rows(twin: Delivery, result: ReadResult) -> None:
@@ -34,7 +34,7 @@ def check_frees_rows(twin: Delivery, result: ReadResult) -> None:
 
 
 def check(incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
-    """Raises DeliveryError if the file is to be rejected. Either way, the ledger gets the counts that decided it."""
+    """Copy the counts in `result` to the file's ledger row, and raise DeliveryError if the file is to be rejected."""
     delivery = incoming.delivery
     delivery.format = result.format
     delivery.rows_read = result.rows_read
@@ -45,10 +45,10 @@ def check(incoming: Incoming, result: ReadResult, waivers: Waivers) -> None:
     delivery.lines_passed_over = result.lines_passed_over if result.layouts else None
     if delivery.rows_declared is None:
         delivery.rows_declared = result.rows_declared
-    # Before the count, so that no one who accepts a wrong count accepts a collision unawares.
+    # Collisions come before the count, so that a user who accepts a wrong count does not also accept one unawares.
     if result.collision and not waivers.rows:
         raise result.collision.refusal(incoming)
-    # The sender of a message has been told what became of it.
+    # Files of messages are exempt, since each message's sender has already been told what became of it.
     if not waivers.rows and result.format != "messages":
         _check_rows(incoming, result)
     if _is_miscounted(delivery, result) and not waivers.count:

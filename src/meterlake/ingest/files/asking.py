@@ -1,4 +1,4 @@
-"""Refuses a file that needs options, with advice on which. The advice is loaded only when a file needs it."""
+"""Makes the errors that refuse a file for lack of options, and suggest which. `advice` is imported only then."""
 
 from dataclasses import replace
 
@@ -18,12 +18,13 @@ class QuestionError(DeliveryError):
     """Nothing is wrong with the file, but it takes options to read it."""
 
     question: FileQuestion | None = None
-    """Set where the advice has looked at the file's columns."""
+    """The question in structured form; set only if `advice` has examined the file's columns."""
 
 
 def about_columns(
     incoming: Incoming, sheets: list[Sheet], cause: str, zone: str, given: Mapping | None = None
 ) -> QuestionError:
+    """Return the error that refuses `incoming` for `cause`, with advice on the options that would read `sheets`."""
     from meterlake.ingest import advice
 
     setting = advice.Setting(file_names.undated(incoming.arrival.name, sheets), zone, incoming.delivery.received_at)
@@ -34,7 +35,10 @@ def about_columns(
 
 
 def refitted(incoming: Incoming, sheets: list[Sheet], mapping: Mapping, zone: str) -> Mapping:
-    """A remembered mapping as it fits this file. Raises QuestionError if the file has marks that are not understood."""
+    """Return the remembered `mapping`, adjusted to this file's `sheets`.
+
+    Raises QuestionError if the file has marks that are not understood.
+    """
     from meterlake.ingest import advice
 
     setting = advice.Setting(file_names.undated(incoming.arrival.name, sheets), zone, incoming.delivery.received_at)
@@ -45,7 +49,11 @@ def refitted(incoming: Incoming, sheets: list[Sheet], mapping: Mapping, zone: st
 
 
 def about_encoding(incoming: Incoming, error: DeliveryError, scratch: detection.Scratch, zone: str) -> DeliveryError:
-    """For a file that came with no mapping, the advice that holds in its likely encoding; otherwise the error."""
+    """Return the error to raise for a file that failed to decode with `error`.
+
+    If the file came with no mapping and needs one, that is advice based on its likely encoding. Otherwise it is `error`
+    itself.
+    """
     from meterlake.ingest.advice import encodings
 
     mapping, name = incoming.arrival.mapping, incoming.arrival.name

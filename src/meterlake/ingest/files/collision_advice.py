@@ -24,11 +24,15 @@ from meterlake.ingest.arrivals.identify import Incoming
 from meterlake.ingest.files.collisions import FEW_CORRECTIONS, Repeats
 
 UNEXPLAINED_SHARE = 0.1
-"""Columns tell the rows apart if they leave at most this share of the clashes, which may be corrections."""
+"""Columns explain a collision if at most this share of the conflicting rows remains; those may be corrections."""
 LABEL_SLACK = 1.5
-"""A point has about as many labels as it has rows at one instant. A row number or a measurement has many more."""
+"""A column can name series if its distinct texts are at most this many times a point's rows at one instant.
 
-# Headers, as `fold` writes them. They choose the option, and whether a few clashes are enough; any column can be named.
+A row number or a measurement has many more.
+"""
+
+# Header names, as `fold` writes them. They decide which option is suggested, and whether a few conflicts are enough to
+# reject a file. A column with any other name can still be suggested.
 _ID = r"(id|no|nr|number|name|code)?"
 _BUILDING = re.compile(rf"(building|site|gebäude|建筑|楼栋){_ID}")
 _METER = re.compile(rf"(meter|device|sensor|serial|nmi|mpan|ean|zähler|表号|电表|设备){_ID}")
@@ -50,11 +54,13 @@ class ReadSheet(NamedTuple):
 
 @dataclass(frozen=True)
 class Collision:
+    """The finding that a file holds several series under one point, with advice on how to load them apart."""
+
     cause: str
     place: str
     explanation: str
     mapping: Mapping | None
-    """The options that load it whole, if there are any."""
+    """The options that load every series of the file; None if no column tells the series apart."""
 
     def refusal(self, incoming: Incoming) -> DeliveryError:
         lines = [self.explanation]
@@ -84,7 +90,7 @@ class _Row(NamedTuple):
 
 
 def explain(repeats: Repeats, sheets: list[ReadSheet], mapping: Mapping) -> Collision | None:
-    """None if the repeated rows are only corrections and copies."""
+    """Return the `Collision` that explains `repeats`, or None if they are only corrections and copies."""
     sample, layout = repeats.sample, sheets[0].layout
     has_ids = any(_names_a_series(name) for one in sheets for name in _unused_columns(one.layout))
     if not (repeats.rows_lost or repeats.mixed_areas or has_ids):
@@ -157,7 +163,10 @@ def _unused_columns(layout: Layout) -> dict[str, int]:
 
 
 def _unused_cells(sheets: list[ReadSheet], lines: np.ndarray) -> dict[int, dict[str, str]]:
-    """Read the file again for these lines' cells, which a sound file never needs."""
+    """Read `sheets` again, and return the cells of `lines` in the columns that the mapping does not use.
+
+    Only a file with repeated rows pays for this second read.
+    """
     found: dict[int, dict[str, str]] = defaultdict(dict)
     wanted = np.unique(lines)
     for sheet, layout, offset in sheets:
@@ -209,7 +218,11 @@ def _is_label(name: str, rows: list[_Row]) -> bool:
 
 
 def _telling_columns(rows: list[_Row], labels: list[str], ids: list[str], must_explain_all: bool = True) -> list[str]:
-    """The fewest labels that part the rows. Rows that differ in one of `ids` must part even if their values agree."""
+    """Choose, greedily, few columns of `labels` that tell apart the `rows` of each point and instant.
+
+    Rows that differ in a column of `ids` must be told apart even if their values agree. With `must_explain_all`, the
+    result is empty if too many conflicts remain.
+    """
     contents = [(row.value, _label(row, ids)) for row in rows]
 
     def clashes(columns: list[str]) -> int:
@@ -234,7 +247,7 @@ def _telling_columns(rows: list[_Row], labels: list[str], ids: list[str], must_e
 
 
 def _with_columns(mapping: Mapping, layout: Layout, columns: list[str], rows: list[_Row]) -> Mapping:
-    """The mapping that also uses these columns."""
+    """Return `mapping` with each of `columns` added as a part of the time, the building, the meter or the funcid."""
     for name in columns:
         header = fold(name)
         has_no_meter = mapping.time and not (mapping.meter or mapping.meter_id or mapping.wide == "meters")
@@ -257,7 +270,7 @@ def _with_columns(mapping: Mapping, layout: Layout, columns: list[str], rows: li
 
 
 def _without_column(repeats: Repeats, layout: Layout) -> str:
-    """The likely cause, from the times that repeat, and its remedy."""
+    """Return advice for `repeats` that no column explains, with the likely cause judged from the repeated times."""
     sample = repeats.sample
     clocks = {to_datetime(time, layout.zone).time() for time in np.unique(sample.time).tolist()}
     rows_per_instant = len(sample) / len(run_starts(sample.code, sample.time))

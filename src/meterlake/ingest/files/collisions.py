@@ -13,31 +13,36 @@ from meterlake.ingest.merging.buffer import RowBuffer
 from meterlake.ingest.merging.merge import are_repeats, comparable_values
 
 FEW_CORRECTIONS = 5
-"""So many rows may be corrected in a file of any size. It exceeds the four quarter-hours of an hour that repeats."""
+"""How many rows may be corrections in a file of any size. It exceeds the four quarter-hours of a repeated hour."""
 CORRECTED_SHARE = 0.2
-"""Beyond a few, corrections are at most this share of the rows that stay. A second series is far longer."""
+"""Beyond `FEW_CORRECTIONS`, corrections are at most this share of the rows kept. A second series is far longer."""
 AREA_SWITCHES = 3
 """A meter may move to another area and back. One that switches this often within a file is two meters."""
 SAMPLE_ROWS = 100_000
-"""About so many repeated rows are kept, to find the column that tells them apart."""
+"""About how many repeated rows are sampled to find the column that tells them apart."""
 SPANS_HELD = 2_000_000
-"""So many spans of a point in a block are compared at once, which bounds the memory."""
+"""How many time spans, one for each point and block, are compared at once. This bounds the memory."""
 
 
 @dataclass
 class Repeats:
+    """The rows of one file that share a point and instant: a sample of them, and how serious they are."""
+
     sample: Rows
     """Whole groups of rows that share a point and instant, with `line` and `value`. The most suspect come first."""
     rows_lost: int
     """How many rows give way to a different value."""
     systematic: bool
-    """Whether their number alone shows that they are no corrections."""
+    """Whether there are too many repeats for them to be corrections."""
     mixed_areas: str | None
     """A point whose rows alternate between areas, which is two series even if their times never meet."""
 
 
 def find(buffer: RowBuffer, mark: int, file_rows: int, wide: bool) -> Repeats | None:
-    """Look at what a file has added to a buffer since `mark`. With `wide`, a line may hold several readings."""
+    """Find the repeats among the rows that a file has added to `buffer` since `mark`. Return None if there are none.
+
+    `file_rows` is the file's number of rows. With `wide`, a line may hold several readings.
+    """
     suspects = _suspects(buffer, mark)
     if suspects is None:
         return None
@@ -76,7 +81,7 @@ def find(buffer: RowBuffer, mark: int, file_rows: int, wide: bool) -> Repeats | 
     if not len(sample) and not mixed_areas:
         return None
     rows_lost = len(np.unique(np.concatenate(lost_lines)))
-    # With a row or two for each point, only the file as a whole shows it.
+    # If each point has only a row or two, a second series shows only in the counts of the whole file.
     rows_kept = file_rows - rows_lost
     systematic |= bool(_exceeds_corrections(rows_lost, rows_kept)) or rows_lost >= max(rows_kept, 3)
     return Repeats(sample, rows_lost, systematic, mixed_areas)
@@ -94,7 +99,10 @@ def count_superseded(rows: Rows) -> int:
 
 
 def _latest_issues(rows: Rows) -> Rows:
-    """Without the rows that say they were issued before another for their instant. Those are versions, not a series."""
+    """Drop the `rows` whose `row_issued_at` is earlier than another's for the same point and instant.
+
+    Such rows are older versions of a reading, not a second series.
+    """
     if "row_issued_at" not in rows.columns:
         return rows
     issued_at = rows.columns["row_issued_at"].fill_null(FOREVER).to_numpy()
@@ -107,7 +115,9 @@ def _exceeds_corrections(lost: Array | int, kept: Array | int) -> Array:
 
 
 def _is_second_series(kept: Array, contested: Array, lost: Array) -> Array:
-    """For each point: most of its instants have two values, or it loses more rows than corrections explain.
+    """Whether each point's repeats are a second series: most instants conflict, or too many rows are lost.
+
+    For each point, `kept` counts the winning rows, `contested` those that beat another value, and `lost` the losers.
 
     >>> _is_second_series(np.array([2, 24, 24, 1]), np.array([2, 3, 12, 1]), np.array([2, 3, 12, 23])).tolist()
     [True, False, True, True]
@@ -151,9 +161,10 @@ def _odd_points(rows: Rows) -> Array:
 
 
 def _suspects(buffer: RowBuffer, mark: int) -> pa.Array | None:
-    """The points that may collide, found without sorting the file, so that a sound file costs next to nothing.
+    """Return the points in `buffer` since `mark` that may have repeats, or None if there are none.
 
-    They repeat an instant or change area within a block, or their times in two blocks overlap.
+    They repeat an instant or change area within a block, or their times in two blocks overlap. The file need not be
+    sorted to find them, so a file without repeats costs almost nothing.
     """
     found, spans = [], []
     for number, part in enumerate(buffer.parts(mark), mark + 1):
@@ -169,7 +180,7 @@ def _suspects(buffer: RowBuffer, mark: int) -> pa.Array | None:
 
 
 def _joined_spans(spans: Rows) -> tuple[Rows, pa.Array]:
-    """One span for each point, over all of its own; and the points whose spans overlap."""
+    """Return one span for each point that covers all its `spans`, and the keys of the points whose spans overlap."""
     code, end, starts = spans.code, spans["end"], run_starts(spans.code)
     overlaps = (code[1:] == code[:-1]) & (spans.time[1:] < end[:-1])
     hulls = Rows.of(spans.keys, code[starts], spans.time[starts], end=np.maximum.reduceat(end, starts))

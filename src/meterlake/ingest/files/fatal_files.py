@@ -1,4 +1,4 @@
-"""Rejects a file that has already ended a process, so that it cannot hold up the others."""
+"""Rejects a file whose reading has crashed a process before, so that it cannot hold up the other files."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,14 +20,14 @@ from meterlake.storage.transaction import Transaction
 
 
 def _trial_read(incoming: Incoming, store: ObjectStore, snapshot: Snapshot, rules: PointRules) -> None:
-    """Runs in a process of its own, on a transaction that is never published."""
+    """Read `incoming` as a test, in a transaction that is never published. This runs in a separate process."""
     transaction = Transaction(store, snapshot, snapshot.state.timezone, Workers())
     reading.read(incoming, Ledger(transaction), Buffers(store.scratch), rules, rules.for_text())
 
 
 @contextmanager
 def guard(incoming: Incoming, transaction: Transaction, rules: PointRules) -> Iterator[None]:
-    """Wraps the reading of a file. Raises DeliveryError in place of reading one that is known to be fatal."""
+    """Wrap the reading of `incoming`. Raises DeliveryError instead if the file is known to crash the process."""
     remedy = f"Once the cause is put right: {incoming.replay()}"
 
     def trial() -> Callable[[], None]:

@@ -29,9 +29,9 @@ _HEADER_LINES = 4
 """A header and the lines of units below it."""
 _IN_TITLE = "title"
 _SHORT_ID = 3
-"""An id of so few characters may stand in a title by chance."""
+"""A meter id of at most this many characters may appear in a title by chance."""
 _FEWEST_SHARED = 3
-"""Fewer instants say nothing about whether two files are of one meter."""
+"""The fewest shared instants with different values that show a file to be of another meter."""
 
 
 class Recalled(NamedTuple):
@@ -48,19 +48,22 @@ class RecalledError(MeterlakeError):
 
 
 def _digest(lines: Sequence[Line], is_header: bool) -> str:
-    """Of a header's cells; or of the shape of a first row, whose numbers differ from file to file."""
+    """Return a digest of the header `lines`, or without `is_header` of a first row with its numbers masked."""
     texts = ["\x1f".join(map(fold, cells)).rstrip("\x1f") for _, cells in lines]
     shapes = texts if is_header else [re.sub(r"\d[\d.,e]*", "0", text) for text in texts]
     return hashlib.sha256(json.dumps([is_header, shapes]).encode()).hexdigest()[:16]
 
 
 def names_one_meter(mapping: Mapping) -> bool:
-    """Whether the rows do not say whose they are."""
+    """Whether `mapping` reads the whole file as one meter's, because no column or header names the meter."""
     return bool(mapping.time) and not mapping.meter and mapping.wide != "meters"
 
 
 def _owner(mapping: Mapping, name: str, above: Sequence[Line], sheets: Sequence[Sheet]) -> str:
-    """What shows that a file is of the mapping's meter: the id in its title or header, or else its undated name."""
+    """Return what ties a file to the meter of `mapping`: `title` if the lines `above` have its id, or else its name.
+
+    The name is taken without its dates. The result is empty if the rows name their own meters.
+    """
     if not names_one_meter(mapping):
         return ""
     stated = re.compile(rf"(?<![^\W_]){re.escape(mapping.meter_id)}(?![^\W_])")
@@ -70,7 +73,7 @@ def _owner(mapping: Mapping, name: str, above: Sequence[Line], sheets: Sequence[
 
 
 def described(sheet: Sheet, layout: Layout, name: str, sheets: Sequence[Sheet]) -> str:
-    """The ledger's `layout`."""
+    """Return the ledger's `layout` for `sheet`: a digest of its header, then what ties the file to its meter."""
     above = [line for line in sheet.head if line[0] < layout.first_line]
     names = _digest([(0, layout.names)], True)
     at = next((at for at, line in enumerate(above) if _digest([line], True) == names), None)
@@ -89,7 +92,11 @@ def _headers(sheets: Sequence[Sheet]) -> Iterator[tuple[str, Sequence[Line]]]:
 
 
 def recall(ledger: Ledger, name: str, given: Mapping, open_as: Callable[[Mapping], Sequence[Sheet]]) -> Recalled | None:
-    """The newest load of the file's layout, if there is one. Raises QuestionError if it may be another meter's."""
+    """Return the mapping of the newest load that has the layout of the file `name`, or None if there is none.
+
+    `given` are the user's options, and `open_as` opens the file with a mapping. Raises QuestionError if the file may be
+    another meter's, or if the earlier file was loaded in several parts.
+    """
     opened: dict[object, tuple[Sequence[Sheet], dict[str, Sequence[Line]]]] = {}
     fitting, of_another_name = [], []
     for load in ledger.mapped_loads():
@@ -125,7 +132,7 @@ def recall(ledger: Ledger, name: str, given: Mapping, open_as: Callable[[Mapping
 
 
 def check_same_meter(rows: Rows, earlier: Rows) -> None:
-    """Where a file's meter was inferred, it must not contradict what that meter is known to have read."""
+    """Raise QuestionError if `rows`, whose meter was inferred, mostly contradict that meter's `earlier` readings."""
     both = Rows.merge(part.assign(is_new=np.full(len(part), part is rows)) for part in (earlier, rows))
     shared = np.flatnonzero(both.repeats()[1:] & both["is_new"][1:] & ~both["is_new"][:-1])
     differing = shared[~np.isclose(both["data"][shared], both["data"][shared + 1])]

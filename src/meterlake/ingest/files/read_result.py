@@ -27,7 +27,10 @@ class WideRows(NamedTuple):
 
 @dataclass
 class ReadResult:
-    """The readings themselves are in the batch's buffers, since they may not fit in memory."""
+    """The counts, bad rows and layouts that reading one file found.
+
+    The readings themselves are in the batch's buffers, since they may not fit in memory.
+    """
 
     format: str = ""
     rows_declared: int | None = None
@@ -37,7 +40,7 @@ class ReadResult:
     layouts: list[Layout] = field(default_factory=list)
     """One for each sheet that was read as readings."""
     layout: str | None = None
-    """For a file with a mapping, what the next one of its kind is known by."""
+    """For a file with a mapping, the result of `known_layouts.described`, by which the next such file is recognised."""
     rows_read: int = 0
     rows_sound: int = 0
     """Rows that are not quarantined."""
@@ -45,13 +48,13 @@ class ReadResult:
     """Submitted rows that the lake already had."""
     rows_skipped: int = 0
     rows_unreadable: int = 0
-    """Rows that gave no reading at all, and are neither empty nor a header again."""
+    """Rows that gave no reading at all, other than empty rows and repeats of the header."""
     lines_passed_over: int = 0
     """Lines that are not blank, and are neither the header nor a row."""
     lost_usage: tuple[str, int] | None = None
     """The point and line of the first usage at a time that the clocks skip."""
     placed: int = 0
-    """Readings in the hour that occurs twice, whose place was a guess."""
+    """Readings in the hour that occurs twice when clocks go back, for which the occurrence had to be guessed."""
     readings: int = 0
     first_time: int = FOREVER
     last_time: int = NEVER
@@ -75,7 +78,7 @@ class ReadResult:
     collision: Collision | None = None
     """Set if it holds several series under one point."""
     is_meter_inferred: bool = False
-    """Whether its meter was taken from its name, which is then held against the readings that came before."""
+    """Whether the meter was inferred from the file's name. The readings are then compared with its earlier ones."""
 
     @property
     def rows_quarantined(self) -> int:
@@ -86,7 +89,10 @@ class ReadResult:
         return np.concatenate([[], *self.bad_lines])
 
     def count_duplicate_rows(self, repeated_lines: Array) -> int:
-        """Given the line of each reading that the lake already had, how many sound rows brought nothing else."""
+        """Count the rows, outside the quarantine, all of whose readings the lake already had.
+
+        `repeated_lines` has the line number of each reading that the lake already had.
+        """
         lines, repeats = np.unique(repeated_lines, return_counts=True)
         readings = np.ones(len(lines), np.int64)
         for wide in self.wide_rows:
@@ -99,7 +105,7 @@ class ReadElsewhere(NamedTuple):
     """A file that a worker has read and archived."""
 
     delivery: Delivery
-    """As the worker identified it."""
+    """The file's ledger row, as the worker made it."""
     result: ReadResult
     numbers: list[Part]
     texts: list[Part]

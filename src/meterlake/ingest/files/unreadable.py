@@ -13,7 +13,10 @@ log = logging.getLogger("meterlake")
 
 @contextmanager
 def blaming_the_file(name: str) -> Iterator[None]:
-    """Turns an unforeseen error into a DeliveryError. A failing disk or cluster is not the file's fault."""
+    """Turn an unforeseen error in reading the file `name` into a DeliveryError.
+
+    Our own errors, and failures of the disk or the cluster, pass through unchanged.
+    """
     try:
         yield
     except (MeterlakeError, OSError, CancelledError):

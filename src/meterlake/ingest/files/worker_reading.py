@@ -49,7 +49,7 @@ class Next(NamedTuple):
 
 
 def _for_reading(whole: Transaction) -> Transaction:
-    """Without the files of readings and figures, which would be much to send and are not needed."""
+    """Return a copy of `whole` to send to a worker, without the long file lists of readings and figures."""
     part = Transaction(whole.store, Snapshot(whole.base.version), whole.calendar.zone, OneWorker())
     part.state, part.cut_at = whole.state, whole.state.shard_bounds
     for name, stored in whole.tables.items():
@@ -63,7 +63,10 @@ def _from_store(store: ObjectStore, path: str, target: Path) -> None:
 
 
 def _read(given: Transaction, rules: PointRules, arrival: Arrival, now: int) -> tuple[ReadElsewhere | None, set[str]]:
-    """Also returns the files that it wrote."""
+    """On a worker, fetch, read and archive `arrival`. Return the result and the paths that were written.
+
+    The result is None if the coordinator must take the file in itself.
+    """
     transaction = given.copy()
     store, ledger, buffers = transaction.store, Ledger(transaction), Buffers(transaction.store.scratch)
     path = store.scratch()
@@ -89,7 +92,10 @@ def _read(given: Transaction, rules: PointRules, arrival: Arrival, now: int) -> 
 
 
 def _submit(batch: Batch, arrival: Arrival, now: int) -> Future[tuple[ReadElsewhere | None, set[str]]] | None:
-    """A file in a folder of this machine reaches the worker through the lake's store."""
+    """Start reading `arrival` on a worker, and return the future; None if the file could not be fetched.
+
+    A file in a folder of this machine reaches the worker through the lake's store.
+    """
     transaction, fetch = batch.transaction, arrival.fetch_elsewhere
     if not fetch:
         store, path = transaction.store, f"{parcels.FOLDER}/{uuid.uuid4().hex[:20]}.delivery"
@@ -107,7 +113,7 @@ def _submit(batch: Batch, arrival: Arrival, now: int) -> Future[tuple[ReadElsewh
 def _outcome(batch: Batch, name: str, started: Future[tuple[ReadElsewhere | None, set[str]]]) -> ReadElsewhere | None:
     try:
         read, written = started.result()
-    except Exception as error:  # The coordinator meets it again, unless it was the worker's own.
+    except Exception as error:  # The coordinator reads the file next, and meets any error that is not the worker's own.
         log.info("No worker could read %s, so it is read here: %s", name, error)
         return None
     batch.transaction.written |= written
@@ -115,7 +121,7 @@ def _outcome(batch: Batch, name: str, started: Future[tuple[ReadElsewhere | None
 
 
 def in_order(batch: Batch, files: Fetching, clock: Callable[[], int]) -> Iterator[Next]:
-    """The files for a batch: until it is full, and then those that workers have begun."""
+    """Yield the next `files` in order until `batch` is full, and then those that workers have already begun."""
     workers = batch.transaction.workers
     ahead: deque[tuple[Next, Future[tuple[ReadElsewhere | None, set[str]]] | None]] = deque()
     while True:

@@ -24,7 +24,10 @@ def _summary(rows: Rows, readings: Array) -> Rows:
 
 
 def _combine(older: Rows, newer: Rows) -> Rows:
-    """Of two rows for a point, the one with the later reading, or else the newer, gives the latest value."""
+    """Merge the activity rows `older` and `newer` into one row for each point.
+
+    Counts are added. The latest value comes from the row with the later reading, or from `newer` on a tie.
+    """
     both = Rows.merge([older, newer])
     if not both.repeats().any():
         return both
@@ -38,13 +41,17 @@ def _combine(older: Rows, newer: Rows) -> Rows:
 
 
 def after_adding(table_files: TableFiles, in_force: Rows, new_instants: Rows) -> Edit:
+    """Return the edit to `point_activity` for the readings now `in_force`, of which `new_instants` replace none."""
     summary = _summary(in_force, np.diff(new_instants.on(in_force.keys).key_starts()))
     points = Selection.of(summary.keys, summary.code)
     return table_files.put(_combine(table_files.read(points), summary), points)
 
 
 def after_removing(table_files: TableFiles, gone: Rows, heirs: Rows) -> Edit:
-    """Lowers the counts. `find_ends` must follow, once the readings are gone."""
+    """Return the edit that lowers the counts in `point_activity` by the readings `gone`, less their replacements.
+
+    `heirs` are those replacements. Call `find_ends` once the readings have been removed.
+    """
     points = Selection.of(gone.keys, np.unique(gone.code))
     rows, size = table_files.read(points), len(gone.keys)
     lost = np.bincount(gone.code, minlength=size) - np.bincount(heirs.on(gone.keys).code, minlength=size)
@@ -53,7 +60,7 @@ def after_removing(table_files: TableFiles, gone: Rows, heirs: Rows) -> Edit:
 
 
 def find_ends(transaction: Transaction, points: Selection) -> None:
-    """Find each point's first and last reading after a removal, searching inward from the old ones."""
+    """Update the first and last reading of `points` after a removal, searching inward from the old ones."""
     old = transaction.files(POINT_ACTIVITY).read(points)
     first, last = np.zeros((2, len(old.keys)), np.int64)
     first[old.code], last[old.code] = old["first_time"], old["last_time"]

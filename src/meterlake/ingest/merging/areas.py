@@ -29,7 +29,7 @@ def _numbered(rows: Rows) -> Array:
 
 
 def _switches(readings: Rows) -> Rows:
-    """Of sorted readings, each point's first and those that may differ in area from the one before."""
+    """Return, from sorted `readings`, each point's first and those whose area may differ from the one before."""
     area = readings.columns["area"]
     is_plain = area.null_count == len(area) or (len(area.dictionary) == 1 and not area.null_count)
     varying = [] if is_plain else [area.indices.fill_null(-1).to_numpy()]
@@ -37,7 +37,7 @@ def _switches(readings: Rows) -> Rows:
 
 
 def _stretches(readings: Rows, calendar: Calendar) -> Rows:
-    """The rows of `point_areas` for points of which these are all the readings, or all the `_switches`."""
+    """Return the rows of `point_areas` for some points, given all their `readings` or all their `_switches`."""
     rows = _switches(readings)
     if not len(rows := rows.take(_names(rows).to_numpy(zero_copy_only=False) != "")):
         return rows
@@ -56,7 +56,10 @@ def _whole(rows: Rows) -> Selection:
 
 
 def _latest(stored: Rows, rows: Rows) -> tuple[Array, Array]:
-    """For each row, whether it names its point's latest area, and when that began. No area equals none."""
+    """For each of `rows`, return whether it names its point's latest area in `stored`, and when that area began.
+
+    A row without an area agrees with a point that has none.
+    """
     last = stored.take(run_lasts(stored.code)) if len(stored) else stored
     place = np.full(len(rows.keys), len(last))
     place[last.code] = np.arange(len(last))
@@ -66,7 +69,10 @@ def _latest(stored: Rows, rows: Rows) -> tuple[Array, Array]:
 
 
 def _history(original: TableFiles, activity: TableFiles, points: Selection, new: Rows, replaced: Selection) -> Rows:
-    """The points' stretches, from all their stored readings and the new ones. It reads a run of days at a time."""
+    """Compute the rows of `point_areas` for `points`, from their stored readings, less `replaced`, and `new`.
+
+    The readings are read a few days at a time, to bound the memory.
+    """
     heard, found = Activity.load(activity, points), [new.take(slice(0, 0))]
     for run in work_units.plan(points, original.calendar, 1, heard.spacing, first=heard.first, last=heard.last):
         for unit in run:
@@ -77,7 +83,10 @@ def _history(original: TableFiles, activity: TableFiles, points: Selection, new:
 def after_adding(
     areas: TableFiles, original: TableFiles, activity: TableFiles, in_force: Rows, replaced: Selection
 ) -> list[Edit]:
-    """`replaced` are the instants at which readings have given way. Most loads only confirm what is stored."""
+    """Return the edits to `point_areas` for the readings now `in_force`; none if they only confirm what is stored.
+
+    `replaced` selects the instants at which stored readings have been superseded.
+    """
     sent = _switches(in_force)
     is_named = _names(sent).to_numpy(zero_copy_only=False) != ""
     if areas.is_empty and not is_named.any():
@@ -92,7 +101,11 @@ def after_adding(
 
 
 def after_removing(transaction: Transaction, points: Selection, with_heirs: Selection) -> None:
-    """Follows `activity.find_ends`. A point that has had one area, which its newest reading still names, keeps it."""
+    """Update `point_areas` after readings of `points` were removed. Call this after `activity.find_ends`.
+
+    A point is skipped if it has had one area, which its newest reading still names, unless it is in `with_heirs`: the
+    points of which a superseded reading has come back into force.
+    """
     areas = transaction.files(POINT_AREAS)
     stored, newest = areas.read(points), transaction.files(POINT_ACTIVITY).read(points, ["area"])
     agrees, begin = _latest(stored, newest)
@@ -102,7 +115,7 @@ def after_removing(transaction: Transaction, points: Selection, with_heirs: Sele
 
 
 def find_all(transaction: Transaction) -> None:
-    """For a lake from before it had the table."""
+    """Compute `point_areas` for every point, in a lake that was written without that table."""
     if len(points := _whole(transaction.files(POINT_ACTIVITY).read(None, []))):
         _find_again(transaction, points)
 

@@ -35,7 +35,7 @@ from meterlake.storage.tables import (
 from meterlake.storage.transaction import Transaction
 
 LISTED_POINTS = 100
-"""In a lake of several shards, each names at most so many of its new points."""
+"""In a lake of several shards, the most new points that each shard lists by name."""
 
 
 class Load(NamedTuple):
@@ -48,8 +48,10 @@ class Load(NamedTuple):
 
 
 class Merged(NamedTuple):
+    """The result of merging a batch: the changes to its points' readings, and the points that are new."""
+
     changes: Changes
-    """Those to give to the build. In a lake of several shards they wait in `pending`."""
+    """The changes to give to the build. Empty in a lake of several shards, where they wait in `pending`."""
     new_points: list[str]
     new_count: int
 
@@ -64,7 +66,7 @@ class _Shares(NamedTuple):
 class _MergedShard(NamedTuple):
     changes: Changes
     additions: list[merge.Merged]
-    """Without their edits and changes."""
+    """The results of `merge.add`, with their edits and changes left out to keep them small."""
     removed: int
     has_lost_readings: bool
     new_points: list[str]
@@ -79,7 +81,10 @@ class _Stored(NamedTuple):
 def merge_batch(
     transaction: Transaction, buffers: Buffers, loads: list[Load], withdrawn: list[Delivery], cause: str
 ) -> Merged:
-    """Empties the buffers, counts each load's rows by their fate, and says which readings changed."""
+    """Merge the readings in `buffers` into the lake, remove those of `withdrawn`, and return what changed.
+
+    This empties `buffers`, and sets the counts of accepted, duplicate and superseded rows on each of `loads`.
+    """
     before, tables = _stored(transaction), (buffers.numbers, buffers.texts)
     precedence = {delivery.delivery_id: merge.precedence(delivery) for delivery, *_ in loads}
     shard_growth.fit(transaction, tables)
@@ -143,7 +148,7 @@ def _tables(transaction: Transaction, table: Table, precedence: dict[str, merge.
 
 
 def _apply(transaction: Transaction, outcomes: Iterable[merge.Merged]) -> list[merge.Merged]:
-    """Apply each outcome's edits as it comes, and keep the rest of it. Edits can hold many rows."""
+    """Apply the edits of `outcomes` as they come, and return the outcomes without them, as edits can be large."""
     kept = []
 
     def edits() -> Iterator[Edit]:
@@ -158,9 +163,10 @@ def _apply(transaction: Transaction, outcomes: Iterable[merge.Merged]) -> list[m
 def _drop_unchanged(
     transaction: Transaction, shares: list[Share], others: RowBuffer, precedence: dict[str, merge.Precedence]
 ) -> tuple[Selection, int]:
-    """For a batch that only reads deliveries again: put the numbers that are not already stored so into `others`.
+    """Compare re-read readings in `shares` with the stored ones, and put those that need merging into `others`.
 
-    Returns where the rest lie, and how many they are. They stay as they are, and no figure is built again for them.
+    This is for a batch that only reads deliveries again. Returns the selection and the count of the unchanged readings,
+    which stay as they are, so that no figure is built again for them.
     """
     same, count = [Selection.whole([])], 0
     for compared in transaction.workers.map(partial(merge.compare, _tables(transaction, ORIGINAL, precedence)), shares):
@@ -191,7 +197,7 @@ def _remove_readings(
 
 
 def _write_other_rows(transaction: Transaction, loads: list[Load], withdrawn: list[Delivery]) -> None:
-    """The quarantine and the raw tables lose the rows of withdrawn deliveries, and gain those of the loads."""
+    """Remove the rows of `withdrawn` from the quarantine and the raw tables, and add those of `loads`."""
     gone = Selection.whole(delivery.delivery_id for delivery in withdrawn)
     transaction.apply([Edit(QUARANTINE, gone), *(edit for load in loads for edit in load.result.quarantine)])
     if withdrawn:
@@ -216,7 +222,8 @@ def _count_rows(loads: list[Load], outcomes: list[merge.Merged]) -> None:
         if parts := lost_lines.get(delivery.delivery_id):
             delivery.rows_superseded = len(np.setdiff1d(np.concatenate(parts), result.quarantined_lines))
         if old and old.rows_read - old.rows_quarantined == result.rows_sound and not result.collision:
-            # A restore merges at once what arrived apart, so a row that was corrected later would seem to have lost.
+            # A restore merges together files that arrived apart, so a row that was corrected later would count as
+            # superseded on arrival. Keep the original counts.
             delivery.rows_duplicate = old.rows_duplicate
             delivery.rows_superseded = old.rows_superseded
         delivery.rows_accepted = result.rows_sound - delivery.rows_duplicate - delivery.rows_superseded
@@ -230,7 +237,7 @@ def _stored(transaction: Transaction) -> _Stored:
 def _check_balance(
     transaction: Transaction, before: _Stored, loads: list[Load], withdrawn: list[Delivery], readings_removed: int
 ) -> None:
-    """The tables must have gained what the ledger says, or nothing of this batch is published."""
+    """Raise CheckFailedError unless the tables have changed, since `before`, by the row counts in the ledger."""
     faults = []
     readings = before.readings - readings_removed
     quarantined = before.quarantined - sum(delivery.rows_quarantined for delivery in withdrawn)

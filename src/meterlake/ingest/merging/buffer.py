@@ -23,7 +23,7 @@ _SAMPLE_EVERY = 1024
 _PARCEL_ROWS = 250_000
 _TIDY_PARTS = 64
 _TIDY_ROWS = 10**6
-"""So many parts are merged into one, unless they have this many rows: each part costs time in every share."""
+"""`_TIDY_PARTS` parts are merged into one unless they total `_TIDY_ROWS` rows, as each costs time in every share."""
 
 
 def _copy(column: pa.Array) -> pa.Array:
@@ -33,7 +33,7 @@ def _copy(column: pa.Array) -> pa.Array:
 
 
 def _merged(parts: list[Rows]) -> Rows:
-    """A column that only some deliveries have, such as a stated length, is NULL in the others."""
+    """Merge `parts` into sorted rows. A column that only some have, such as `interval_seconds`, is NULL in the rest."""
     types = {name: column.type for part in parts for name, column in part.columns.items()}
     return Rows.merge(
         part.assign(**{name: pa.nulls(len(part), kind) for name, kind in types.items() if name not in part.columns})
@@ -57,7 +57,7 @@ class _Spilled:
 
 @dataclass(frozen=True)
 class Part:
-    """Sorted rows, wherever they are kept, and enough about them to share them out."""
+    """A run of sorted rows, in memory, a scratch file or a parcel, with a sample of keys for cutting it into shares."""
 
     kept: Rows | _Spilled | Parcel[Rows]
     sample: pa.Array
@@ -80,7 +80,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Share:
-    """The buffered rows of a range of keys."""
+    """The buffered rows whose keys are from `low` up to, but not including, `high`. It is one unit of merging."""
 
     parts: list[Part]
     low: str
@@ -91,11 +91,11 @@ class Share:
 
     @property
     def most_keys(self) -> int:
-        """A bound on how many keys it has, found without reading them."""
+        """An upper bound on the number of keys in this share, found without reading them."""
         return sum(part.key_count for part in self.parts)
 
     def keys(self) -> pa.Array:
-        """In no order, and with repeats."""
+        """Return the keys in this share, unsorted and with repeats."""
         found = (keys[self._places(keys)] for keys in (part.rows().keys for part in self.parts))
         return pa.concat_arrays([pa.array([], pa.string()), *map(_copy, found)])
 
@@ -106,7 +106,7 @@ class Share:
         return _merged([self._own(part).on(keys) for part in self.parts])
 
     def cut(self, rows: Rows) -> Rows:
-        """Those of any sorted rows that lie in its range."""
+        """Return those of the sorted `rows` whose keys lie in this share's range."""
         places = self._places(rows.keys)
         own = rows.take(slice(*np.searchsorted(rows.code, np.array([places.start, places.stop], np.int32))))
         return Rows(rows.keys[places], own.code - places.start, own.time, own.columns)
@@ -119,12 +119,12 @@ class Share:
         rows = self.cut(part.rows())
         if isinstance(part.kept, Rows):
             return rows
-        # Nothing may still refer to the rest of a part that was read back, or that would stay in memory.
+        # Copy the slice, since a reference to the part that was read back would keep all of it in memory.
         columns = {name: _copy(column) for name, column in rows.columns.items()}
         return Rows(_copy(rows.keys), rows.code, rows.time.copy(), columns)
 
     def __reduce__(self) -> tuple[type["Share"], tuple[list[Part], str, str | None]]:
-        """Another machine can open a parcel. The other parts have to go with the share."""
+        """Pickle parcels as references, which any machine can open, and other parts as this share's rows of them."""
         parts: list[Part] = []
         for is_packed, run in groupby(self.parts, lambda part: isinstance(part.kept, Parcel)):
             if is_packed:
@@ -136,7 +136,10 @@ class Share:
 
 
 class RowBuffer:
-    """Sorted parts of one table's rows. Its newest parts can be dropped again, and the whole cut into shares."""
+    """Buffers one table's new rows as sorted parts, which spill to scratch files beyond `MEMORY_ROWS` rows.
+
+    `back_to` drops the parts added since a `mark`, and `shares` cuts the rows into ranges of keys.
+    """
 
     def __init__(self, scratch: Callable[[], Path]) -> None:
         self._scratch = scratch
@@ -146,13 +149,13 @@ class RowBuffer:
 
     @staticmethod
     def joined(buffers: Iterable["RowBuffer"], scratch: Callable[[], Path]) -> "RowBuffer":
-        """For looking at the keys of them all."""
+        """Return a buffer with the parts of all `buffers`, for inspecting their keys. Its `rows` count is not set."""
         whole = RowBuffer(scratch)
         whole._parts = [part for buffer in buffers for part in buffer._parts]
         return whole
 
     def add(self, rows: Rows) -> None:
-        """Take sorted rows."""
+        """Add `rows`, which must be sorted, as a new part."""
         if len(rows):
             self.add_part(Part.of(rows))
 
@@ -174,7 +177,10 @@ class RowBuffer:
         return replace(part, kept=_Spilled(path))
 
     def packed(self, transaction: Transaction) -> list[Part]:
-        """Empty the buffer into parcels, which any worker can open. Few shards need more than their own of them."""
+        """Empty the buffer into parcels, which any worker can open, and return them as parts.
+
+        The parcels are cut at the shard bounds, so that a shard rarely has to open another's.
+        """
         shares = self.shares(1, bounds=transaction.state.shard_bounds)
         pieces = (piece.compact() for share in shares for piece in share.rows().pieces(_PARCEL_ROWS) if len(piece))
         parts = [replace(Part.of(rows), kept=parcels.pack(transaction, _apart(rows))) for rows in pieces]
@@ -182,7 +188,7 @@ class RowBuffer:
         return parts
 
     def mark(self) -> int:
-        """A place to go back to. Many small parts are merged here, between deliveries."""
+        """Return a position that `back_to` can roll back to. Call it between deliveries, as it merges small parts."""
         untidied = self._parts[self._tidied :]
         if len(untidied) >= _TIDY_PARTS:
             in_memory = [part.kept for part in untidied if isinstance(part.kept, Rows)]
@@ -195,7 +201,7 @@ class RowBuffer:
 
     @property
     def end(self) -> int:
-        """A mark that leaves the parts as they are."""
+        """The current position, like `mark` but without merging any parts."""
         return len(self._parts)
 
     def back_to(self, mark: int) -> None:
@@ -207,13 +213,13 @@ class RowBuffer:
         self._tidied = min(self._tidied, mark)
 
     def parts(self, since: int) -> Iterator[Rows]:
-        """Those added since a mark."""
+        """Yield the rows of each part that was added after the mark `since`."""
         return (part.rows() for part in self._parts[since:])
 
     def shares(self, workers: int, since: int = 0, bounds: Sequence[str] = (), every: bool = False) -> Iterator[Share]:
-        """Ranges of about a unit of work each, none of which reaches across one of the `bounds`.
+        """Cut the rows added after the mark `since` into ranges of keys, each about one unit of work for `workers`.
 
-        A range that no part reaches into is left out, unless `every` one is wanted.
+        No range crosses one of `bounds`. A range that no part overlaps is left out, unless `every` is set.
         """
         parts, cuts = self._parts[since:], set(bounds)
         if parts:
@@ -230,7 +236,7 @@ class RowBuffer:
 
 
 def _apart(rows: Rows) -> Rows:
-    """A slice is pickled with all that it was cut from, unless it is copied."""
+    """Copy the keys and columns of `rows`, since an Arrow slice is pickled with the whole array that it came from."""
     return Rows(_copy(rows.keys), rows.code, rows.time, {name: _copy(column) for name, column in rows.columns.items()})
 
 
@@ -246,7 +252,7 @@ class Buffers:
         return self.numbers.rows + self.texts.rows
 
     def add(self, rows: Rows) -> None:
-        """Take sorted readings. Those of text points have their value in `text`."""
+        """Add the sorted `rows`: those with a value in their `text` column to `texts`, and the rest to `numbers`."""
         if "text" in rows.columns:
             text = rows.columns["text"]
             is_text = text.is_valid().to_numpy(zero_copy_only=False)

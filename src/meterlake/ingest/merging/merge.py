@@ -27,18 +27,22 @@ Precedence = tuple[int, int, str, str]
 
 @dataclass(frozen=True)
 class MergeTables:
+    """The tables that a merge of numbers, or of texts, reads and edits."""
+
     original: TableFiles
     superseded: TableFiles
     activity: TableFiles
     areas: TableFiles | None
-    """None for text points, which no formula sums."""
+    """The files of `point_areas`; None for text points, which no formula sums."""
     deliveries: TableFiles
     unrecorded: dict[str, Precedence]
-    """Deliveries that are not in the ledger yet."""
+    """The precedence of each delivery that is not in the ledger yet, by id."""
 
 
 @dataclass
 class Merged:
+    """The result of `add` or `remove`: the edits to apply, the readings that changed, and counts for the ledger."""
+
     edits: list[Edit]
     changes: Changes
     duplicates: dict[str, Array] = field(default_factory=dict)
@@ -51,12 +55,12 @@ class Merged:
 
 
 def precedence(delivery: Mapping[str, Json]) -> Precedence:
-    """Of a `Delivery`, or of a row of `deliveries` with these columns."""
+    """Return the sort key that decides conflicts for `delivery`, a `Delivery` or a row of `deliveries`."""
     return delivery["priority"], delivery["issued_at"], delivery["sha256"], delivery["delivery_id"]
 
 
 def _rank(tables: MergeTables, rivals: Rows) -> Array:
-    """For each row, its rank in the order of precedence."""
+    """Return the rank of each of `rivals` by precedence. The highest rank at an instant wins."""
     column = rivals.columns["delivery_id"]
     names = column.dictionary.to_pylist()
     known = {name: tables.unrecorded[name] for name in names if name in tables.unrecorded}
@@ -76,7 +80,10 @@ def comparable_values(rows: Rows) -> Array:
 
 
 def _contest(tables: MergeTables, rivals: Rows) -> tuple[Array, Rows]:
-    """The position of each instant's winner among sorted rivals, and the losers."""
+    """Resolve the conflicts among the sorted `rivals`, readings that may share a point and instant.
+
+    Returns the position of each instant's winner, and the losers as rows for the table of superseded readings.
+    """
     if not len(rivals):
         return np.zeros(0, np.int64), tables.superseded.empty()
     instant = np.cumsum(~rivals.repeats()) - 1
@@ -110,7 +117,7 @@ def _lines_by_delivery(rows: Rows) -> dict[str, Array]:
 
 class Compared(NamedTuple):
     same: Selection
-    """Where the readings are stored just as they were read again, with no rival, so that nothing needs merging."""
+    """The spans whose stored readings equal the re-read ones and have no superseded rival, and so need no merge."""
     same_rows: int
     others: Rows
 
@@ -121,7 +128,7 @@ def _equal_cells(one: pa.Array, other: pa.Array) -> Array:
 
 
 def compare(tables: MergeTables, share: Share) -> Compared:
-    """Hold the readings of deliveries that are read again against those that they had."""
+    """Compare the re-read readings in `share` with the stored ones, and separate out those that need merging."""
     if not len(new := parquet.conform(tables.original.table, share.rows())):
         return Compared(Selection.whole([]), 0, new)
     windows = changed.selection(changed.from_readings(new))
@@ -150,6 +157,10 @@ def _area_edits(tables: MergeTables, in_force: Rows, replaced: Selection) -> lis
 
 
 def add(tables: MergeTables, share: Share) -> Merged:
+    """Return the edits that merge the readings in `share` into `original`.
+
+    Where readings share a point and instant, the one of highest precedence is in force and the rest are superseded.
+    """
     original = tables.original
     names = [column.name for column in original.table.columns]
     if not len(new := parquet.conform(original.table, share.rows())):
@@ -197,7 +208,10 @@ def add(tables: MergeTables, share: Share) -> Merged:
 
 
 def remove(tables: MergeTables, delivery_id: str, selection: Selection) -> Merged:
-    """Take a delivery's readings out; the next in precedence comes into force."""
+    """Return the edits that remove the readings of `delivery_id` within `selection`.
+
+    Where a removed reading was in force, the superseded reading of highest precedence takes its place.
+    """
     original = tables.original
     names = [column.name for column in original.table.columns]
 

@@ -27,7 +27,10 @@ def take(transaction: Transaction) -> Changes:
 
 
 def hand_over(transaction: Transaction, changes: Changes) -> Changes:
-    """Returns the changes that the caller has to give to the build. One of several shards keeps its own."""
+    """Return the `changes` that the caller must give to the build.
+
+    A `Shard` puts them in `pending` and returns none.
+    """
     if not isinstance(transaction, Shard):
         return changes
     add(transaction, changes)

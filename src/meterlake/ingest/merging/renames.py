@@ -1,4 +1,4 @@
-"""The renames in force, by which intake gives readings the right ids as it reads them."""
+"""Applies the `rename` repairs that are in force, so that intake gives readings the corrected ids as it reads them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ from meterlake.storage.tables import REPAIRS
 from meterlake.storage.transaction import Transaction
 
 KIND = "rename"
-"""Their kind in `repairs`."""
+"""The value of `kind` for a rename in the table `repairs`."""
 
 
 def old_key(record: RepairRecord) -> str:
-    """A point's joined key. That of a whole meter has an empty funcid."""
+    """Return the joined key that the rename `record` replaces. The funcid is empty if it renames a whole meter."""
     return SEPARATOR.join((record["building"], record["meter"], record["funcid"]))
 
 
@@ -34,7 +34,7 @@ def new_key(record: RepairRecord) -> str:
 
 
 def meter_of(key: str) -> str:
-    """The key of a point's whole meter."""
+    """Return the key of the whole meter that the point `key` belongs to: `key` with an empty funcid."""
     return key[: key.rindex(SEPARATOR) + 1]
 
 
@@ -43,7 +43,7 @@ def funcid_of(key: str) -> str:
 
 
 def label(key: str) -> str:
-    """B/METER or B/METER/FUNCID."""
+    """Format `key` for a message, as BUILDING/METER or BUILDING/METER/FUNCID."""
     return keyset.label(key.removesuffix(SEPARATOR))
 
 
@@ -56,7 +56,10 @@ class Renames:
         return bool(self.targets)
 
     def resolve(self, key: str) -> str:
-        """The end of a chain of renames. A point's own rename comes before its meter's."""
+        """Follow the chain of renames from `key`, and return the final key. Raises UsageError at a cycle.
+
+        A rename of the point itself takes precedence over a rename of its meter.
+        """
         passed = [key]
         while key and (key in self.targets or meter_of(key) in self.targets):
             key = self.targets.get(key) or self.targets[meter_of(key)] + funcid_of(key)
@@ -68,11 +71,11 @@ class Renames:
         return key
 
     def apply(self, keys: pa.Array) -> pa.Array:
-        """Each key resolved, so they need no longer be sorted or distinct."""
+        """Return the final key for each of `keys`. The result may be unsorted and have repeats."""
         return pa.array(map(self.resolve, keys.to_pylist()), pa.string())
 
     def described_by(self, layout: Layout, keys: pa.Array) -> pa.Array:
-        """Those of a sheet's resolved points whose type and unit its layout can tell.
+        """Return those of the renamed `keys` whose type and unit can be taken from `layout`.
 
         Among several value columns, a point's own is found by its funcid, which a rename may have changed.
         """
@@ -91,7 +94,7 @@ class Renames:
 
 NO_RENAMES = Renames()
 _read: WeakKeyDictionary[Transaction, tuple[Stored, Renames]] = WeakKeyDictionary()
-"""Spares a batch of many small files the reading of `repairs` for each."""
+"""Caches each transaction's renames, so that a batch of many small files does not read `repairs` for each."""
 
 
 def read(repairs: TableFiles) -> Renames:

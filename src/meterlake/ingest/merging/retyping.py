@@ -31,7 +31,10 @@ def affected(transaction: Transaction, rules: PointRules) -> list[Delivery]:
 
 
 def holding(transaction: Transaction, rules: PointRules, points: Selection) -> list[Delivery]:
-    """The loaded deliveries that would be read differently if these points had other ids, which may be text points."""
+    """Return the loaded deliveries that a rename of `points` could affect.
+
+    They have readings of `points`, or quarantined values that would load if the new id is a text point's.
+    """
     names = _with_unread_text(transaction) if rules.for_text() else set()
     for table in (ORIGINAL, ORIGINAL_TEXT):
         names |= _with_readings(transaction, table, points)

@@ -1,4 +1,4 @@
-"""Cuts a shard in several before it gains too many points."""
+"""Splits a shard before a merge would give it too many points."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,14 +15,17 @@ from meterlake.storage.transaction import Transaction
 
 
 def _sample(activity: TableFiles, share: Share) -> list[str]:
-    """Of the keys in a share's range: those that have readings, and those that are about to."""
+    """Return a sample of the keys in the range of `share`, both stored in `activity` and about to be added."""
     near = (file for file in activity.files if share.may_hold(file.first_key, file.last_key))
     held = [share.cut(activity.read_file(file, [])).compact().keys for file in near]
     return shards.sample(keyset.encode(pa.concat_arrays([share.keys(), *held]))[0])
 
 
 def fit(transaction: Transaction, buffers: Sequence[RowBuffer] = ()) -> None:
-    """`buffers` hold the readings that are about to be merged. The number of workers has no part in the bounds."""
+    """Add shard bounds to `transaction` wherever a shard would be too large with the readings in `buffers`.
+
+    The bounds do not depend on the number of workers.
+    """
     incoming = RowBuffer.joined(buffers, transaction.store.scratch)
     bounds = transaction.state.shard_bounds
     shares = [

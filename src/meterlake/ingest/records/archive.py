@@ -30,7 +30,10 @@ def path_of(sha256: str) -> str:
 
 
 def keep(store: ObjectStore, copy: Path, sha256: str) -> str:
-    """Move a scratch copy in, and name the file to sync. A file already there may be one that a crash tore."""
+    """Move the scratch file `copy` into the archive, and return its path there, which the caller must sync.
+
+    A file that is already there is verified, and replaced if a crash left it incomplete.
+    """
     if store.exists(path_of(sha256)):
         with store.fetch(path_of(sha256)) as held:
             if checksum(held) == sha256:
@@ -42,7 +45,7 @@ def keep(store: ObjectStore, copy: Path, sha256: str) -> str:
 
 @contextmanager
 def opened(store: ObjectStore, path: str) -> Iterator[IO[bytes]]:
-    """A file of the archive, decompressed."""
+    """Open the archive's file `path` as a stream, decompressed if need be."""
     with store.fetch(path) as file, pa.input_stream(str(file), "zstd" if path.endswith(PACKED) else None) as stream:
         try:
             yield stream
@@ -58,7 +61,7 @@ def unpack(store: ObjectStore, pack: str) -> dict[str, bytes]:
 
 
 def packed_files(store: ObjectStore) -> dict[str, str]:
-    """The pack that each small file is in."""
+    """Map the checksum of each packed file to the path of its pack."""
     lists = (path for path in store.list(PACKS) if path.endswith(".txt"))
     return {sha256: f"{path[:-4]}.tar{PACKED}" for path in lists for sha256 in store.read(path).decode().split()}
 
@@ -83,7 +86,10 @@ def is_sound(store: ObjectStore, path: str) -> bool:
 
 
 class Archive:
-    """For reading. It keeps the last pack in memory, since files are packed in the order in which they came."""
+    """Reads delivered files back from the archive.
+
+    It keeps the last pack in memory, since files are packed in the order in which they came.
+    """
 
     def __init__(self, store: ObjectStore) -> None:
         self.store = store
@@ -91,7 +97,10 @@ class Archive:
         self._held: dict[str, bytes] = {}
 
     def copy_out(self, sha256: str, target: Path) -> Path:
-        """Write a file as it was delivered, checked against its checksum."""
+        """Write the delivered file `sha256` to `target`, and return `target`.
+
+        Raises LakeError if missing or damaged.
+        """
         store = self.store
         path = next(filter(store.exists, (path_of(sha256), path_of(sha256) + PACKED)), None)
         if path:

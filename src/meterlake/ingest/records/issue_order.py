@@ -20,19 +20,19 @@ def _goes_by_arrival(delivery: Delivery) -> bool:
 
 
 def _goes_by_stamp(delivery: Delivery) -> bool:
-    """An E-file that was never read, such as a duplicate, has no rank at all."""
+    """Whether `delivery` is ranked by the stamp in its E-file name. One never read, such as a duplicate, is not."""
     return not _goes_by_arrival(delivery) and delivery.format is not None
 
 
 def confirms_clock(delivery: Delivery) -> bool:
-    """Whether it is an E-file whose stamp does not show that the clock was behind when it arrived."""
+    """Whether `delivery` is an E-file stamped at most a day after its arrival, so that the clock was not behind."""
     return _goes_by_stamp(delivery) and delivery.issued_at <= delivery.received_at + DAY
 
 
 def move_back(deliveries: list[Delivery], now: int) -> list[Delivery]:
-    """Correct `issued_at` of those that count as having arrived after `now`, and return them.
+    """Move back `issued_at` of the unstamped `deliveries` that count as issued after `now`, and return those.
 
-    Each goes to its `received_at` if that can be true, and otherwise to just after the delivery that ranks below it.
+    Each moves to its `received_at` if that is credible, and otherwise to just after the delivery that ranks below it.
     """
     ranked = [one for one in deliveries if _goes_by_arrival(one) or _goes_by_stamp(one)]
     ranked.sort(key=lambda one: one.issued_at)

@@ -36,6 +36,8 @@ class MappedLoad(NamedTuple):
 
 
 class Ledger:
+    """The `deliveries` table within one transaction. New rows wait in `unsaved` until `save` is called."""
+
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self.unsaved: dict[str, Delivery] = {}
@@ -66,16 +68,19 @@ class Ledger:
         return f"{first}-{number}"
 
     def next_arrival(self, now: int) -> int:
-        """A new delivery's `ordered_at`, which follows every earlier one whatever the clock says.
+        """Return a new delivery's `ordered_at`, which is later than every earlier one whatever the clock says.
 
-        It is also compared with the stamps of E-files, so a `--now` in the future must not carry it there.
+        The value is also compared with the stamps of E-files, so a `now` in the future is capped at the real time.
         """
         self._last_arrival = max(min(now, clock.current()), self._last_arrival + 1)
         self._new_arrivals.add(self._last_arrival)
         return self._last_arrival
 
     def correct_issue_times(self) -> None:
-        """Before new E-files are merged, let no other file count as having arrived after the time that they did."""
+        """Move back the issue times of unstamped files that seem to have arrived after this batch's new E-files.
+
+        Call this before the E-files are merged. `issue_order` explains why.
+        """
         new = (one for one in self.unsaved.values() if one.ordered_at in self._new_arrivals)
         efiles = {one.delivery_id: one.received_at for one in new if issue_order.confirms_clock(one)}
         if not efiles or self._last_arrival <= (now := max(efiles.values())) + issue_order.CLOCK_SLACK:
@@ -92,7 +97,7 @@ class Ledger:
         return set(rows.take(among(rows.columns["reason"], Reason.IN_FUTURE)).compact().keys.to_pylist())
 
     def was_read_too_early(self, delivery: Delivery, now: int) -> bool:
-        """Whether it has rows that were quarantined as lying in the future, by an earlier clock than `now`."""
+        """Whether `delivery` arrived before `now` and has rows that were quarantined as lying in the future."""
         if now <= delivery.received_at:
             return False
         parts = [delivery]
@@ -109,6 +114,7 @@ class Ledger:
         return [name for name in found if name not in self.unsaved or self.unsaved[name].is_loaded]
 
     def loaded_twin(self, fingerprint: str) -> str | None:
+        """Return the id of a loaded delivery that has this `fingerprint`, or None if there is none."""
         return self._fresh.get(fingerprint) or next(iter(self._loaded_with("fingerprint", fingerprint)), None)
 
     @cached_property
@@ -131,7 +137,7 @@ class Ledger:
         return self.unsaved.get(delivery_id) or read(self.transaction, Selection.whole([delivery_id]))[0]
 
     def corrected_by(self, delivery: Delivery) -> list[Delivery]:
-        """Earlier loads of the same bytes into the same points, read with other options."""
+        """Return the loads that `delivery` replaces: the same bytes into the same points, read with other options."""
         if delivery.target is None:
             return []
         earlier = map(self.find, self._loaded_with("target", delivery.target))
@@ -158,7 +164,7 @@ class Ledger:
         self.transaction.insert(DELIVERIES, list(map(dict, self.unsaved.values())), Selection.whole(self.unsaved))
 
     def find(self, reference: str) -> Delivery:
-        """A delivery by its id, the start of its id, or its file's name."""
+        """Return the delivery whose id, start of id or file name is `reference`. Raises UsageError unless one fits."""
         low, high = keyset.position(self._ids, [reference, f"{reference}\U0010ffff"])
         names = self._ids[low:high].to_pylist() if len(reference) >= 4 else []
         found = read(self.transaction, Selection.whole([reference] if reference in names else names))

@@ -13,7 +13,10 @@ from meterlake.storage.transaction import Transaction
 
 
 def _shown_to_be_known(delivery: Delivery, path: Path) -> list[str]:
-    """For a ledger that did not record the regions: those that the submission names and was not refused for."""
+    """Return the regions that the submission at `path` names and was not refused for.
+
+    They stand in for the project's regions when the ledger row `delivery` did not record those.
+    """
     if not detection.is_submission(path, delivery.name, as_before(delivery).mapping):
         return []
     document, _ = documents.read(path)
@@ -28,6 +31,7 @@ def _shown_to_be_known(delivery: Delivery, path: Path) -> list[str]:
 
 @contextmanager
 def as_on_arrival(transaction: Transaction, delivery: Delivery, path: Path) -> Iterator[None]:
+    """Within the block, give `transaction` the regions that the project had when `delivery` arrived."""
     present = transaction.state.regions
     if delivery.regions:
         transaction.state.regions = json.loads(delivery.regions)

@@ -19,11 +19,14 @@ from meterlake.storage.tables import MASTER_MAPPINGS
 from meterlake.storage.transaction import Transaction
 
 BY_KEY_ONLY, BY_ID_FIRST, NAMESAKES_WAIT = 1, 2, 3
-"""The versions of the rules for master data. A restore reads each submission by its own, so that ids stay."""
+"""The versions of the rules that match master data.
+
+A restore reads each submission by the version that it was first read with, so that rows keep their ids.
+"""
 SERIAL_DIGITS = 9
 _ADDING = ("register", "insert", "upsert")
 _MOST_NAMED = 5
-"""How many namesakes a refusal lists."""
+"""The most ids of rows with the same name that an error message lists."""
 
 
 class Submitted(NamedTuple):
@@ -52,7 +55,10 @@ def _with_ids(rows: Rows, ids: Collection[str]) -> Rows:
 
 
 class Matcher:
-    """Holds the last revision of each row that a submission could mean, and follows the submission's changes."""
+    """Matches one submission's rows to stored rows.
+
+    It loads the last revision of every row that they could mean. `revise` keeps those current as rows are applied.
+    """
 
     def __init__(
         self, transaction: Transaction, declaration: Declaration, config_id: str, rows: list[Submitted], rules: int
@@ -61,9 +67,9 @@ class Matcher:
         self.declaration = declaration
         self.config_id = config_id
         self.by_id_first = declaration.is_master and rules >= BY_ID_FIRST
-        """Whether a row is more than its logical key, so that the key can change."""
+        """Whether a row is identified by its id before its logical key, so that the key can change."""
         self.allows_namesakes = self.by_id_first and declaration.key == ["name"]
-        """Things do share names. Any other key has been declared to be unique."""
+        """Whether rows may share a logical key. Only a key of just `name` may be shared; any other is unique."""
         self.serials = dict(declaration.serials)
         self._brought = {row.id for row in rows if self.by_id_first and self._serial_of(row)}
         self._highest_brought: dict[str, int] = defaultdict(int)
@@ -84,7 +90,7 @@ class Matcher:
         return self.transaction.files(self.declaration.history).read(None, ["id", "revision"])
 
     def _last_keys(self, ids: Collection[str]) -> dict[str, str]:
-        """The joined key in each row's last revision."""
+        """Map each of `ids` to the joined key, region and logical key, of that row's last revision."""
         if not ids:
             return {}
         rows = _with_ids(self._revisions, ids)
@@ -137,11 +143,14 @@ class Matcher:
         self.serials[region] = max(self.serials.get(region, 0), int(record["id"][-SERIAL_DIGITS:]))
 
     def standing(self, key: str) -> list[Row]:
-        """The rows that have this joined key, and are not deleted."""
+        """Return the rows that have the joined `key` and are not deleted."""
         return list(filter(is_live, self._by_key[key].values()))
 
     def find(self, row: Submitted, operation: str) -> Row | None:
-        """The last revision of the row that is meant, or None for a new one. Raises ValueError."""
+        """Return the last revision of the stored row that `row` means, or None if `row` is new.
+
+        Raises ValueError if `row` is ambiguous, names an unknown id, or contradicts the stored row.
+        """
         linked = self._latest.get(self.links.get(self.mapping_key(row), "")) if self.by_id_first else None
         has_key = all(row.given.get(name) is not None for name in self.declaration.key)
         if row.id:
@@ -191,21 +200,21 @@ class Matcher:
         return found[0] if len(found) == 1 or (found and operation == "delete") else None
 
     def namesakes(self, key: str, row_id: str) -> list[str]:
-        """The ids of the other rows that have this joined key."""
+        """Return the ids of the rows other than `row_id` that have the joined `key` and are not deleted."""
         return [one["id"] for one in self.standing(key) if one["id"] != row_id]
 
     def check_unique(self, key: str, row_id: str) -> None:
-        """Raises ValueError if a row may not take this joined key, since another has it."""
+        """Raise ValueError if a row other than `row_id` has the joined `key`, and keys must be unique."""
         if not self.allows_namesakes and (others := self.namesakes(key, row_id)):
             raise ValueError(f"{others[0]} has this logical key; if it is the same thing, use mapping")
 
     def new_id(self, region: str) -> str:
-        """It follows every id so far, and those that later rows of the submission bring in."""
+        """Return an id for a new row in `region`, above every id so far and every id that the submission supplies."""
         prefix = self.declaration.code + region
         serial = max(self.serials.get(region, 0), self._highest_brought[region]) + 1
         if serial < 10**SERIAL_DIGITS:
             return f"{prefix}{serial:0{SERIAL_DIGITS}}"
-        # The highest id of all has been brought in, so the gaps below it are used.
+        # A submission has supplied the highest possible id, so use the gaps below it.
         while True:
             row_id = f"{prefix}{self._lowest_free[region]:0{SERIAL_DIGITS}}"
             if row_id not in self._taken and row_id not in self._latest:

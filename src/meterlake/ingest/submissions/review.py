@@ -29,7 +29,7 @@ class _Decision(NamedTuple):
 
 
 def _text(row: Row, name: str) -> str:
-    """Raises ValueError."""
+    """Return the field `name` of `row` as text. Raises ValueError if it is too long or has a control character."""
     text = options.text(row.get(name) or "").strip()
     if not text.isprintable() or limits.long_text(name, text):
         raise ValueError(f"{name} is too long, or has a control character")
@@ -37,7 +37,7 @@ def _text(row: Row, name: str) -> str:
 
 
 def _decision(line: int, row: Any, waiting: dict[str, Row]) -> _Decision:
-    """Raises ValueError."""
+    """Parse `row` as a decision, and take the row that it names out of `waiting`. Raises ValueError if invalid."""
     if not isinstance(row, dict) or not isinstance(row.get("approve"), bool):
         raise ValueError("a decision is an object with reviewId, and approve as true or false")
     name, reason = _text(row, "reviewId"), _text(row, "reason")
@@ -47,7 +47,10 @@ def _decision(line: int, row: Any, waiting: dict[str, Row]) -> _Decision:
 
 
 def _carried_out(transaction: Transaction, decisions: list[_Decision], delivery: Delivery) -> Iterator[Verdict]:
-    """An approved row is judged against the table as it is now, and is refused if it no longer fits."""
+    """Apply the rows that `decisions` approve, and yield their verdicts.
+
+    Each row is validated against the table as it is now, and is refused if it no longer fits.
+    """
 
     def submission(one: _Decision) -> tuple[str, ...]:
         return tuple(one.waiting[name] or "" for name in ("table_name", "operation", "data_region", "config_id"))
@@ -62,6 +65,7 @@ def _carried_out(transaction: Transaction, decisions: list[_Decision], delivery:
 
 
 def decide(transaction: Transaction, data: Lines, delivery: Delivery) -> list[Verdict]:
+    """Apply an administrator's decisions in `data` to the rows that wait for review, and return a verdict for each."""
     waiting = {row["review_id"]: row for row in transaction.records(REVIEWS) if row["status"] == WAITING}
     decisions, others = [], []
     for line, row in data:
@@ -83,7 +87,10 @@ def decide(transaction: Transaction, data: Lines, delivery: Delivery) -> list[Ve
 
 
 def list_systems(transaction: Transaction, data: Lines, delivery: Delivery) -> list[Verdict]:
-    """Each row adds or renames a source system, or with `remove` takes it off the list."""
+    """Update the list of source systems from `data`, and return a verdict for each row.
+
+    A row adds or renames a system, or with `remove` takes it off the list.
+    """
     systems, verdicts = {row["config_id"]: row["name"] for row in transaction.records(SOURCE_SYSTEMS)}, []
     for line, row in data:
         try:
@@ -106,7 +113,10 @@ def list_systems(transaction: Transaction, data: Lines, delivery: Delivery) -> l
 
 
 def refuse_unknown_system(known: list[str], config_id: str, is_needed: bool) -> None:
-    """Once the list of `known` systems has entries, a configId must be one of them, or empty if none `is_needed`."""
+    """Raise DeliveryError if `config_id` is not among the `known` source systems.
+
+    Any id is allowed while `known` is empty. An empty id is allowed unless one `is_needed`.
+    """
     if known and config_id not in known and (config_id or is_needed):
         cause = (
             f"The configId {config_id[:60]!a} is not a listed source system" if config_id else "There is no configId"

@@ -23,6 +23,8 @@ _REQUEST = ("table_name", "operation", "data_region", "config_id", "content")
 
 
 class Verdict(NamedTuple):
+    """What became of the submitted row at `line`, such as inserted or refused, with its id or the reason."""
+
     line: int
     verdict: str
     id: str | None = None
@@ -30,7 +32,7 @@ class Verdict(NamedTuple):
 
 
 class _NeedsReviewError(Exception):
-    """A sound row that must wait for an administrator. Its text completes "It waits, since"."""
+    """A valid row must wait for review by an administrator. The message is the reason, to follow "since"."""
 
 
 def keep_verdicts(transaction: Transaction, delivery_id: str, table: str, verdicts: list[Verdict]) -> None:
@@ -40,6 +42,8 @@ def keep_verdicts(transaction: Transaction, delivery_id: str, table: str, verdic
 
 @dataclass
 class Submission:
+    """Applies one `operation`, such as upsert or delete, to submitted rows of the table in `declaration`."""
+
     transaction: Transaction
     declaration: Declaration
     operation: str
@@ -77,7 +81,7 @@ class Submission:
             raise ValueError(cause)
 
     def _read(self, line: int, row: Any) -> Submitted:
-        """Raises ValueError with the reason for refusing the row."""
+        """Validate the submitted `row` and parse its fields. Raises ValueError with the reason for refusing it."""
         if not isinstance(row, dict):
             raise ValueError("the row is not an object")
         cells, fields = {name.lower(): value for name, value in row.items()}, self.declaration.fields
@@ -109,7 +113,10 @@ class Submission:
         return Submitted(line, region, row_id, source_id, given)
 
     def _revised(self, row: Submitted, held: Row | None) -> Row:
-        """Fields that a row leaves out stay as they are."""
+        """Return the values of the stored row `held`, updated with the fields that `row` gives.
+
+        Raises ValueError if a required field is missing, or a reference names no row.
+        """
         values: Row = {column.name: held and held[column.name] for column in self.declaration.values} | row.given
         if ATTRIBUTES.name in row.given:
             merged = json.loads((held and held[ATTRIBUTES.name]) or "{}") | row.given[ATTRIBUTES.name]
@@ -128,12 +135,12 @@ class Submission:
 
     @cached_property
     def _review_ids(self) -> dict[tuple[str, ...], str]:
-        """Of the rows that wait already, by all that makes two of them the same request."""
+        """The review id of each waiting row, keyed by the `_REQUEST` fields, which identify a request."""
         waiting = (row for row in self.transaction.records(REVIEWS) if row["status"] == WAITING)
         return {tuple(row[name] for name in _REQUEST): row["review_id"] for row in waiting}
 
     def _wait(self, row: Submitted, cells: Any, reason: str) -> Verdict:
-        """A row that is sent again while it waits is still one row to review."""
+        """Queue `row` for review, and return its verdict. A row that is sent again while it waits is queued once."""
         content = json.dumps(cells, default=str, sort_keys=True)
         request = self.declaration.name, self.operation, row.region, self.config_id, content
         if not (name := self._review_ids.get(request)):
@@ -188,6 +195,7 @@ class Submission:
         return verdict._replace(verdict="mapped") if verdict.verdict == UNCHANGED else verdict
 
     def apply(self, data: list[tuple[int, Any]]) -> list[Verdict]:
+        """Apply the numbered rows in `data` to the table and its history, and return their verdicts in line order."""
         transaction, table, history = self.transaction, self.declaration.table, self.declaration.history
         rows, verdicts, as_sent = [], [], dict(data)
         for line, cells in data:
@@ -215,5 +223,5 @@ class Submission:
 
 
 def _reason(problem: ValueError) -> str:
-    """JSON can carry halves of characters, which cannot be stored."""
+    """Return the message of `problem` without lone surrogates, which JSON can carry but the lake cannot store."""
     return str(problem).encode("utf-8", "replace").decode()
