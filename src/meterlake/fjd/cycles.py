@@ -65,8 +65,8 @@ def _without_holes(series: Series, rows: Array, medians: Array) -> Array:
     A step over a hole is a multiple of the cycle, so a run of steps has the cycle as its greatest common divisor. Each
     row takes the largest divisor of any run that it is in, which keeps a change of the intervals' length sharp.
     """
-    lane = series.lane[rows]
-    first, last = series.start[lane], series.start[lane + 1] - 2
+    segment = series.segment[rows]
+    first, last = series.start[segment], series.start[segment + 1] - 2
     divisor = np.zeros(len(rows), np.int64)
     for back in range(_RUN):
         begin = np.maximum(np.minimum(rows - back, last - _RUN + 1), first)
@@ -94,8 +94,8 @@ def learned(series: Series, alone: int, of_intervals: Array) -> Array:
     near = np.zeros(len(cycles), bool)
     near[np.clip(changes[:, None] + np.arange(1 - _RUN, _RUN - 1), 0, len(cycles) - 1)] = True
     rows = np.flatnonzero(near & series.has_next)
-    index, lane = rows[:, None] + np.arange(-_SIDE, _SIDE + 1), series.lane[rows]
-    inside = (index >= series.start[lane][:, None]) & (index < series.start[lane + 1][:, None] - 1)
+    index, segment = rows[:, None] + np.arange(-_SIDE, _SIDE + 1), series.segment[rows]
+    inside = (index >= series.start[segment][:, None]) & (index < series.start[segment + 1][:, None] - 1)
     window = np.where(inside, cycles.take(index, mode="clip"), FOREVER)
     window.sort(axis=1)
     medians = window[np.arange(len(rows)), (inside.sum(axis=1) - 1) // 2]
@@ -121,7 +121,7 @@ def of(series: Series, points: Points, alone: int) -> Array:
     real = series.keep(sent)
     cycles = learned(real, alone, speak_for_intervals(points)) if len(real) else np.zeros(0, np.int64)
     if real is not series:
-        first, end = real.start[series.lane], real.start[series.lane + 1]
+        first, end = real.start[series.segment], real.start[series.segment + 1]
         cycles = np.where(first < end, np.r_[cycles, alone][np.maximum(np.cumsum(sent) - 1, first)], alone)
     declared = points.setting("collect_cycle", series.code, series.time)
     return np.where(declared > 0, declared.astype(np.int64) * SECOND, cycles) if declared.any() else cycles

@@ -65,10 +65,10 @@ def dials(inputs: Inputs, points: Points, codes: Array) -> Iterator[Dial]:
             cycle = cycles.of(series, points, GRIDS[inputs.grid])
             usage = Register(series, points, verdicts, cycle).amount
             usage = usage * points.setting("multiplier", series.code, series.time)
-            for lane in np.flatnonzero(~series.more_after & (np.diff(series.start) > 0)).tolist():
-                own = slice(*series.start[lane : lane + 2])
+            for segment in np.flatnonzero(~series.more_after & (np.diff(series.start) > 0)).tolist():
+                own = slice(*series.start[segment : segment + 2])
                 columns = series.time, series.value, series.mark, usage, cycle
-                yield Dial(int(series.lanes.code[lane]), *(column[own] for column in columns))
+                yield Dial(int(series.segments.code[segment]), *(column[own] for column in columns))
 
 
 def standstills(dial: Dial) -> list[tuple[int, int]]:

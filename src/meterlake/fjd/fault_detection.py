@@ -55,24 +55,28 @@ class FaultDetection:
             self._declared[code] if name == "declared" else self.points.setting(name, code, self.series.time[readings])
         )
 
-    def _ask_for_readings(self, lanes_before: Array, lanes_after: Array) -> None:
-        """Ask for more readings before some lanes and after others, where their points have any."""
+    def _ask_for_readings(self, segments_before: Array, segments_after: Array) -> None:
+        """Ask for more readings before some segments and after others, where their points have any."""
         series = self.series
-        self.needs_before = np.r_[self.needs_before, series.lanes.code[lanes_before[series.more_before[lanes_before]]]]
-        self.needs_after = np.r_[self.needs_after, series.lanes.code[lanes_after[series.more_after[lanes_after]]]]
+        self.needs_before = np.r_[
+            self.needs_before, series.segments.code[segments_before[series.more_before[segments_before]]]
+        ]
+        self.needs_after = np.r_[
+            self.needs_after, series.segments.code[segments_after[series.more_after[segments_after]]]
+        ]
 
     def _ask_for_whole_standstills(self, value: Array) -> None:
-        """A standstill at a lane's edge may be longer than it looks, and one of a day makes a suspect of its end."""
+        """A standstill at a segment's edge may be longer than it looks, and one of a day makes a suspect of its end."""
         series, time = self.series, self.series.time
         if not (series.more_before.any() or series.more_after.any()):
             return
         first, last = suspects.standstills(np.diff(value, prepend=np.nan), series.start)
-        lane = np.searchsorted(series.start, first, "right") - 1
-        at_start, at_end = first == series.start[lane], last + 1 == series.start[lane + 1]
-        code, following = series.lanes.code[lane], time[np.where(at_end, last, last + 1)]
+        segment = np.searchsorted(series.start, first, "right") - 1
+        at_start, at_end = first == series.start[segment], last + 1 == series.start[segment + 1]
+        code, following = series.segments.code[segment], time[np.where(at_end, last, last + 1)]
         ends_in_scope = at_start & ~at_end & self.scope.overlaps(code, time[first], following + 1)
         ends_near_scope = at_end & self.scope.overlaps(code, np.maximum(time[first], time[last] - DAY), time[last] + 1)
-        self._ask_for_readings(lane[ends_in_scope], lane[ends_near_scope])
+        self._ask_for_readings(segment[ends_in_scope], segment[ends_near_scope])
 
     def _note_rows(self, found: Array) -> Rows:
         """A NOTE for each suspect, on the readings that it puts in doubt. Its reach is what it was judged by.
@@ -84,8 +88,8 @@ class FaultDetection:
         first, last = starts[np.maximum(story.seen[:, 0], low)], starts[np.minimum(story.seen[:, 1], high) + 1] - 1
         open_before = (story.seen[:, 0] <= low) & (series.mark[first] != Mark.NEW_INITIAL)
         open_after = (story.seen[:, 1] >= high) & (series.mark[last] != Mark.OLD_FINAL)
-        lane = np.searchsorted(series.start, found, "right") - 1
-        self._ask_for_readings(lane[open_before], lane[open_after])
+        segment = np.searchsorted(series.start, found, "right") - 1
+        self._ask_for_readings(segment[open_before], segment[open_after])
         before, after = story.doubt.T
         core_first = starts[np.maximum(before, low)] + (before >= low)
         core_last = starts[np.minimum(after, high + 1)] - (after > high)
@@ -120,8 +124,8 @@ class FaultDetection:
     ) -> Rows:
         """Rows of `fjd_verdicts`, each on the readings from `first` to `last`."""
         series = self.series
-        code = series.lanes.code[np.searchsorted(series.start, first, "right") - 1]
-        rows = Rows.of(series.lanes.keys, code, series.time[first], time_end=series.time[last], **columns)
+        code = series.segments.code[np.searchsorted(series.start, first, "right") - 1]
+        rows = Rows.of(series.segments.keys, code, series.time[first], time_end=series.time[last], **columns)
         rows = rows.assign(kind=np.broadcast_to(kind, len(rows)).astype(np.int8))
         reach = {"reach_begin": series.time[reach_first], "reach_end": series.time[reach_last]}
         return parquet.conform(VERDICTS, rows.assign(**reach | columns))
@@ -133,8 +137,8 @@ class FaultDetection:
         """A row for each stretch of readings that are set aside for one reason, such as being stale repeats."""
         series, starts, story = self.series, self._starts, self._story
         aside, stale = np.flatnonzero(story.set_aside), np.flatnonzero(story.step == Verdict.FROZEN) - 1
-        reason, lane = story.set_aside[aside], np.searchsorted(series.start, starts[aside], "right")
-        stretches = run_starts(aside - np.arange(len(aside)), reason, lane)
+        reason, segment = story.set_aside[aside], np.searchsorted(series.start, starts[aside], "right")
+        stretches = run_starts(aside - np.arange(len(aside)), reason, segment)
         first = np.r_[starts[aside[stretches]], starts[stale] + 1]
         last = starts[np.r_[aside[last_of_runs(stretches, len(aside))], stale] + 1] - 1
         kind = np.r_[reason[stretches], np.full(len(stale), Verdict.FROZEN)]

@@ -60,7 +60,7 @@ class Shaper:
             part = wanted.take(piece)
             history = loading.load(self.inputs, points, part)
             rows = np.flatnonzero((code >= part.code[0]) & (code <= part.code[-1]))
-            lanes = history.lanes.overlapping(code[rows], begin[rows], end[rows])[0]
+            segments = history.segments.overlapping(code[rows], begin[rows], end[rows])[0]
             dial = history.value * register.sign[history.code] if (register.sign < 0).any() else history.value
             asked = [
                 shapes.Gap(
@@ -70,7 +70,7 @@ class Shaper:
                     history.time[first:after],
                     dial[first:after],
                 )
-                for row, first, after in zip(rows, history.start[lanes], history.start[lanes + 1], strict=True)
+                for row, first, after in zip(rows, history.start[segments], history.start[segments + 1], strict=True)
             ]
             for gap, one, course in zip(gaps[rows].tolist(), asked, shapes.similar_days(asked, calendar), strict=True):
                 if course:

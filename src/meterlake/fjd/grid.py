@@ -77,8 +77,8 @@ class Unit:
     def add(self, series: Series, verdicts: Rows, windows: Selection, registers: bool) -> None:
         inputs, points, keys = self.inputs, self.points, windows.keys
         cycle = cycles.of(series, points, GRIDS[inputs.base_grid])
-        lanes = np.flatnonzero(~series.more_after & (np.diff(series.start) > 0))
-        self.newest_cycle[series.lanes.code[lanes]] = cycle[series.start[lanes + 1] - 1] // SECOND
+        segments = np.flatnonzero(~series.more_after & (np.diff(series.start) > 0))
+        self.newest_cycle[series.segments.code[segments]] = cycle[series.start[segments + 1] - 1] // SECOND
         if registers:
             register = Register(series, points, verdicts, cycle)
             slots = Slots(register.steps, points, windows, self.calendar, self.grid)

@@ -38,7 +38,7 @@ class Levels:
         flag = np.where(self.held, series.mark, step_flags(series))
         flag[is_gap & state] = np.maximum(flag[is_gap & state], Mark.ESTIMATED)
         length = np.where(is_gap & ~state, 0, apart)
-        newest = ~series.has_next & ~series.more_after[series.lane] & pulse & ~per_interval
+        newest = ~series.has_next & ~series.more_after[series.segment] & pulse & ~per_interval
         newest &= ~hold_until_next(points)[code]
         length[newest] = np.maximum(clock - series.time[newest], 0)
         begin = series.time
@@ -50,7 +50,7 @@ class Levels:
             length[open_ended] = one_cycle(begin[open_ended], cycle[open_ended], backwards[open_ended], calendar)
             if len(with_length):
                 length[with_length], cycle = self._fit(with_length, own_length, own_length, cycle, backwards)
-            if len(listed := counted(inputs.overlaps.read(series.lanes))):
+            if len(listed := counted(inputs.overlaps.read(series.segments))):
                 listed, at = self._in_use(listed)
                 own, whole = listed["time_end"] - listed["time_begin"], listed["interval_seconds"] * SECOND
                 length[at], cycle = self._fit(at, own, whole.astype(np.int64), cycle, backwards)
@@ -67,7 +67,7 @@ class Levels:
 
     def _stated_lengths(self, inputs: Inputs) -> tuple[Array, Array]:
         """The positions of the readings that state their own length, and those lengths."""
-        rows = stated.read(inputs.original, self.series.lanes, ["interval_seconds"])
+        rows = stated.read(inputs.original, self.series.segments, ["interval_seconds"])
         if not len(rows):
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
         holds_until_next = self.points.are(*STATES) | (self.points.pulse & ~self.points.are(*INTERVALS))

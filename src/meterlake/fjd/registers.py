@@ -79,7 +79,7 @@ class Register:
         if points.are(*BALANCES).any():
             self.amount *= self.sign[series.code]
         self.amount[~series.has_next] = 0
-        booked = verdicts.take(~np.isnan(verdicts["amount"])).within(series.lanes)
+        booked = verdicts.take(~np.isnan(verdicts["amount"])).within(series.segments)
         step = series.timeline.before(booked.code, booked.time) - 1
         loaded = (step >= 0) & series.has_next[step] & (series.code[step] == booked.code)
         self.booked_steps, kind, amount = step[loaded], booked["kind"][loaded], booked["amount"][loaded]

@@ -1,4 +1,4 @@
-"""Loads readings with as much on either side as the work turns out to need."""
+"""Loads the readings in some windows of time, with as many neighbouring readings as the computation needs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,11 +21,11 @@ from meterlake.storage.table_files import TableFiles
 CONTEXT = 7
 """How many usable readings on either side can bear on a slot, through the learned cycle and the interpolation."""
 SPARE_READINGS = 5
-"""Loaded beyond the context at first, so that a few missing or bad readings do not force a second load."""
+"""How many readings beyond `CONTEXT` the first load aims for, so that a few missing or bad ones force no second."""
 MARGIN_GROWTH = 6
 """How many times wider each further load is. A load costs more than its extra rows, so margins grow fast."""
 WIDEST_MARGIN = FOREVER // 8
-"""Wider than any history, yet small enough to grow once more without overflow."""
+"""The limit of a margin: wider than any history, yet small enough to be multiplied once more without overflow."""
 
 
 class Mark(IntEnum):
@@ -40,49 +40,55 @@ class Mark(IntEnum):
 
 @dataclass(frozen=True)
 class Series:
-    """The readings in each lane, a window of one point, laid end to end."""
+    """The readings of many points, in arrays that are sorted by point and time.
 
-    lanes: Selection
+    A *segment* is one point's readings in one window of time. `segments` has those windows, and the readings of segment
+    `i` are at the positions from `start[i]` up to `start[i + 1]`.
+    """
+
+    segments: Selection
     start: Array
-    """Where each lane's readings begin, and lastly their number."""
+    """The position of each segment's first reading, followed by the total number of readings."""
     time: Array
     value: Array
     mark: Array
     more_before: Array
-    """Whether a lane's point has readings before the lane."""
+    """For each segment, whether its point has readings before it. `more_after` says the same of later ones."""
     more_after: Array
 
     def __len__(self) -> int:
         return len(self.time)
 
     @cached_property
-    def lane(self) -> Array:
+    def segment(self) -> Array:
+        """For each reading, the index of its segment."""
         return owners(np.diff(self.start))
 
     @cached_property
     def code(self) -> Array:
-        return np.repeat(self.lanes.code, np.diff(self.start))
+        return np.repeat(self.segments.code, np.diff(self.start))
 
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.code, self.time)
 
     @property
-    def _lane_lasts(self) -> Array:
+    def _segment_lasts(self) -> Array:
         return self.start[1:][np.diff(self.start) > 0] - 1
 
     @cached_property
     def has_next(self) -> Array:
+        """For each reading, whether another follows it in its segment."""
         following = np.ones(len(self), bool)
-        following[self._lane_lasts] = False
+        following[self._segment_lasts] = False
         return following
 
     @cached_property
     def to_next(self) -> Array:
-        """The time from each reading to the next, and 0 for a lane's last."""
+        """The time from each reading to the next, and 0 for the last reading of a segment."""
         apart = np.empty_like(self.time)
         np.subtract(self.time[1:], self.time[:-1], out=apart[:-1])
-        apart[self._lane_lasts] = 0
+        apart[self._segment_lasts] = 0
         return apart
 
     def keep(self, mask: Array) -> "Series":
@@ -93,34 +99,43 @@ class Series:
         return replace(self, start=start, time=self.time[index], value=self.value[index], mark=self.mark[index])
 
     def of_points(self, wanted: Array) -> "Series":
-        """Only the lanes of the points flagged."""
-        lanes = wanted[self.lanes.code]
-        if lanes.all():
+        """Keep only the segments of the points for which `wanted`, a mask by key code, is true."""
+        segments = wanted[self.segments.code]
+        if segments.all():
             return self
-        count = np.diff(self.start)[lanes]
-        index = expand(self.start[:-1][lanes], count)
-        columns = self.time[index], self.value[index], self.mark[index], self.more_before[lanes], self.more_after[lanes]
-        return Series(self.lanes.take(lanes), np.r_[0, np.cumsum(count)], *columns)
+        count = np.diff(self.start)[segments]
+        index = expand(self.start[:-1][segments], count)
+        columns = (
+            self.time[index],
+            self.value[index],
+            self.mark[index],
+            self.more_before[segments],
+            self.more_after[segments],
+        )
+        return Series(self.segments.take(segments), np.r_[0, np.cumsum(count)], *columns)
 
     def broken_at_long_gaps(self, unbroken: Array) -> "Series":
-        """With a lane for each side of a step that is too long to fill, except for the points flagged."""
+        """Split the segments at each gap longer than `LONGEST_GAP`, so that nothing is interpolated across it.
+
+        `unbroken` is a mask by key code of the points whose segments stay whole.
+        """
         after = np.flatnonzero(self.to_next > LONGEST_GAP) + 1
         after = after[~unbroken[self.code[after]]] if len(after) else after
         if not len(after):
             return self
-        lanes, at = self.lanes, self.lane[after]
+        segments, at = self.segments, self.segment[after]
         middle = self.time[after - 1] + self.to_next[after - 1] // 2
-        begin, end = np.insert(lanes.begin, at + 1, middle + DAY), np.insert(lanes.end, at, middle - DAY)
+        begin, end = np.insert(segments.begin, at + 1, middle + DAY), np.insert(segments.end, at, middle - DAY)
         return replace(
             self,
-            lanes=Selection(lanes.keys, np.insert(lanes.code, at, lanes.code[at]), begin, end),
+            segments=Selection(segments.keys, np.insert(segments.code, at, segments.code[at]), begin, end),
             start=np.insert(self.start, at + 1, after),
             more_before=np.insert(self.more_before, at + 1, True),
             more_after=np.insert(self.more_after, at, True),
         )
 
     def covered(self, code: Array, first: Array, last: Array) -> Array:
-        """Whether each reading lies in one of these closed ranges."""
+        """For each reading, whether it lies in a range from `first` to `last`, inclusive, of the point `code`."""
         mask = np.zeros(len(self), bool)
         if len(code):
             begin = self.timeline.before(code, first)
@@ -128,22 +143,28 @@ class Series:
         return mask
 
     def set_aside(self, verdicts: Rows, kinds: tuple[int, ...] = SET_ASIDE) -> Array:
+        """For each reading, whether a verdict of one of these `kinds` excludes it from use."""
         rows = verdicts.take(np.isin(verdicts["kind"], kinds))
         return self.covered(rows.code, rows.time, rows["time_end"])
 
-    def lane_of(self, windows: Selection) -> Array:
-        return self.lanes.overlapping(windows.code, windows.begin, windows.end)[0]
+    def segment_of(self, windows: Selection) -> Array:
+        """For each of `windows`, the index of the first segment that it overlaps."""
+        return self.segments.overlapping(windows.code, windows.begin, windows.end)[0]
 
     def around(self, windows: Selection, count: int) -> tuple[Selection, Array, Array]:
-        """Windows widened to take in `count` readings on each side; and those that lack them before, and after."""
-        lane = self.lane_of(windows)
+        """Widen each of `windows` to include `count` readings on either side.
+
+        Also returns two masks over the windows: those for which more readings must be loaded before, and after. A
+        window is open-ended on a side where its segment has fewer than `count` readings.
+        """
+        segment = self.segment_of(windows)
         low = self.timeline.before(windows.code, windows.begin) - count
         high = self.timeline.before(windows.code, windows.end) + count - 1
-        short_before, short_after = low < self.start[lane], high >= self.start[lane + 1]
+        short_before, short_after = low < self.start[segment], high >= self.start[segment + 1]
         time = self.time if len(self) else np.zeros(1, np.int64)
         begin = np.where(short_before, NEVER, time.take(low, mode="clip"))
         end = np.where(short_after, FOREVER, time.take(high, mode="clip") + 1)
-        lacks_before, lacks_after = short_before & self.more_before[lane], short_after & self.more_after[lane]
+        lacks_before, lacks_after = short_before & self.more_before[segment], short_after & self.more_after[segment]
         return Selection(windows.keys, windows.code, begin, end), lacks_before, lacks_after
 
 
@@ -152,7 +173,7 @@ def _by_hand(rows: Rows, time: Array, value: Array, mark: Mark) -> Rows:
 
 
 def reading_repairs(points: Points, override: bool) -> Rows:
-    """The newest repair of each instant's reading, among those that do or do not override."""
+    """Return, as readings, the newest reading repair at each instant among those with this value of `override`."""
     rows = points.repairs_of("reading")
     rows = rows.take(rows["override"] == override)
     rows = rows.take(np.roll(~rows.repeats(), -1))
@@ -165,7 +186,7 @@ def set_aside_by_screening(findings: Rows) -> Selection:
 
 
 def _converted(rows: Rows, points: Points) -> Rows:
-    """Readings in the unit of their point's first registry row."""
+    """Convert the readings in `rows` to the unit of their point's first registry row."""
     if np.all(points.rules["unit_factor"] == 1):
         return rows
     factor = points.setting("unit_factor", rows.code, rows.time - points.end_stamped[rows.code])
@@ -173,13 +194,13 @@ def _converted(rows: Rows, points: Points) -> Rows:
     return rows.assign(data=np.where(factor == 1, rows["data"], to_significant_digits(rows["data"] * factor)))
 
 
-def _with_swaps(rows: Rows, swaps: Rows, lanes: Selection) -> Rows:
-    """With both sides of each swap, in place of any reading at that instant."""
+def _with_swaps(rows: Rows, swaps: Rows, segments: Selection) -> Rows:
+    """Add each meter swap's old final and new initial value to `rows`, replacing any reading at those instants."""
     if not len(swaps):
         return rows
     old_final = _by_hand(swaps, swaps.time - 1, swaps["old_final"], Mark.OLD_FINAL)
     added = Rows.merge([old_final, _by_hand(swaps, swaps.time, swaps["new_initial"], Mark.NEW_INITIAL)])
-    return Rows.merge([rows.outside(added.instants()), added.within(lanes)])
+    return Rows.merge([rows.outside(added.instants()), added.within(segments)])
 
 
 def counted(overlaps: Rows) -> Rows:
@@ -194,45 +215,45 @@ def _without_overlaps(rows: Rows, overlaps: Rows) -> Rows:
     return Rows.merge([rows.outside(listed), counted(overlaps).select(rows.columns)])
 
 
-def open_ended(lanes: Selection, points: Points) -> Selection:
-    """Lanes without an end on each side where their point has no more readings."""
-    more_before, more_after = lanes.begin > points.first[lanes.code], lanes.end <= points.last[lanes.code]
-    return lanes.moved(np.where(more_before, lanes.begin, NEVER), np.where(more_after, lanes.end, FOREVER))
+def open_ended(segments: Selection, points: Points) -> Selection:
+    """Extend each segment without limit on any side where its point has no more readings."""
+    more_before, more_after = segments.begin > points.first[segments.code], segments.end <= points.last[segments.code]
+    return segments.moved(np.where(more_before, segments.begin, NEVER), np.where(more_after, segments.end, FOREVER))
 
 
-def series_of(rows: Rows, lanes: Selection) -> Series:
-    first_of_key = np.searchsorted(rows.code, lanes.code)
-    if np.any(lanes.code[1:] == lanes.code[:-1]):
-        first_of_key = Timeline(rows.code, rows.time).before(lanes.code, lanes.begin)
-    columns = rows.time, rows["data"], rows["data_flag"], lanes.begin > NEVER, lanes.end < FOREVER
-    return Series(lanes, np.r_[first_of_key, len(rows)], *columns)
+def series_of(rows: Rows, segments: Selection) -> Series:
+    first_of_key = np.searchsorted(rows.code, segments.code)
+    if np.any(segments.code[1:] == segments.code[:-1]):
+        first_of_key = Timeline(rows.code, rows.time).before(segments.code, segments.begin)
+    columns = rows.time, rows["data"], rows["data_flag"], segments.begin > NEVER, segments.end < FOREVER
+    return Series(segments, np.r_[first_of_key, len(rows)], *columns)
 
 
-def load(inputs: ScreeningInputs, points: Points, lanes: Selection, screened: bool = True) -> Series:
-    """Readings as sent, in one unit, with overriding repairs and both sides of each swap.
+def load(inputs: ScreeningInputs, points: Points, segments: Selection, screened: bool = True) -> Series:
+    """Load the readings in `segments` in one unit for each point, with overriding repairs and both values of each swap.
 
-    Left out are intervals that others replaced, readings that a person set aside and,
-    if `screened`, those that screening did.
+    The result omits intervals that others replaced and readings that a person set aside. If `screened`, it also omits
+    the readings that screening set aside.
     """
-    lanes = open_ended(lanes, points)
-    rows = integrity.unique(inputs.original, inputs.original.read(lanes, ["data", "data_flag"]))
+    segments = open_ended(segments, points)
+    rows = integrity.unique(inputs.original, inputs.original.read(segments, ["data", "data_flag"]))
     if inputs.overlaps.files:
-        rows = _without_overlaps(rows, inputs.overlaps.read(lanes))
+        rows = _without_overlaps(rows, inputs.overlaps.read(segments))
     if screened:
-        unused = set_aside_by_screening(inputs.screening.read_reaching(lanes)) | points.traits.held_back()
+        unused = set_aside_by_screening(inputs.screening.read_reaching(segments)) | points.traits.held_back()
         rows = rows.outside(unused) if len(unused) else rows
     if len(points.repairs):
         aside, overriding = points.repairs_of("set_aside"), reading_repairs(points, override=True)
         hidden = Selection.of(aside.keys, aside.code, aside.time, aside["time_end"]) | overriding.instants()
-        rows = Rows.merge([rows.outside(hidden), overriding.within(lanes)])
-    rows = _converted(_with_swaps(rows, points.swaps, lanes), points)
+        rows = Rows.merge([rows.outside(hidden), overriding.within(segments)])
+    rows = _converted(_with_swaps(rows, points.swaps, segments), points)
     if screened:
-        rows = _with_swaps(rows, points.traits.rescalings(), lanes)
-    return series_of(rows, lanes)
+        rows = _with_swaps(rows, points.traits.rescalings(), segments)
+    return series_of(rows, segments)
 
 
 class Margins:
-    """How far beyond its windows to load each point. They grow for the points that turn out to need more."""
+    """How much time to load before and after each point's windows. A margin grows if it holds too few readings."""
 
     def __init__(self, points: Points) -> None:
         self.points, activity = points, points.activity
@@ -240,11 +261,11 @@ class Margins:
         self.before = np.maximum(usual * (CONTEXT + SPARE_READINGS), MINUTE)
         self.after = self.before.copy()
 
-    def lanes(self, windows: Selection) -> Selection:
+    def padded(self, windows: Selection) -> Selection:
         return windows.pad(self.before[windows.code], self.after[windows.code])
 
     def widen(self, before: Array, after: Array) -> Array:
-        """Takes the codes of the points that need more on each side, and flags all of them."""
+        """Grow the margins of the points whose codes are in `before` and `after`. Returns a mask of those points."""
         short = np.zeros(len(self.before), bool)
         for margin, code in ((self.before, before), (self.after, after)):
             margin[code] = np.minimum(margin[code] * MARGIN_GROWTH, WIDEST_MARGIN)
@@ -253,48 +274,54 @@ class Margins:
 
 
 def usable(inputs: Inputs, points: Points, windows: Selection) -> Iterator[tuple[Series, Rows, Selection]]:
-    """The readings that stand, with full context, for some of the windows at a time; and the verdicts on them."""
+    """Yield the readings that validation kept around `windows`, with `CONTEXT` readings on either side.
+
+    Each item has the readings, their verdicts, and the windows that they serve. A point whose margins were too narrow
+    is loaded again, and comes in a later item.
+    """
     margins = Margins(points)
     while len(windows):
-        series = load(inputs, points, margins.lanes(windows))
-        verdicts = inputs.verdicts.read_reaching(series.lanes)
+        series = load(inputs, points, margins.padded(windows))
+        verdicts = inputs.verdicts.read_reaching(series.segments)
         series = series.keep(~series.set_aside(verdicts))
         _, before, after = series.around(windows, CONTEXT)
         short = margins.widen(windows.code[before], windows.code[after])
         if not short[windows.code].all():
             ready = _with_repairs(series.of_points(~short), points, verdicts, inputs.overlaps)
             ready = ready.broken_at_long_gaps(points.pulse)
-            yield ready, verdicts, windows & ready.lanes
+            yield ready, verdicts, windows & ready.segments
         windows = windows.take(short[windows.code])
 
 
 def _with_repairs(series: Series, points: Points, verdicts: Rows, overlaps: TableFiles) -> Series:
-    """Add the readings that people gave where there is no sound one, unless the sound ones around rule them out."""
-    repairs = _converted(reading_repairs(points, override=False).within(series.lanes), points)
+    """Add the reading repairs that do not override, where no usable reading exists and the neighbours allow the value."""
+    repairs = _converted(reading_repairs(points, override=False).within(series.segments), points)
     if not len(repairs):
         return series
-    longer = counted(overlaps.read(series.lanes))
+    longer = counted(overlaps.read(series.segments))
     repairs = repairs.outside(Selection.of(longer.keys, longer.code, longer["time_begin"] + 1, longer["time_end"]))
     estimated = series.covered(repairs.code, repairs.time, repairs.time) & (series.mark == Mark.ESTIMATED)
     sound = series.keep(~estimated)
-    lane = sound.lanes.overlapping(repairs.code, repairs.time, repairs.time + 1)[0]
+    segment = sound.segments.overlapping(repairs.code, repairs.time, repairs.time + 1)[0]
     at = sound.timeline.before(repairs.code, repairs.time)
-    has_before, has_after = at > sound.start[lane], at < sound.start[lane + 1]
+    has_before, has_after = at > sound.start[segment], at < sound.start[segment + 1]
     time, value = np.r_[sound.time, 0], np.r_[sound.value, 0]
     sign = (points.direction * ~points.are(*SIGNED, *COUNTERS))[repairs.code]
     booked = verdicts.take(~np.isnan(verdicts["amount"])).instants().contains(repairs.code, time[at])
     fits = ~has_before | (sign * (repairs["data"] - value[at - 1]) >= 0)
     fits &= ~has_after | ((sign * (value[at] - repairs["data"]) >= 0) & (time[at] != repairs.time) & ~booked)
     # Of two repairs in one step that contradict each other, the later one stands.
-    for row in reversed(np.flatnonzero((np.diff(at) == 0) & (np.diff(lane) == 0)).tolist()):
-        later = np.flatnonzero(fits & (at == at[row]) & (lane == lane[row]) & (repairs.time > repairs.time[row]))[:1]
+    for row in reversed(np.flatnonzero((np.diff(at) == 0) & (np.diff(segment) == 0)).tolist()):
+        later = np.flatnonzero(fits & (at == at[row]) & (segment == segment[row]) & (repairs.time > repairs.time[row]))[
+            :1
+        ]
         fits[row] &= not np.any(sign[row] * (repairs["data"][later] - repairs["data"][row]) < 0)
-    repairs, lane = repairs.take(fits), lane[fits]
+    repairs, segment = repairs.take(fits), segment[fits]
     series = series.keep(~series.covered(repairs.code, repairs.time, repairs.time))
     at = series.timeline.before(repairs.code, repairs.time)
     return replace(
         series,
-        start=series.start + np.searchsorted(lane, np.arange(len(series.start))),
+        start=series.start + np.searchsorted(segment, np.arange(len(series.start))),
         time=np.insert(series.time, at, repairs.time),
         value=np.insert(series.value, at, repairs["data"]),
         mark=np.insert(series.mark, at, Mark.REPAIRED),

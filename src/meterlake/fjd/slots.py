@@ -40,11 +40,11 @@ class Slots:
     def __init__(self, steps: Steps, points: Points, windows: Selection, calendar: Calendar, grid: str) -> None:
         """A last reading that lies on an edge opens a slot of its own."""
         series, self.steps = steps.series, steps
-        lane = series.lane_of(windows)
-        has_data = series.start[lane] < series.start[lane + 1]
-        windows, lane = windows.take(has_data), lane[has_data]
+        segment = series.segment_of(windows)
+        has_data = series.start[segment] < series.start[segment + 1]
+        windows, segment = windows.take(has_data), segment[has_data]
         window, rule = points.rules_of(windows.code)
-        first, last = series.start[lane[window]], series.start[lane[window] + 1] - 1
+        first, last = series.start[segment[window]], series.start[segment[window] + 1] - 1
         valid = points.rules.time[rule], points.rule_end[rule]
         data = steps.begin[first], steps.begin[last] + steps.length[last]
         begin = np.maximum.reduce([windows.begin[window], valid[0], data[0]])

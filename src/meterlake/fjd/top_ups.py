@@ -34,7 +34,7 @@ def steps(series: Series, points: Points) -> ToppedUp:
     step beside it, the top-up belongs to that one, for the time of a payment is seldom just that of the meter.
     """
     records = points.repairs_of("top_up")
-    records = records.take(points.are(*BALANCES)[records.code]).within(series.lanes)
+    records = records.take(points.are(*BALANCES)[records.code]).within(series.segments)
     if not len(records) or not len(series):
         return ToppedUp(np.zeros(0, np.int64), np.zeros(0))
     is_step = series.has_next & (series.mark != Mark.OLD_FINAL)

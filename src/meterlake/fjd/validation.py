@@ -70,8 +70,8 @@ class _Validation:
 
     def load_and_settle(self, scope: Selection) -> Selection:
         """Settle what one load of readings allows. Returns the scope to try again, now with wider margins."""
-        series = loading.load(self.inputs, self.points, self.margins.lanes(scope))
-        stored = self.inputs.verdicts.read_reaching(series.lanes)
+        series = loading.load(self.inputs, self.points, self.margins.padded(scope))
+        stored = self.inputs.verdicts.read_reaching(series.segments)
         # A changed reading can make suspects of its neighbours, so they join the scope.
         changed = self.changed.take(np.isin(self.changed.code, scope.code))
         with_neighbours, lacks_before, lacks_after = series.around(changed, suspects.REACH)
@@ -92,12 +92,12 @@ class _Validation:
         )
         grown = (scope | _cores(verdicts)).touching(_cores(stored)) if len(verdicts) else scope
         in_use = series.keep(~series.set_aside(Rows.merge([stored.outside(scope), verdicts])))
-        loaded = scope & series.lanes
+        loaded = scope & series.segments
         _, lacks_before, lacks_after = in_use.around(loaded, CONTEXT)
         short = self.margins.widen(
             np.r_[needs_before, loaded.code[lacks_before]], np.r_[needs_after, loaded.code[lacks_after]]
         )
-        short[(grown - series.lanes).code] = True
+        short[(grown - series.segments).code] = True
         growing = np.zeros(len(scope.keys), bool) if grown is scope else _points_in(grown - scope)
         settled = _points_in(scope) & ~short & ~growing
 

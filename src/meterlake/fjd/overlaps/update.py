@@ -65,9 +65,9 @@ def _out_of_order(rows: Rows, points: Points) -> Array:
     return np.r_[pairs[count > 1] >> 32, rows.code[seams[steps[seams] < INSIDE * usual]]]
 
 
-def _overrunning(rows: Rows, points: Points, original: TableFiles, lanes: Selection) -> Array:
+def _overrunning(rows: Rows, points: Points, original: TableFiles, segments: Selection) -> Array:
     """The codes of the points where a stated length reaches over the stamp of another of these readings."""
-    stating = stated.read(original, lanes, ["interval_seconds"])
+    stating = stated.read(original, segments, ["interval_seconds"])
     if not len(stating):
         return stating.code
     length, timeline = stated.lengths(stating), Timeline(rows.code, rows.time)
@@ -89,13 +89,13 @@ class _Update:
         self.found = [inputs.overlaps.empty().on(points.keys)]
 
     def _load(self, windows: Selection, names: list[str]) -> tuple[Rows, Series]:
-        lanes = open_ended(self.margins.lanes(windows), self.points)
-        rows = self.inputs.original.read(lanes, names)
-        return rows, series_of(rows, lanes)
+        segments = open_ended(self.margins.padded(windows), self.points)
+        rows = self.inputs.original.read(segments, names)
+        return rows, series_of(rows, segments)
 
     def _with_context(self, series: Series, windows: Selection) -> tuple[Selection, Array, Array]:
         """The windows with the readings on each side, and the codes of the points that lack some before, and after."""
-        loaded = windows & series.lanes
+        loaded = windows & series.segments
         wider, before, after = series.around(loaded, CONTEXT)
         return wider.merged() | windows, loaded.code[before], loaded.code[after]
 
@@ -109,14 +109,14 @@ class _Update:
             near = near.take(~short[near.code])
             stored = self.inputs.overlaps.read_reaching(near)
             codes = _out_of_order(rows, self.points), self.ledger.superseded.read(near, []).code, stored.code
-            overrunning = _overrunning(rows, self.points, self.inputs.original, series.lanes)
+            overrunning = _overrunning(rows, self.points, self.inputs.original, series.segments)
             suspects.append(near.take(np.isin(near.code, np.concatenate([*codes, overrunning]))))
             changed = changed.take(short[changed.code])
         return Selection.union(suspects)
 
-    def _ranked(self, in_force: Rows, lanes: Selection) -> Rows:
+    def _ranked(self, in_force: Rows, segments: Selection) -> Rows:
         """With the superseded readings; and for each one's delivery, its rank and its first and last time."""
-        parts = (self.ledger.superseded.read(lanes, _COLUMNS + _STATED), False), (in_force, True)
+        parts = (self.ledger.superseded.read(segments, _COLUMNS + _STATED), False), (in_force, True)
         rows = Rows.merge(part.assign(in_force=np.full(len(part), flag)) for part, flag in parts)
         column, deliveries = rows.columns["delivery_id"], self.ledger.deliveries
         names = column.dictionary.to_pylist()
@@ -145,18 +145,18 @@ class _Update:
     def _has_too_little(self, rows: Rows, series: Series, needed: Selection) -> Array:
         """Flags the points that have to be loaded again, and widens the margins of those that they did not suffice for.
 
-        Beyond the lanes, a delivery may have more readings that bear on its spacing.
+        Beyond the segments, a delivery may have more readings that bear on its spacing.
         """
-        lanes, has_grown = series.lanes, np.zeros(len(needed.keys), bool)
-        has_grown[(needed - lanes).code] = True
+        segments, has_grown = series.segments, np.zeros(len(needed.keys), bool)
+        has_grown[(needed - segments).code] = True
         wider, before, after = self._with_context(series, needed.take(~has_grown[needed.code]))
         order = np.lexsort((rows["rank"], rows.code))
         starts = run_starts(rows.code[order], rows["rank"][order])
         count = run_lengths(starts, len(order))
         few = np.minimum(count, LONGEST_RUN + 1)
         firsts, lasts = order[expand(starts, few)], order[expand(starts + count - few, few)]
-        firsts = firsts[rows["first_time"][firsts] < lanes.begin[np.searchsorted(lanes.code, rows.code[firsts])]]
-        lasts = lasts[rows["last_time"][lasts] >= lanes.end[np.searchsorted(lanes.code, rows.code[lasts])]]
+        firsts = firsts[rows["first_time"][firsts] < segments.begin[np.searchsorted(segments.code, rows.code[firsts])]]
+        lasts = lasts[rows["last_time"][lasts] >= segments.end[np.searchsorted(segments.code, rows.code[lasts])]]
 
         def where_it_matters(index: Array) -> Array:
             index = index[stated.lengths(rows)[index] == 0]
@@ -176,7 +176,7 @@ class _Update:
             in_force, series = self._load(needed, _COLUMNS + _STATED)
             short = np.zeros(len(near.keys), bool)
             if len(in_force):
-                rows = self._ranked(in_force, series.lanes)
+                rows = self._ranked(in_force, series.segments)
                 intervals = lengths.measure(rows, self.points, stored.calendar)
                 contested = intervals.contested()
                 reaches = self._listed(rows, intervals, _notes(intervals, contested), "note")

@@ -42,7 +42,7 @@ class _Pass:
         self.needs_after: list[int] = []
         self._rows: list[tuple[int, ...]] = []
         self._values: list[tuple[float, ...]] = []
-        present = points.are(*DataType) & (np.bincount(series.lanes.code, minlength=len(points.keys)) > 0)
+        present = points.are(*DataType) & (np.bincount(series.segments.code, minlength=len(points.keys)) > 0)
         views: dict[bytes, tuple[Series, Readings]] = {}
         for rule in RULES:
             wanted = present & points.are(*rule.types)
@@ -73,20 +73,24 @@ class _Pass:
 
     def _reach(self, series: Series, probe: Probe) -> tuple[int, int]:
         """The times that a rule depended on. They are open-ended where it ran off the point's readings."""
-        lane = series.lane[probe.offset]
-        code = series.lanes.code[lane]
+        segment = series.segment[probe.offset]
+        code = series.segments.code[segment]
         begin, end = probe.time[max(probe.reach_first, 0)], probe.time[min(probe.reach_last, probe.last)]
         if (
             probe.reach_first < 0
-            and probe.offset == series.start[lane]
+            and probe.offset == series.start[segment]
             and series.mark[probe.offset] != Mark.NEW_INITIAL
         ):
             begin = NEVER
-            self.needs_before += [code] * bool(series.more_before[lane])
+            self.needs_before += [code] * bool(series.more_before[segment])
         last = probe.offset + probe.last
-        if probe.reach_last > probe.last and last + 1 == series.start[lane + 1] and series.mark[last] != Mark.OLD_FINAL:
+        if (
+            probe.reach_last > probe.last
+            and last + 1 == series.start[segment + 1]
+            and series.mark[last] != Mark.OLD_FINAL
+        ):
             end = FOREVER
-            self.needs_after += [code] * bool(series.more_after[lane])
+            self.needs_after += [code] * bool(series.more_after[segment])
         return begin, end
 
     def _record(self, series: Series, probe: Probe, finding: Finding | None) -> None:
@@ -111,11 +115,11 @@ def _examine(inputs: ScreeningInputs, points: Points, changed: Selection, scope:
     """Returns the scope with the neighbours of the changed readings, and the findings in it."""
     margins, scopes, found = Margins(points), [], [inputs.screening.empty().on(scope.keys)]
     while len(scope):
-        series = loading.load(inputs, points, margins.lanes(scope), screened=False)
+        series = loading.load(inputs, points, margins.padded(scope), screened=False)
         changed = changed.take(np.isin(changed.code, scope.code))
         with_neighbours, lacks_before, lacks_after = series.around(changed, NEIGHBOURS)
         short = margins.widen(changed.code[lacks_before], changed.code[lacks_after])
-        wider = (scope | with_neighbours.merged()) & series.lanes
+        wider = (scope | with_neighbours.merged()) & series.segments
         _, lacks_before, lacks_after = series.around(wider, NEIGHBOURS)
         applied = _Pass(series, points, wider.take(~short[wider.code]))
         short |= margins.widen(
