@@ -34,7 +34,7 @@ _REMEDY = (
 
 
 MOST_ROWS = 2 * UNIT_ROWS
-"""The rows that a piece may read, with those that it looks back on."""
+"""The most input rows that one piece of a model's work may read, including the rows of its look-back."""
 
 
 def _share_within(file: DataFile, begin: int, end: int) -> float:
@@ -47,7 +47,7 @@ class AnalyticTables(ModelTables):
         return model.name not in self.transaction.state.analytics_current
 
     def _history(self, until: int) -> int:
-        """The time that the ended days with figures span, with an hour added, since a local day may have 23."""
+        """Return the time spanned by the daily figures before `until`, plus an hour since a day may have only 23."""
         held = self.transaction.tables[tables.figures("servicedata", "1d").name].files
         if not held:
             return 0
@@ -60,7 +60,7 @@ class AnalyticTables(ModelTables):
         return has_history and all(self.transaction.tables[name].files for name in needs.tables)
 
     def _pieces(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
-        """One day of a model that looks back for weeks may be too much for memory, so that is cut by points too."""
+        """Split `stale` by time, and also by points where the model's look-back would read more than `MOST_ROWS`."""
         held = [file for stored in time_series.behind(session, model.inputs) for file in stored.files]
         for piece in super()._pieces(session, model, stale):
             begin, end = int(piece.begin.min()) - model.look_back, int(piece.end.max())
@@ -77,7 +77,10 @@ class AnalyticTables(ModelTables):
             yield for_keys(piece, keys.take(own))
 
     def compute_stale(self, model: UserModel, known: dict[str, Reads]) -> dict[str, Reads]:
-        """Returns what it looked up of `known`, or had to parse."""
+        """Recompute the stale parts of `model`.
+
+        `known` caches what each SQL text reads. Returns the entries of that cache that were used or added.
+        """
         transaction, cache = self.transaction, ReadsCache(known)
         with (
             Session(transaction.store, transaction.snapshot()) as session,
@@ -90,7 +93,10 @@ class AnalyticTables(ModelTables):
         return cache.used
 
     def _build(self, model: UserModel, read: set[str], known: dict[str, Reads]) -> dict[str, Reads]:
-        """`read` are the stored tables behind it. A model that takes each point alone is computed on each shard."""
+        """Compute `model`, on each shard if no row depends on another meter, and return what `compute_stale` does.
+
+        `read` names the stored tables that the model reads, directly or through views.
+        """
         try:
             with self.transaction.attempt():
                 if not model.is_by_meter:
@@ -102,7 +108,10 @@ class AnalyticTables(ModelTables):
             raise model.error(f"It fails with {type(error).__name__}: {error}") from error
 
     def build(self) -> list[ModelError]:
-        """A model that fails keeps its last table, holds up only those that read it, and is tried again by each run."""
+        """Bring the table of each built-in model up to date, and return the errors of the models that failed.
+
+        A failed model keeps its last table, stops only the models that read it, and is tried again by each run.
+        """
         transaction = self.transaction
         reason = self.journal.reason
         today = transaction.calendar.day_start(transaction.state.clock)

@@ -22,11 +22,11 @@ class Asked:
 
     @property
     def reason(self) -> str:
-        """For `compute_log`, where nothing else gave cause."""
+        """The reason that `compute_log` gives for a table if no change explains why it was recomputed."""
         return "rebuild" if self.tables else ""
 
     def of(self, transaction: Transaction, table: str, keys: Keys) -> Selection:
-        """What to recompute of a table with these keys: nothing, or the time asked for that has figures."""
+        """Select `keys` over the requested time that has figures, or nothing if `table` was not requested."""
         if table not in self.tables:
             return Selection.whole([])
         held = transaction.time_span(table, tables.fjd(transaction.state.grid).name)
@@ -37,7 +37,10 @@ NOTHING = Asked()
 
 
 def really_changed(transaction: Transaction, name: str, recomputed: Selection) -> Selection:
-    """Where recomputed figures differ from the published ones. Any other table counts as changed throughout."""
+    """Return the part of `recomputed` in which the table `name` differs from its published version.
+
+    A table that has no grid, is new, or has a new schema is not compared, and all of `recomputed` is returned.
+    """
     table, published = transaction.tables[name].table, transaction.base.tables.get(name)
     if not table.grid or not published or published.table != table:
         return recomputed

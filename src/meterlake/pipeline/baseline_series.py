@@ -33,7 +33,7 @@ Records = Sequence[Mapping[str, object]]
 def store(
     transaction: Transaction, settings: Records, formulas: Records, terms: Records, special_days: dict[str, list[int]]
 ) -> None:
-    """Keep the compiled baselines. A project that has none, and had none, reads and writes nothing."""
+    """Write the compiled baselines to their tables, unless the project has no baselines and had none before."""
     if settings or transaction.tables[tables.BASELINE_SETTINGS.name].files:
         days = [{"kind": kind, "day_number": day} for kind, listed in special_days.items() for day in sorted({*listed})]
         for table, records in zip(tables.COMPILED_BASELINES, (settings, formulas, terms, days), strict=True):
@@ -42,7 +42,7 @@ def store(
 
 @dataclass(frozen=True)
 class _Days:
-    """A worker's job of computing some formulas on one grid, and making days of the result."""
+    """A worker's job that evaluates some formulas on one grid and aggregates the results by day."""
 
     evaluation: Evaluation
     output: TableFiles
@@ -72,7 +72,7 @@ class _Days:
         )
 
     def _band_prices(self, slots: Rows, starts: Array) -> Array:
-        """Each day's mean price, weighted by what was drawn; by time, on a day when nothing was."""
+        """Return each day's mean price, weighted by the energy drawn in each slot, or unweighted if none was drawn."""
         if not self.tariff:
             return np.full(len(starts), np.nan)
         price = marginal_prices.of_slots(self.tariff, slots.time, self.output.calendar)
@@ -98,12 +98,12 @@ class _Series:
         """The settings of each usage formula, by the code of its key."""
 
     def with_figures(self) -> Selection:
-        """Every formula, over the time in which any operand may have figures."""
+        """Select every formula, over the time in which any operand may have figures."""
         names = (tables.figures(source, "1d").name for source in _SOURCES)
         return Selection.whole(self.keys, *self.transaction.time_span(*names))
 
     def following(self, journal: Journal) -> Selection:
-        """Where the figures of operands are new."""
+        """Select the formulas and days whose operands have new figures according to `journal`."""
         return Selection.union(
             Links.of(self.terms, source).readers(
                 journal.touched[tables.figures(source, grid).name], self.transaction.calendar, "1d"
@@ -113,7 +113,11 @@ class _Series:
         )
 
     def edits(self, stale: Selection) -> Iterator[Edit]:
-        """Means and plain sums come from their operands' days. Other usage, and usage with a price, needs slots."""
+        """Yield the edits that recompute the `stale` days.
+
+        Means and plain sums are computed from their operands' daily figures. Any other usage, and usage that has a
+        tariff, is computed on the base grid.
+        """
         transaction, base = self.transaction, self.transaction.state.grid
         tariff_of = np.full(len(self.keys), "", object)
         tariff_of[list(self.priced)] = [row["tariff"] or "" for row in self.priced.values()]
@@ -136,7 +140,10 @@ class _Series:
             yield from transaction.workers.map(days, jobs)
 
     def price_tiers(self, stale: Selection) -> None:
-        """One day's usage can move its whole billing period, or year, into another tier."""
+        """Recompute `tier_price` on all days of each `stale` formula that has a tiered tariff.
+
+        One day's usage can move its whole billing period, or year, into another tier.
+        """
         transaction = self.transaction
         tiered = {name for name, tariff in self.tariffs.items() if any(rate.kind == "tier" for rate in tariff.rates)}
         codes = [code for code in np.unique(stale.code).tolist() if self.priced.get(code, {}).get("tariff") in tiered]
@@ -175,7 +182,7 @@ def _compute(transaction: Transaction, library: Library, journal: Journal, every
 
 
 def build(transaction: Transaction, library: Library, journal: Journal, everything: bool) -> None:
-    """A project without baselines reads and writes nothing."""
+    """Bring `baseline_series_1d` up to date. In a project without baselines, nothing is read or written."""
     if any(transaction.tables[table.name].files for table in (tables.BASELINE_SETTINGS, _TABLE)):
         stage = stages.baseline_series(transaction.state.grid)
         with stages.running(transaction, stage), journal.timing(_TABLE.name):

@@ -1,7 +1,8 @@
-"""Runs a check that judges each point alone on only the few meters that a build changed.
+"""Speeds up a check with `Scope: point` by running it on only the few meters that a build changed.
 
-The other meters give the check the rows that they gave it before. So if the changed ones do too, its stored result
-stands; and if it had passed, their rows are the whole of the new one.
+The failing rows of all other meters are the same as before. So if the check passed before, the failing rows of the
+changed meters are its whole new result. If it failed, and the changed meters give the same rows as before, its stored
+result still holds.
 """
 
 import datetime as dt
@@ -28,14 +29,18 @@ MOST_COMPARED_ROWS = 500_000
 
 
 class ChangedMeters:
-    """Serves one state of the transaction's tables, since it keeps what it has found of each."""
+    """Finds the meters that a build changed. It caches them by table, so make a new one after the tables change."""
 
     def __init__(self, transaction: Transaction, journal: Journal, on_shards: ShardQueries) -> None:
         self.transaction, self.journal, self.on_shards = transaction, journal, on_shards
         self._by_table: dict[str, Selection | None] = {}
 
     def behind(self, stored: Iterable[str]) -> list[str]:
-        """The meters that changed in these tables. There are none if they are many, or if more than points changed."""
+        """Return the ids of the meters whose rows changed in the `stored` tables or in `reception_1d`.
+
+        The list is empty if a check cannot be limited to those meters: too many points changed, or something else did,
+        such as the registry or the date.
+        """
         transaction, before = self.transaction, self.transaction.base.state
         if not before.settled or transaction.differs("point_count", "registry_digest", "views", "macros"):
             return []
@@ -58,7 +63,7 @@ class ChangedMeters:
         return keyset.split(points.compact().keys, len(tables.POINT))[1].unique().to_pylist() if len(points) else []
 
     def _changed_points(self, name: str) -> Selection | None:
-        """None if the table's change cannot be put down to points."""
+        """Select the points whose rows changed in the table `name`, or return None if they cannot be listed."""
         transaction, touched = self.transaction, self.journal.touched[name]
         if not len(touched) and not transaction.has_changed(name):
             return touched
@@ -80,14 +85,17 @@ class ChangedMeters:
         return Selection.of(rows.keys, rows.code)
 
     def run(self, session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
-        """Gives what `reporting.run` gives. The check's stored results must hold for the published lake."""
+        """Return the same outcomes as `reporting.run`, from only the changed meters where that is enough.
+
+        The stored results of `check` must be up to date with the published lake.
+        """
         is_idle = reporting.has_nothing_to_check(session, check) or (check.says("daily") and not days)
         if not is_idle and (found := self._on_few(session, check, days, blocking)):
             return found
         return reporting.run(session, check, days, blocking, self.on_shards)
 
     def _on_few(self, session: Session, check: Model, days: Sequence[dt.date], blocking: bool) -> list[Outcome]:
-        """Gives nothing if the changed meters do not settle the result."""
+        """Run `check` on the changed meters alone. Returns no outcomes if it has to run on all meters instead."""
         if not (meters := self.behind(session.stored_behind(check.inputs))):
             return []
         stored = reporting.stored(self.transaction, check)

@@ -30,14 +30,14 @@ from meterlake.storage.tables.anomalies import ANOMALY_TABLES
 from meterlake.storage.transaction import Transaction
 
 GROWTH = 1.05
-"""A check that compares the points with each other runs again when one load adds this much to the readings."""
+"""A check that compares points with each other runs again when one load multiplies the readings by this factor."""
 SHORTEST_SILENCE = DAY
-"""As in the view point_silence: no point counts as silent sooner."""
+"""The least time without readings after which a point counts as silent. The view point_silence uses the same."""
 
 
 class Checker:
     def __init__(self, transaction: Transaction, journal: Journal, everything: bool, edited: Selection) -> None:
-        """With `everything`, every check is run on every day. `edited` is when any formula is not what it was."""
+        """With `everything`, every check runs on every day. `edited` has the times at which any formula changed."""
         self.transaction = transaction
         self.journal = journal
         self.everything = everything
@@ -46,7 +46,7 @@ class Checker:
         self._changed = ChangedMeters(transaction, journal, self._on_shards)
 
     def days_held(self, *held: Table, within: Selection | None = None) -> list[dt.date]:
-        """The days that these tables' files span."""
+        """Return the days that the files of the `held` tables span, limited to the times of `within` if given."""
         selection = spans.time_held([file for table in held for file in spanning(self.transaction, table.name)])
         if within is not None:
             selection &= spans.time_selected(within)
@@ -96,7 +96,10 @@ class Checker:
         return transaction.state.clock - max(last) < (transaction.state.fresh_seconds * SECOND or SHORTEST_SILENCE)
 
     def _have_points_grown(self, check: Model) -> bool:
-        """Small loads bring such a check about once a day, unless it is failing and they may clear it."""
+        """Whether enough new data has arrived to rerun `check`, which compares points with each other.
+
+        Small loads rerun the check about once a day, or with every load while it is failing, since they may clear it.
+        """
         transaction, original = self.transaction, tables.ORIGINAL.name
         if transaction.has_changed(tables.REPAIRS.name) or transaction.has_changed(tables.WITHHELD_STRAYS.name):
             return True
@@ -108,10 +111,10 @@ class Checker:
         )
 
     def _with_days_around(self, check: Model, days: list[dt.date], timed: list[Table]) -> list[dt.date]:
-        """Add the days that a check compares with the changed ones, going by its `Days around` header.
+        """Add to the changed `days` those that `check` compares with them, according to its `Days around` header.
 
-        It compares them by their totals, which a register's late reading mostly leaves as they were. Readings that only
-        extend the lake can clear an earlier day's failure, but not cause one.
+        The check compares daily totals, so no day is added if few meters changed and their totals did not. Readings at
+        the end of the lake can clear an earlier day's failure but cannot cause one, so they add only failed days.
         """
         if not days or "days around" not in check.header or check.layer == LAYER:
             return days
@@ -174,7 +177,8 @@ class Checker:
         may_narrow = judged.days and not afresh and judged.since != NEVER
         meters = self._changed.behind(session.stored_behind([incomplete_days.VIEW])) if may_narrow else []
         incomplete_days.update(self._on_shards, session, judged, meters)
-        # What an episode puts at stake follows the figures of ended days, even where their readings are as before.
+        # The usage that an episode of incomplete days affects depends on the figures of ended days, which can change
+        # even where the readings of those days do not.
         today = transaction.calendar.day_start(transaction.state.clock)
         figures = tables.fjd(transaction.state.grid), tables.figures("servicedata", "1d")
         has_moved = any((self.journal.touched[table.name].begin < today).any() for table in figures)
@@ -185,7 +189,10 @@ class Checker:
         return []
 
     def run_user_checks(self, checks: list[UserModel], errors: list[ModelError]) -> list[Outcome]:
-        """Raises if a blocking check fails. A check that cannot be run is added to `errors`."""
+        """Run the user's `checks` and return their outcomes. Raises CheckFailedError if a blocking one fails.
+
+        The error of a check that cannot be run is appended to `errors`.
+        """
         transaction = self.transaction
         before = transaction.base.state.user_checks
         outcomes = []
@@ -227,7 +234,7 @@ class Checker:
         return outdated
 
     def _cleared_failures(self) -> list[StoredResults]:
-        """The stored blocking failures that a build without failures shows to be over."""
+        """Return the stored blocking failures that can be deleted, given that this build had no failure."""
         transaction = self.transaction
         is_rebuild = transaction.state.rebuilt == transaction.base.version + 1
         rows = transaction.files(tables.CHECKS).read(None, ["passed", "blocking"])
@@ -257,7 +264,8 @@ class Checker:
         ]
         outcomes = [*known, *passed_audits]
         outcomes += [outcome for error in failures for outcome in reporting.failures(error, transaction)]
-        # Planning takes most of their time, on one thread. Those that need no shared view go on a second.
+        # Checks spend most of their time in query planning, which uses one thread. So the checks that need no shared
+        # view run on a second thread.
         snapshot = transaction.snapshot()
         with (
             Session(transaction.store, snapshot, library.shared_views) as session,

@@ -14,7 +14,7 @@ def _sees(store: ObjectStore) -> bool:
 
 
 def is_at_fault(error: Exception) -> bool:
-    """Whether an error comes from the cluster, and not from the work. `connected` puts those into words."""
+    """Whether `error` comes from the cluster and not from the work. `connected` turns those into a SourceError."""
     import distributed
 
     return isinstance(error, CancelledError | distributed.KilledWorker)

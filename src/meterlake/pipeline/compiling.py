@@ -1,4 +1,4 @@
-"""Compiles the registry's formulas, tariffs and bills into their tables, and says where that outdates figures."""
+"""Compiles the registry's formulas, tariffs and bills into their tables, and finds the figures that are then stale."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ _COMPILED = (
 
 
 def _points_digest(shard: Transaction) -> str:
-    """Changes when a point appears or goes, or its area, description or first reading does."""
+    """Return a digest of the shard's points, with the area, description and first reading time of each."""
     rows = shard.files(tables.POINT_ACTIVITY).read(None, ["area", "description", "first_time"])
     digest = hashlib.sha256("\n".join(rows.keys.to_pylist()).encode() + rows["first_time"].tobytes())
     for name in ("area", "description"):
@@ -63,7 +63,10 @@ def _basis(transaction: Transaction, settings: Settings) -> str:
 
 
 def _leave_out_forgotten_names(transaction: Transaction, formulas: list[FormulaRecord]) -> None:
-    """The registry may still name a tenant that was forgotten. A tenancy that ends later is a new tenant's."""
+    """Erase the names of forgotten tenants from `formulas`, since the registry may still have them.
+
+    A tenancy that ends after its sign was forgotten belongs to a new tenant, and keeps its name.
+    """
     notes = transaction.records(tables.FORGOTTEN)
     forgotten = {("tenantdata", note["building"], note["tenant_sign"]): note["forgotten_at"] for note in notes}
     for row in formulas:
@@ -72,7 +75,10 @@ def _leave_out_forgotten_names(transaction: Transaction, formulas: list[FormulaR
 
 
 def _compile(transaction: Transaction, settings: Settings) -> tuple[dict[Table, pa.Table], Selection]:
-    """Stores members, prices and baselines. Returns the other tables' rows, and where groups have other members."""
+    """Compile the registry, and store the members of groups, the prices and the baselines.
+
+    Returns the rows of the other compiled tables, and the groups and times whose members have changed.
+    """
     from meterlake.accounting import accounts as accounting
     from meterlake.accounting import (
         baselines,
@@ -140,7 +146,7 @@ def update(transaction: Transaction, settings: Settings) -> dict[str, Selection]
 def _outdated(
     transaction: Transaction, formulas: tuple[Rows, Rows], terms: tuple[Rows, Rows], regrouped: Selection
 ) -> dict[str, Selection]:
-    """Where each layer's figures are out of date. The pairs are the old rows and the new."""
+    """Return where each layer's figures are out of date. `formulas` and `terms` each hold the old and the new rows."""
     calendar, grid = transaction.calendar, transaction.state.grid
     moved = differing(*formulas, [*_COMPUTED, "time_begin", "time_end"])
     moved_terms, keys = differing(*terms, list(terms[1].columns)), Selection.of(moved.keys, moved.code)
@@ -153,7 +159,7 @@ def _outdated(
         if len(regrouped):
             members = Links.of(evaluate.of_layer(terms[1], layer), MEMBERS)
             edited |= members.readers(regrouped, calendar, "1d") & evaluate.validity(present)
-        # Those that share a source by meter with an edited formula, or shared it, are out of date too.
+        # A formula that is or was in the same share group as an edited formula is out of date too.
         before, now = (ShareGroups(rows, calendar, grid) for rows in (evaluate.of_layer(moved, layer), present))
         outdated[layer] = now.widen(edited) | now.members(before.holding(edited))
     return outdated

@@ -1,7 +1,7 @@
-"""Splits a shard's change into ranges of points, and takes each from its readings to its audited months.
+"""Splits a shard's changed points into ranges, and builds and audits each range from readings to monthly figures.
 
-A range is built on one thread, in a draft in memory, so no step decodes what the step before has just encoded. A change
-that cannot be split so takes the same steps on the transaction, through files.
+One thread builds a range in a *draft*, which holds its tables in memory, so that no step has to decode the Parquet that
+the previous step encoded. A change that cannot be split runs the same steps on the transaction, through files.
 """
 
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ MOST_ROWS = 2 * UNIT_ROWS
 
 
 def _split(transaction: Transaction, changed: Selection, activity: Activity) -> list[Selection]:
-    """There are none if a point is too large for a draft, or if each range would decode mostly others' readings."""
+    """Split `changed` into ranges of points that each fit in a draft, or return no ranges if drafts do not suit.
+
+    Drafts do not suit if one point has too many rows, or if reading a range would decode too many rows of other points.
+    """
     weight = activity.rows(changed, point_grids.slot_lengths(transaction, changed))
     pieces = work_units.share(changed.code, weight + work_units.ROWS_FOR_A_WINDOW, transaction.workers.count)
     ranges = [changed.take(piece).compact() for piece in pieces]
@@ -39,12 +42,12 @@ def _split(transaction: Transaction, changed: Selection, activity: Activity) -> 
 class _Builder:
     library: Library
     held: Selection
-    """What is withheld already."""
+    """The points and times that are already withheld from servicedata."""
     dials: Selection
-    """Of that, the dials that are typed as intervals."""
+    """The part of `held` that is withheld because a register is wrongly typed as Interval."""
 
     def lay_out(self, transaction: Transaction, journal: Journal, stale: Selection, activity: Activity) -> None:
-        """From judged readings to audited figures."""
+        """Build and audit fjd and servicedata for the `stale` windows, whose readings are already validated."""
         if len(stale):
             points.build_grids(transaction, stale, activity, journal)
         moved = points.guard_slots(transaction, self.library, journal, self.dials)
@@ -53,7 +56,10 @@ class _Builder:
         points.build_servicedata(transaction, self.library, journal, self.held | guarded, moved)
 
     def __call__(self, job: tuple[Draft, Selection]) -> tuple[list[Edit], Notes, Selection]:
-        """Also returns what is still to be laid out: a reading that ends a long gap makes all of that stale."""
+        """Build one range in its draft. Returns the edits, the journal's notes, and the windows that remain to build.
+
+        Windows remain if validation makes more slots stale than a draft may hold, as when a reading ends a long gap.
+        """
         draft, changed = job
         activity, journal = Activity.load(draft.files(tables.POINT_ACTIVITY), changed), Journal(draft)
         stale = points.judge_readings(draft, changed, activity, journal)
@@ -64,7 +70,10 @@ class _Builder:
 
 
 def build(transaction: Transaction, library: Library, journal: Journal, changed: Selection, activity: Activity) -> None:
-    """It withholds what was withheld so far, and what the guard finds implausible."""
+    """Build fjd and servicedata for the `changed` windows, in drafts where possible.
+
+    Servicedata omits whatever was already withheld, and the slots that this build finds implausible.
+    """
     if not len(changed) and not journal.asked.tables:
         return
     builder = _Builder(library, points.withheld_beforehand(transaction), mistyped_dials.withheld(transaction))

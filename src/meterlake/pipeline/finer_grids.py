@@ -16,7 +16,7 @@ from meterlake.storage.transaction import Transaction
 
 
 def members(transaction: Transaction, grid: str, points: Selection) -> Selection:
-    """Which of these points are on a finer grid, and when, in whole slots of the project's grid."""
+    """Select the times at which the registry puts `points` on `grid` or a finer one, widened to whole base slots."""
     names = ["finest_grid", "time_begin", "time_end"]
     rows = transaction.files(tables.POINT_SETTINGS).read(points.moved(NEVER, FOREVER), names)
     rows = rows.take(among(rows.columns["finest_grid"], *(name for name in GRIDS if GRIDS[name] <= GRIDS[grid])))
@@ -41,7 +41,7 @@ def _build_one(
 
 
 def build(transaction: Transaction, stale: Selection, activity: Activity, journal: Journal) -> None:
-    """`stale` is where the project's grid has just been computed again."""
+    """Rebuild the finer grids in the `stale` windows, where the base grid has just been recomputed."""
     for grid, coarser in stages.refinements(transaction.state.grid, transaction.state.finer_grids):
         with stages.running(transaction, stages.finer_grid(grid, coarser)):
             _build_one(transaction, grid, coarser, stale, activity, journal)

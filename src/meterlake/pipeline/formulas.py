@@ -47,7 +47,7 @@ def _causes(layer: Layer, causes: dict[str, Changes]) -> Changes:
 
 
 def _with_sharers(groups: ShareGroups, changes: Changes) -> Changes:
-    """What changes one share by meter changes the others too."""
+    """Extend `changes` to all formulas of each share group, since one changed share changes the others."""
     if not len(groups.keys):
         return changes
     causes = changes["cause"]
@@ -64,7 +64,10 @@ def build(
     edited: Selection,
     causes: dict[str, Changes],
 ) -> None:
-    """`edited` is where the formulas themselves changed. Adds this layer's changes to `causes`."""
+    """Recompute and audit the stale figures of the layer `name`, and add that layer's changes to `causes`.
+
+    `edited` selects the formulas and times whose definitions changed.
+    """
     grids, calendar = grids_from(transaction.state.grid), transaction.calendar
     base = tables.figures(name, grids[0])
     if not transaction.tables[tables.FORMULAS.name].files and not transaction.tables[base.name].files:

@@ -1,7 +1,8 @@
-"""Keeps slots out of servicedata that their point cannot plausibly have used, whatever the rules made of its readings.
+"""Withholds from servicedata the slots with more usage than is plausible for their point, even after validation.
 
-A build first brings the daily peaks of the changed days up to date. It then judges the days whose window holds a
-changed day, and reads the slots of only those whose peak is over their limit.
+A build first updates the daily peaks of the changed days. A day's limit depends on a window of days around it, so the
+build then checks each day whose window has a changed day. It reads the slots of only the days with a peak over the
+limit.
 """
 
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class _Tables:
 
 
 class _Declared:
-    """What the registry says of some points."""
+    """The registry's settings that decide which rates are plausible for the selected points."""
 
     def __init__(self, settings: TableFiles, selection: Selection) -> None:
         names = ["time_begin", "data_type", "data_unit", "multiplier", "max_rate", "unit_factor"]
@@ -113,7 +114,10 @@ def _peaks(files: _Tables, declared: _Declared, days: Selection) -> Rows:
 
 
 def _update_peaks(files: _Tables, changed: Selection) -> list[Edit]:
-    """A day is read whole only if it has a row already, or one of its changed slots is notable."""
+    """Return the edits that update `fjd_peaks` for the `changed` slots.
+
+    A whole day is read only if it already has a row, or if `_is_notable` flags one of its changed slots.
+    """
     calendar, declared = files.fjd.calendar, _Declared(files.settings, changed)
     old = files.peaks.read(calendar.align("1d", changed), [])
     slots, rate = _slots(files.fjd, declared, changed.take(declared.is_guarded[changed.code]))
@@ -136,7 +140,7 @@ def _in_windows(rows: Rows, days: Rows) -> tuple[Array, Array]:
 
 
 def _suspect_days(files: _Tables, declared: _Declared, scope: Selection) -> Rows:
-    """The days that have a slot over their limit, with that `limit`."""
+    """Return the days in `scope` that have a slot over their limit, with that limit in the column `limit`."""
     days = files.peaks.read(scope)
     ceiling = declared.ceiling[days.code]
     by_itself = np.clip(MARGIN * days["steady"] * days["is_sustained"], ceiling, UTMOST_FACTOR * ceiling)
@@ -195,13 +199,16 @@ def _tables_of(transaction: Transaction, fjd: Table) -> _Tables:
 
 
 def withheld(transaction: Transaction, points: Selection | None = None) -> Selection:
-    """The withheld slots of these points, or of all."""
+    """Select the withheld slots of `points`, or of all points if that is None."""
     whole = None if points is None else points.moved(NEVER, FOREVER)
     return _times(transaction.files(tables.WITHHELD_SLOTS).read(whole, ["time_end"]))
 
 
 def update(transaction: Transaction, journal: Journal, fjd: Table, changed: Selection) -> Selection:
-    """Follow the changed slots of a table. Returns those that have just come to be withheld, or ceased to be."""
+    """Update `fjd_peaks` and `withheld_slots` for the `changed` slots of the table `fjd`.
+
+    Returns the slots that are newly withheld or newly released.
+    """
     base, calendar, workers = fjd.grid or "", transaction.calendar, transaction.workers
     with stages.running(transaction, stages.guard(transaction.state.grid)), journal.timing(tables.PEAKS.name):
         parts = (unit for run in work_units.plan(changed, calendar, workers.count, GRIDS[base]) for unit in run)

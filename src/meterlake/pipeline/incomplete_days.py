@@ -1,7 +1,7 @@
-"""Keeps the table `incomplete_days`, and from it the results of the check `completeness`.
+"""Maintains the table `incomplete_days`, and derives the results of the check `completeness` from it.
 
-Judging a day means looking at every point, so a build judges only the days that it changed and stores those that fall
-short. Episodes are then made from that small table.
+Checking a day reads every point, so a build checks only the days that it changed and stores the incomplete ones. The
+check then groups the rows of that small table into *episodes*, which are runs of incomplete days.
 """
 
 import datetime as dt
@@ -28,7 +28,7 @@ from meterlake.storage.transaction import Transaction
 
 VIEW = "completeness_shortfalls"
 _OTHERS = "building_spans"
-"""All that a point's shortfalls depend on, of other points."""
+"""The only view through which one point's shortfalls depend on other points."""
 
 
 def _times(shard: Transaction) -> list[int]:
@@ -49,7 +49,10 @@ def _shortfalls(session: Session, days: Sequence[dt.date]) -> Rows:
 
 
 def _are_complete(session: Session, meters: Sequence[str], days: Sequence[dt.date], old: Rows) -> bool:
-    """Whether these meters had no shortfall on the days, and have none. A shortfall's size depends on other meters."""
+    """Whether `meters` have no shortfall on `days`, either in the stored rows `old` or now.
+
+    Only the absence of a shortfall can be decided from these meters alone, since its size depends on other meters.
+    """
     if set(meters).intersection(keyset.split(old.compact().keys, len(tables.POINT))[1].to_pylist()):
         return False
     with Session(session.store, session.snapshot, meters=meters) as few:
@@ -57,7 +60,7 @@ def _are_complete(session: Session, meters: Sequence[str], days: Sequence[dt.dat
 
 
 def _judge(session: Session, days: Sequence[dt.date], few: Few, old: Rows) -> Rows:
-    """The shortfalls on these days. Those of the `old` that cannot have changed are taken over."""
+    """Return the shortfalls on `days`, reusing the stored rows `old` where `few` shows that they are unchanged."""
     zone, table = session.snapshot.state.timezone, tables.INCOMPLETE_DAYS
     early = [day for day in days if midnight(day, zone) < few.until]
     is_of_few = pc.is_in(keyset.split(old.joined_keys(), len(table.key))[1], pa.array(few.meters, pa.string()))
@@ -71,7 +74,7 @@ def _judge(session: Session, days: Sequence[dt.date], few: Few, old: Rows) -> Ro
 
 
 def update(on_shards: ShardQueries, session: Session, judged: CompletenessDays, meters: Sequence[str]) -> None:
-    """Replace the rows of the judged days. If `meters` are given, no others have changed."""
+    """Replace the rows of `incomplete_days` on the `judged` days. If `meters` is not empty, only those have changed."""
     if on_shards.has_shards:
         step = partial(_update_shard, on_shards.merged([VIEW] if judged.days else []), judged._replace(few=[]), meters)
         list(shards.run(on_shards.transaction, step, dict(enumerate(judged.few)), "Judging completeness"))

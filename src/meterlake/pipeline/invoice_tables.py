@@ -17,7 +17,11 @@ def known_tenants(transaction: Transaction) -> set[tuple[str, str]]:
 
 
 def sync(transaction: Transaction, settings: Settings) -> None:
-    """Addresses and reasons are only checked here. They enter the lake with the invoice that prints them."""
+    """Store the registry's one-off charges, and validate its addresses and corrections.
+
+    Addresses and the reasons for corrections are not stored here. They enter the lake with the invoice that prints
+    them.
+    """
     charges = []
     if folder.mentions(settings.folder, "addresses", "corrections", "one_off_charges"):
         corrections.load(settings)

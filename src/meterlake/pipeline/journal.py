@@ -1,4 +1,4 @@
-"""What one build did, as it goes: for the layers after, for `compute_log` and for the summary."""
+"""Records what a build has recomputed so far. Later layers, `compute_log` and the run's summary all read the record."""
 
 import time
 from collections import defaultdict
@@ -23,16 +23,17 @@ ANY_POINT = SEPARATOR * 2
 
 
 def has_unlisted(selection: Selection) -> bool:
+    """Whether `selection` is a shard's summary that uses `ANY_POINT` in place of some points."""
     return len(selection) > 0 and selection.keys[int(selection.code[0])].as_py() == ANY_POINT
 
 
 def listed(selection: Selection) -> Selection:
-    """Without the windows that stand for other points."""
+    """Return `selection` without the windows of `ANY_POINT`."""
     return selection.take(selection.code > selection.code[0]) if has_unlisted(selection) else selection
 
 
 class Notes(NamedTuple):
-    """A worker's own journal, by table, to be sent back."""
+    """The part of a worker's journal that it sends back: the windows, row count and seconds of each table."""
 
     recomputed: dict[str, Selection]
     rows: dict[str, int]
@@ -40,7 +41,7 @@ class Notes(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """What a shard's later steps need of its journal."""
+    """The part of a shard's journal that is kept from one step of a build to the next."""
 
     changes: Changes
     touched: dict[str, Selection]
@@ -52,16 +53,22 @@ class Journal:
         self.transaction, self.asked = transaction, asked
         self.recomputed: dict[str, Selection] = defaultdict(lambda: Selection.whole([]))
         self.touched: dict[str, Selection] = defaultdict(lambda: Selection.whole([]))
-        """What later tables must follow: all that was recomputed, or for chosen tables only what came out new."""
+        """For each table, the windows that its dependent tables must recompute.
+
+        They equal `recomputed`, except in a rebuild of chosen tables, where they have only the figures that differ.
+        """
         self.rows: dict[str, int] = defaultdict(int)
         self.seconds: dict[str, float] = defaultdict(float)
         self.reasons: dict[str, str] = {}
         self.reason = ""
-        """The causes behind the layer now being built."""
+        """Why the current layer is being recomputed. `note` copies the text into `reasons`."""
         self.changes = changed.none()
-        """The changes of points that the build follows."""
+        """The changes to points, with their causes, that this build is processing."""
         self.parcels: dict[int, Parcel[Kept]] = {}
-        """In a lake of several shards, their own journals. `shard_journals` keeps this and the next two."""
+        """Each shard's own journal, by shard number, if the lake has several shards.
+
+        The module `shard_journals` maintains `parcels`, `noted_by_shards` and `unlisted`.
+        """
         self.noted_by_shards: set[str] = set()
         """The tables of which this journal has only the shards' summaries."""
         self.unlisted: dict[str, dict[int, int]] = defaultdict(dict)
@@ -95,7 +102,7 @@ class Journal:
             self.reasons.setdefault(table, self.reason)
 
     def take_in(self, others: Sequence["Notes"]) -> None:
-        """Their selections are taken out of them, so that none is held twice."""
+        """Add the notes of `others` to this journal. Empties their `recomputed`, so that no selection is held twice."""
         for table in sorted({table for other in others for table in other.recomputed}):
             touched = Selection.union(other.recomputed.pop(table) for other in others if table in other.recomputed)
             self.note(table, Applied(touched, sum(other.rows.get(table, 0) for other in others)))
@@ -103,7 +110,10 @@ class Journal:
 
     @contextmanager
     def apart(self) -> Iterator["Journal"]:
-        """For steps that are to follow only their own changes, and not all that has been noted so far."""
+        """Yield an empty journal, and merge it into this one afterwards.
+
+        Steps that use it recompute only what follows from their own changes, not from everything noted so far.
+        """
         own = Journal(self.transaction)
         yield own
         self.take_in([own.notes()])
@@ -112,7 +122,7 @@ class Journal:
         return Notes(dict(self.recomputed), dict(self.rows), dict(self.seconds))
 
     def to_audit(self, layer: str) -> Selection:
-        """Where a layer's figures are new. The coarser grids follow the base grid, unless they were asked for."""
+        """Select the new figures of `layer`: those on the base grid, and on any coarser grid that was asked for."""
         names = [tables.figures(layer, grid).name for grid in grids_from(self.transaction.state.grid)]
         return Selection.union(self.touched[name] for name in names if name == names[0] or name in self.asked.tables)
 
@@ -123,7 +133,7 @@ class Journal:
         return day_ranges.to_text(calendar.dates(calendar.align("1d", self.recomputed[table]).periods()))
 
     def records(self, version: int, now: int) -> list[ComputeRecord]:
-        """Rows of `compute_log`."""
+        """Return a row of `compute_log` for each table that was recomputed."""
         return [
             {
                 "table_name": table,

@@ -1,8 +1,8 @@
-"""Keeps a dial that is typed Interval out of servicedata, where each of its readings would count as usage.
+"""Withholds from servicedata a register that is wrongly typed as Interval, whose every reading would count as usage.
 
-A run is a point's positive readings from one fall to the next. A change bears only on the runs that it touches, so a
-build reads outward from the change until it meets a fall on each side. The slots of fjd cannot show a run: a second's
-jitter in the stamps moves them more than a dial creeps.
+Such a register shows as a *run*: a point's positive readings from one fall in value to the next. A change affects only
+the runs that it touches, so a build reads outward from the change until it finds a fall on each side. It reads
+`original` and not fjd, because a second's jitter in the timestamps can change a slot by more than the dial advances.
 """
 
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class _Tables:
 
 
 def _answered(files: _Tables, points: Selection) -> Selection:
-    """The times at which a person has confirmed the values with a max_rate, or has put a repair in their place."""
+    """Select the times at which a person has confirmed the values of `points` with a max_rate, or repaired them."""
     rules = files.settings.read(points, ["time_begin", "time_end", "max_rate"])
     rules = rules.take(filled(rules, "max_rate", 0) > 0)
     repairs = in_force(files.repairs.read(points))
@@ -53,7 +53,10 @@ def _answered(files: _Tables, points: Selection) -> Selection:
 
 
 class _Runs:
-    """The positive readings in some windows, one window a point. A reading that is answered is a run by itself."""
+    """The positive readings in `windows`, which has one window for each point, divided into runs.
+
+    A reading in `answered`, which a person has confirmed or repaired, is a run by itself.
+    """
 
     def __init__(self, original: TableFiles, windows: Selection, answered: Selection) -> None:
         self.sent = original.read(windows, ["data"])
@@ -67,7 +70,7 @@ class _Runs:
         self.begins_run = self.is_first | (self.value < np.roll(self.value, 1)) | is_answered | np.roll(is_answered, 1)
 
     def around(self, begin: Array, end: Array) -> tuple[Array, Array]:
-        """For each point, the nearest falls outside its change from `begin` to `end`; or NEVER and FOREVER."""
+        """Return each point's nearest falls before `begin` and after `end`, or NEVER and FOREVER where it has none."""
         falls = np.flatnonzero(self.begins_run & ~self.is_first)
         code, time = self.code[falls], self.time[falls]
         before, after = time < begin[code], self.time[falls - 1] >= end[code]
@@ -77,13 +80,16 @@ class _Runs:
         return since, until
 
     def have_news(self, begin: Array, is_in_dial: Array) -> Array:
-        """For each point, whether its readings from `begin` on could end the dial that it is in, or prove one."""
+        """For each point, whether its readings from `begin` on could end its withheld run, or reveal a new one.
+
+        `is_in_dial` flags the points whose latest run is withheld.
+        """
         proves = self.is_first | plausibility.creeps(self.value, self.begins_run)
         matters = np.where(is_in_dial[self.code], self.begins_run, proves) & (self.time >= begin[self.code])
         return np.bincount(self.code[matters], minlength=len(begin)) > 0
 
     def dials(self, is_end_stamped: Array) -> Rows:
-        """The rows of withheld_dials. `is_end_stamped` is by point."""
+        """Return a row of `withheld_dials` for each run that looks like a register. `is_end_stamped` is by key code."""
         first, last = plausibility.dial_runs(self.time, self.value, self.begins_run)
         code, time, following = self.code[first], self.time[first], (last + 1) % max(len(self.time), 1)
         previous = Timeline(self.sent.code, self.sent.time).before(code, time) - 1
@@ -98,14 +104,17 @@ def _times(rows: Rows) -> Selection:
 
 
 def _search(files: _Tables, changed: Selection, old: Rows) -> tuple[Rows, Selection]:
-    """The dials among the runs that a change touches, and the time of those runs. `changed` has one window a point."""
+    """Return the rows of `withheld_dials` for the runs that `changed` touches, and the windows that were searched.
+
+    `changed` has one window for each point, and `old` has the stored rows.
+    """
     points, keys = changed.moved(NEVER, FOREVER), changed.keys
     activity, answered = Activity.load(files.activity, points), _answered(files, points)
     stamps = files.settings.read(points, ["stamp"])
     is_end_stamped = per_key(stamps, among(stamps.columns["stamp"], "end"), False)
     begin, end = np.full(len(keys), NEVER), np.full(len(keys), FOREVER)
     begin[changed.code], end[changed.code] = changed.begin, changed.end
-    # Most changes only add to the end, and cannot join two runs. Of these, few need the whole of their run read.
+    # Most changes only append readings, and so cannot join two runs. Few of those need their whole run to be read.
     is_appended = begin > Activity.load(files.published_activity, points).last
     is_in_dial = np.isin(np.arange(len(keys)), old.code[filled(old, "time_end", FOREVER) == FOREVER])
     found, searched, margin = [old.take(slice(0, 0))], [], WIDENING * activity.spacing
@@ -141,7 +150,7 @@ def withheld(transaction: Transaction) -> Selection:
 
 
 def update(transaction: Transaction, changed: Selection, activity: Activity) -> Selection:
-    """Follow the changed readings. Returns the times that have just come to be withheld, or ceased to be."""
+    """Update `withheld_dials` for the `changed` readings. Returns the windows that are newly withheld or released."""
     table, changed, files = tables.WITHHELD_DIALS, changed.hull(), transaction.files
     types = files(tables.POINT_SETTINGS).read(changed.moved(NEVER, FOREVER), ["data_type"])
     intervals = types.code[among(types.columns["data_type"], *INTERVALS)]

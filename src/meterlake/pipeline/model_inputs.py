@@ -22,7 +22,7 @@ from meterlake.storage.views.catalog import identifier
 EVERY_KEY = ""
 """In a selection over a model's scope, this key stands for all keys."""
 _WRITTEN_LATER = {table.name for table in (tables.CHECKS, tables.COMPUTE_LOG, tables.PENDING, tables.EXPORTS)}
-"""These change after the models are built, so no build sees them change."""
+"""The tables that are written after the models are built, so that a build never sees them as changed inputs."""
 _WRITTEN_ON_CLOSING = {tables.ISSUED.name, tables.ISSUED_INVOICES.name, tables.CLOSED_PERIODS.name}
 _FEW_KEYS = 5_000
 Scope = tuple[str, ...]
@@ -41,7 +41,7 @@ def for_every_key(selection: Selection) -> Selection:
 
 
 def for_keys(selection: Selection, keys: Keys) -> Selection:
-    """The windows of a selection that is for every key, for each of these."""
+    """Give each of `keys` the windows of `selection`, whose only key is `EVERY_KEY`."""
     code = np.repeat(np.arange(len(keys)), len(selection))
     return Selection.of(keys, code, np.tile(selection.begin, len(keys)), np.tile(selection.end, len(keys)))
 
@@ -51,7 +51,11 @@ def has_every_key(selection: Selection) -> bool:
 
 
 def unmixed(selection: Selection) -> list[Selection]:
-    """Parts that are each for every key, or for some. A few keys' earlier times do not become every key's."""
+    """Split `selection` into parts that each have either only `EVERY_KEY` or only named keys.
+
+    Named keys keep their own windows up to the time when `EVERY_KEY`, or more than `_FEW_KEYS` keys, are selected. So
+    an old change to a few keys does not make every key stale at that time.
+    """
     if not has_every_key(selection):
         return [selection]
     since = min(int(selection.begin[0]), selection.after_few(_FEW_KEYS))
@@ -66,13 +70,16 @@ def is_volatile(session: Session, model: UserModel) -> bool:
 
 
 def has_outside_changed(state: LakeState, model: UserModel) -> bool:
-    """Whether what a user's model read outside the lake has changed since, or may have."""
+    """Whether anything that `model` read outside the lake has changed since it was built, or may have."""
     known = (state.outside_inputs or {}).get(model.place)
     return known is None or bool(known.unwatched) or outside.has_changed(model.project, known)
 
 
 def _on_scope(touched: Selection, key: tuple[str, ...], scope: Scope) -> Selection:
-    """A change to an input, with its keys cut to the model's scope."""
+    """Shorten the keys of `touched`, whose columns are `key`, to the columns of a model's `scope`.
+
+    The result has `EVERY_KEY` if the keys do not begin with those columns, or are not all listed.
+    """
     if not scope or key[: len(scope)] != scope or has_unlisted(touched):
         return for_every_key(touched)
     keys, code = keyset.encode(keyset.join(*keyset.split(touched.keys, len(key))[: len(scope)]))
@@ -122,9 +129,10 @@ class InputChanges:
         return everywhere() if len(changed) and not model.time else changed
 
     def _changed_in_periods(self, model: UserModel) -> bool:
-        """For a built-in model that reads each key's series only in one period, and for a lead-in before it.
+        """Whether an input of `model` changed within a key's period, or in the lead-in before that period.
 
-        The header's `Periods` names a table that has the time_begin and time_end of each key.
+        The model is a built-in one that reads nothing outside those times. Its `Periods` header names the table that
+        has each key's time_begin and time_end.
         """
         table = self.transaction.tables[model.header["periods"]].table
         rows = self.transaction.files(table).read(None, ["time_begin", "time_end"])
@@ -140,7 +148,7 @@ class InputChanges:
         return any(len(changed & (periods | for_every_key(periods))) for changed in changes)
 
     def _newly_ended(self, model: UserModel) -> Selection:
-        """For a model that is given only ended days, those that have figures and have ended since the last build."""
+        """Select the days with figures that have ended since the last build, for a model that reads only ended days."""
         before = self.transaction.base.state.analytics_until
         held = [file for stored in time_series.behind(self.session, model.inputs) for file in stored.files]
         if before == model.until or not held:
@@ -149,7 +157,10 @@ class InputChanges:
         return everywhere().clip(*sorted((before, model.until))).clip(first, last + 1)
 
     def _calls_changed_macro(self, functions: Iterable[str]) -> bool:
-        """Such as lake_clock() when the clock has moved, directly or through other macros."""
+        """Whether any of `functions` is a macro whose definition has changed, or calls one that has.
+
+        For example, the definition of lake_clock() changes whenever the clock moves.
+        """
         called = set(functions) & self._macros.keys()
         if called & self._changed_macros:
             return True
@@ -157,7 +168,7 @@ class InputChanges:
         return any(self._calls_changed_macro(set(self.cache.calls(self._macros[name])) - {name}) for name in shared)
 
     def _of_input(self, name: str, used: list[str] | None, scope: Scope) -> Selection:
-        """`used` has the names of the columns that matter; None if all do."""
+        """Select where the table or view `name` changed. `used` lists the columns that matter, or is None for all."""
         if name in self.session.views:
             return self._of_view(name, used, scope)
         transaction = self.transaction
@@ -198,7 +209,10 @@ class InputChanges:
         return everywhere() if any(table.time for table in stored) else self._compared(name, used, scope)
 
     def _compared(self, name: str, used: list[str] | None, scope: Scope) -> Selection:
-        """The keys whose rows differ. For inputs without time, such as `points`, which are small enough to compare."""
+        """Select the keys whose rows in `name` differ from the published ones.
+
+        This reads both versions whole, so it is for small inputs without a time column, such as `points`.
+        """
         self._published = self._published or Session(self.transaction.store, self.transaction.base)
         before, after = (_fingerprints(session, name, used, scope) for session in (self._published, self.session))
         return Selection.whole(sorted({key for key, _ in before ^ after}))

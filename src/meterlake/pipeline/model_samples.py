@@ -1,8 +1,8 @@
-"""Tests the promise in a user model's header, knowing nothing of what the model's query says.
+"""Tests whether a user model reads only what its header declares, by running it on samples and comparing the rows.
 
-A build cuts a model's inputs to its Scope, Look-back and Look-ahead. If the header is true, any wider cut gives the
-same rows. A sample lifts the cuts: all at once in a small lake; in a large one the scope for a short time, and the
-time for a few keys.
+A build limits a model's inputs to the header's Scope, Look-back and Look-ahead. If the header is true, wider inputs
+give the same rows. In a small lake, the sample is all of the inputs. In a large lake, one sample has all keys over a
+short time, and another has a few keys over a long time.
 """
 
 import random
@@ -27,13 +27,13 @@ from meterlake.storage.views.catalog import identifier
 SAMPLE_ROWS = 1_000_000
 """About how many input rows the largest sample reads, which takes a second or so."""
 SMALL_SAMPLE_ROWS = 100_000
-"""The same for the samples of a small build, where planning the queries takes as long as reading this many."""
+"""About how many input rows a small build's sample reads. Planning its queries takes as long as reading these."""
 FEWEST_KEYS = 4
 """A sample of some keys has at least this many, since a model may leave some out."""
 TOLERANCE = 1e-9
 """Sums taken in another order differ by less than this share of the value, or of the column's usual value."""
 NOISE = 1e-7
-"""What is left when large sums cancel, in a column that has no usual value to go by."""
+"""An absolute tolerance for the rounding error left when large sums cancel, in a column of values near zero."""
 
 
 class Sample(NamedTuple):
@@ -43,7 +43,11 @@ class Sample(NamedTuple):
 
 
 def _agrees(column: Column, decimals: list[int]) -> str:
-    """An SQL condition. A sum at the edge between two rounded values may fall to either, depending on its order."""
+    """Return an SQL condition that is true if the stored and the fresh value of `column` agree.
+
+    Values that the model rounds to one of `decimals` may differ by one in the last digit, because a sum halfway between
+    two rounded values can go either way, depending on the order of its terms.
+    """
     old, new = (f"{side}.{identifier(column.name)}" for side in ("stored", "fresh"))
     ways = [f"{old} IS NOT DISTINCT FROM {new}"]
     if column.type == "money":
@@ -78,7 +82,10 @@ def sample_check(model: str) -> str:
 
 
 def outcome(model: UserModel, fault: str, is_published: bool = False) -> Outcome:
-    """The result of `sample_check`. It blocks only if the rows that the `fault` made wrong have been published."""
+    """Return the outcome of the model's `sample_check`, which passes if `fault` is empty.
+
+    A failure is blocking only if `is_published` says that the wrong rows have been published.
+    """
     if not fault:
         return Outcome(sample_check(model.name), user_models.LAYER, None, True)
     state = "The next run computes it whole" if is_published else "It is computed whole, which is right but slower"
@@ -90,7 +97,7 @@ def outcome(model: UserModel, fault: str, is_published: bool = False) -> Outcome
 
 
 class Sampler:
-    """Compares the rows that a transaction has of a model with those that wider cuts of its inputs give."""
+    """Compares a model's rows in the transaction with the rows that the model gives on wider inputs."""
 
     def __init__(self, transaction: Transaction, runner: ModelRunner) -> None:
         self.transaction = transaction
@@ -121,7 +128,7 @@ class Sampler:
         return _at_times(rows, sample.compared) if has_every_key(sample.compared) else rows.within(sample.compared)
 
     def _difference(self, stored: Rows, fresh: Rows) -> str:
-        """The first row that differs, in words; empty if none does."""
+        """Describe the first row that differs between `stored` and `fresh`, or return "" if none does."""
         model, table, session = self.model, self.table, self.runner.session
         calendar = self.transaction.calendar
         assert table.time
@@ -154,26 +161,27 @@ class Sampler:
         return self._difference(self._stored(sample.compared), self._fresh(sample))
 
     def _around(self, instant: int, keys: list[str], length: float) -> Sample:
-        """Inputs of about this length of time, of which the middle half is compared."""
+        """Return a sample of `keys` that reads about `length` of time around `instant` and compares its middle half."""
         quarter = max(int(length / 4), 1)
         window = Selection.whole(keys, instant - quarter, instant + quarter)
         grain = self.model.grain
         return Sample(self.transaction.calendar.align(grain, window), max(quarter, GRIDS[grain]))
 
     def _neighbours(self, keys: Sequence[str], count: int) -> list[str]:
-        """Keys that follow each other in the order of the files, so that most of each file can be skipped."""
+        """Choose `count` consecutive `keys` at random. They are stored together, so a read skips most of a file."""
         start = self.chance.randint(0, max(len(keys) - count, 0))
         return list(keys[start : start + count])
 
     def _some_keys(self, keys: list[str], changed: list[str], share: float) -> list[str]:
-        """About this share of the keys, and as many again of the changed ones."""
+        """Choose about this `share` of `keys`, and up to as many again of the `changed` keys."""
         count = max(int(len(keys) * share), FEWEST_KEYS)
         return sorted({*self._neighbours(keys, count), *self._neighbours(changed, count)})
 
     def _cut_in_two(self, instant: int, budget: int) -> str:
-        """Run the model on a few keys of its largest input: over a long time, and apart on each side of an instant.
+        """Compare one run of the model over a long time with two runs on either side of `instant`, as `_difference`.
 
-        This lifts the cut in time where one key of the model's scope has too many rows for a long sample.
+        All three runs read only a few keys of the largest input. This tests Look-back and Look-ahead where a single key
+        of the model's scope has too many rows for a long sample.
         """
         largest = max(self.inputs, key=lambda stored: stored.rows)
         (file,) = self.chance.choices(largest.files, [file.rows for file in largest.files])
@@ -195,7 +203,7 @@ class Sampler:
             return ""
 
     def _differences(self, instant: int, changed: list[str], budget: int) -> Iterator[str]:
-        """What each sample around an instant finds. Without `changed` keys, one sample has every key."""
+        """Yield the `_difference` of each sample around `instant`. If `changed` is empty, the first has every key."""
         model, share = self.model, budget / self.rows
         length = self.span * share
         across = self._around(instant, [EVERY_KEY], length)
@@ -220,7 +228,10 @@ class Sampler:
             return error.cause.strip()
 
     def fault_in(self, pieces: list[Selection], rows_built: int) -> str:
-        """A wrong row, in words, around a place where a build cut the inputs. The samples grow with the build."""
+        """Sample around the start of one of the `pieces` that were built. Describes a wrong row, or returns "".
+
+        The size of the samples grows with `rows_built`.
+        """
         piece = self.chance.choice(pieces[1:] or pieces)
         instant = min(max(int(self.chance.choice(piece.begin)), self.first), self.last)
         changed = [] if has_every_key(piece) else piece.compact().keys.to_pylist()
@@ -228,7 +239,7 @@ class Sampler:
         return self._first_fault([instant], changed, int(min(max(read, SMALL_SAMPLE_ROWS), SAMPLE_ROWS)))
 
     def fault_of_one_key(self) -> str:
-        """A wrong row, in words, if a key's rows change once the inputs lack the other keys."""
+        """Run the model on one random key alone. Describes a row that differs from the stored one, or returns ""."""
         if not (files := self.transaction.tables[self.model.name].files):
             return ""
         rows = self.transaction.files(self.table).read_file(self.chance.choice(files), [])
@@ -237,8 +248,8 @@ class Sampler:
         return self._against_stored(self._around(int(rows.time[at]), [key], 4 * GRIDS[self.model.grain]))
 
     def fault_anywhere(self) -> str:
-        """A wrong row, in words, at a random time or among the newest rows."""
-        # Going by the rows of the files passes over years in which the lake has next to nothing.
+        """Sample at a random time and among the newest rows. Describes a wrong row, or returns ""."""
+        # Weighting the files by their rows avoids sampling years in which the lake has almost no data.
         chosen = self.chance.choices(self.files, [file.rows for file in self.files]) if self.rows else []
         instants = [self.chance.randint(file.first_time, file.last_time) for file in chosen]
         return self._first_fault([*instants, self.last], [], SAMPLE_ROWS)

@@ -36,9 +36,9 @@ from meterlake.storage.stores.object_store import ObjectStore
 from meterlake.storage.transaction import Applied
 
 _SQL_UNITS = 4
-"""A piece of an SQL model reads so many units of work. A Polars model holds its inputs in memory, and gets one."""
+"""How many units of work one piece of an SQL model reads. A Polars model holds its inputs in memory, so reads one."""
 _LEAST_SPACING = 1e-3
-"""In microseconds. Keeps the time between rows above zero."""
+"""The least time between rows that planning assumes, in microseconds. It keeps that time above zero."""
 
 
 def _try_running(
@@ -66,7 +66,7 @@ class ModelTables(ABC):
 
     @abstractmethod
     def _is_edited(self, model: UserModel) -> bool:
-        """Whether its table was not built by this very file, and so must be computed whole."""
+        """Whether the model's table was not built from its present definition, and so must be computed whole."""
 
     def _stale(self, inputs: InputChanges, model: UserModel) -> Selection:
         """The keys of the model's scope, and the times, that must be computed again."""
@@ -84,13 +84,13 @@ class ModelTables(ABC):
         return self.transaction.calendar.align(model.grain, stale) if len(stale) else stale
 
     def _pieces(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
-        """Stretches of time small enough to hold in memory."""
+        """Split `stale` into stretches of time whose inputs are small enough to hold in memory."""
         return (piece for part in unmixed(stale) for piece in self._cut(session, model, part))
 
     def _cut(self, session: Session, model: UserModel, stale: Selection) -> Iterator[Selection]:
         series = list(time_series.behind(session, model.inputs))
         held = [file for stored in series for file in stored.files]
-        # No sample can vouch for the header of a volatile model, so nothing relies on it.
+        # Sampling cannot verify the header of a volatile model, so such a model is computed in one piece.
         if not model.time or not held or is_volatile(session, model):
             yield stale
             return
@@ -136,7 +136,7 @@ class ModelTables(ABC):
         self.journal.note(table.name, Applied(lost))
 
     def _with_real_keys(self, table: Table, rows: Rows, piece: Selection, scope: Scope) -> Selection:
-        """A piece of the model's scope, spelled out for each key of its table that has stored rows or new ones."""
+        """Restate `piece`, whose keys are those of `scope`, for each key of `table` that has stored or new `rows`."""
         if not has_every_key(piece) and len(table.key) == len(scope):
             return piece
         stored = self.transaction.files(table).only_between(piece).read(None, [])
@@ -148,7 +148,7 @@ class ModelTables(ABC):
         return Selection.of(keys, code, piece.begin[part], piece.end[part])
 
     def _compute(self, runner: ModelRunner, pieces: list[Selection], afresh: bool) -> None:
-        """Replace these pieces of a model's table. With `afresh`, they are all that it keeps."""
+        """Recompute these `pieces` of a model's table. With `afresh`, the table is emptied first."""
         transaction, model = self.transaction, runner.model
         for index, piece in enumerate(pieces):
             table, rows = self._run(runner, piece)

@@ -29,7 +29,7 @@ def _grids(transaction: Transaction) -> list[str]:
 
 
 def _places(transaction: Transaction, selection: Selection) -> Array:
-    """For each key, the place of its grid among the lake's grids."""
+    """For each key of `selection`, return the index in `_grids` of the grid that the point is stored on."""
     places, table_files = np.zeros(len(selection.keys), np.int64), transaction.files(tables.POINT_GRIDS)
     if table_files.files and len(selection):
         rows = table_files.read(selection.moved(NEVER, FOREVER))
@@ -39,7 +39,7 @@ def _places(transaction: Transaction, selection: Selection) -> Array:
 
 
 def slot_lengths(transaction: Transaction, selection: Selection) -> Array:
-    """For each key, about how long the finest slots are that it has stored."""
+    """For each key of `selection`, return the nominal slot length of the finest grid that the point is stored on."""
     lengths = np.array([GRIDS[grid] for grid in _grids(transaction)])[_places(transaction, selection)]
     for grid in reversed(transaction.state.finer_grids):
         lengths[finer_grids.members(transaction, grid, selection).code] = GRIDS[grid]
@@ -53,9 +53,10 @@ def divide(transaction: Transaction, selection: Selection) -> dict[str, Selectio
 
 
 class Cuts(NamedTuple):
-    """What needs a finer grid than the day, because a formula that reads it begins or ends within one.
+    """The points and groups that need a grid finer than a day, because a formula over them starts or ends mid-day.
 
-    A tenant who moves out at noon is then billed up to the reading at noon. Each key has the place of its grid.
+    A tenant who moves out at noon is then billed up to the reading at noon. Each dictionary maps a key to the index in
+    `_grids` of the coarsest grid that it may have.
     """
 
     points: dict[str, int]
@@ -64,7 +65,7 @@ class Cuts(NamedTuple):
 
 
 class Recut(NamedTuple):
-    """What edited formulas may move to another grid."""
+    """The points and groups of members that may have to move to another grid, because formulas were edited."""
 
     points: Selection
     groups: Selection
@@ -132,7 +133,7 @@ def _wanted(transaction: Transaction, changed: Selection, activity: Activity, st
         code = (named | Memberships.load(transaction).points(groups)).on(changed.keys).code
         places[code] = np.minimum(places[code], place)
     _lower_by_readings(transaction, places, changed, activity)
-    # The readings outside the change call for nothing finer than the stored grid, but they may call for that one.
+    # Unchanged readings never need a finer grid than the stored one, but they may rule out a coarser one.
     rest = points.take((places > stored)[points.code]) - changed
     rest = rest.clip(activity.first[rest.code], activity.last[rest.code] + 1)
     _lower_by_readings(transaction, places, rest, activity)
@@ -140,7 +141,10 @@ def _wanted(transaction: Transaction, changed: Selection, activity: Activity, st
 
 
 def update(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal, cuts: Cuts) -> Selection:
-    """Returns the points that have moved to another grid. Their figures are removed, and are to be built whole."""
+    """Choose the grid of each `changed` point, and return the points that moved to another grid.
+
+    The figures of those points are removed, so the caller must rebuild them over all time.
+    """
     if not transaction.state.auto_grid:
         return Selection.whole([])
     stored = _places(transaction, changed)
@@ -167,7 +171,7 @@ def _note_usage(transaction: Transaction, journal: Journal, own: str, touched: S
 
 
 def note_spread(transaction: Transaction, journal: Journal) -> None:
-    """Tell the layers after that the finer tables have changed with the coarse slots that are spread over them."""
+    """Note in `journal` that the finer tables changed wherever the coarse slots that they spread have changed."""
     state = transaction.state
     for own in state.coarser_grids:
         if len(slots := journal.touched[tables.stored_fjd(own).name]):

@@ -40,7 +40,10 @@ def _interval_points(transaction: Transaction, selection: Selection) -> Selectio
 
 
 def _sent_again(transaction: Transaction) -> Selection:
-    """Where Interval points gained or lost a superseded reading. Its length matters even if no value has changed."""
+    """Select where Interval points gained or lost a superseded reading.
+
+    The length of such a reading affects overlaps even if no value has changed.
+    """
     table = tables.SUPERSEDED[tables.ORIGINAL.name]
     if not transaction.base.version or not transaction.has_changed(table.name):
         return Selection.whole([])
@@ -52,7 +55,7 @@ def _sent_again(transaction: Transaction) -> Selection:
 
 
 def _resolve_overlaps(transaction: Transaction, changed: Selection, journal: Journal) -> Selection:
-    """Returns where intervals have come to be replaced, have come back, or have another length."""
+    """Update `fjd_overlaps`. Returns the intervals that were replaced, were restored, or changed in length."""
     files = transaction.files
     # A point that is no longer of the type Interval has to lose its rows.
     scope = changed if files(tables.OVERLAPS).files else _interval_points(transaction, changed)
@@ -70,7 +73,7 @@ def _resolve_overlaps(transaction: Transaction, changed: Selection, journal: Jou
 
 
 def _screen(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
-    """Returns where the readings that pass screening, or the way they are understood, have changed."""
+    """Screen the `changed` readings. Returns `changed`, plus wherever other readings are now excluded or rescaled."""
     moved = [changed]
     for units in activity.plan(changed, transaction):
         results = list(transaction.workers.map(partial(screen, ScreeningInputs.of(transaction)), units))
@@ -82,7 +85,10 @@ def _screen(transaction: Transaction, changed: Selection, activity: Activity, jo
 
 
 def _validate(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
-    """Runs of days go in order, because a verdict builds on those before it."""
+    """Update the verdicts on the `changed` readings, and return where the grid is stale.
+
+    Runs of days are processed in order of time, because a verdict depends on earlier verdicts.
+    """
     stale = Selection.whole([])
     for units in activity.plan(changed, transaction):
         gaps, estimates = transaction.files(tables.GAPS), transaction.files(tables.ESTIMATES)
@@ -111,7 +117,7 @@ def with_overlaps_resolved(transaction: Transaction, changed: Selection, journal
 
 
 def judge_readings(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
-    """Screen and validate. Returns where the grid is stale."""
+    """Screen and validate the `changed` readings. Returns where the grid is stale."""
     with stages.running(transaction, stages.SCREENING), journal.timing(tables.SCREENING.name):
         changed = _screen(transaction, changed, activity, journal)
     with stages.running(transaction, stages.VALIDATION), journal.timing(tables.VERDICTS.name):
@@ -134,7 +140,10 @@ def expect_next_delivery(transaction: Transaction, activity: Activity) -> None:
 
 
 def _put_on_grid(transaction: Transaction, own: str, stale: Selection, activity: Activity, journal: Journal) -> None:
-    """For points that are stored on the grid `own`. Their extremes, no more than the readings, stay fine."""
+    """Compute the `stale` slots of points that are stored on the grid `own`.
+
+    Their extremes are stored on the base grid whatever `own` is, since those never outnumber the readings.
+    """
     base, fjd = transaction.state.grid, stored_grids.fjd_tables(transaction.state)[own]
     written = fjd, tables.GAPS, tables.statinst(base), tables.states(base), tables.ESTIMATES
     inputs = replace(Inputs.of(transaction), grid=own)
@@ -165,7 +174,10 @@ class _Step(NamedTuple):
 
 
 def _steps(transaction: Transaction, library: Library, layer: str) -> list[_Step]:
-    """In order. A model that reads the base grid's fjd is run on each table that has stored slots."""
+    """List the built-in models of `layer` in order of execution.
+
+    A model that reads the base grid's fjd gets one step for each grid on which slots are stored.
+    """
     fjd, steps = stored_grids.fjd_tables(transaction.state), []
     for model in library.built(layer):
         source = next(library.stored[name] for name in model.inputs if name in library.stored)
@@ -189,7 +201,10 @@ def derive(
     also: Selection | None = None,
     without: Selection | None = None,
 ) -> None:
-    """Run a layer's built-in models in order. `also` and `without` are for the first step from fjd."""
+    """Run the built-in models of `layer` in order, wherever `journal` says that their inputs changed.
+
+    The models that read fjd directly also recompute the windows in `also`, and omit the slots in `without`.
+    """
     for model, source, output, points_on in _steps(transaction, library, layer):
         first = source in (tables.fjd(source.grid), tables.stored_fjd(source.grid))
         selection = journal.touched[source.name] | also if first and also is not None else journal.touched[source.name]
@@ -208,7 +223,10 @@ def _in_whole_slots(transaction: Transaction, own: str, withheld: Selection) -> 
 
 
 def update_withheld(transaction: Transaction, days: list[dt.date], merged: Merged) -> Selection:
-    """`days` are those whose completeness may have changed. Returns what is newly withheld, or no longer."""
+    """Update which incomplete days are withheld, given the `days` whose completeness may have changed.
+
+    Returns the points and days that are newly withheld or newly released.
+    """
     blocks = transaction.state.completeness_blocks
     table_files, zone = transaction.files(tables.WITHHELD), transaction.calendar.zone
     old, new = table_files.read(), table_files.empty()
@@ -230,7 +248,7 @@ def update_withheld(transaction: Transaction, days: list[dt.date], merged: Merge
 
 
 def withheld_beforehand(transaction: Transaction) -> Selection:
-    """What is withheld for any reason but the size of a slot, which is known only once the grid is built."""
+    """Select the withheld days, strays and mistyped dials. Implausible slots are known only once the grid is built."""
     days = transaction.calendar.align("1d", transaction.files(tables.WITHHELD).read().instants())
     return days | strays.withheld(transaction) | mistyped_dials.withheld(transaction)
 
@@ -248,10 +266,11 @@ def days_with_slots(transaction: Transaction, selection: Selection) -> Selection
 def guard_slots(
     transaction: Transaction, library: Library, journal: Journal, dials: Selection, also: Selection | None = None
 ) -> Selection:
-    """Run the models of fjd, and the guard. Returns the slots that are newly withheld, or no longer.
+    """Run the fjd layer's models and look for implausible slots. Returns the slots newly withheld or released.
 
-    `dials` are the withheld dials, and `also` is where those have changed. The guard counts a point's days in
-    reception_1d, which in turn counts a withheld slot as missing. So the models run again if the guard has news.
+    `dials` selects the withheld mistyped dials, and `also` is where those have changed. The search counts a point's
+    days in reception_1d, which in turn counts a withheld slot as missing. So the models run a second time if any slot
+    was withheld or released.
     """
     fjd = stored_grids.fjd_tables(transaction.state)
     slots = Selection.union(journal.recomputed[table.name] for table in fjd.values())
@@ -278,7 +297,10 @@ def build_servicedata(
 
 
 def audit(transaction: Transaction, selection: Selection, held: Selection, from_disk: bool = False) -> None:
-    """Audit each point from the grid that it is stored on. `from_disk` also looks for its rows on the other grids."""
+    """Audit the servicedata of each point in `selection` against the grid that the point is stored on.
+
+    `held` selects what is withheld. With `from_disk`, also verify that the point has no rows left on the wrong grids.
+    """
     fjd = stored_grids.fjd_tables(transaction.state)
     for own, windows in point_grids.divide(transaction, selection).items():
         integrity.audit(transaction, "servicedata", windows, _in_whole_slots(transaction, own, held), from_disk, own)
@@ -289,7 +311,10 @@ def audit(transaction: Transaction, selection: Selection, held: Selection, from_
 
 
 def still_running(transaction: Transaction, since: int, until: int) -> Selection:
-    """A pulse point holds its last value up to the clock, so its figures change as the clock moves."""
+    """Select the time between the clocks `since` and `until` for every pulse point.
+
+    A pulse point holds its last value up to the clock, so its figures change when the clock moves.
+    """
     rows = transaction.files(tables.POINT_SETTINGS).read(None, ["pulse"])
     rows = rows.take(rows["pulse"])
     return Selection.of(rows.keys, rows.code, min(since, until), min(max(since, until) + 1, FOREVER)).compact()

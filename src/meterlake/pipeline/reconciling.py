@@ -38,7 +38,7 @@ class _Comparison:
     pricing: SpanPricing = SpanPricing.NO_TARIFF
 
     def add_up(self, amounts: list[Decimal | None]) -> None:
-        """Take the amounts of the tariff's lines, where None is usage without a price."""
+        """Set `tariff_amount` to the sum of `amounts`, or mark the bill as unpriced if any amount is None."""
         if None in amounts:
             self.pricing = SpanPricing.UNPRICED
         else:
@@ -60,7 +60,10 @@ def _with_changed_figures(journal: Journal, listed: Rows) -> Rows:
 
 
 def _add_usage(transaction: Transaction, listed: Rows, comparisons: list[_Comparison]) -> None:
-    """Sum each bill's days. Shares are weighted by the length of the day, which changes with the clocks."""
+    """Fill in each comparison's usage, coverage and measured share from the daily figures within its dates.
+
+    The shares are weighted by the length of each day, which varies with daylight saving time.
+    """
     parts = []
     for layer in tables.LAYER_KEYS:
         table_files = transaction.files(tables.figures(layer, "1d"))
@@ -81,7 +84,7 @@ def _add_usage(transaction: Transaction, listed: Rows, comparisons: list[_Compar
 
 
 def _add_from_cost(transaction: Transaction, comparisons: list[_Comparison]) -> None:
-    """Bills of whole billing periods take the amounts that `cost` has."""
+    """Fill in the tariff amounts of `comparisons`, which cover whole billing periods, from the table `cost`."""
     begins = np.array([one.time_begin for one in comparisons], np.int64)
     ends = np.array([one.time_end for one in comparisons], np.int64)
     wanted = Selection.whole([one.key for one in comparisons], begins, ends)

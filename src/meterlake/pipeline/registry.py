@@ -66,7 +66,10 @@ def _heard_of(transaction: Transaction, meters: Collection[str]) -> list[str]:
 
 
 def _sync_points(is_edit: bool, shard: Transaction, job: tuple[PointRules, list[str]]) -> Changes:
-    """The job has the rules that can apply to the shard's points, and the points that they name."""
+    """Rewrite the shard's `point_settings`, and hand over the points whose settings changed to the build.
+
+    `job` has the registry's rules that can apply to the shard's points, and the keys of the points that they name.
+    """
     rules, named = job
     keys = keyset.encode(pa.concat_arrays([_heard(shard), pa.array(named, pa.string())]))[0]
     with stages.running(shard, stages.REGISTRY):
@@ -80,7 +83,7 @@ def _sync_points(is_edit: bool, shard: Transaction, job: tuple[PointRules, list[
 
 
 def _with_other_points(transaction: Transaction) -> set[int]:
-    """The shards that have more or fewer points with readings than they were published with."""
+    """Return the numbers of the shards whose count of points with readings differs from the published count."""
     counts: Counter[int] = Counter()
     for sign, table_files in ((1, transaction.files(POINT_ACTIVITY)), (-1, transaction.published(POINT_ACTIVITY))):
         for file in table_files.files:
@@ -91,10 +94,10 @@ def _with_other_points(transaction: Transaction) -> set[int]:
 def sync(
     transaction: Transaction, settings: Settings, rules: PointRules, is_edit: bool = True, is_forced: bool = True
 ) -> tuple[Changes, list[SwapRecord]]:
-    """Returns the changes to give to the build, and the swap records that are new.
+    """Store the registry's points and swaps. Returns the changes that the build must process, and the new swap records.
 
-    Without `is_edit`, nothing counts as a change. Without `is_forced`, a shard whose points and rules are as they were
-    is passed over.
+    If `is_edit` is false, no difference counts as a change. If `is_forced` is false, a shard is skipped when its points
+    and rules are unchanged.
     """
     loose = rules.meters_without_building()
     named = rules.named(_heard_of(transaction, loose))
@@ -121,7 +124,7 @@ def sync(
 
 
 def refuse_contradicted(transaction: Transaction, records: list[SwapRecord]) -> None:
-    """New swap records must fit the readings around them."""
+    """Raise RegistryError if validation found that the readings contradict any of the new swap `records`."""
     times = np.array([record.time for record in records], np.int64)
     rows = transaction.files(VERDICTS).read(Selection.whole([record.key for record in records], times - 1, times))
     rows = rows.take(rows["kind"] == Verdict.CONTRADICTED_SWAP)

@@ -30,9 +30,9 @@ _NONE = -1
 
 
 def _awaited(old: TableFiles, new: TableFiles, days: Rows) -> Selection:
-    """Of these days, those that were only waiting for the next readings.
+    """Select those of `days` whose totals changed only because the next readings arrived.
 
-    They lie after their key's last figure, or a hand reading has completed them.
+    Such a day lies after its key's last published figure, or a manual reading has increased its coverage.
     """
     appeared = days.take(np.isnan(days["old_value"])).instants()
     published = old.read(appeared.moved(appeared.begin, FOREVER), []).instants()
@@ -44,7 +44,10 @@ def _awaited(old: TableFiles, new: TableFiles, days: Rows) -> Selection:
 
 
 def _restated(old: TableFiles, new: TableFiles, months: TableFiles, billed_until: int, selection: Selection) -> Rows:
-    """A first load restates nothing. Nor do the next readings, however late, unless their days have been billed."""
+    """Return the days in `selection` whose change from `old` to `new` counts as a restatement.
+
+    A key's first load does not count. Nor do its next readings, however late, except on days before `billed_until`.
+    """
     known = months.read(selection.moved(NEVER, FOREVER), []).code
     days = _moved(old, new, selection.take(np.isin(selection.code, known)))
     return days.outside(_awaited(old, new, days).clip(billed_until, FOREVER)) if len(days) else days
@@ -89,10 +92,11 @@ def _moved(old: TableFiles, new: TableFiles, selection: Selection) -> Rows:
 
 
 def _changes_behind(days: Rows, changes: Changes) -> tuple[Array, Array, Array]:
-    """For each day, the rows `low` up to `high` of `changes` that explain it, and one more row or `_NONE`.
+    """Find the rows of `changes` that explain each of `days`. Returns the arrays `low`, `high` and an extra row.
 
-    The range has the key's changes that start in the day, and the one before if it reaches into the day. If there are
-    none, it has the nearest change. The further row is the key's first change, if that still lasts on this day.
+    The rows from `low` up to `high` are the key's changes that start in the day, and the previous change if it reaches
+    into the day. If there are none, the range has the nearest change. The extra row is the key's first change if that
+    lies before the range and still lasts on the day, and otherwise `_NONE`.
     """
     timeline = Timeline(changes.code, changes.time)
     until = changes["until"]
@@ -136,7 +140,10 @@ def _causes(days: Rows, changes: Changes) -> pa.Array:
 def record(
     transaction: Transaction, layer: str, touched: Selection, changes: Changes, closed_before: int, now: int
 ) -> int:
-    """Returns how many days of keys were restated."""
+    """Add a row to `restatements` for each total of `layer` in `touched` that changed on a day before `closed_before`.
+
+    `changes` supplies the causes. Returns the number of rows added.
+    """
     daily, monthly = tables.figures(layer, "1d"), tables.figures(layer, "1mo")
     closed = touched.clip(NEVER, closed_before)
     months = transaction.published(monthly)

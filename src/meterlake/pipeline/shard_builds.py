@@ -26,30 +26,33 @@ log = logging.getLogger("meterlake")
 
 
 class Given(NamedTuple):
-    """What the coordinator has for one shard."""
+    """The inputs that the coordinator sends to one shard for the step `Figures`."""
 
     changes: Changes
     held: Selection
-    """The points that are to wait, because they failed an audit."""
+    """The points that failed an audit, whose changes stay in `pending`."""
     swaps: list[SwapRecord]
-    """New records, which the readings must not contradict."""
+    """The new swap records, which the readings must not contradict."""
     cuts: point_grids.Cuts
 
 
 @dataclass(frozen=True)
 class Figures:
-    """The main step."""
+    """The step that builds and audits fjd and servicedata for one shard's changed points."""
 
     library: Library
     afresh: str
-    """If no figure is taken over, the cause."""
+    """The cause to record if every figure is to be rebuilt, and otherwise empty."""
     asked_of_fjd: tuple[int, int, str] | None
-    """The time for which a person asked to have every point's slots recomputed, and the cause."""
+    """The begin, end and cause of a person's request to recompute every point's slots, if there is one."""
     recut: Selection
     """The groups of members that edited formulas may move to another grid."""
 
     def _changes(self, shard: Transaction, given: Changes) -> Changes:
-        """Every reason that the shard's points have to be built. Those that were in `pending` are taken out of it."""
+        """Collect all changes that the shard must build: those `given`, those in `pending`, and those of this step.
+
+        The pending changes are removed from their table.
+        """
         found = [given, pending.take(shard)]
         if self.asked_of_fjd or self.afresh:
             typed = shard.files(tables.POINT_SETTINGS).read(None, []).keys
@@ -68,7 +71,7 @@ class Figures:
         return changed.merge(found)
 
     def __call__(self, journal: Journal, given: Given) -> Selection:
-        """Returns the times at which anything changed, also for the points that wait."""
+        """Build the shard's figures. Returns the times of all its changes, including those of the held points."""
         shard = journal.transaction
         changes = self._changes(shard, given.changes)
         pending.add(shard, changes.within(given.held))
@@ -92,13 +95,13 @@ class Figures:
         return spans.time_selected(changed.selection(changes))
 
     def hold_back(self, shard: Transaction, given: Changes) -> Selection:
-        """In place of the step: let every change wait."""
+        """Put all of the shard's changes in `pending` instead of building them, and return their times."""
         pending.add(shard, changes := self._changes(shard, given))
         return spans.time_selected(changed.selection(changes))
 
 
 def _release(library: Library, journal: Journal, moved: Selection) -> None:
-    """Build servicedata again where figures have come to be withheld, or ceased to be."""
+    """Rebuild servicedata in `moved`, the windows that are newly withheld or newly released."""
     if len(moved):
         with journal.apart() as own:
             points.build_servicedata(journal.transaction, library, own, points.withheld(journal.transaction), moved)
@@ -106,7 +109,11 @@ def _release(library: Library, journal: Journal, moved: Selection) -> None:
 
 
 def withhold(library: Library, days: list[dt.date], merged: Merged, journal: Journal, strays: Selection) -> None:
-    """Follow what only all shards together show. `strays` are the points that have become such, or ceased to be."""
+    """Withhold or release the shard's incomplete days and strays, which can be found only by looking at all shards.
+
+    `days` are the days whose completeness may have changed. `strays` selects the points that have become strays or
+    ceased to be.
+    """
     shard = journal.transaction
     if len(moved := points.update_withheld(shard, days, merged) | points.days_with_slots(shard, strays)):
         _release(library, journal, moved)
@@ -117,7 +124,7 @@ class Concluded(NamedTuple):
     groups: dict[str, Selection]
     """For each grid, the groups of members whose figures changed, and when."""
     causes: Changes
-    """By group."""
+    """The changes of the shard's points, keyed by the groups that they are members of."""
 
 
 def conclude(closed_before: int, now: int, journal: Journal) -> Concluded:

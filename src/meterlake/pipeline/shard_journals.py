@@ -27,14 +27,14 @@ from meterlake.storage.stores.parcels import Parcel
 from meterlake.storage.transaction import Transaction
 
 LISTED_WINDOWS = 2_000
-"""A shard that has no more windows than this to report lists them all."""
+"""The most windows that a shard reports one by one. Beyond that, it reports a summary."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def _named_points(transaction: Transaction) -> Selection:
-    """The points that a formula, a baseline, a tariff or a utility's bill names. The coordinator follows those."""
+    """Select the points that a formula, baseline, tariff or utility bill names. Summaries keep their exact windows."""
     found = [of_layer(transaction.files(tables.UTILITY_BILLS).read(None, []), "servicedata").keys]
     for table in (tables.NAMED_TERMS, tables.BASELINE_TERMS):
         terms = transaction.files(table).read(None, ["source", "source_building", "source_sign", "source_part"])
@@ -121,7 +121,11 @@ def run(
     doing: str = "",
     reading: Collection[str] = (),
 ) -> Iterator[Result]:
-    """As `shards.run`, with each shard's journal. It is told what the coordinator noted of the tables `reading`."""
+    """Run `work` on the shards in `items` as `shards.run` does, but pass it each shard's journal.
+
+    A shard's journal includes the coordinator's changes to the tables named in `reading`. Once all results have been
+    yielded, the shards' summaries are merged into `journal`.
+    """
     transaction = journal.transaction
     if shards.count(transaction) == 1:
         yield from (work(journal, item) for item in items.values())
@@ -167,6 +171,6 @@ def run_on_all(
 
 
 def run_on_changed(journal: Journal, work: Callable[[Journal], Result], doing: str = "") -> Iterator[Result]:
-    """On the shards that have noted anything in this build."""
+    """Run `work` on each shard whose journal has recorded anything in this build."""
     changed_shards = dict.fromkeys(journal.parcels if shards.count(journal.transaction) > 1 else [0])
     return run(journal, partial(shards.without_item, work), changed_shards, doing)

@@ -21,7 +21,7 @@ from meterlake.storage.state import OutsideInputs, Reads
 
 
 class HeaderError(ModelError):
-    """The model reads more than its header says. The cause is a row that shows it."""
+    """The model reads more than its header declares. The error's cause describes a row that shows this."""
 
 
 class Computed(NamedTuple):
@@ -32,10 +32,10 @@ class Computed(NamedTuple):
 
 class _OnShard(ModelTables):
     def _is_edited(self, model: UserModel) -> bool:
-        return False  # The coordinator has decided that, and says it with `everything`.
+        return False  # The coordinator detects an edit, and then sets `everything`.
 
     def compute(self, model: UserModel, known: dict[str, Reads]) -> Computed | None:
-        """None if nothing is stale."""
+        """Recompute the stale rows of `model` on this shard and check a sample. Returns None if no row is stale."""
         shard, cache = self.transaction, ReadsCache(known)
         reason = self.journal.reason
         with (
@@ -61,7 +61,7 @@ def _compute(model: UserModel, known: dict[str, Reads], whole: bool, journal: Jo
 
 
 def _is_same_on_shard(session: Session, name: str) -> bool:
-    """Whether a table or view gives a shard's meters the rows that it gives them in the whole lake."""
+    """Whether the table or view `name` has the same rows for a shard's meters on that shard as in the whole lake."""
     if name not in session.views or name == "points" or name in time_series.VIEW_GRIDS:
         return True
     return not any(session.snapshot.tables[read].table.is_by_meter for read in session.stored_behind([name]))
@@ -75,7 +75,10 @@ def suits(journal: Journal, session: Session, model: UserModel) -> bool:
 def compute(
     journal: Journal, session: Session, model: UserModel, known: dict[str, Reads], whole: bool
 ) -> list[Computed]:
-    """With `whole`, no row is taken over. Nothing is changed if it raises ModelError."""
+    """Compute `model` on every shard: all of its rows if `whole`, and otherwise the stale ones.
+
+    If this raises ModelError, the transaction is left unchanged.
+    """
     step, read = partial(_compute, model, known, whole), session.stored_behind(model.inputs)
     with journal.transaction.attempt():
         found = list(filter(None, shard_journals.run_on_all(journal, step, f"Computing {model.name}", read)))

@@ -1,4 +1,4 @@
-"""When each point was heard, and from that the days whose completeness a build has to judge."""
+"""Finds the spans of time in which each point has readings, and the days whose completeness a build must check."""
 
 import datetime as dt
 from collections.abc import Callable, Sequence
@@ -33,13 +33,13 @@ _DUTY = f"""
     FROM point_duty WHERE last_time IS NOT NULL ORDER BY ALL"""
 _STARTS = "FROM building_starts ORDER BY ALL"
 FEW_POINTS = 5_000
-"""Up to so many points of a shard have their earlier days judged apart from the others."""
+"""The most points of a shard whose earlier days are checked separately, so that the other points can skip them."""
 MANY_DAYS = 200_000
-"""That is done if there are more days of points than this to judge."""
+"""Points are checked separately only if the number of days to check, times the number of points, exceeds this."""
 
 
 def timeline(begin: Array | Sequence[int], end: Array | Sequence[int]) -> Selection:
-    """Stretches of time, whichever points they belong to."""
+    """Merge the ranges from `begin` to `end` into a selection of times alone, whose only key is the empty string."""
     return Selection.of(pa.array([""]), np.zeros(len(begin)), np.array(begin, np.int64), np.array(end, np.int64))
 
 
@@ -53,22 +53,25 @@ def time_selected(selection: Selection) -> Selection:
 
 
 class Spans(NamedTuple):
-    """The stretches of time in which points were heard, one for each element."""
+    """The spans of time in which points have readings. Each array has one element for each span."""
 
     keys: Keys
     point: Array
     cycle: Array
-    """In seconds; 0 if unknown."""
+    """The collect cycle in seconds, or 0 if it is unknown."""
     first: Array
     last: Array
 
     @property
     def end(self) -> Array:
-        """The last reading may stand for the cycle that follows it."""
+        """The end of each span, one cycle after its last reading, since that reading may cover the following cycle."""
         return self.last + np.maximum(self.cycle * SECOND, 1)
 
     def time_added_to(self, old: "Spans") -> Selection | None:
-        """The time from each point's earlier last reading to its new one; None if more has changed than that."""
+        """Select the time from each span's last reading in `old` to its new end.
+
+        Returns None if the spans differ from `old` in any other way than by later last readings.
+        """
         same = ((self.point, old.point), (self.cycle, old.cycle), (self.first, old.first))
         is_same = self.keys.equals(old.keys) and all(np.array_equal(*pair) for pair in same)
         if not is_same or np.any(self.last < old.last):
@@ -77,7 +80,10 @@ class Spans(NamedTuple):
         return timeline(old.last[moved], self.end[moved])
 
     def changed_from(self, old: "Spans") -> Selection:
-        """The points whose stretches differ: from their last reading if only that does, and else always."""
+        """Select the points whose spans differ from `old`.
+
+        If only a span's last reading differs, the window starts at the earlier of the two. Otherwise it is all of time.
+        """
         sides = [Rows.of(one.keys, one.point, one.first, cycle=one.cycle, last=one.last) for one in (old, self)]
         other, longer = (differing(sides[0].sorted(), sides[1].sorted(), [name]) for name in ("cycle", "last"))
         return Selection.of(other.keys, other.code) | Selection.of(longer.keys, longer.code, longer["last"])
@@ -98,7 +104,10 @@ def as_sent(activity: TableFiles) -> Spans:
 
 
 def last_readings(shard: Transaction) -> list[int] | None:
-    """The earliest and the latest of its points' last readings; None if some may be discounted."""
+    """Return the earliest and the latest time at which a point of `shard` has its last reading.
+
+    Returns None if screening or a repair may have excluded some readings, and an empty list if there are no points.
+    """
     last = as_sent(shard.files(tables.POINT_ACTIVITY)).last
     return None if may_discount_readings(shard.files) else [int(last.min()), int(last.max())] if len(last) else []
 
@@ -110,7 +119,7 @@ def _as_trusted(session: Session) -> Spans:
 
 
 class Few(NamedTuple):
-    """Before an instant, only these meters of a shard have changed."""
+    """The only `meters` of a shard that have changes before the instant `until`."""
 
     meters: list[str]
     until: int
@@ -119,7 +128,7 @@ class Few(NamedTuple):
 class _OfShard(NamedTuple):
     heard: Selection
     added: Selection | None
-    """As `Spans.time_added_to` gives it."""
+    """The result of `Spans.time_added_to`, or None if the points or their settings have changed."""
     few: Few
 
 
@@ -137,7 +146,10 @@ def _few(journal: Journal, old: Spans, new: Spans) -> Few:
 
 
 def _of_shard(afresh: bool, session: Session | None, journal: Journal) -> _OfShard:
-    """When a shard's points were heard does not depend on other points, so its session needs no merged view."""
+    """Find the spans of one shard's points, and how they differ from the published spans.
+
+    A point's spans do not depend on other points, so the session needs no view that is merged from all shards.
+    """
     shard = journal.transaction
     with nullcontext(session) if session else Session(shard.store, shard.snapshot()) as own:
         if afresh:
@@ -158,13 +170,13 @@ class CompletenessDays(NamedTuple):
     days: list[dt.date]
     """The ended days whose completeness may have changed."""
     since: int
-    """The instant from which any day's may have."""
+    """The instant from which the completeness of any day may have changed."""
     few: list[Few]
-    """For each shard."""
+    """For each shard, the only meters whose earlier days have to be checked."""
 
 
 def _have_buildings_started_anew(session: Session, on_shards: ShardQueries) -> bool:
-    """If so, the days of listed points that have not changed may be judged otherwise."""
+    """Whether the view `building_starts` has changed, which can change the completeness of unchanged listed points."""
     found = []
     for is_published, snapshot in ((True, on_shards.transaction.base), (False, session.snapshot)):
         with Session(session.store, snapshot, given=on_shards.merged(["building_starts"], is_published)) as own:
@@ -176,7 +188,7 @@ def _have_buildings_started_anew(session: Session, on_shards: ShardQueries) -> b
 def completeness_days(
     journal: Journal, session: Session, on_shards: ShardQueries, everything: bool
 ) -> CompletenessDays:
-    """Only a day within some point's span can have holes."""
+    """Find the ended days whose completeness this build must check. Only a day within a point's span can have gaps."""
     transaction, calendar = journal.transaction, journal.transaction.calendar
     afresh = everything or not transaction.base.version or transaction.differs("completeness", "completeness_blocks")
     step = partial(_of_shard, afresh, session if shards.count(transaction) == 1 else None)
@@ -192,7 +204,7 @@ def completeness_days(
     changed |= time_selected(journal.touched[tables.RECEPTION.name]) & time_held(files)
     ended = timeline([NEVER], [calendar.day_start(transaction.state.clock)])
     days = calendar.dates((changed & ended).periods())
-    # Judging a few points apart takes a query more, which pays only where that spares the others many days.
+    # Checking a few points separately costs an extra query, which pays off only if the others then skip many days.
     may_narrow = transaction.base.state.settled and not transaction.state.completeness_blocks and not afresh
     is_long = len(days) * transaction.tables[tables.POINT_ACTIVITY.name].rows > MANY_DAYS and len(days) > 2
     if not (may_narrow and is_long) or _have_buildings_started_anew(session, on_shards):

@@ -1,6 +1,7 @@
-"""What each stage written in Python reads, writes and checks. An SQL model says the same in its file.
+"""Declares what each stage written in Python reads, writes and checks. An SQL model declares the same in its file.
 
-The build holds its stages to these declarations, and `query.graph` draws the lake from them.
+`running` fails if a stage writes a table that it does not declare, and `query.graph` draws the lineage from the
+declarations.
 """
 
 from collections.abc import Iterator, Sequence
@@ -123,7 +124,7 @@ CLOSING = Stage(
 
 
 def depending_on_grid(base: str, coarser: Sequence[str]) -> list[Table]:
-    """The tables whose rows of a point are all void once it is stored on another grid."""
+    """List the tables from which a point's rows must be deleted when the point moves to another grid."""
     usage = (tables.figures("servicedata", grid) for grid in grids_from(base))
     slots = tables.fjd(base), *map(tables.stored_fjd, coarser)
     return [*slots, *usage, tables.RECEPTION, tables.PEAKS, tables.WITHHELD_SLOTS]
@@ -195,7 +196,7 @@ def baseline_series(base: str) -> Stage:
 
 
 def all_stages(base: str, finer: Sequence[str] = ()) -> list[Stage]:
-    """In the order that data passes through them, for a lake with this base grid and these finer ones."""
+    """List the stages of a lake with the grid `base` and the `finer` grids, in the order that data passes through."""
     return [
         INTAKE,
         LOADING,
@@ -230,7 +231,7 @@ def recomputable(state: LakeState) -> set[str]:
 
 @contextmanager
 def running(transaction: Transaction, *stages: Stage) -> Iterator[None]:
-    """Run the block as these stages. It is a bug, and nothing is published, if it writes a table that they omit."""
+    """Raise AssertionError, so that nothing is published, if the block writes a table that `stages` do not declare."""
     before = dict(transaction.tables)
     yield
     written = {name for name, stored in transaction.tables.items() if stored is not before.get(name)}

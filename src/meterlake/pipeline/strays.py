@@ -1,4 +1,8 @@
-"""Keeps stray registers out of servicedata: the twin's dial has booked their usage, so a sum would hold it twice."""
+"""Withholds stray registers from servicedata.
+
+A *stray* is an unlisted point with a few readings that belong to another point, its *twin*. The twin's register already
+counts that usage, so a sum of both points would count it twice.
+"""
 
 from functools import partial
 
@@ -13,7 +17,7 @@ from meterlake.storage import parquet, shards, tables
 from meterlake.storage.transaction import Transaction
 
 SPARSE_RATIO = 10
-"""As in the view strays: a twin has at least this many times a stray's readings."""
+"""A twin has at least this many times as many readings as its stray. The view `strays` uses the same ratio."""
 
 
 def _extremes(shard: Transaction) -> list[int]:
@@ -22,7 +26,10 @@ def _extremes(shard: Transaction) -> list[int]:
 
 
 def _by_series(most: int, shard: Transaction) -> pa.Table:
-    """For each building and funcid, the most readings of a point, and the fewest of one that may be a stray."""
+    """For each building and funcid, count the most readings of any point, and the fewest of a possible stray.
+
+    The argument `most` is the highest count of readings of any point in the lake.
+    """
     points = shard.files(tables.POINT_ACTIVITY).read(None, ["readings"])
     readings = points["readings"]
     few = Selection.of(points.keys, points.code[SPARSE_RATIO * readings <= most])
@@ -43,7 +50,10 @@ def _ends(counts: pa.Table) -> pa.Table:
 
 
 def are_possible(transaction: Transaction) -> bool:
-    """Whether an unlisted point is sparse among those of its building and funcid. That is far quicker than the view."""
+    """Whether any unlisted point has few enough readings to be a stray of another with the same building and funcid.
+
+    This test is much faster than querying the view `strays`.
+    """
     counts = [count for own in shards.run_on_all(transaction, _extremes) for count in own]
     if not counts or SPARSE_RATIO * min(counts) > max(counts):
         return False
@@ -57,7 +67,7 @@ def withheld(transaction: Transaction) -> Selection:
 
 
 def update(transaction: Transaction) -> Selection:
-    """Returns the points that have just come to be withheld, or ceased to be."""
+    """Update `withheld_strays`, and return the points that are newly withheld or newly released."""
     table = tables.WITHHELD_STRAYS
     inputs = (tables.ORIGINAL, tables.POINT_SETTINGS, tables.REPAIRS, tables.GAPS, table)
     if not any(transaction.has_changed(one.name) for one in inputs):

@@ -22,7 +22,7 @@ from meterlake.storage import tables
 from meterlake.storage.state import OutsideInputs, UserTable
 
 _LOGS = {tables.CHECKS.name, tables.COMPUTE_LOG.name}
-"""These are written after the models, so only checks may read them."""
+"""The tables that are written after the models are built, and that only checks may therefore read."""
 
 
 class UserTables(ModelTables):
@@ -66,7 +66,10 @@ class UserTables(ModelTables):
         return stale
 
     def _compute_guarded(self, runner: ModelRunner, stale: Selection) -> None:
-        """Compute what is stale in pieces, and then the whole model in one if those cannot be trusted."""
+        """Compute `stale` in pieces, and then recompute the whole model in one piece if the result may be wrong.
+
+        It may be wrong if a sample contradicts the model's header, or if a file that the model reads changed meanwhile.
+        """
         model = runner.model
         if model.digest not in self._header_faults:
             pieces = list(self._pieces(runner.session, model, stale))
@@ -82,12 +85,15 @@ class UserTables(ModelTables):
         self._compute(runner, [everywhere()], afresh=True)
 
     def _outside_after(self, runner: ModelRunner, stale: Selection) -> OutsideInputs:
-        """What the table's rows were made from. Rows that were not stale keep the files that they read."""
+        """Return the inputs outside the lake that the table depends on, once `stale` has been recomputed.
+
+        These are the inputs that `runner` read, and the files that the remaining rows were computed from.
+        """
         kept = {} if is_whole(stale) else self._outside[runner.model.place].files
         return runner.seen._replace(files=runner.seen.files | kept)
 
     def _compute_on_shards(self, session: Session, model: UserModel) -> bool:
-        """Returns whether that was possible."""
+        """Try to compute `model` on each shard. Returns False if the coordinator has to compute it instead."""
         if model.digest in self._header_faults or not shard_models.suits(self.journal, session, model):
             return False
         state = self.transaction.state
@@ -99,7 +105,7 @@ class UserTables(ModelTables):
         except shard_models.HeaderError as error:
             self._header_faults[model.digest] = error.cause
             return False
-        except ModelError:  # The coordinator meets it again, unless it was that a worker lacks the project's files.
+        except ModelError:  # The coordinator will raise the same error, unless a worker only lacked project files.
             return False
         seen = {} if whole else dict(self._outside[model.place].files)
         for one in found:
@@ -117,7 +123,7 @@ class UserTables(ModelTables):
             with closing(ModelRunner(session, model, transaction.calendar)) as runner:
                 try:
                     self._compute_guarded(runner, stale)
-                finally:  # Also of a model that fails, so that mending a module or a file counts as an edit.
+                finally:  # Record a failed model's inputs too, so that fixing a module or a file counts as an edit.
                     self._outside[model.place] = self._outside_after(runner, stale)
         if fault := self._header_faults.get(model.digest):
             self.outcomes.append(model_samples.outcome(model, fault))
@@ -144,7 +150,7 @@ class UserTables(ModelTables):
             raise model.error(f"The lake has a table {model.name} of its own", "Rename the file.")
 
     def _forget_samples(self) -> None:
-        """A sample's result no longer holds once its model is deleted, or has been built from an edited file."""
+        """Delete the stored sample checks of the models that were deleted, or were rebuilt from an edited file."""
         transaction = self.transaction
         digests = {name: built.digest for name, built in self.built.items()}
         gone = [name for name, old in transaction.state.user_tables.items() if digests.get(name) != old.digest]
@@ -152,7 +158,10 @@ class UserTables(ModelTables):
         reporting.save(transaction, [], transaction.state.clock, results)
 
     def build(self) -> list[ModelError]:
-        """A model that fails keeps its last table, holds up only those that read it, and is tried again by each run."""
+        """Bring the table of each user model up to date, and return the errors of the models that failed.
+
+        A failed model keeps its last table, stops only the models that read it, and is tried again by each run.
+        """
         transaction = self.transaction
         reason = self.journal.reason
         if self.models:
@@ -170,14 +179,14 @@ class UserTables(ModelTables):
                     except ModelError as error:
                         self.errors.append(error)
                         self.failed.add(model.name)
-                        # It is computed whole next time, and until then only a further edit is news.
+                        # The next build computes the model whole. Until then, only a further edit counts as a change.
                         self._outside |= outside.restamped(model.project, {model.place: self._outside[model.place]})
         self._forget_samples()
         transaction.state.outside_inputs = self._outside
         digests = {model.digest for model in self.models}
         transaction.state.header_faults = {key: fault for key, fault in self._header_faults.items() if key in digests}
         transaction.state.models_saw_pinned = transaction.state.pinned
-        # What this build had no need to look up stays known, until an edit may have made it useless.
+        # Cache entries that this build did not use are kept, until an edit may have made them obsolete.
         is_edited = self.everything or transaction.differs("user_models_digest")
         transaction.state.sql_reads = self.cache.used if is_edited else transaction.state.sql_reads | self.cache.used
         transaction.state.user_tables = {

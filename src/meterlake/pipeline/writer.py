@@ -48,7 +48,7 @@ log = logging.getLogger("meterlake")
 
 
 def _own_fault(error: Exception, taken: list[Arrival]) -> LakeError:
-    """Says what failed, at which line of the program, and which files were being taken in."""
+    """Wrap an unexpected `error` in a LakeError that names its line of code and the files `taken` so far."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     cause = f"The run stopped at a fault in meterlake: {type(error).__name__}: {error}"
     remedy = "Please report it."
@@ -64,7 +64,7 @@ def _every_point(span: tuple[int, int], shard: Transaction) -> Changes:
 
 
 class Writer:
-    """Used while the lake's lock is held; or on an `OverlayStore`, with `result.published` set to False."""
+    """Changes the lake. Use it while holding the lake's lock, or on an `OverlayStore` with `result.published` False."""
 
     def __init__(self, settings: Settings, lake: Lake, snapshot: Snapshot, now: int | None, workers: Workers) -> None:
         self.settings, self.lake, self.snapshot, self.workers = settings, lake, snapshot, workers
@@ -72,7 +72,7 @@ class Writer:
         self.held_back: Snapshot | None = None
         """What the last build would have published, if a blocking check of the user's had not stopped it."""
         self.listed_files = snapshot.state.listed_files
-        """What the sources' count files list. It is published with the files that answer it."""
+        """The files that the sources' count files list. The list is published together with the delivered files."""
         self._now, self._archive = now, archive.Archive(lake.store)
         self._text_points_digest: str | None = None
         """Set once the deliveries have been brought in line with the registry's text points."""
@@ -90,9 +90,10 @@ class Writer:
 
     @contextmanager
     def transaction(self, bring_up_to_date: bool = True) -> Iterator[Transaction]:
-        """A transaction whose files are removed again unless it is published.
+        """Open a transaction, whose files are deleted on exit unless it has been published.
 
-        One that is brought up to date must be built.
+        With `bring_up_to_date`, the transaction takes the project's current settings, and the caller must build it
+        before publishing.
         """
         if bring_up_to_date:
             self._retype()
@@ -126,7 +127,7 @@ class Writer:
         self.held_back = build.tried if transaction.state.all_waiting else None
 
     def publish(self, transaction: Transaction) -> None:
-        """A writer that does not publish still moves on to the new snapshot, so that its later steps build on it."""
+        """Publish `transaction` and advance `snapshot`. A dry run only advances `snapshot`, for its later steps."""
         shards.finish_cutting(transaction)
         if self.result.published:
             progress.begin("publishing")
@@ -137,14 +138,14 @@ class Writer:
             transaction.written.clear()  # These files go when the overlay does.
 
     def run(self, files: Fetching) -> Result:
-        """Take files in, a bounded batch to each publish, and build whatever is out of date."""
+        """Load `files` in batches of bounded size. Each batch builds whatever is out of date, and is then published."""
         self._run(files)
         while len(files):
             self._run(files)
         return self.result
 
     def _run(self, files: Fetching) -> None:
-        """One batch. An unforeseen error outside the reading of a file stops the run, and no file is blamed for it."""
+        """Load and publish one batch. An unexpected error outside a file's reader stops the run and rejects no file."""
         taken: list[Arrival] = []
 
         def take(batch: Batch) -> None:
@@ -213,7 +214,7 @@ class Writer:
                 self.result.problems.append(error)
 
     def _retype(self) -> None:
-        """Read deliveries again where the registry has come to say, or ceased to say, that a point is text."""
+        """Read deliveries again if the registry has changed one of their points to or from the text type."""
         if self._text_points_digest is not None:
             return
         self._text_points_digest = self.snapshot.state.text_points_digest
@@ -246,7 +247,10 @@ class Writer:
             raise UsageError(f"Read this way, {old.name} would not load: {delivery.reason}", "", "Nothing was changed.")
 
     def replay(self, reference: str, accept: bool, options: dict[str, Json]) -> Result:
-        """`options` amend the delivery's own. With none, its source's present options are used, if it has any."""
+        """Read the delivery `reference` again from the archive, with its own options amended by `options`.
+
+        If no options are given, the current options of the delivery's source are used, provided that it has any.
+        """
         given = {name: value for name, value in options.items() if value is not None}
 
         def again(batch: Batch) -> None:
@@ -277,14 +281,14 @@ class Writer:
         return self.result
 
     def record(self, table: Table, records: Sequence[abc.Mapping[str, object]]) -> None:
-        """Add rows to a log, and nothing else."""
+        """Append `records` to the log `table` and publish them, without building anything."""
         with self.transaction(bring_up_to_date=False) as transaction:
             transaction.extend(table)
             transaction.insert(table, records)
             self.publish(transaction)
 
     def rebuild(self, begin: int | None = None, end: int | None = None, chosen: Collection[str] = ()) -> Result:
-        """Recompute every table, or the `chosen` ones and what that changes; whole, or between two instants."""
+        """Recompute every table, or the `chosen` ones and their dependents, from `begin` to `end` or over all time."""
         with self.transaction() as transaction:
             span = (NEVER, FOREVER) if begin is None or end is None else (begin, end)
             changes, everything = changed.none(), begin is None and not chosen
