@@ -16,12 +16,12 @@ _ZEROS.flags.writeable = False
 
 
 def zeros(count: int) -> Array:
-    """Codes that are all 0, and read-only. Up to a large count they share their memory."""
+    """Return a read-only array of `count` int32 zeros. Unless `count` is very large, it is a view of a shared array."""
     return _ZEROS[:count] if count <= len(_ZEROS) else np.zeros(count, np.int32)
 
 
 def clamp(values: Array | int, low: int, high: int) -> Array:
-    """`np.clip`, which takes several times as long on a few values."""
+    """Limit `values` to the range from `low` to `high`, like `np.clip` but several times faster on small arrays."""
     return np.minimum(np.maximum(values, np.int64(low)), np.int64(high))
 
 
@@ -52,7 +52,7 @@ def run_lasts(*columns: Array) -> Array:
 
 
 def equal_runs(count: int, most: int) -> list[slice]:
-    """As few equal runs of rows as keep each within `most`."""
+    """Split `count` rows into the fewest slices of about equal size that have at most `most` rows each."""
     size = math.ceil(count / math.ceil(count / most))
     return [slice(at, at + size) for at in range(0, count, size)]
 
@@ -69,7 +69,7 @@ def expand(begin: Array, count: Array) -> Array:
 
 
 def owners(count: Array) -> Array:
-    """For each element of `expand`, the range it came from."""
+    """For each element of `expand(begin, count)`, return the index of the range that it came from."""
     return np.repeat(np.arange(len(count), dtype=np.int32), count)
 
 
@@ -90,7 +90,10 @@ def to_significant_digits(values: Array, digits: int = 15) -> Array:
 
 
 def group_order(code: Array) -> Array:
-    """The stable order of rows by a non-negative 32-bit code. Runs move as one, so merging is cheap."""
+    """Return the indices that stably sort `code`, an array of non-negative 32-bit integers.
+
+    Runs of equal codes are sorted as single items, which makes it cheap to merge parts that are already sorted.
+    """
     starts = run_starts(code)
     if len(starts) * 4 > len(code) and code.max() < 2**16:
         return np.argsort(code.astype(np.uint16), kind="stable")  # a radix sort
@@ -111,7 +114,7 @@ class Timeline:
 
     @cached_property
     def _range(self) -> tuple[int, int, int]:
-        """A time below all, a span beyond all, and the number of groups."""
+        """A time before every row, the length of a span from there past every row, and the number of groups."""
         if not len(self._time):
             return 0, 2, 0
         floor = int(self._time.min()) - 1
@@ -131,7 +134,7 @@ class Timeline:
         return position
 
     def _bisect(self, group: Array, time: Array, is_passed: np.ufunc) -> Array:
-        """Searches each group's own rows, which for a few instants is less work than `position`."""
+        """Binary-search each group's own rows. For a few instants, that is cheaper than computing `position`."""
         group = np.asarray(group, self._group.dtype)
         low, high = np.searchsorted(self._group, group), np.searchsorted(self._group, group, "right")
         for bit in reversed(range(int((high - low).max(initial=0)).bit_length())):

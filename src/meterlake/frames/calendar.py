@@ -49,7 +49,7 @@ class Calendar:
         return np.array([_midnight(self.zone, day) for day in days.tolist()], np.int64)
 
     def on_earlier_days(self, time: Array, days: int) -> Array:
-        """The instants with these sorted ones' times on the wall clock: a row for each of 0 to `days` days before.
+        """Return the instants with the local clock times of the sorted `time`, one row for each of 0 to `days` ago.
 
         >>> noon = np.array([to_instant("2024-03-31 12:00", "Europe/Berlin")])
         >>> ((noon - Calendar("Europe/Berlin").on_earlier_days(noon, 2)) // GRIDS["1h"]).tolist()
@@ -82,7 +82,7 @@ class Calendar:
         return np.r_[np.repeat(days[:-1], count) + expand(np.zeros_like(count), count) * step, days[-1]]
 
     def locate(self, grid: str, time: Array) -> tuple[Array, Array]:
-        """Period boundaries that cover the instants, and the period that each lies in."""
+        """Return the boundaries of the periods of `grid` that cover `time`, and the index of each instant's period."""
         if not len(time):
             return np.zeros(2, np.int64), np.zeros(0, np.int64)
         edges = self.edges(grid, int(time.min()), int(time.max()))

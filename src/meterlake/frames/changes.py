@@ -10,7 +10,7 @@ from meterlake.frames.rows import Rows, labels, repeated
 from meterlake.frames.selection import Selection
 
 APART = 2 * DAY
-"""Readings further apart than this are changes of their own."""
+"""Consecutive readings that are further apart than this are recorded as separate changes."""
 
 Changes = Rows
 """`time` is the first instant changed, `until` the one after the last, and `cause` says why."""
@@ -30,7 +30,7 @@ def merge(parts: Iterable[Changes]) -> Changes:
 
 
 def from_readings(rows: Rows) -> Changes:
-    """Sorted readings as changes caused by their deliveries."""
+    """Return the stretches of time that the sorted readings `rows` cover, each with its delivery as the cause."""
     delivery = rows.columns["delivery_id"]
     starts = run_starts(rows.code, *[delivery.indices.to_numpy()] * (len(delivery.dictionary) > 1))
     if (rows.time[last_of_runs(starts, len(rows))] - rows.time[starts] > APART).any():
@@ -56,7 +56,7 @@ def selection(changes: Changes) -> Selection:
 
 
 def summary(changes: Changes) -> str:
-    """The causes, briefly."""
+    """Join the distinct causes of `changes` into one line, which names at most five."""
     return join_causes(changes.columns["cause"].dictionary_decode().unique().to_pylist())
 
 

@@ -18,7 +18,7 @@ LEAST_SCALE = 1e-3
 """Numbers nearer to zero than this get the tolerance of a number of this size."""
 _MANY_ROWS = 1000
 _SURE_DIGITS = 10
-"""Rounded to so many digits, numbers that were only summed in another order nearly always come out equal."""
+"""At this many significant digits, sums that differ only in the order of their terms are nearly always equal."""
 
 
 def is_rounding(old: Array, new: Array) -> Array:
@@ -39,7 +39,7 @@ def _codes(column: pa.Array) -> Array:
 
 
 def _are_paired(old: Rows, new: Rows) -> bool:
-    """Whether many rows have the same keys and times on both sides, each once."""
+    """Whether `old` and `new` have the same keys and times, without repeats, and more than `_MANY_ROWS` rows."""
     return (
         len(old) == len(new) > _MANY_ROWS
         and old.keys.equals(new.keys)
@@ -56,7 +56,7 @@ def _same(old: Rows, new: Rows, name: str) -> Array:
 
 
 def differing(old: Rows, new: Rows, names: Sequence[str]) -> Rows:
-    """The rows of either that have no equal, in key, time and these columns, in the other."""
+    """Return the rows of `old` and `new` that have no match on the other side in key, time and the columns `names`."""
     if _are_paired(old, new):
         is_same = np.logical_and.reduce([np.ones(len(old), bool), *(_same(old, new, name) for name in names)])
         old, new = old.take(~is_same), new.take(~is_same)
@@ -72,9 +72,10 @@ def differing(old: Rows, new: Rows, names: Sequence[str]) -> Rows:
 def differing_times(
     old: Rows, new: Rows, names: Sequence[str], begin: str = "time_begin", end: str = "time_end"
 ) -> Selection:
-    """Of rows that apply from `begin` to `end`: when a key's rows are not the same on both sides, in these columns.
+    """Select the keys and times at which `old` and `new` differ in the columns `names`.
 
-    A row that has only been cut in two, or made longer, differs for no time or for the time that it gained.
+    Each row is valid between the times in its columns `begin` and `end`. Splitting a row in two makes no difference,
+    and extending a row makes a difference only in the added time.
     """
     sides = (
         rows.select([*names, begin, end]).assign(side=np.full(len(rows), at)) for rows, at in ((old, -1), (new, 1))
@@ -105,7 +106,7 @@ def changed_cells(old: pa.Array, new: pa.Array) -> Array:
 
 
 class Pairs(NamedTuple):
-    """The positions of the rows that stand for each other in two versions of a table."""
+    """The positions of corresponding rows in two versions of a table."""
 
     old: Array
     new: Array

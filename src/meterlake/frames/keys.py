@@ -13,7 +13,7 @@ from meterlake.frames.arrays import Array, expand, owners, run_starts
 SEPARATOR = "\x1f"
 
 _LONG_RUNS = 16
-"""With so many rows to a key, they mostly come in runs, and it pays to look at the first of each."""
+"""With more rows for each key than this, equal codes mostly come in runs, and `compact` reads only their starts."""
 
 Keys: TypeAlias = pa.Array
 """Joined keys, sorted and distinct. Rows refer to them by position, their `code`."""
@@ -34,12 +34,12 @@ def split(joined: pa.Array, width: int) -> list[pa.Array]:
 
 
 def label(joined: str) -> str:
-    """A key as people write it."""
+    """Return a joined key as people write it, such as `LN/MAIN/PAP`."""
     return joined.replace(SEPARATOR, "/")
 
 
 def answering_to(name: str, by_label: Mapping[str, Parts]) -> list[Parts]:
-    """The key with this label; or else those that have it once their building is left out.
+    """Return the key whose label is `name`, or else all keys whose label without the building is `name`.
 
     >>> known = {"B/Shop": ("B", "Shop"), "C/Shop": ("C", "Shop")}
     >>> answering_to("B/Shop", known), len(answering_to("Shop", known))
@@ -96,7 +96,10 @@ def locate(keys: Keys, joined: pa.Array) -> Array:
 
 
 def matches(keys: Keys, code: Array, other_keys: Keys, other_code: Array) -> tuple[Array, Array]:
-    """Join rows that are sorted by key to other rows, in any order. Returns the two rows of each pair."""
+    """Join rows with the sorted `code` to rows with `other_code`, in any order, on their keys.
+
+    Returns two arrays: each pair's position in `code`, and its position in `other_code`.
+    """
     wanted = locate(keys, other_keys)[other_code]
     first = np.searchsorted(code, wanted)
     count = np.searchsorted(code, wanted, "right") - first

@@ -32,15 +32,15 @@ def optional(values: Array) -> pa.Array:
 
 
 def among(column: pa.Array, *texts: str) -> Array:
-    """Whether each row of a text column is one of these."""
+    """For each row of the dictionary-encoded `column`, whether its value is one of `texts`."""
     matches = np.array([text in texts for text in column.dictionary.to_pylist()] + [False])
     return matches[column.indices.fill_null(-1).to_numpy() if column.null_count else column.indices.to_numpy()]
 
 
 def gather(column: pa.Array, index: Array) -> pa.Array:
-    """`take`, but nothing is moved in a column that has one value throughout, as many have.
+    """Return `column.take(index)`, without copying if the column has the same value in every row, as many do.
 
-    A few rows are still copied, or they would keep the whole column in memory:
+    A small part of a column is still copied, because a slice would keep the whole column in memory:
 
     >>> gather(labels(["kWh"], np.zeros(100_000)), np.arange(2)).get_total_buffer_size() < 100
     True
@@ -64,7 +64,10 @@ def flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Most methods expect rows sorted by key and time, as `sorted`, `merge` and every read return them."""
+    """Rows of a table in memory. Row `i` has the key `keys[code[i]]`, the instant `time[i]` and a value in each column.
+
+    Most methods expect the rows to be sorted by key and time, as `sorted`, `merge` and every read return them.
+    """
 
     keys: Keys
     code: Array
@@ -78,9 +81,9 @@ class Rows:
 
     @staticmethod
     def merge(parts: Iterable["Rows"], are_sorted: bool = False) -> "Rows":
-        """Concatenate and sort. Rows of one key and instant keep the order of the parts.
+        """Concatenate `parts` and sort the rows. Rows with the same key and instant keep the order of their parts.
 
-        `are_sorted` promises that each part is, which spares a lone one the check.
+        `are_sorted` promises that each part is sorted, so that a single part can be returned unchecked.
         """
         parts = list(parts)
         parts = [part for part in parts if len(part)] or parts[:1]
@@ -120,7 +123,7 @@ class Rows:
         return Rows(self.keys, self.code[index], self.time[index], columns)
 
     def pieces(self, most: int) -> Iterator["Rows"]:
-        """As few equal runs of rows as keep each within `most`."""
+        """Split the rows into the fewest pieces of about equal size that have at most `most` rows each."""
         return map(self.take, equal_runs(len(self), most))
 
     def sorted(self) -> "Rows":
@@ -136,7 +139,7 @@ class Rows:
         return Rows(self.keys, code, time, self._gather(order))
 
     def on(self, keys: Keys) -> "Rows":
-        """The same rows over another set of keys, less those of keys that it lacks."""
+        """Re-encode the rows so that their codes refer to `keys`. Rows whose key is not in `keys` are dropped."""
         if keys is self.keys:
             return self
         if not len(self) or keys.equals(self.keys):
@@ -168,11 +171,11 @@ class Rows:
         return expand(first, timeline.before(selection.code, selection.end) - first)
 
     def key_starts(self) -> Array:
-        """Where each key's rows begin, and lastly their number."""
+        """Return the position of each key's first row, followed by the total number of rows."""
         return np.searchsorted(self.code, np.arange(len(self.keys) + 1, dtype=np.int32))
 
     def _is_within(self, selection: Selection) -> bool:
-        """A quick look at only each key's first and last row."""
+        """Whether each key's rows all lie in one window of `selection`. Always False if keys have only a few rows."""
         if len(self) < 20 * len(self.keys):
             return False
         bounds = self.key_starts()
@@ -198,7 +201,7 @@ class Rows:
         return Selection.of(self.keys, self.code, self.time, self.time + 1)
 
     def extent(self, apart: int | None = None) -> Selection:
-        """Each key's first to last instant, broken where its rows lie more than `apart` from each other."""
+        """Select each key's time from its first row to its last, split wherever rows are more than `apart` apart."""
         starts = run_starts(self.code)
         if apart is not None:
             breaks = np.flatnonzero(np.diff(self.time) > apart) + 1

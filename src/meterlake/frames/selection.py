@@ -16,7 +16,7 @@ Times = Array | int
 
 
 def _instants(times: Times, count: int) -> Array:
-    """`count` instants from as many, or from one that stands for all."""
+    """Broadcast `times` to an array of `count` instants, limited to the range from NEVER to FOREVER."""
     instants = np.empty(count, np.int64)
     instants[:] = clamp(times, NEVER, FOREVER)
     return instants
@@ -24,7 +24,10 @@ def _instants(times: Times, count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Half-open windows [begin, end), sorted by key and time, none touching another of its key."""
+    """A set of half-open windows of time [begin, end), each for the key `keys[code]`.
+
+    The windows are sorted by key and time. Two windows of the same key never overlap or touch.
+    """
 
     keys: Keys
     code: Array
@@ -33,7 +36,7 @@ class Selection:
 
     @staticmethod
     def of(keys: Keys, code: Array, begin: Times = NEVER, end: Times = FOREVER) -> "Selection":
-        """Merge any windows, dropping empty ones."""
+        """Make a selection from windows in any order, merging those that overlap or touch and dropping empty ones."""
         code = np.asarray(code, np.int32)
         begin, end = _instants(begin, len(code)), _instants(end, len(code))
         real = begin < end
@@ -49,7 +52,7 @@ class Selection:
 
     @staticmethod
     def whole(joined: pa.Array | Iterable[str], begin: Times = NEVER, end: Times = FOREVER) -> "Selection":
-        """A window for each of these keys, all of time unless told."""
+        """Select each of the `joined` keys from `begin` to `end`, which by default is all of time."""
         return Selection.of(*keyset.encode(joined), begin, end)
 
     @staticmethod
@@ -85,7 +88,7 @@ class Selection:
         return Selection(self.keys, self.code[index], self.begin[index], self.end[index])
 
     def on(self, keys: Keys) -> "Selection":
-        """The same windows over another set of keys, less those of keys that it lacks."""
+        """Re-encode the windows so that their codes refer to `keys`. Windows whose key is not in `keys` are dropped."""
         if keys is self.keys:
             return self
         code = keyset.locate(keys, self.keys)[self.code]
@@ -95,10 +98,11 @@ class Selection:
         return Selection(*keyset.compact(self.keys, self.code), self.begin, self.end)
 
     def moved(self, begin: Times, end: Times) -> "Selection":
+        """Return a selection in which each window keeps its key, but runs from `begin` to `end`."""
         return Selection.of(self.keys, self.code, begin, end)
 
     def merged(self) -> "Selection":
-        """Restore order among windows that were built by hand."""
+        """Sort and merge the windows, for a selection that was constructed directly and not through `of`."""
         return self.moved(self.begin, self.end)
 
     def pad(self, before: Times, after: Times) -> "Selection":
@@ -108,17 +112,17 @@ class Selection:
         return self.moved(np.maximum(self.begin, begin), np.minimum(self.end, end))
 
     def touching(self, other: "Selection") -> "Selection":
-        """With the whole of each of the other's windows that it overlaps. Both must be over the same keys."""
+        """Add the whole of each window of `other` that overlaps this selection. Both must have the same `keys`."""
         return self | other.take(self.overlaps(other.code, other.begin, other.end)) if len(other) else self
 
     def hull(self) -> "Selection":
-        """One window a key, from its first instant to its last."""
+        """Return one window for each key, from the begin of its first window to the end of its last."""
         starts = run_starts(self.code)
         lasts = last_of_runs(starts, len(self))
         return Selection(self.keys, self.code[starts], self.begin[starts], self.end[lasts])
 
     def after_few(self, most: int) -> int:
-        """The instant before which at most so many keys have a window."""
+        """Return the latest instant before which at most `most` keys have a window."""
         begins = self.hull().begin
         return int(np.partition(begins, most)[most]) if len(begins) > most else FOREVER
 
@@ -144,7 +148,11 @@ class Selection:
         return self.overlaps(code, time, time + 1)
 
     def cut(self, code: Array, begin: Array, end: Array) -> tuple[Array, Array, Array, Array]:
-        """Intersect ranges with the windows. Gives each piece's range, window, begin and end."""
+        """Intersect the ranges given by `code`, `begin` and `end` with the windows.
+
+        Returns four arrays: each intersection's index among the ranges, its index among the windows, its begin and its
+        end.
+        """
         first, count = self.overlapping(code, begin, end)
         source, window = owners(count), expand(first, count)
         return source, window, np.maximum(begin[source], self.begin[window]), np.minimum(end[source], self.end[window])

@@ -24,7 +24,7 @@ SHARED_ROWS = 100_000
 """Work smaller than this is not worth sharing out."""
 
 ROWS_FOR_A_WINDOW = 8
-"""What a window of a key weighs beyond its rows, for the context that is read around it."""
+"""The rows added to each window's weight in planning, to allow for the neighbouring rows that are read with it."""
 LARGE_BYTES = 1024**3
 
 Item = TypeVar("Item")
@@ -37,7 +37,10 @@ def peak_memory() -> int:
 
 
 def _release_if_large() -> None:
-    """Freed memory piles up in pieces. Giving it back costs page faults, so only a process that has been large does."""
+    """Return Arrow's freed memory to the system, if this process has ever held more than `LARGE_BYTES`.
+
+    Freed memory accumulates in fragments, but releasing it costs page faults, so a small process keeps it.
+    """
     if peak_memory() > LARGE_BYTES:
         pa.default_memory_pool().release_unused()
 
@@ -52,7 +55,10 @@ class Workers:
         self._executor = executor or ThreadPoolExecutor(self.count, thread_name_prefix="meterlake")
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Results in order, with only a few items in hand at a time."""
+        """Yield `function(item)` for each of `items` in order, with only a few in progress at a time.
+
+        A single item is processed in the calling thread.
+        """
         items = iter(items)
         head = list(islice(items, 2))
         if len(head) < 2:
@@ -61,7 +67,7 @@ class Workers:
             yield from self.map_apart(function, chain((head.pop(0) for _ in range(2)), items))
 
     def map_apart(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """As `map`, which works on a lone item itself. This gives that to a worker too."""
+        """Yield the same results as `map`, but send even a single item to the executor."""
         running: deque[Future[Result]] = deque()
         try:
             for number, item in enumerate(items, 1):
@@ -86,7 +92,7 @@ class Workers:
 
 
 class OneWorker(Workers):
-    """For work that is already on a worker's thread."""
+    """Runs every item in the calling thread, for work that is already on a worker's thread."""
 
     def __init__(self) -> None:
         self.count, self.remote = 1, False
@@ -98,7 +104,7 @@ class OneWorker(Workers):
 
 
 def rows_in(windows: Selection, first: Array, last: Array, spacing: Array) -> Array:
-    """About how many rows each window has, given when its key's begin and end, and how far apart they are."""
+    """Estimate the rows in each of `windows`, whose key has a row every `spacing` from `first` to `last`."""
     begin, end = np.maximum(windows.begin, first), np.minimum(windows.end, last)
     return np.where(end >= begin, (end - begin) / spacing + 1, 0)
 
@@ -113,9 +119,10 @@ def plan(
     last: Times = FOREVER,
     grid: str = "1d",
 ) -> Iterator[list[Selection]]:
-    """Yield the units of each run of days, earliest first.
+    """Split `selection` into runs of days, and yield each run as a list of units of work, earliest first.
 
-    Each key has a row every `spacing`, from `first` to `last`. Time is cut only between periods of `grid`.
+    Each key is assumed to have a row every `spacing`, from `first` to `last`. Time is cut only between periods of
+    `grid`.
     """
     if not len(selection):
         return
@@ -146,14 +153,14 @@ def plan(
 
 
 def on_grid(selection: Selection, calendar: Calendar, workers: int, reading: str, writing: str) -> list[Selection]:
-    """Units of whole periods of the grid `writing`, sized for the rows of the grid `reading`."""
+    """Split `selection` into units of whole periods of the grid `writing`, sized by the rows of the grid `reading`."""
     cuts = "1mo" if writing == "1mo" else "1d"
     runs = plan(calendar.align(writing, selection), calendar, workers, GRIDS[reading], grid=cuts)
     return list(chain.from_iterable(runs))
 
 
 def share(code: Array, weight: Array, workers: int) -> list[slice]:
-    """Cut sorted items into ranges of about equal weight, never between two of one key."""
+    """Split items sorted by `code` into slices of about equal `weight` for `workers`, keeping each key in one slice."""
     total = np.cumsum(weight)
     count = 1 if total[-1] < SHARED_ROWS else math.ceil(total[-1] / (UNIT_ROWS * workers)) * workers
     cuts = np.searchsorted(code, code[np.searchsorted(total, total[-1] * np.arange(1, count) / count)])
