@@ -16,7 +16,7 @@ def periods(points: Points) -> Selection:
 
 
 def with_blank_slots(rows: Rows, slots: Rows, inputs: Inputs, points: Points, grid: str = "") -> Rows:
-    """With a row that has no value for each of these slots that lacks one. `grid` is the project's if not given."""
+    """Add a row without a value for each of `slots` that `rows` lacks. `grid` defaults to `inputs.grid`."""
     calendar, blank = inputs.original.calendar, slots.outside(rows.instants())
     columns = {name: np.zeros(len(blank), rows[name].dtype) for name in rows.columns}
     multiplier = points.setting("multiplier", blank.code, blank.time)
@@ -30,7 +30,7 @@ def with_blank_slots(rows: Rows, slots: Rows, inputs: Inputs, points: Points, gr
 
 
 def apply(rows: Rows, inputs: Inputs, points: Points, windows: Selection) -> Rows:
-    """Slots with the repairs in these windows applied: first the ordinary ones, then the overriding, oldest first."""
+    """Apply the usage repairs in `windows` to the slots `rows`: ordinary ones, then overriding ones, oldest first."""
     repairs = points.repairs_of("usage").within(windows)
     repairs = repairs.take(points.are(*WITH_USAGE)[repairs.code])
     if not len(repairs):

@@ -1,4 +1,4 @@
-"""What a slot of an hour or a day must say about itself, so that it can be spread over the base grid."""
+"""Computes the extra columns that a slot of an hour or a day needs in order to be spread over the base grid."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from meterlake.frames.selection import Selection
 
 
 def columns(slots: Slots, data_flag: Array, base: str) -> dict[str, Array]:
-    """`lacks_before` and `lacks_after`; and the flag that the value at each slot's start has on the base grid."""
+    """Return `lacks_before` and `lacks_after`, the seconds without data at each end of a slot, and `data_flag`.
+
+    `data_flag` is adjusted to the flag that the value at the slot's start would have on the grid `base`.
+    """
     before, after = np.zeros(len(slots)), np.zeros(len(slots))
     at = np.flatnonzero((slots.covered > 0) & (slots.covered < slots.length))
     since, until = slots.covered_span(at)
@@ -23,7 +26,7 @@ def columns(slots: Slots, data_flag: Array, base: str) -> dict[str, Array]:
 
 
 def with_estimated_time(rows: Rows, estimated: Selection, calendar: Calendar, grid: str) -> Rows:
-    """The slots, none of which lacks time that an estimate or a repair has filled."""
+    """Reduce `lacks_before` and `lacks_after` in `rows` by the time that an estimate or a repair has filled."""
     is_partial = (rows["coverage"] > 0) & (rows["coverage"] < 1)
     before, after = rows["lacks_before"] * is_partial, rows["lacks_after"] * is_partial
     if len(estimated) and len(at := np.flatnonzero(is_partial & (rows["measured_share"] < rows["coverage"]))):

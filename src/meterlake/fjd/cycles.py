@@ -11,7 +11,7 @@ from meterlake.frames.calendar import Calendar
 
 MONTH = 31 * DAY
 _SIDE = 4
-"""Steps on either side that a learned cycle is the median of, so that a few gaps do not change it."""
+"""A learned cycle is the median over this many steps on either side, so that a few gaps do not change it."""
 _RUN = 6
 """How many steps in a row show that intervals have become longer, and are not shorter ones with holes between them."""
 _MOST_STRETCH = 4
@@ -22,15 +22,15 @@ _BETWEEN = np.sqrt(_USUAL[1:] * _USUAL[:-1].astype(float))
 
 
 def snap(steps: Array) -> Array:
-    """Take a step within a tenth of a usual cycle as that cycle, and any other as whole seconds."""
+    """Round each of `steps` to a usual cycle if it is within a tenth of one, and otherwise down to whole seconds."""
     usual = _USUAL[np.searchsorted(_BETWEEN, steps)]
     return np.where(np.abs(steps - usual) * 10 <= usual, usual, np.maximum(steps // SECOND, 1) * SECOND)
 
 
 def one_cycle(time: Array, cycle: Array, backwards: Array, calendar: Calendar) -> Array:
-    """The length of one cycle from, or up to, each instant.
+    """Return the length of one `cycle` that starts at each `time`, or ends there where `backwards` is true.
 
-    From a local midnight, days and months are the calendar's.
+    At a local midnight, a cycle of a day or a month takes its length from the calendar.
     """
     length = cycle.copy()
     for grid, nominal in (("1d", cycle == DAY), ("1mo", (cycle >= 28 * DAY) & (cycle <= MONTH))):
@@ -76,9 +76,10 @@ def _without_holes(series: Series, rows: Array, medians: Array) -> Array:
 
 
 def learned(series: Series, alone: int, of_intervals: Array) -> Array:
-    """The lower median of the step after each reading and the four on either side; `alone` for a lone reading.
+    """Infer each reading's cycle as the lower median of the step after it and the four steps on either side.
 
-    `of_intervals` flags the points whose readings each speak for one cycle. Holes do not lengthen their cycle.
+    A segment's only reading gets the cycle `alone`. `of_intervals` flags the points whose readings each cover one
+    cycle. Missing readings do not lengthen the cycle of those points.
     """
     steps = series.to_next.copy()
     lasts = np.flatnonzero(~series.has_next)
@@ -107,12 +108,12 @@ def learned(series: Series, alone: int, of_intervals: Array) -> Array:
 
 
 def hold_until_next(points: Points) -> Array:
-    """Flags the levels whose readings each start a step that only the next reading ends, as in a log of changes."""
+    """Flag the level points whose value holds from each reading until the next, as in a log of changes."""
     return points.pulse & points.stamped & ~points.end_stamped & points.are(*LEVELS)
 
 
 def speak_for_intervals(points: Points) -> Array:
-    """Flags the points whose readings each speak for an interval, and not for an instant."""
+    """Flag the points whose readings each describe an interval, and not an instant."""
     return points.are(*INTERVALS) | (points.stamped & ~points.are(*STATES, *REGISTERS) & ~hold_until_next(points))
 
 

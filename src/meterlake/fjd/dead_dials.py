@@ -1,7 +1,8 @@
-"""Where a register's usage has to be estimated: after its last reading, and while its dial was stuck.
+"""Finds where a register's usage has to be estimated: after its last reading, and while its dial was stuck.
 
-A dial that stands still may be right, so only a person can say that it is stuck. An overriding estimate says so,
-and stores the dial's reading as its `value`. Any other estimate gives way to the next reading, even an equal one.
+A dial that stands still may be right, so only a person can say that it is stuck. They do so with an overriding
+estimate, which stores the dial's reading as its `value`. Any other estimate ends once a new reading arrives, even an
+equal one.
 """
 
 from collections.abc import Iterator
@@ -21,9 +22,9 @@ from meterlake.frames.rows import Rows
 from meterlake.frames.selection import Selection
 
 RECENT = 28 * DAY
-"""A dial's recent rate is its mean over the last steps that make up this time, which has each weekday four times."""
+"""A dial's recent rate is its mean over its last steps that add up to this time, which is four whole weeks."""
 CAUGHT_UP = 0.5
-"""A stuck dial that makes up for more than this share of the estimate in its next step had gone on counting."""
+"""If the step after a standstill recovers more than this share of the estimate, the meter had kept counting."""
 
 
 class Dial(NamedTuple):
@@ -39,17 +40,17 @@ class Dial(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """A time in which a dial did not count, with what the dial did before it."""
+    """A time in which a dial recorded no usage, with the dial's rate before that time."""
 
     code: int
     begin: int
     end: int
     stuck_at: float | None
-    """None for the time after the last reading."""
+    """The reading at which the dial stuck, or None for the time after the last reading."""
     rate: float
     """Usage per hour, after the multiplier; NaN if no earlier step shows one."""
     model: tuple[int, int]
-    """The readings between which that rate was measured."""
+    """The times of the two readings between which `rate` was measured."""
     cycle: int
 
 
@@ -80,7 +81,7 @@ def standstills(dial: Dial) -> list[tuple[int, int]]:
 
 
 def longest_standstill(dial: Dial, begin: int, end: int) -> tuple[int, float | None]:
-    """Of the standstill that fills most of a period: how much of it, and the reading at which the dial stood."""
+    """Find the standstill that overlaps most with `begin` to `end`. Returns that overlap and the dial's value."""
     found = (
         (int(min(dial.time[last], end) - max(dial.time[first], begin)), float(dial.value[first]))
         for first, last in standstills(dial)
@@ -89,7 +90,10 @@ def longest_standstill(dial: Dial, begin: int, end: int) -> tuple[int, float | N
 
 
 def recent_rate(dial: Dial, reading: int, counts: Array) -> tuple[float, tuple[int, int]]:
-    """The usage per hour in the last steps up to a reading, of those that `counts` flags; and the time they span."""
+    """Return the usage per hour in the last steps before the index `reading`, and the times that those steps span.
+
+    Only the steps that the mask `counts` flags are used.
+    """
     steps = np.flatnonzero(counts[:reading])[::-1]
     if not len(steps):
         return np.nan, (0, 0)
@@ -100,13 +104,16 @@ def recent_rate(dial: Dial, reading: int, counts: Array) -> tuple[float, tuple[i
 
 
 def _is_stuck(dial: Dial, first: int, last: int, repairs: Rows) -> bool:
-    """A person says so with an estimate that overrides the standstill, or with any estimate if a swap ends it."""
+    """Whether `repairs` declare that the dial was stuck from reading `first` to reading `last`.
+
+    An estimate does so if it overrides that standstill. Any estimate does so if a meter swap ends the standstill.
+    """
     asked = (repairs.time < dial.time[last]) & (repairs["time_end"] > dial.time[first])
     return bool((asked & ((repairs["value"] == dial.value[first]) | (dial.mark[last] == Mark.OLD_FINAL))).any())
 
 
 def stretches(dial: Dial, repairs: Rows) -> Iterator[Stretch]:
-    """`repairs` are the estimates that were asked for this dial."""
+    """Yield the times in which `dial` was stuck, then the time after its last reading. `repairs` are its estimates."""
     time, newest = dial.time, len(dial.time) - 1
     counts = dial.mark[:-1] != Mark.OLD_FINAL
     for first, last in standstills(dial):
@@ -128,7 +135,7 @@ def stretches(dial: Dial, repairs: Rows) -> Iterator[Stretch]:
 
 
 def may_be_stuck(points: Points) -> Array:
-    """Flags the registers with an estimate that may be of a standstill. Any of their readings can bear on that."""
+    """Flag the registers with an estimate that may cover a standstill, which any of their readings can affect."""
     repairs = points.repairs_of("estimate")
     flags = np.zeros(len(points.keys), bool)
     flags[repairs.code[~np.isnan(repairs["value"]) | np.isin(repairs.code, points.swaps.code)]] = True

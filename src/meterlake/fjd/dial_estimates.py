@@ -71,13 +71,13 @@ def _with_rates(inputs: Inputs, points: Points, slots: Rows, found: list[Stretch
 
 
 def _to_look_at(rows: Rows, inputs: Inputs, points: Points, wanted: Selection) -> Array:
-    """The codes of the points that may need an estimate. Most earlier ones have long given way to a reading."""
+    """Return the codes of the points that may need an estimate. Readings have since replaced most old estimates."""
     stuck = wanted.code[dead_dials.may_be_stuck(points)[wanted.code]]
     return np.union1d(estimates.missing_slots(rows, wanted, inputs).code, stuck)
 
 
 def apply(rows: Rows, inputs: Inputs, points: Points, wanted: Selection) -> tuple[Rows, list[Rows]]:
-    """The slots with the estimates for the `wanted` time of registers, and the rows of `fjd_estimates` for those."""
+    """Estimate the usage of registers in the `wanted` windows. Returns the slots, and the rows of `fjd_estimates`."""
     wanted &= Selection.of(points.keys, points.rules.code, points.rules.time, points.rule_end)
     if not len(wanted) or not len(codes := _to_look_at(rows, inputs, points, wanted)):
         return rows, []

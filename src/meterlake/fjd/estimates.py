@@ -26,7 +26,7 @@ from meterlake.frames.rows import Rows, labels, optional
 from meterlake.frames.selection import Selection
 
 _ROUNDING = 1e-9
-"""Less than this share of a slot is not missing."""
+"""A slot that lacks less than this share of its time counts as complete."""
 
 
 def requested(points: Points) -> Selection:
@@ -37,7 +37,7 @@ def requested(points: Points) -> Selection:
 
 
 def with_whole_days(selection: Selection, points: Points, calendar: Calendar) -> Selection:
-    """Widened to whole days wherever there may be estimates."""
+    """Widen `selection` to whole days wherever a repair or the registry may ask for estimates."""
     code = points.rules.code[filled(points.rules, "estimate", 0) > 0]
     possible = Selection.of(points.keys, code[points.are(*ESTIMABLE)[code]]) | requested(points)
     if not len(possible):
@@ -50,7 +50,7 @@ def short_gaps(levels: Levels, points: Points) -> Selection:
     steps, code = levels.steps, levels.series.code[levels.gaps]
     covered = steps.length[levels.gaps]
     begin, end = steps.begin[levels.gaps] + covered, steps.begin[levels.gaps + 1]
-    # Power has no interval, but the first cycle after its reading was not due to bring one either.
+    # A power reading covers no interval, but no reading was due in the first cycle after it, so that is not missing.
     missing = end - begin - steps.cycle[levels.gaps] * (covered == 0)
     longest = points.setting("estimate", code, begin).astype(np.int64) * SECOND
     is_short = (longest > 0) & (missing <= longest) & points.are(*ESTIMABLE)[code]
@@ -115,7 +115,7 @@ def _place(time: Array, inputs: Inputs) -> tuple[Array, Array]:
 
 
 def _in_words(days: Array) -> pa.Array:
-    """A text column that lists each row's day numbers as dates, but for those that are NEVER."""
+    """Turn each row of the day numbers `days` into a comma-separated list of dates, omitting NEVER."""
     distinct, which = np.unique(days, axis=0, return_inverse=True)
     dates = {day: str(to_date(day)) for day in np.unique(days[days != NEVER]).tolist()}
     return labels([", ".join(dates[day] for day in row if day in dates) for row in distinct.tolist()], which.ravel())
@@ -153,7 +153,10 @@ def _estimated(inputs: Inputs, missing: Rows, measured: Rows) -> Rows:
 def _from_days_around(
     inputs: Inputs, missing: Rows, measured: Callable[[Selection], Rows], before: int, after: int
 ) -> Rows:
-    """Estimates from so many days before and after each missing slot's. One day more allows for summer time."""
+    """Estimate the `missing` slots from the days up to `before` days earlier and `after` days later.
+
+    `measured` loads the rates in some windows. One extra day is loaded to allow for daylight saving time.
+    """
     calendar, parts = inputs.original.calendar, []
     earlier, later = ((days + 1) * DAY if days else 0 for days in (before, after))
     history = calendar.align("1d", missing.extent(earlier).pad(earlier, later))
@@ -165,9 +168,9 @@ def _from_days_around(
 
 
 def from_similar_days(inputs: Inputs, missing: Rows, measured: Callable[[Selection], Rows]) -> Rows:
-    """The missing slots with their `rate`, and with the method and the reach of their day.
+    """Add to the `missing` slots their estimated `rate`, the days that it comes from, and the time it depends on.
 
-    The recent days are enough for most, and the further ones are read only for the rest.
+    The recent days are enough for most slots, so more distant days are read only for the rest.
     """
     found = _from_days_around(inputs, missing, measured, RECENT_DAYS, 0)
     if not (is_settled := found["only_recent"]).all():
@@ -187,7 +190,7 @@ def listed(slots: Rows, usage: Array, calendar: Calendar) -> Rows:
 
 
 def apply(rows: Rows, inputs: Inputs, points: Points, wanted: Selection) -> tuple[Rows, list[Rows]]:
-    """The slots with what is missing in the `wanted` time filled in, and the rows of `fjd_estimates` for that."""
+    """Fill what `rows` lack in the `wanted` windows. Returns the slots, and the rows of `fjd_estimates`."""
     wanted &= Selection.of(points.keys, points.rules.code, points.rules.time, points.rule_end)
     if not len(wanted) or not len(missing := missing_slots(rows, wanted, inputs)):
         return rows, []

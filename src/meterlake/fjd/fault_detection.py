@@ -36,7 +36,7 @@ class FaultDetection:
         self._ask_for_whole_standstills(value)
         self._topped_up = top_ups.steps(series, points)
         if not len(found):
-            # No run is judged, so the swap records are all that needs one.
+            # Without suspects there is nothing to explain, so the readings need not be grouped into runs.
             self._runs, self._starts = suspects.as_runs(series.time[:0], value[:0], series.mark[:0], found)
         else:
             origin, beside = _ORIGIN_BY_MARK[series.mark], np.r_[self._topped_up.reading - 1, self._topped_up.reading]
@@ -55,18 +55,17 @@ class FaultDetection:
             self._declared[code] if name == "declared" else self.points.setting(name, code, self.series.time[readings])
         )
 
-    def _ask_for_readings(self, segments_before: Array, segments_after: Array) -> None:
-        """Ask for more readings before some segments and after others, where their points have any."""
+    def _ask_for_readings(self, before: Array, after: Array) -> None:
+        """Ask for earlier readings for the segments `before`, and later ones for those `after`, if there are any."""
         series = self.series
-        self.needs_before = np.r_[
-            self.needs_before, series.segments.code[segments_before[series.more_before[segments_before]]]
-        ]
-        self.needs_after = np.r_[
-            self.needs_after, series.segments.code[segments_after[series.more_after[segments_after]]]
-        ]
+        self.needs_before = np.r_[self.needs_before, series.segments.code[before[series.more_before[before]]]]
+        self.needs_after = np.r_[self.needs_after, series.segments.code[after[series.more_after[after]]]]
 
     def _ask_for_whole_standstills(self, value: Array) -> None:
-        """A standstill at a segment's edge may be longer than it looks, and one of a day makes a suspect of its end."""
+        """Ask for more readings where a standstill reaches the edge of a segment, and so may be longer than it looks.
+
+        Its length matters because the move that ends a standstill of a day or more is a suspect.
+        """
         series, time = self.series, self.series.time
         if not (series.more_before.any() or series.more_after.any()):
             return
@@ -79,9 +78,10 @@ class FaultDetection:
         self._ask_for_readings(segment[ends_in_scope], segment[ends_near_scope])
 
     def _note_rows(self, found: Array) -> Rows:
-        """A NOTE for each suspect, on the readings that it puts in doubt. Its reach is what it was judged by.
+        """Return a NOTE row for each suspect in `found`, on the readings that the suspect puts in doubt.
 
-        A reach that runs off the dial is open-ended and wants more readings, unless a recorded swap ends the dial.
+        The row's reach spans the readings that the decision depended on. A reach that runs past the loaded readings is
+        open-ended, and more readings are requested, unless a recorded swap ends the dial there.
         """
         series, starts, story = self.series, self._starts, self._story
         low, high = self._suspects.first, self._suspects.last
@@ -108,7 +108,10 @@ class FaultDetection:
         return found[self.scope.contains(series.code[found], series.time[found])]
 
     def contradicted_swaps(self) -> Array:
-        """The OLD_FINAL readings of the swap records that the story cannot lead to, or on from, by plain usage."""
+        """Return the OLD_FINAL reading of each swap record whose values do not fit the readings around it.
+
+        A record fits if the model keeps both of its values, and explains the steps to and from them as usage.
+        """
         new_initial, story = self._recorded_swaps(), self._story
         if not len(self._suspects.run) or not len(new_initial):
             return new_initial[:0]
@@ -176,7 +179,7 @@ class FaultDetection:
         )
 
     def _close_call_rows(self) -> Rows:
-        """A row for each of the two stories of a close call, on the step that marks it out. They share their reach."""
+        """Return a row for each of a close call's two stories, on its distinguishing step. Both have the same reach."""
         value, starts, close_call = self.series.value, self._starts, self._story.close_call
         meet = np.flatnonzero(close_call["after"][:, 0])
         told, meet = close_call[meet].ravel(), np.repeat(meet, 2)
@@ -187,6 +190,6 @@ class FaultDetection:
         return self.rows(kind, first, after, starts[told["parted"] + 1] - 1, starts[meet], **values, **story)
 
     def verdicts(self) -> list[Rows]:
-        """All rows of this pass. It accepts the swap records, so see first that none is contradicted."""
+        """Return all verdict rows of this pass. They trust the swap records, so check `contradicted_swaps` first."""
         parts = self._notes, self._set_aside_rows(), self._step_rows(), self._top_up_rows(), self._close_call_rows()
         return [rows.sorted() for rows in parts]

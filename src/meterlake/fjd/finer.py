@@ -61,7 +61,11 @@ class _Refinement:
         return adjustments.with_blank_slots(rows, parts, self.inputs, self.points, self.grid)
 
     def with_repairs(self, rows: Rows, coarser: Rows) -> Rows:
-        """A repaired slot's parts keep their proportions if all have usage, and else share it by their length."""
+        """Distribute the usage of each repaired `coarser` slot over its parts in `rows`.
+
+        The parts keep their proportions if all are fully covered and none is negative. Otherwise, or if their total is
+        zero, the usage is divided by their length.
+        """
         slots = coarser.within(adjustments.periods(self.points))
         slots = slots.take((slots["slot_flag"] == Flag.REPAIRED) & (slots["measured_share"] == 0))
         if not len(slots := slots.take(slots["coverage"] == 1)):
@@ -79,7 +83,10 @@ class _Refinement:
         return _changed(rows, at, slot_value=value, adjustment=adjustment, **quality)
 
     def with_estimates(self, rows: Rows, coarser: Rows) -> Rows:
-        """What a slot has beyond its parts was estimated, and is spread evenly over the time that they lack."""
+        """Spread the estimated usage of each `coarser` slot evenly over the time that its parts in `rows` lack.
+
+        The estimated usage is the slot's usage minus the sum of its parts.
+        """
         slots = coarser.take(self.points.are(*ESTIMABLE)[coarser.code] & (coarser["measured_share"] < 1))
         at, slot = self._parts(rows, slots)
         parts, length = rows.take(at), self._length(self.coarser_grid, slots)
@@ -115,7 +122,7 @@ class _Refinement:
         )
 
     def with_dial_estimates(self, rows: Rows, coarser: Rows) -> Rows:
-        """A register's slot that differs from its parts holds an estimate, and is spread evenly over all of them."""
+        """Spread each `coarser` slot that holds a register's estimate evenly over all of its parts in `rows`."""
         asked = self.calendar.align(self.coarser_grid, estimates.requested(self.points))
         slots = coarser.within(asked.take(self.points.are(*USAGE_REGISTERS)[asked.code]))
         if not len(slots := slots.take(slots["slot_flag"] == Flag.ESTIMATED)):
@@ -139,7 +146,7 @@ class _Refinement:
         return _changed(rows, at, slot_value=value, adjustment=adjustment, gap_edges=0, **quality)
 
     def audit(self, rows: Rows, coarser: Rows, output: TableFiles, source: str) -> None:
-        """The usage of each coarser slot is the sum of its parts."""
+        """Verify that the usage of each `coarser` slot equals the sum of its parts in `rows`."""
         slots = coarser.take(~self.points.are(*MEANS)[coarser.code])
         at, slot = self._parts(rows, slots)
         parts = rows.take(at)
@@ -158,7 +165,11 @@ def _changed(rows: Rows, at: Array, **values: Array | int) -> Rows:
 
 
 def compute(inputs: Inputs, outputs: Outputs, coarser_fjd: TableFiles, selection: Selection) -> list[Edit]:
-    """`coarser_fjd` is on the next coarser grid, and up to date. The selection is of whole slots of that grid."""
+    """Return the edits that recompute `selection` on a finer grid.
+
+    `coarser_fjd` is the up-to-date table of the next coarser grid, and `selection` must consist of whole slots of that
+    grid.
+    """
     unit = Unit(inputs, outputs, selection)
     rows = unit.measured(selection.take(unit.points.gridded[selection.code]))
     coarser = coarser_fjd.read(selection, _COARSER_COLUMNS)

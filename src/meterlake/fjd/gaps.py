@@ -36,9 +36,10 @@ class Shaper:
         """How each gap that has been tried is filled."""
 
     def eligible(self, gaps: Array) -> Array:
-        """Which gaps similar days may shape. Those days are read off a dial that rises and is read at least daily.
+        """Flag the `gaps` whose usage may be distributed like that of similar days.
 
-        The gaps of a net meter, or of one that is read by hand now and then, are only interpolated.
+        That needs a dial that rises and is read at least daily. The gaps of a net meter, or of one that is read by hand
+        now and then, are only interpolated.
         """
         register = self.register
         rises = (register.amount[gaps] > 0) & ~register.points.are(*SIGNED)[register.series.code[gaps]]

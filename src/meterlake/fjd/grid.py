@@ -40,7 +40,7 @@ class Gridded:
 
 
 class Unit:
-    """Points on the grid of `outputs.fjd`. Cycles and the shapes of gaps always go by the base grid."""
+    """Computes one unit of work on the grid of `outputs.fjd`. Cycles and gap shapes always use the base grid."""
 
     def __init__(self, inputs: Inputs, outputs: Outputs, selection: Selection) -> None:
         self.inputs, self.outputs, self.points = inputs, outputs, Points(inputs, selection)
@@ -61,7 +61,7 @@ class Unit:
         return _join_split_slots(Rows.merge([_no_slots(self.outputs, windows), *self.parts.pop("fjd")]), self.points)
 
     def edits(self, rows: Rows, selection: Selection, others: Iterable[str]) -> list[Edit]:
-        """Replace the selection in fjd by these slots, and in the `others` of the outputs by what was found."""
+        """Return the edits that replace `selection` with `rows` in fjd, and with `parts` in the outputs `others`."""
         rows = rows.assign(data_type=labels(DATA_TYPES, self.points.kind[rows.code]))
         rows = rows.assign(**{name: optional(rows[name]) for name in ("data_value", "slot_value")})
         if self.is_coarse:
@@ -105,7 +105,10 @@ class Unit:
         self.parts["fjd"].append(Rows.of(keys, slots.code, slots.start, **columns).take(~empty))
 
     def _audit(self, slots: Slots, amounts: Array, usage: Array) -> None:
-        """A run of slots holds all of the steps that lie within it, and no more than part of the two at its ends."""
+        """Verify that the `usage` of each run of slots equals the `amounts` of the steps that lie within the run.
+
+        A step that the run cuts at either end may contribute any part of its amount.
+        """
         if not len(slots):
             return
         steps: Steps = slots.steps
@@ -125,7 +128,7 @@ class Unit:
 
 
 def _join_split_slots(rows: Rows, points: Points) -> Rows:
-    """Where a registry row ends inside a slot, the slot has a part under each rule, perhaps with another multiplier."""
+    """Combine the rows of each slot that a change of registry row has split, allowing for different multipliers."""
     if not rows.repeats().any():
         return rows
     starts = run_starts(rows.code, rows.time)

@@ -16,9 +16,9 @@ COMPILE_AFTER = 200
 SMALL_CALL = 30
 """A call with no more suspects stays in plain Python, so that a service fed small batches never waits for numba."""
 SLICE = 100
-"""Plain Python takes this many suspects, and the rest of their last dial, before it asks again."""
+"""Plain Python handles this many suspects, plus the rest of their last dial, before checking for compiled code."""
 LONG_DIAL = 6_000
-"""So many suspects of one dial take longer in plain Python than the compiler does."""
+"""A dial with more suspects than this takes longer in plain Python than compiling does, so the call waits."""
 
 MODEL = Compiled(
     f"{__name__}:MODEL",
@@ -36,7 +36,7 @@ def _part(suspects: Suspects, story: Story, rows: slice) -> tuple[Suspects, Stor
 
 
 def run(runs: Runs, suspects: Suspects, story: Story) -> None:
-    """Call `stories.explain` for the suspects. No dial's story depends on another's, so it is cut between dials."""
+    """Call `stories.explain` for `suspects`, in slices of whole dials, since no dial's story depends on another's."""
     global _handled
     count = len(suspects.first)
     _handled += count

@@ -60,7 +60,7 @@ class Levels:
         """Whether a value is its step's usage. An interval in kW is not: it gives the step's mean power."""
 
     def _in_use(self, rows: Rows) -> tuple[Rows, Array]:
-        """The rows that are about a reading of the series, and its position there."""
+        """Return those of `rows` that match a reading of the series in key and time, and that reading's position."""
         at = self.series.timeline.before(rows.code, rows.time)
         in_use = at < self.series.timeline.through(rows.code, rows.time)
         return rows.take(in_use), at[in_use]
@@ -75,9 +75,10 @@ class Levels:
         return at, stated.lengths(rows)
 
     def _fit(self, at: Array, own: Array, whole: Array, cycle: Array, backwards: Array) -> tuple[Array, Array]:
-        """Take known lengths in place of the spacing. Returns those readings' lengths, and every reading's cycle.
+        """Use the known lengths `own` of the readings `at`, instead of their spacing, and correct `gaps` to match.
 
-        `own` is less than `whole` for what an overlap has left of an interval. Corrects `gaps` too.
+        Returns the lengths of those readings, and every reading's cycle. `own` is less than `whole` where an overlap
+        has left only a part of an interval.
         """
         step = at - backwards[at]
         apart = self.series.to_next[step]

@@ -55,9 +55,9 @@ class Activity:
     first: Array
     last: Array
     spacing: Array
-    """The mean time between its readings."""
+    """The mean time between each point's readings."""
     cycle: Array
-    """Its latest collect cycle, or 0."""
+    """Each point's latest collect cycle, or 0 if that is unknown."""
 
     @staticmethod
     def load(table_files: TableFiles, selection: Selection | None = None) -> "Activity":
@@ -70,12 +70,12 @@ class Activity:
         return Activity(rows.keys, *(per_key(rows, values, default) for values, default in columns))
 
     def rows(self, windows: Selection, at_most: Array | int = FOREVER) -> Array:
-        """About how many readings each window has, or rows at one every `at_most` if that is more."""
+        """Estimate the readings in each of `windows`, assuming a spacing of no more than `at_most`."""
         code = windows.code
         return work_units.rows_in(windows, self.first[code], self.last[code], np.minimum(self.spacing, at_most)[code])
 
     def plan(self, selection: Selection, transaction: Transaction, at_most: int = FOREVER) -> Iterator[list[Selection]]:
-        """Units sized for these points' readings, or for a row every `at_most` if that is more."""
+        """Split `selection` into units of work, sized by the points' readings with a spacing of at most `at_most`."""
         spacing = np.minimum(self.spacing, at_most)
         return work_units.plan(
             selection, transaction.calendar, transaction.workers.count, spacing, first=self.first, last=self.last
@@ -135,7 +135,7 @@ def in_force(repairs: Rows) -> Rows:
 
 
 def _constant(value: np.generic, count: int) -> Array:
-    """Zeros cost nothing until they are read."""
+    """Return `count` copies of `value`. Zeros use `np.zeros`, whose memory costs nothing until it is touched."""
     return np.full(count, value) if value else np.zeros(count, value.dtype)
 
 
@@ -199,7 +199,7 @@ class Points:
         return np.array([*(one.direction for one in DataType), 0])[self.kind]
 
     def repairs_of(self, kind: str) -> Rows:
-        """Sorted by point and time, and then from the oldest to the newest."""
+        """Return the repairs of this `kind`, sorted by point and time, and then from the oldest to the newest."""
         rows = self.repairs.take(among(self.repairs.columns["kind"], kind))
         return rows.take(np.lexsort((rows["sequence"], rows.time, rows.code)))
 
@@ -208,7 +208,7 @@ class Points:
         return self.rules.key_starts()
 
     def _setting_of_rules(self, name: str) -> tuple[Array, Array | None]:
-        """A setting by rule; and by point too, if it does not depend on the time."""
+        """Return the setting `name` for each rule, and also for each point, or None if it may vary with time."""
         values = filled(self.rules, name, 0)
         is_fixed = not values.any() or np.diff(self._first_rule).max() == 1
         return values, per_key(self.rules, values, 0) if is_fixed else None
@@ -231,7 +231,7 @@ class Points:
         return self.setting("is_rate", code, time - self.end_stamped[code]) > 0
 
     def rules_of(self, code: Array) -> tuple[Array, Array]:
-        """Every pairing of these points with one of their rules: the position in `code`, and the rule."""
+        """Pair each point in `code` with each of its rules. Returns the positions in `code` and in `rules`."""
         first = np.searchsorted(self.rules.code, code)
         count = np.searchsorted(self.rules.code, code, "right") - first
         return owners(count), expand(first, count)

@@ -21,7 +21,7 @@ Shape = tuple[Array, Array]
 _CUTS_AT_ONCE = 32_000
 """Keeps the interpolation's many arrays within the processor's cache."""
 LONG_STEP = DAY
-"""Usage follows the day, so the steps beside a longer one say nothing of its course, and it is spread evenly."""
+"""A step longer than this is spread evenly. Usage has a daily pattern, so its neighbours do not show its shape."""
 END_SLOPE_LIMIT = 3
 """A cubic whose end slope is more than this many times its mean rate would overshoot."""
 
@@ -99,7 +99,10 @@ class Register:
         self.steps = Steps(series, series.time, length, flag, cycle, known_gaps)
 
     def values(self, slots: Slots, shapes: Callable[[Array], Iterable[tuple[int, Shape]]]) -> dict[str, Array]:
-        """`shapes` gives a better course than the interpolation for some of the gaps that it is asked about."""
+        """Compute the dial at the start of each of `slots`, and the usage in each.
+
+        `shapes` is called with the gaps that slot edges cut. A gap for which it yields a shape is not interpolated.
+        """
         step, moved = slots.step, np.zeros(len(slots.step))
         inside = np.flatnonzero(slots.into)
         for begin in range(0, len(inside), _CUTS_AT_ONCE):

@@ -294,7 +294,7 @@ def usable(inputs: Inputs, points: Points, windows: Selection) -> Iterator[tuple
 
 
 def _with_repairs(series: Series, points: Points, verdicts: Rows, overlaps: TableFiles) -> Series:
-    """Add the reading repairs that do not override, where no usable reading exists and the neighbours allow the value."""
+    """Add the non-overriding reading repairs, where no usable reading exists and the neighbours allow the value."""
     repairs = _converted(reading_repairs(points, override=False).within(series.segments), points)
     if not len(repairs):
         return series

@@ -1,4 +1,4 @@
-"""The course of usage inside a gap, taken from the most similar of the days before. The gap's total is known."""
+"""Estimates how a gap's known total of usage was distributed over time, from the most similar earlier days."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ ALIKE = 7
 """How many of the most similar days give the shape."""
 OTHER_WEEKDAY_PENALTY = 0.05
 AGE_PENALTY = 0.1
-"""Both are small beside a difference in usage, so they only decide between days that are otherwise alike."""
+"""Both penalties are small beside a difference in usage, so they only decide between otherwise similar days."""
 UNKNOWN_PENALTY = 0.5
-"""For a day with no sound readings just before or after: midway between alike (0) and unlike (1)."""
+"""The distance for a day without usable readings beside the gap's hours: midway from alike (0) to unlike (1)."""
 TRUSTS = np.array([0, 0.5, 0.75, 1])
-"""How far similar days may count against a straight line."""
+"""The weights that `_blend` may give to the shape of similar days. A straight line gets the rest."""
 _KNOTS_AT_ONCE = 20_000
 """Gaps with equally many knots are shaped together, in arrays that fit the processor's cache."""
 _DAYS_BACK = np.arange(DAYS + 1)
@@ -34,7 +34,7 @@ _BEFORE, _WITHIN, _AFTER = range(3)
 
 class Gap(NamedTuple):
     knots: Array
-    """From the last reading before the gap to the first after it."""
+    """The times of the last reading before the gap, of the slot edges within it, and of the first reading after."""
     total: float
     cycle: int
     time: Array
@@ -46,7 +46,7 @@ class Course(NamedTuple):
     shares: Array
     """The share of a gap's usage up to each knot."""
     days_back: list[int]
-    """How long before the gap its models lie. It has none if they were not trusted over a straight line."""
+    """How many days before the gap each similar day lies. The list is empty if a straight line was used."""
 
 
 def is_shaped(length: Any, slot: int) -> Any:
@@ -55,7 +55,7 @@ def is_shaped(length: Any, slot: int) -> Any:
 
 
 def similar_days(gaps: Sequence[Gap], calendar: Calendar) -> list[Course | None]:
-    """None for a gap that has no similar day."""
+    """Return the course of usage in each of `gaps`, or None for a gap that has no similar day."""
     by_size = defaultdict(list)
     for number, gap in enumerate(gaps):
         by_size[len(gap.knots)].append(number)
@@ -67,8 +67,10 @@ def similar_days(gaps: Sequence[Gap], calendar: Calendar) -> list[Course | None]
 
 
 def _earlier_usage(gap: Gap, probes: Array, calendar: Calendar) -> tuple[Array, Array]:
-    """On the gap's day and each before it, at the same times of the wall clock: the usage between the probes, which
-    count from the gap's begin; and whether it was measured before, within and after the gap's hours.
+    """Measure the usage between `probes` on the gap's day and on each earlier day, at the same local clock times.
+
+    `probes` are offsets from the start of the gap. Also returns, for each day, whether its usage was measured before,
+    within and after the gap's hours.
     """
     begin, end = int(gap.knots[0]), int(gap.knots[-1])
     window = slice(gap.time.searchsorted(begin - LOOK_BACK), gap.time.searchsorted(end + BESIDE, "right"))
@@ -89,7 +91,7 @@ def _earlier_usage(gap: Gap, probes: Array, calendar: Calendar) -> tuple[Array, 
 
 
 def _courses(gaps: list[Gap], calendar: Calendar) -> list[Course | None]:
-    """The arrays go by gap, then by days back, then by slot."""
+    """Compute the course of each of `gaps`. The arrays are indexed by gap, then by days back, then by slot."""
     knots, total = np.array([gap.knots - gap.knots[0] for gap in gaps]), np.array([[gap.total] for gap in gaps])
     length = knots[:, -1:]
     probes = np.hstack([np.tile(-_REACH, (len(gaps), 1)), knots, length + _REACH[::-1]])
@@ -114,7 +116,10 @@ def _courses(gaps: list[Gap], calendar: Calendar) -> list[Course | None]:
 
 
 def _distances(total_ratio: Array, rates: Array, mean_rate: Array, is_measured: Array) -> Array:
-    """Days are alike if their totals are, and their usage just before and after; then the same weekday, and recency."""
+    """Score how unlike the gap's day each earlier day is, by its total and its usage just before and after.
+
+    Another weekday and a greater age each add a small penalty.
+    """
     distance = np.abs(np.log(total_ratio)) + OTHER_WEEKDAY_PENALTY * (_DAYS_BACK % 7 != 0)
     distance += AGE_PENALTY * _DAYS_BACK / DAYS
     for side, columns in ((_BEFORE, [0, 1]), (_AFTER, [-1, -2])):
@@ -125,7 +130,10 @@ def _distances(total_ratio: Array, rates: Array, mean_rate: Array, is_measured: 
 
 
 def _typical(shapes: Array) -> Array:
-    """Slot by slot the median of some days' shares, topped up from their mean where the medians fall short of 1."""
+    """Return the median share of each slot over the days in `shapes`, scaled so that the shares sum to 1.
+
+    If the medians sum to less than 1, the shortfall is first distributed according to the mean shares.
+    """
     ordered, count = np.sort(shapes, axis=-2), shapes.shape[-2]
     median = (ordered[..., (count - 1) // 2, :] + ordered[..., count // 2, :]) / 2
     median += np.maximum(1 - median.sum(axis=-1, keepdims=True), 0) * shapes.mean(axis=-2)
@@ -133,7 +141,10 @@ def _typical(shapes: Array) -> Array:
 
 
 def _blend(shapes: Array, line: Array) -> tuple[Array, Array]:
-    """Trust each gap's similar days over a straight line only as far as they would have predicted each other."""
+    """Mix the typical shape of each gap's similar days with the straight `line`. Returns the mix and its weight.
+
+    The weight is the one of `TRUSTS` with which each similar day is best predicted from the others.
+    """
     gaps, count, _ = shapes.shape
     if count < 3:
         trust = np.full((gaps, 1), 0.5)

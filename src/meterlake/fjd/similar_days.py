@@ -1,7 +1,8 @@
-"""Estimates the missing part of a day from the same time of day on similar days. No total is known.
+"""Estimates the missing part of a day from the same time of day on similar days, where no total is known.
 
-Many days are estimated at once. Arrays go by model, then by the day to estimate, then by time of day. Sums over models
-are added up one by one, so that no estimate depends, even in its last digit, on which others are made with it.
+A *model* here is a similar day that an estimate is taken from. Many days are estimated at once, in arrays indexed by
+model, then by the day to estimate, then by time of day. Sums over models are added one by one, so that no estimate
+depends, even in its last digit, on which others are made with it.
 """
 
 from typing import NamedTuple
@@ -13,15 +14,15 @@ from meterlake.frames.arrays import Array, Timeline, equal_runs
 RECENT_DAYS = 28
 """Models come from this many days before, if there are enough of them."""
 FURTHEST_DAYS = 56
-"""Otherwise they come from this many days on either side. Further off, the season is another."""
+"""Without enough recent days, models come from this many days on either side. Beyond that, the season differs."""
 ENOUGH = 2
-"""So many days of the same type, before the day, make those after it unnecessary."""
+"""With this many recent days of the same type, weekday or weekend, no later or older day is used."""
 ALIKE = 5
 """How many of the most similar days are averaged."""
 KNOWN_SHARE = 0.75
 """A model must have measured this share of the times that are missing."""
 AGE_PENALTY = 0.2
-"""For a model that is RECENT_DAYS away; unlike usage in the rest of the day counts up to 1."""
+"""The distance added for a model that is RECENT_DAYS away. Different usage in the rest of the day adds up to 1."""
 FADING_HOURS = 1.0
 """How quickly the difference from the models, just before or after a hole, fades inside it."""
 _CELLS_AT_ONCE = 500_000
@@ -60,13 +61,13 @@ def _rates_of(history: History, rows: Array) -> Array:
 
 
 def _only(rows: Array, chosen: Array) -> Array:
-    """Each day's chosen rows, moved to the front."""
+    """Move the `chosen` entries of each column of `rows` to the front, and pad the columns with NO_MODEL."""
     order = np.argsort(~chosen, axis=0, kind="stable")[: chosen.sum(axis=0).max(initial=1)]
     return np.take_along_axis(np.where(chosen, rows, NO_MODEL), order, axis=0)
 
 
 def _mean(rates: Array, is_known: Array) -> Array:
-    """Over the models, of the known values; NaN if there are none."""
+    """Average the known `rates` over the models, giving NaN where none is known."""
     with np.errstate(invalid="ignore"):
         return sum(np.where(is_known, rates, 0)) / is_known.sum(axis=0)
 

@@ -18,7 +18,7 @@ _CREDIT = 1 << 20
 
 @dataclass(frozen=True)
 class Steps:
-    """The stretch of time that each reading of a series speaks for."""
+    """The stretch of time that each reading of a series covers."""
 
     series: Series
     begin: Array
@@ -35,7 +35,10 @@ class Steps:
 
 
 class Slots:
-    """Slot k runs from cut `left[k]` to the next cut. Cuts are slot edges, held within the data and the rule."""
+    """The slots of a grid over a series. Slot `k` runs from the cut `left[k]` to the next cut.
+
+    A *cut* is a slot edge, clipped to the time that both the readings and the registry row cover.
+    """
 
     def __init__(self, steps: Steps, points: Points, windows: Selection, calendar: Calendar, grid: str) -> None:
         """A last reading that lies on an edge opens a slot of its own."""
@@ -87,7 +90,7 @@ class Slots:
         return np.diff(at_cuts)[self.left]
 
     def time_in(self, mask: Array | None = None) -> Array:
-        """How much of each slot the steps, or the flagged ones, speak for."""
+        """Return the time in each slot that the steps cover, counting only the steps in `mask` if it is given."""
         if mask is not None and not mask.any():
             return np.zeros(len(self), np.int64)
         length = self.steps.length if mask is None else self.steps.length * mask
@@ -99,7 +102,7 @@ class Slots:
         return self.across(self.cut) if self.steps.are_unbroken else self.time_in()
 
     def covered_span(self, at: Array) -> tuple[Array, Array]:
-        """From when and until when the steps speak for these slots. A hole between the two is not seen."""
+        """Return when the covered time begins and ends in each of the slots `at`, ignoring any holes in between."""
         begin, length, left = self.steps.begin, self.steps.length, self.left[at]
         first, last = self.step[left], self.step[left + 1]
         starts_in_hole = (self.into[left] == length[first]) & (last > first)
@@ -124,7 +127,10 @@ class Slots:
         return owners(count), expand(self.ahead[self.left], count)
 
     def _received(self) -> Array:
-        """Readings that come much sooner than their cycle count in part, so that a burst cannot hide a silence."""
+        """Count the readings received in each slot.
+
+        A reading that comes much sooner than its cycle counts as a fraction, so that a burst cannot hide a gap.
+        """
         steps, series = self.steps, self.steps.series
         sent = series.mark < Mark.REPAIRED
         apart = series.to_next[:-1] if steps.begin is series.time else np.diff(steps.begin)
@@ -183,7 +189,7 @@ class Slots:
 
 
 def step_flags(series: Series) -> Array:
-    """Each step is as good as the worse of the readings at its ends."""
+    """Give each step of `series` the worse quality flag of the two readings at its ends."""
     if not series.mark.any():
         return np.zeros(len(series), np.int8)
     mark = series.mark * (series.mark <= Mark.REPAIRED)

@@ -1,4 +1,4 @@
-"""What single readings state about themselves, such as their length. Most lakes have none, and read nothing here."""
+"""Reads what individual readings state about themselves, such as their length. Most lakes have no such readings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ def lengths(rows: Rows) -> Array:
 
 
 def ranks(rows: Rows, delivery_rank: Array, priority: Array, issued_at: Array) -> Array:
-    """Each row's place in the order of precedence, from its delivery's. Its own time of issue replaces that one's."""
+    """Rank `rows` in order of precedence. A row's own `row_issued_at`, if any, replaces its delivery's `issued_at`."""
     own = rows.columns["row_issued_at"]
     if own.null_count == len(rows):
         return delivery_rank

@@ -20,7 +20,7 @@ from meterlake.frames.selection import Selection
 from meterlake.storage.table_files import TableFiles
 
 RUN = 3
-"""So many short steps in a row call for a finer grid. One reading out of turn makes only two."""
+"""This many short steps in a row require a finer grid. A single extra reading makes only two short steps."""
 
 
 def for_cycle(grids: Sequence[str], cycle: Array) -> Array:
@@ -43,7 +43,10 @@ def for_validity(grids: Sequence[str], calendar: Calendar, rows: Rows) -> Array:
 
 
 def _declared(grids: Sequence[str], settings: TableFiles, points: Selection, is_lone: Array) -> Array:
-    """The finer views spread a slot evenly, which would misstate a state, or a level that holds until the next."""
+    """For each key, return the coarsest grid that its registry rows allow.
+
+    States and pulse points stay on the finest grid, because spreading a coarse slot evenly would misstate them.
+    """
     rows = settings.read(points, ["time_begin", "time_end", "data_type", "pulse", "collect_cycle", "finest_grid"])
     cycle = filled(rows, "collect_cycle", 0).astype(np.int64) * SECOND
     by_row = np.where(cycle > 0, for_cycle(grids, cycle), np.where(is_lone[rows.code], 0, len(grids) - 1))
@@ -73,9 +76,10 @@ def at_most(
 
 
 def for_readings(grids: Sequence[str], original: TableFiles, coarsest: Array, windows: Selection) -> Array:
-    """For each key, the finest grid that a run of readings, or a stated interval, in these windows calls for.
+    """For each key, return the finest grid that a run of readings, or a stated interval, in `windows` requires.
 
-    `coarsest` is what else allows. Only the runs that call for less are sure to be seen whole.
+    `coarsest` is the grid that everything else allows, and limits the result. Only enough neighbouring readings are
+    read to find the runs that require a finer grid than that.
     """
     reach = RUN * np.array([GRIDS[grid] for grid in grids])[coarsest[windows.code]]
     rows, found = original.read(windows.pad(reach, reach), []), coarsest.copy()

@@ -12,7 +12,7 @@ from meterlake.fjd.series import Mark, Series
 from meterlake.frames.arrays import Array
 
 _ROUNDING = 1e-9
-"""As a share of the balance."""
+"""The rounding error that is allowed in a step's usage, as a share of the balance."""
 
 
 class ToppedUp(NamedTuple):

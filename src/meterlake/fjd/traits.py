@@ -19,7 +19,7 @@ class Traits:
         return self.rows.take(self.rows["kind"] == kind)
 
     def rescalings(self) -> Rows:
-        """Where a dial changed its scale together with its multiplier. Each is as good as a swap record."""
+        """Return the changes of a dial's scale that came with a new multiplier, in the form of swap records."""
         rows = self._of(Verdict.RESCALED)
         values = {"old_final": rows["from_value"], "new_initial": rows["to_value"]}
         return Rows.of(rows.keys, rows.code, rows["time_begin"], **values).sorted()

@@ -27,7 +27,7 @@ class Validated:
 
 
 def _cores(verdicts: Rows) -> Selection:
-    """The readings that these verdicts are on. Verdicts that share a reading must be worked out again together."""
+    """Select the readings that `verdicts` apply to. Verdicts that share a reading must be recomputed together."""
     return Selection.of(verdicts.keys, verdicts.code, verdicts.time, verdicts["time_end"] + 1)
 
 
@@ -69,7 +69,7 @@ class _Validation:
         self.stale: list[Selection] = []
 
     def load_and_settle(self, scope: Selection) -> Selection:
-        """Settle what one load of readings allows. Returns the scope to try again, now with wider margins."""
+        """Load readings once, and finish the points that have enough. Returns the scope to retry with wider margins."""
         series = loading.load(self.inputs, self.points, self.margins.padded(scope))
         stored = self.inputs.verdicts.read_reaching(series.segments)
         # A changed reading can make suspects of its neighbours, so they join the scope.
@@ -86,7 +86,10 @@ class _Validation:
         return Selection.union(retry)
 
     def _settle(self, series: Series, stored: Rows, scope: Selection) -> tuple[Selection, Selection]:
-        """Apply the model once. Returns the scope of the points where it grew, and of those that lack readings."""
+        """Apply the model of a dial once, and keep the verdicts of the points that are settled.
+
+        Returns the scope of the other points in two parts: those whose scope grew, and those that need more readings.
+        """
         verdicts, needs_before, needs_after = _detect_faults(
             series.of_points(self.registers), self.points, scope, stored
         )

@@ -13,11 +13,11 @@ Account = tuple[float, int, float]
 """A cost, a Verdict or PLAIN, and the usage that is booked."""
 IMPOSSIBLE = (math.inf, PLAIN, 0.0)
 _JUST_UNDER = 0.5
-"""At an end, setting a reading aside costs this much less than a swap, which nothing would bear out."""
+"""At either end of a dial, setting a reading aside costs this much less than a swap that nothing confirms."""
 
 
 def _excess(amount: float, limit: float) -> float:
-    """The logarithm of how many times the limit an amount is, and 0 within the limit."""
+    """Return log(amount / limit) if `amount` exceeds `limit`, and otherwise 0."""
     return math.log(amount / limit) if amount > limit else 0.0
 
 
@@ -26,7 +26,10 @@ def _is_long(pace: Pace, duration: int) -> bool:
 
 
 def _surprise(pace: Pace, amount: float, duration: int) -> float:
-    """The cost of so much usage in so long. A declared `max_rate` rules out more, and no rate stays high for long."""
+    """Return the cost of using `amount` in `duration`: 0 if that is ordinary, and infinite above a `max_rate`.
+
+    An excess costs more in a long gap, because no rate stays high for long.
+    """
     if pace.max_rate and amount > pace.max_rate * duration / HOUR * (1 + 1e-9):
         return math.inf
     cycles = max(duration / pace.cycle, 1.0)
@@ -38,14 +41,17 @@ def _surprise(pace: Pace, amount: float, duration: int) -> float:
 
 
 def _misfit(pace: Pace, amount: float, duration: int) -> float:
-    """The cost of so much usage in a long time, over which the dial must have kept to about its mean rate."""
+    """Return the cost of `amount` being far above or below what the dial's mean rate gives in a long `duration`."""
     expected = max(pace.mean_rate, 0.0) * duration / HOUR
     too_much = _excess(amount, costs.ORDINARY * expected + pace.ordinary)
     return 2 * costs.SURPRISE * (too_much + _excess(expected, costs.ORDINARY * amount + pace.ordinary))
 
 
 def _steps_backward(runs: Runs, pace: Pace, before: int, after: int) -> int:
-    """How many ordinary falls in a row a fall between two runs is one of. A dial that falls to zero has restarted."""
+    """Count the consecutive ordinary falls that include the fall from run `before` to run `after`.
+
+    A fall to zero is a restart, and does not extend the count.
+    """
     value, steps = runs.value, 1
     for start, direction in ((before, -1), (after + 1, 1)):
         run = start
@@ -108,7 +114,7 @@ def _as_shown(runs: Runs, pace: Pace, before: int, after: int) -> Account:
 
 
 def _as_rollover(runs: Runs, pace: Pace, before: int, after: int) -> Account:
-    """The dial passed its modulus. That is certain only if the step is an ordinary one.
+    """Account for the step as the dial passing its modulus, which is certain only if the wrapped step is ordinary.
 
     >>> from meterlake.fjd.dials.example import verdicts_on
     >>> verdicts_on([9975, 9985, 9995, 5, 15]), verdicts_on([9975, 9985, 9995, 80, 90])
@@ -135,7 +141,7 @@ def _as_rollover(runs: Runs, pace: Pace, before: int, after: int) -> Account:
 
 
 def _as_restart(runs: Runs, pace: Pace, before: int, after: int) -> Account:
-    """The dial began again at zero. That hides no usage only if a dial that does so routinely was at rest.
+    """Account for the step as a restart from zero. That is exact only if the dial often restarts and was at rest.
 
     >>> from meterlake.fjd.dials.example import verdicts_on
     >>> verdicts_on([500, 510, 520, 4, 14]), verdicts_on([0, 10, 20, 20, 0, 5, 15], "Resetting")
@@ -158,7 +164,7 @@ def _as_restart(runs: Runs, pace: Pace, before: int, after: int) -> Account:
 
 
 def _as_swap(runs: Runs, pace: Pace, before: int, after: int) -> Account:
-    """Another meter took over, which would hardly read close to the old one; or a balance was topped up.
+    """Account for the step as a top-up of a balance, or as a meter swap, which costs more if the step is small.
 
     >>> from meterlake.fjd.dials.example import verdicts_on
     >>> verdicts_on([500, 510, 520, 200, 210]), verdicts_on([500, 510, 520, 90000, 90010])
@@ -241,9 +247,10 @@ def of_setting_aside(runs: Runs, pace: Pace, before: int, after: int) -> float:
 
 
 def of_excursion(runs: Runs, pace: Pace, before: int, after: int) -> float:
-    """What to add where a story sets runs aside, and then has the dial go on as it shows.
+    """Return the extra cost of setting aside the runs between `before` and `after`, if the dial then just goes on.
 
-    A false reading leaves the track and returns to it by about as much. Readings that lie on the track are not false.
+    A false reading leaves the dial's trend and returns to it by about as much, which can make the result negative.
+    Readings that lie on the trend cannot be false, so their cost is infinite.
     """
     value = runs.value
     net, left, returned = (
@@ -259,7 +266,7 @@ def of_excursion(runs: Runs, pace: Pace, before: int, after: int) -> float:
     leaps_back = abs(returned) > pace.ordinary and runs.since[after] - runs.until[before] <= costs.BRIEF
     if is_zero(pace, value[before]) or (_has_ordinary_rise(runs, pace, before, after) and not leaps_back):
         return uneven
-    # The leap back is the more telling, the larger it is than the steps around it would then be.
+    # The larger the leap back is compared with the remaining steps, the stronger the evidence of a false reading.
     cycles = max((runs.since[after] - runs.until[before]) / pace.cycle, 1.0)
     goes_on = net != 0 and after < pace.last and runs.readings[after] == 1 and value[after + 1] > value[after]
     beside = max(abs(net) / cycles, value[after + 1] - value[after] if goes_on else 0.0, pace.resolution)

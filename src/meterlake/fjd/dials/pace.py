@@ -29,21 +29,21 @@ class Pace(NamedTuple):
     begin: int
     end: int
     ordinary: float
-    """The most that it ordinarily moves in one cycle."""
+    """The most that the dial ordinarily moves in one cycle."""
     mean_rate: float
-    """Per hour."""
+    """The dial's mean usage per hour, over its ordinary moves."""
     resolution: float
-    """The smallest of its moves, and of the differences between one and the next."""
+    """The smallest of the dial's moves, and of the differences between one move and the next."""
     climbed: float
-    """The sum of its ordinary rises."""
+    """The sum of the dial's ordinary rises."""
     drops: int
-    """How often it lost more than half of its reading, other than at the suspect."""
+    """How often the dial lost more than half of its reading, other than at the suspect."""
     schedule: int
     """1 if the suspect comes at the time of day of most of those drops, -1 if at another, and 0 if they have none."""
     long_rest: float
-    """The cost of staying at zero for as long as it does here, going by how long it did after those."""
+    """The cost of staying at zero for as long as the dial does here, compared with its rests after other drops."""
     backflow: float
-    """The cost of a backflow, by how many of its moves are one."""
+    """The cost of a backflow, which is lower if many of the dial's moves are backward."""
 
 
 def is_undone(runs: Runs, first: int, last: int, declared: int, run: int) -> bool:

@@ -1,4 +1,4 @@
-"""What the model reads and writes."""
+"""The types of the inputs and the result of the model of a dial."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ RISING, NET, COUNTER, BALANCE = range(4)
 PLAIN = 0
 """In place of a Verdict: the reading is kept, or the step is what the dial shows."""
 SENT, PINNED, RECORDED, CONFIRMED = range(4)
-"""Where a reading came from: the meter, a repair that overrides it, a swap record, or the meter and fits a top-up."""
+"""A reading's origin: the meter, an overriding repair, a swap record, or the meter with a top-up confirming it."""
 
 
 class Runs(NamedTuple):
@@ -55,9 +55,9 @@ class Story(NamedTuple):
     unsure: Array
     """Whether it is in doubt that the dial stood still during the run."""
     close_call: Array
-    """Of the close call that ends at the run; see CLOSE_CALL."""
+    """The two stories of the close call that ends at the run, if there is one. See CLOSE_CALL."""
     doubt: Array
-    """The runs on either side of those that a suspect puts in doubt. Where there is none, one beyond the dial."""
+    """The runs just before and after those that a suspect puts in doubt. At an end, the index is one past the dial."""
     seen: Array
     """The first and the last run that a suspect was judged by."""
 
@@ -69,4 +69,4 @@ class Story(NamedTuple):
 
 
 CLOSE_CALL = np.dtype([(name, np.int64) for name in ("parted", "before", "after", "verdict")] + [("usage", float)])
-"""One of two stories: the run at which they part, the step that marks this one out, and its usage until they meet."""
+"""One story of a close call: the run where the two diverge, its distinguishing step, and its usage until they meet."""

@@ -12,11 +12,11 @@ from meterlake.fjd.dials.readings import COUNTER, PLAIN, Runs, Story, Suspects
 from meterlake.frames.arrays import Array
 
 _NONE = -2
-"""In place of a run. The run just before the first dial is -1."""
+"""Stands for no run. It cannot be -1, which is the index of the run just before the first dial."""
 
 
 def explain(runs: Runs, suspects: Suspects, story: Story) -> None:
-    """The whole pass: measure the dial at each suspect, mark the runs in doubt, and tell the story of each stretch."""
+    """Fill in `story`: measure the pace at each suspect, mark the runs in doubt, and solve each stretch of those."""
     paces = [pace_at(runs, suspects, row) for row in range(len(suspects.run))]
     in_doubt, long_ago = np.zeros(len(runs.value), np.bool_), np.full(len(runs.value), _NONE)
     for row, pace in enumerate(paces):
@@ -40,7 +40,10 @@ def explain(runs: Runs, suspects: Suspects, story: Story) -> None:
 
 
 def _ways(runs: Runs, pace: Pace, before: int, after: int, most: float) -> tuple[Account, Account, Account, Account]:
-    """Each account of a step with the cost of what it passes over; none if that alone is more than `most`."""
+    """Return each account of the step from `before` to `after`, including the cost of the runs that it sets aside.
+
+    All are IMPOSSIBLE if setting those runs aside must by itself cost `most` or more.
+    """
     aside = accounts.of_setting_aside(runs, pace, before, after)
     if aside - costs.COMES_BACK >= most:
         return IMPOSSIBLE, IMPOSSIBLE, IMPOSSIBLE, IMPOSSIBLE
@@ -57,7 +60,7 @@ def _ways(runs: Runs, pace: Pace, before: int, after: int, most: float) -> tuple
 
 
 def _margin(runs: Runs, pace: Pace, before: int, after: int) -> float:
-    """How much dearer a step may be than the cheapest story, and still put that in doubt."""
+    """Return how much more than the cheapest story this step may cost, and still put that story in doubt."""
     is_over_zeros = after == before + 2 and accounts.is_zero(pace, runs.value[before + 1])
     is_back = is_over_zeros and pace.first <= before and after <= pace.last and runs.value[after] >= runs.value[before]
     return costs.UNSURE if is_back else costs.CLOSE
@@ -69,9 +72,10 @@ def _least_cost(runs: Runs, pace: Pace, before: int, after: int, most: float) ->
 
 
 def _other_leap(runs: Runs, pace: Pace, near: int, far: int) -> tuple[int, int]:
-    """Follow the dial from its leap between two runs, past `far`, until it is on the track of `near` again.
+    """Follow the dial from its leap between the runs `near` and `far` until it is back on the trend of `near`.
 
-    Returns the run at which it is back, or _NONE if it is not or has only crept back; and the last run looked at.
+    Returns the run at which it leaps back, or _NONE if it does not return or returns only gradually. The second result
+    is the last run that was examined.
     """
     value, direction, run = runs.value, far - near, far
     while pace.first <= run + direction <= pace.last and abs(runs.since[run] - runs.since[far]) <= costs.LOOK_AHEAD:
@@ -112,7 +116,7 @@ def _doubt(runs: Runs, pace: Pace, run: int, long_ago: Array) -> tuple[int, int,
 
 
 def _pace_of(paces: list[Pace], suspects: Array, before: int, after: int) -> Pace:
-    """A step is judged by the first suspect within it, or else by the last before it."""
+    """Return the pace of the first suspect in the step from `before` to `after`, or else of the last earlier one."""
     row = int(np.searchsorted(suspects, before + 1))
     return paces[row if row < len(paces) and suspects[row] <= after else max(row - 1, 0)]
 

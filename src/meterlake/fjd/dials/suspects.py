@@ -12,7 +12,7 @@ from meterlake.frames.arrays import Array
 REACH = 4
 """Whether a move is a suspect depends on this many readings on each side, and on how long the dial had stood still."""
 STEEP = 10
-"""A rise stands out if it is this many times a step beside it, and a part in this many of the reading or more."""
+"""A rise is suspect if it is this many times a step beside it, and exceeds the reading divided by this number."""
 STANDS_OUT = 4
 """On a dial that moves both ways, a step stands out if it is this many times the median around it."""
 TICKS = 2.5
@@ -54,9 +54,10 @@ def standstills(step: Array, dial_starts: Array) -> tuple[Array, Array]:
 
 
 def _first_hand_readings(step: Array, apart: Array, dial_starts: Array, swaps: Array) -> Array:
-    """The readings that are a new meter's only one so far, a day or more after its swap record, and bear that out.
+    """Find the plausible readings that are a new meter's only one so far, a day or more after its swap record.
 
-    Such a meter has no pace of its own yet, so it goes by the old meter's last two steps, unless that had stopped.
+    The new meter has no pace of its own yet, so the reading is compared with the old meter's last two steps. If the old
+    meter had stopped, any reading is plausible.
     """
     swaps = swaps[np.isin(swaps + 2, dial_starts) & ~np.isin(swaps + 1, dial_starts)]
     found = swaps[apart[swaps + 1] >= DAY] + 1

@@ -22,11 +22,11 @@ class Pieces(NamedTuple):
     begin: Array
     end: Array
     counts: Array
-    """False for an interval that gave way, which is listed whole and beside whatever is left of it."""
+    """Whether the piece is in use. A replaced interval is listed whole with False, beside any parts that remain."""
     length: Array
     """The length of the whole interval."""
     winner: Array
-    """An interval that it gave way to, or -1."""
+    """The index of an interval that replaced this one, or -1."""
 
 
 def _next_stamp(code: Array, begin: Array, counts: Array) -> Array:
@@ -66,7 +66,7 @@ def _pieces(index: Array, code: Array, begin: Array, end: Array, rank: Array) ->
 
 
 def pieces(keys: Keys, intervals: Intervals, decisions: Decisions, usable: Array) -> Pieces:
-    """Of the points that have an overlap. Intervals that are not `usable` cover nothing."""
+    """Return the replaced and the remaining parts of the intervals near overlaps. Only `usable` ones cover time."""
     overlapping = np.isin(intervals.code, intervals.code[decisions.whole & usable])
     index = np.flatnonzero(overlapping & usable & (intervals.in_force | decisions.whole))
     code, begin, length = intervals.code[index], intervals.begin[index], intervals.length[index]

@@ -14,15 +14,15 @@ from meterlake.fjd.overlaps.lengths import FINER, INSIDE, LONGEST_RUN, STEADY_RU
 from meterlake.frames.arrays import Array, Timeline, expand, owners, run_lasts, run_lengths, run_starts, sum_by
 
 VOTERS = 4
-"""The votes within this many of its lengths count for an interval."""
+"""An interval's tally includes the votes within this many of its cycles on either side."""
 NEAR = 0.25
 """Values that differ by less than this share may be two versions of one measurement."""
 SAME_MEAN = 0.05
-"""A mean power is much like any one value in it, so it is taken for the mean only if it is this near."""
+"""A power counts as the mean of a longer interval only within this share, since single values are similar too."""
 WILD = 10
 """A value this many times the sum of what it would cover is a fault, and says nothing about its length."""
 SMALL_SHIFT = 1 / 8
-"""Nobody splits a series between files so unevenly that the stamps of one follow the other's this closely."""
+"""Stamps of two deliveries within this share of an interval are a shifted copy, not halves of a finer series."""
 
 FOR, AGAINST, ABSTAIN = 1, -1, 0
 
@@ -33,9 +33,9 @@ _RIVALS_AT_ONCE = 500_000
 class Votes(NamedTuple):
     vote: Array
     by_default: Array
-    """Whether it is whole if the votes are tied."""
+    """Whether the interval counts as whole if the votes are tied."""
     by_values: Array
-    """Whether the vote rests on the values inside it, so that a late one can change it."""
+    """Whether the vote depends on the values inside the interval, so that a late reading can change it."""
     finer_cycle: Array
 
 
@@ -43,10 +43,10 @@ class Votes(NamedTuple):
 class Decisions:
     contested: Array
     whole: Array
-    """Whether it is contested, and really as long as its delivery's spacing says."""
+    """Whether the interval is contested, and really is as long as its delivery's spacing says."""
     by_values: Array
     finer_cycle: Array
-    """The cycle of the shorter intervals inside it, or 0."""
+    """The cycle of the shorter intervals inside the interval, or 0."""
 
 
 def _are_near(one: Array, other: Array, share: Array | float) -> Array:
@@ -58,7 +58,9 @@ def _first_that_holds(*cases: tuple[Array, Array | int], otherwise: Array | int)
 
 
 def by_values(value: Array, single: Array, whole: Array, is_rate: Array) -> Array:
-    """Whether each value is the `whole` of what it would cover, or stands for the `single` value at its instant.
+    """Vote on whether each `value` is an interval that covers several shorter ones.
+
+    The vote is FOR if it matches their `whole`, and AGAINST if it matches the `single` value at its own instant.
 
     >>> amounts = np.array([(4.2, 1, 4), (1.5, 1, 8), (0, 0, 0), (1, -9999, -9992)])
     >>> by_values(*amounts.T, is_rate=np.zeros(4, bool)).tolist()
@@ -78,9 +80,9 @@ def by_values(value: Array, single: Array, whole: Array, is_rate: Array) -> Arra
 
 
 def _against_finer(intervals: Intervals, at: Array, own: Array, finer: Array) -> Votes:
-    """A longer interval in place of shorter ones, or a correction or straggler among them?
+    """Vote on whether each interval `at` replaces the shorter ones inside it, or is just one more among them.
 
-    `finer` are the shorter intervals inside those `at`, and `own` is the place in `at` that each belongs to.
+    `finer` are the indices of those shorter intervals, and `own` gives the position in `at` that each belongs to.
     """
     begin, rank, value, run = intervals.begin, intervals.rank, intervals.value[at], intervals.run[at]
     highest = run_lasts(own, begin[finer])
@@ -122,7 +124,10 @@ def _are_isolated(intervals: Intervals, at: Array) -> Array:
 
 
 def _against_shifted(intervals: Intervals, at: Array) -> Array:
-    """The same intervals under other stamps, or the other part of a finer series, as odd hours are to even ones?"""
+    """Vote on whether each interval `at` repeats another delivery's intervals with shifted timestamps.
+
+    The alternative is that the two deliveries interleave into one finer series, as odd hours do with even ones.
+    """
     length, cycle, run, declared = intervals.length[at], intervals.cycle[at], intervals.run[at], intervals.declared[at]
     other, begin, first_rival = intervals.end_of_rivals[at] - 1, intervals.begin, intervals.first_rival
     # Of the stamps inside an interval, only the last two are looked at. With more, the answer is no.
@@ -151,7 +156,7 @@ def _against_shifted(intervals: Intervals, at: Array) -> Array:
 
 
 def _votes(intervals: Intervals, at: Array) -> Array:
-    """A row for each field of `Votes`."""
+    """Return the votes of the intervals `at`, as an array with one row for each field of `Votes`."""
     count = intervals.end_of_rivals[at] - intervals.first_rival[at]
     own, rivals = owners(count), expand(intervals.first_rival[at], count)
     is_finer = intervals.cycle[rivals] < FINER * intervals.cycle[at][own]

@@ -12,11 +12,11 @@ from meterlake.frames.calendar import Calendar
 from meterlake.frames.rows import Rows
 
 LONGEST_RUN = 8
-"""So many equal steps in a row are no accident, and more add nothing."""
+"""This many equal steps in a row prove a cycle, so longer runs are counted as this long."""
 STEADY_RUN = 3
 """Fewer equal steps in a row may be gaps that happen to be equally long."""
 INSIDE = 0.9
-"""A stamp later than this share of an interval begins the next one a little early, as clocks and summer time do."""
+"""A stamp later than this share of an interval counts as the next one's, early by clock drift or summer time."""
 FINER = 0.75
 """An interval is of a shorter kind than another if it has less than this share of its length."""
 SIDE = 4
@@ -37,23 +37,23 @@ class Intervals:
     value: Array
     """In the unit of the point's figures, or that unit per hour."""
     rank: Array
-    """Its delivery's place in the order of precedence."""
+    """The place of the interval's delivery in the order of precedence."""
     row: Array
-    """Its place among the readings that these were made from."""
+    """The interval's position among the readings that were given to `measure`."""
     length: Array
     cycle: Array
     """The length without jitter, and the same for all days and for all months."""
     run: Array
-    """How many equal steps of its delivery it is among; 0 if it is its delivery's only reading."""
+    """The length of the run of equal steps that the interval is in, or 0 for its delivery's only reading."""
     declared: Array
     is_stated: Array
     """Whether the reading gives its own length, which then needs no evidence."""
     is_rate: Array
     in_force: Array
     first_rival: Array
-    """The first interval at its instant."""
+    """The index of the first interval that begins at the same instant."""
     end_of_rivals: Array
-    """The first interval that begins too late to be inside it."""
+    """The index of the first interval that begins too late to be inside this one."""
 
     def __len__(self) -> int:
         return len(self.code)
@@ -101,7 +101,10 @@ def _within_deliveries(group: Array, begin: Array) -> tuple[Array, Array, Array]
 
 
 def _cycles_of_lone(code: Array, begin: Array, value: Array, cycle: Array, lone: Array) -> Array:
-    """That of the interval which a lone reading is sent for, or else of the readings near by."""
+    """Infer a cycle for each reading in `lone`, which is the only one of its point in its delivery.
+
+    It takes the cycle of the interval that it appears to correct, or else that of the readings near by.
+    """
     starts = run_starts(code, begin)
     instant = np.searchsorted(starts, lone, "right") - 1
     count = run_lengths(starts, len(code))
@@ -127,7 +130,10 @@ def _cycles_of_lone(code: Array, begin: Array, value: Array, cycle: Array, lone:
 
 
 def measure(readings: Rows, points: Points, calendar: Calendar) -> Intervals:
-    """`readings` have `data`, `rank` and `in_force`. Those of one instant are of rising rank."""
+    """Work out the interval of each of `readings`, which have the columns `data`, `rank` and `in_force`.
+
+    Readings with the same key and instant must be in order of rising rank.
+    """
     backwards = points.end_stamped[readings.code]
     begin = np.where(backwards, -readings.time, readings.time)
     row = np.argsort(Timeline(readings.code, begin).position, kind="stable")

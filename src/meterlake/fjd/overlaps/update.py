@@ -26,7 +26,7 @@ from meterlake.storage.table_files import Edit, TableFiles
 from meterlake.storage.tables import OVERLAPS
 
 REACH = evidence.VOTERS + coverage.BESIDE + 4
-"""In its own lengths, how far an interval can bear on others: through votes, and a few overlaps in a row."""
+"""How far an interval can affect others, in multiples of its length, through votes and chains of overlaps."""
 _KINDS = ("whole", "part", "replaced", "note")
 _COLUMNS = ["data", "data_flag", "delivery_id"]
 _STATED = ["interval_seconds", "row_issued_at"]
@@ -100,7 +100,7 @@ class _Update:
         return wider.merged() | windows, loaded.code[before], loaded.code[after]
 
     def suspect(self, changed: Selection) -> Selection:
-        """The surroundings of the changes, for the points where those are not simply one delivery after another."""
+        """Select the surroundings of `changed` for the points whose deliveries may overlap there."""
         suspects = [changed.take(slice(0))]
         while len(changed):
             rows, series = self._load(changed, _COLUMNS)
@@ -115,7 +115,7 @@ class _Update:
         return Selection.union(suspects)
 
     def _ranked(self, in_force: Rows, segments: Selection) -> Rows:
-        """With the superseded readings; and for each one's delivery, its rank and its first and last time."""
+        """Merge the superseded readings into `in_force`, and add each row's rank and its delivery's time range."""
         parts = (self.ledger.superseded.read(segments, _COLUMNS + _STATED), False), (in_force, True)
         rows = Rows.merge(part.assign(in_force=np.full(len(part), flag)) for part, flag in parts)
         column, deliveries = rows.columns["delivery_id"], self.ledger.deliveries
@@ -143,9 +143,9 @@ class _Update:
         return rows.assign(rank=rank, first_time=first, last_time=last).take(order)
 
     def _has_too_little(self, rows: Rows, series: Series, needed: Selection) -> Array:
-        """Flags the points that have to be loaded again, and widens the margins of those that they did not suffice for.
+        """Flag the points that have to be loaded again, and widen the margins that were too narrow.
 
-        Beyond the segments, a delivery may have more readings that bear on its spacing.
+        Beyond the loaded segments, a delivery may have more readings that affect its spacing.
         """
         segments, has_grown = series.segments, np.zeros(len(needed.keys), bool)
         has_grown[(needed - segments).code] = True

@@ -16,7 +16,7 @@ from meterlake.frames.arrays import Array
 APART_STEPS = 5
 """A gap sets a run of readings apart if it is this many times as long as a step beside it."""
 MISTYPED_YEAR = 300 * DAY
-"""A value that is no dial's could belong anywhere, so only a reading that is alone by about a year is set aside."""
+"""A value that is not a dial's fits at any time, so it counts as misdated only this far from all others."""
 SEARCH = 400 * DAY
 """How far to look for the place where a run of readings belongs."""
 
@@ -40,7 +40,7 @@ def _find_far_gaps(readings: Readings) -> Array:
 
 
 def _find_lone_readings(readings: Readings) -> Array:
-    """Readings that have such a gap, or none at all, on both sides."""
+    """Find the readings that have a far gap on one side, and a week's gap or no reading on the other."""
     far = _find_far_gaps(readings)
     ends = np.union1d(far - 1, far)
     before, after = readings.apart[ends], readings.beside(readings.apart, ends, 1)
@@ -57,7 +57,8 @@ def _misdated(probe: Probe, first: int, last: int) -> Finding:
 
 
 def _examine_lone_value(probe: Probe) -> Finding | None:
-    """
+    """A reading is misdated if it lies at least `MISTYPED_YEAR` from its nearest neighbour.
+
     >>> from meterlake.fjd.screening.example import findings_on
     >>> findings_on([2, 1, 2, 1], "Interval", hours=[-8760, 0, 1, 3])
     ['WRONG_CLOCK at 0']
@@ -112,7 +113,7 @@ def _examine_far_values(probe: Probe) -> Finding | None:
 
 
 def _examine_lone_counter(probe: Probe) -> Finding | None:
-    """A counter has restarted many times since its other readings, so a lone one adds nothing that is known."""
+    """Set aside a counter's isolated reading, which shows no usage since the counter has restarted many times."""
     return None if probe.setting("pulse") else _misdated(probe, probe.at, probe.at)
 
 
@@ -126,7 +127,10 @@ def _find_breaks(readings: Readings) -> Array:
 
 
 def _end_of_run(probe: Probe, origin: int, direction: int, gap: int) -> int | None:
-    """Where the readings on one side of `origin` end, at such a gap or for good; None if they go on for long."""
+    """Return the last reading from `origin` in `direction` before a step of `gap` or more, or before the end.
+
+    Returns None if the readings continue beyond those that `Probe.near` includes.
+    """
     edge = probe.near(origin, direction)
     for index in range(origin, edge + direction, direction):
         if not probe.see(index + direction) or abs(probe.time[index + direction] - probe.time[index]) >= gap:
@@ -135,7 +139,7 @@ def _end_of_run(probe: Probe, origin: int, direction: int, gap: int) -> int | No
 
 
 def _belongs_elsewhere(probe: Probe, first: int, last: int, direction: int, rises: bool) -> bool:
-    """Whether a dial's readings on one side of a run lack just that run: in a hole of its length, or at an end."""
+    """Whether the values from `first` to `last` fit into a hole, or onto an end, of the readings in `direction`."""
     edge = last if direction > 0 else first
     run = probe.value[first : last + 1][~probe.sentinel[first : last + 1]]
     if not len(run) or not probe.see(edge + direction):

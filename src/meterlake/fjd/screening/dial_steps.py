@@ -30,12 +30,12 @@ class Pace(NamedTuple):
 
 
 def is_usable(probe: Probe, index: int) -> bool:
-    """A zero or a sentinel says nothing about where the dial stands."""
+    """Whether the reading `index` shows where the dial stands, which a zero or a sentinel does not."""
     return bool(probe.value[index] != 0 and not probe.sentinel[index])
 
 
 def pace(probe: Probe, *spans: tuple[int, int]) -> Pace:
-    """Over the steps within some ranges of readings, first to last, that touch no zero and no sentinel."""
+    """Measure the dial's pace in `spans`, inclusive ranges of readings. Sizes omit steps at a zero or a sentinel."""
     sizes, lengths = [np.zeros(0)], [np.zeros(0)]
     for first, last in spans:
         span = slice(first, max(last + 1, first))
@@ -53,5 +53,5 @@ def pace(probe: Probe, *spans: tuple[int, int]) -> Pace:
 
 
 def pace_beside(probe: Probe, first: int, last: int) -> Pace:
-    """Near by on both sides of some readings."""
+    """Measure the dial's pace in the readings near by, before `first` and after `last`."""
     return pace(probe, (probe.near(first, -1), first - 1), (last + 1, probe.near(last, 1)))

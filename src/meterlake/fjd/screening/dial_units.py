@@ -14,14 +14,14 @@ from meterlake.frames.arrays import Array
 LOOSE_FIT = 0.25
 """The ratio of the readings on either side of a change is within this share of a power of ten."""
 TIGHT_FIT = 0.02
-"""It must be within this share where the steps after the change cannot confirm it."""
+"""The ratio must be within this share of a power of ten if the steps after the change cannot confirm it."""
 LEAST_RATIO = 10 * (1 - LOOSE_FIT)
 MOST_DIGITS = 6
 """From Wh to MWh is the largest change of unit."""
 BRIEF = 5 * DAY
 """A dial that is back on its scale sooner than this had a glitch, which the model of a dial bridges."""
 OLD_ENOUGH = 20
-"""A dial must read this many of its steps before a multiple of its reading is more than a burst."""
+"""A reading must be this many times the dial's usual step, or a leap to a multiple of it could be usage."""
 STRAY_READINGS = 2
 """If no more than this many readings come before a change, it is they that are on the wrong scale.
 

@@ -16,7 +16,7 @@ from meterlake.frames.arrays import Array, to_significant_digits
 NEIGHBOURS = 5
 """Whether a reading is a suspect may depend on this many readings on each side, and on no others."""
 NEAR_TIME = 7 * DAY
-"""Near by is a week on either side, so that it takes in working days and a weekend."""
+"""The time on either side that counts as near by. A week includes both working days and a weekend."""
 NEAR_READINGS = 8
 """Near by is at least this many readings, so that a meter that is read monthly has neighbours too."""
 WIDE_SEARCH = 4
@@ -67,7 +67,7 @@ class Readings:
         return is_sentinel(to_significant_digits(self.value / self.setting("unit_factor", np.arange(len(self.value)))))
 
     def beside(self, column: Array, index: Array, offset: int) -> Array:
-        """A column's value so many readings after each of these; NaN where that is not the same meter's."""
+        """Return `column` at `offset` readings after each `index`, or NaN where that is another meter's reading."""
         meter = np.searchsorted(self.starts, index, "right")
         inside = (index + offset >= self.starts[meter - 1]) & (index + offset < self.starts[meter])
         return np.where(inside, column.take(index + offset, mode="clip"), np.nan)
@@ -86,7 +86,7 @@ class Probe:
         self.reach_first = self.reach_last = self.at
 
     def setting(self, name: str, index: int | None = None) -> float:
-        """One of `Readings.setting`, at the suspect unless told."""
+        """Return the setting `name`, one of `Readings.setting`, at the reading `index` or else at the suspect."""
         return float(self._readings.setting(name, np.array([self.offset + (self.at if index is None else index)]))[0])
 
     def is_unit_confirmed(self, before: int, after: int) -> bool:
@@ -114,7 +114,7 @@ class Probe:
         return self.within(origin, direction, NEAR_TIME * scale, NEAR_READINGS * scale)
 
     def excerpt(self, first: int, last: int) -> tuple[Readings, int]:
-        """Some of the readings, for whole-array work, and the index of the first. They have then been seen."""
+        """Return the readings from `first` to `last` and the index of the first, and record them with `see`."""
         self.see(first)
         self.see(last)
         first, last = max(first, 0), min(last, self.last)

@@ -10,7 +10,7 @@ _DECIMALS = range(5)
 SMALLEST = 99
 """Scaled values below this, such as 6.5535 and 9.99, are too likely to be real."""
 LARGEST_ROUND = 1e8
-"""From here on a power of ten is more likely a rounded row of nines than a reading."""
+"""From this size on, a power of ten is more likely a rounded 99999999 than a real reading."""
 HUGE = 1e15
 """From here on a double has no decimals left. Nothing that is metered gets so far; 3.4e38 and 1e20 mean "no value"."""
 

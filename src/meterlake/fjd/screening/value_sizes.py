@@ -18,9 +18,10 @@ FIRST_LOOK = 16
 
 
 def hours_covered(readings: Readings, index: Array, is_amount: bool) -> Array:
-    """What turns a limit per hour into a limit on these values: an amount's length, and 1 for a level or a rate.
+    """Return the factor that turns a limit per hour into a limit on each reading in `index`.
 
-    The longer of the steps on either side counts, so it holds for stamps at the start and at the end alike.
+    It is the length in hours for an amount, and 1 for a level or a rate. The longer of the steps on either side counts,
+    so the factor holds for timestamps at the start and at the end alike.
     """
     if not is_amount:
         return np.ones(len(index))

@@ -27,11 +27,11 @@ FACTOR = 1000.0
 HALF_WAY = math.sqrt(FACTOR)
 """A ratio above this is nearer to the factor than to 1."""
 FIT = 2
-"""A steady load's shift may be this many times off the factor. A varying load's may be further off by its spread."""
+"""A steady load's shift may differ from FACTOR by this ratio. A varying load's may differ more, by its spread."""
 LEAST_SPREAD = 1.15
 """A side varies if its geometric standard deviation is at least this, which is more than the noise on a standby."""
 LEAST_STEP = 0.01
-"""Most of its values must also differ from the one before by this share, which those of an interpolated gap do not."""
+"""To vary, most values of a side must also differ from the previous one by this share, unlike interpolated ones."""
 ALIKE = 3
 """Two sides vary alike if the spread of one, on a logarithmic scale, is within this many times the other's."""
 FEWEST_VALUES = 3

@@ -31,9 +31,9 @@ EXPORT_FACTOR = 3
 HOUSEHOLD_SHARE = 1 / 8
 """A household's largest load is under this share of the burst ceiling: 50 kW."""
 FAR, VERY_FAR = 100, 1000
-"""How many times all others an impossible value is; and if it has many like it, or the unit is unknown."""
+"""An impossible value is FAR times all others, or VERY_FAR times if there are many like it or the unit is unknown."""
 FEW, MANY_SHARE = 6, 0.1
-"""More than a few large values may be a load that seldom runs. More than this share are one, unless they are vast."""
+"""More than FEW large values may be a load that seldom runs. More than MANY_SHARE are a load, unless vast."""
 BURST_HOURS = 4
 """No appliance keeps up the burst ceiling for longer."""
 UNKNOWN_CEILING = burst_ceiling("L")
@@ -51,7 +51,10 @@ def _others(probe: Probe, first: int, last: int) -> Array:
 
 
 def _least_impossible(probe: Probe, values: Array, hours: float) -> float:
-    """The smallest size from which on these values are few, beyond any burst, and far beyond the rest; or infinity."""
+    """Return the size from which `values` are impossible, or infinity if none is.
+
+    Impossible values are few, exceed the burst ceiling for `hours`, and are far larger than the rest.
+    """
     declared = probe.setting("burst_ceiling")
     ceiling = float(_ceiling(declared, hours))
     order = np.argsort(-np.abs(values), kind="stable")
@@ -159,7 +162,7 @@ def _is_over_max_rate(readings: Readings, data_type: DataType) -> Array:
 
 
 def _find_over_max_rate(readings: Readings, data_type: DataType) -> Array:
-    """The first of each run."""
+    """Find the first reading of each run of readings that exceed `max_rate`."""
     is_over = _is_over_max_rate(readings, data_type)
     found = np.flatnonzero(is_over)
     return found[readings.beside(is_over, found, -1) != 1]
