@@ -106,7 +106,7 @@ def test_a_change_to_compiled_code_between_two_dials_changes_nothing(monkeypatch
     found = suspects.find(time, value, starts, starts[:0], setting)
     runs, run_starts = suspects.as_runs(time, value, np.zeros(3000, np.int8), starts)
     described = suspects.described(found, time, run_starts, starts, setting)
-    whole, cut = (readings.Story.untold(len(runs.value), len(found)) for _ in range(2))
+    whole, cut = (readings.Story.empty(len(runs.value), len(found)) for _ in range(2))
     stories.explain(runs, described, whole)
     asked, get = itertools.count(), kernels.MODEL.get
     monkeypatch.setattr(kernels.MODEL, "get", lambda given, wait: get(given, True) if next(asked) >= slices else None)

@@ -15,7 +15,9 @@ def broken(*arguments, **options):
     raise IndexError("injected")
 
 
-@pytest.mark.parametrize("place", ["pipeline.points.judge_readings", "ingest.merge.add", "ingest.acceptance.accept"])
+@pytest.mark.parametrize(
+    "place", ["pipeline.points.screen_and_validate", "ingest.merge.add", "ingest.acceptance.accept"]
+)
 def test_a_fault_outside_reading_stops_the_run_and_leaves_the_files(site, monkeypatch, place):
     files = [site.drop(f"{meter}.csv", csv_text(series([1, 3], meter))) for meter in ("M1", "M2")]
     with monkeypatch.context() as patch:

@@ -45,7 +45,7 @@ class FaultDetection:
             still_since = self._runs.since[np.searchsorted(self._starts, found) - 1]
             found = found[scope.overlaps(series.code[found], still_since + 1, series.time[found] + 1)]
         self._suspects = suspects.described(found, series.time, self._starts, dial_starts, self._setting)
-        self._story = Story.untold(len(self._runs.value), len(found))
+        self._story = Story.empty(len(self._runs.value), len(found))
         kernels.run(self._runs, self._suspects, self._story)
         self._notes = self._note_rows(found)
 

@@ -121,8 +121,8 @@ class _Series:
         transaction, base = self.transaction, self.transaction.state.grid
         tariff_of = np.full(len(self.keys), "", object)
         tariff_of[list(self.priced)] = [row["tariff"] or "" for row in self.priced.values()]
-        is_exacting = per_key(self.formulas, self.formulas["additive"] & (self.formulas["required_count"] > 0), False)
-        grid_of = np.where(is_exacting | (tariff_of != ""), base, "1d")
+        needs_slots = per_key(self.formulas, self.formulas["additive"] & (self.formulas["required_count"] > 0), False)
+        grid_of = np.where(needs_slots | (tariff_of != ""), base, "1d")
         figures = {
             (layer, grid): spread.files(transaction, tables.figures(layer, grid))
             for layer in tables.LAYER_KEYS

@@ -9,7 +9,7 @@ from meterlake.frames.work_units import Workers
 from meterlake.storage.stores.object_store import ObjectStore
 
 
-def _sees(store: ObjectStore) -> bool:
+def _can_reach(store: ObjectStore) -> bool:
     return store.exists("_lock")
 
 
@@ -35,11 +35,13 @@ def connected(address: str, store: ObjectStore) -> Iterator[Workers]:
             client.wait_for_workers(1, timeout=30)
         except TimeoutError as error:
             raise SourceError("The cluster has no worker", address, "Start one with: dask worker ADDRESS.") from error
-        if blind := [
-            worker for worker, sees in client.run(_sees, store, on_error="return").items() if sees is not True
+        if without_access := [
+            worker
+            for worker, can_reach in client.run(_can_reach, store, on_error="return").items()
+            if can_reach is not True
         ]:
             remedy = "Give each worker meterlake, and the lake at the same path or the same S3 credentials."
-            raise UsageError(f"The worker {blind[0]} cannot reach the lake", store.url(""), remedy)
+            raise UsageError(f"The worker {without_access[0]} cannot reach the lake", store.url(""), remedy)
         try:
             yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
         except distributed.KilledWorker as error:

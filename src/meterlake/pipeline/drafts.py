@@ -46,7 +46,7 @@ class _Builder:
     dials: Selection
     """The part of `held` that is withheld because a register is wrongly typed as Interval."""
 
-    def lay_out(self, transaction: Transaction, journal: Journal, stale: Selection, activity: Activity) -> None:
+    def build_figures(self, transaction: Transaction, journal: Journal, stale: Selection, activity: Activity) -> None:
         """Build and audit fjd and servicedata for the `stale` windows, whose readings are already validated."""
         if len(stale):
             points.build_grids(transaction, stale, activity, journal)
@@ -62,10 +62,10 @@ class _Builder:
         """
         draft, changed = job
         activity, journal = Activity.load(draft.files(tables.POINT_ACTIVITY), changed), Journal(draft)
-        stale = points.judge_readings(draft, changed, activity, journal)
+        stale = points.screen_and_validate(draft, changed, activity, journal)
         if activity.rows(stale, point_grids.slot_lengths(draft, stale)).sum() > MOST_ROWS:
             return draft.edits(), journal.notes(), stale
-        self.lay_out(draft, journal, stale, activity)
+        self.build_figures(draft, journal, stale, activity)
         return draft.edits(), journal.notes(), Selection.whole([])
 
 
@@ -78,7 +78,9 @@ def build(transaction: Transaction, library: Library, journal: Journal, changed:
         return
     builder = _Builder(library, points.withheld_beforehand(transaction), mistyped_dials.withheld(transaction))
     if journal.asked.tables or not (ranges := _split(transaction, changed, activity)):
-        builder.lay_out(transaction, journal, points.judge_readings(transaction, changed, activity, journal), activity)
+        builder.build_figures(
+            transaction, journal, points.screen_and_validate(transaction, changed, activity, journal), activity
+        )
         return
     notes, left = [], []
 
@@ -90,6 +92,6 @@ def build(transaction: Transaction, library: Library, journal: Journal, changed:
 
     transaction.apply(edits())
     if len(stale := Selection.union(left).on(changed.keys)):
-        builder.lay_out(transaction, rest := Journal(transaction), stale, activity)
+        builder.build_figures(transaction, rest := Journal(transaction), stale, activity)
         notes.append(rest.notes())
     journal.take_in(notes)

@@ -185,7 +185,7 @@ def _times(rows: Rows) -> Selection:
     return Selection.of(rows.keys, rows.code, rows.time, rows["time_end"])
 
 
-def _judge(files: _Tables, scope: Selection) -> tuple[list[Edit], Selection]:
+def _update_withheld(files: _Tables, scope: Selection) -> tuple[list[Edit], Selection]:
     old, new = files.withheld.read(scope), parquet.conform(files.withheld.table, _implausible(files, scope))
     if not len(moved := differing(old, new, list(new.columns)).instants()):
         return [], moved
@@ -220,7 +220,7 @@ def update(transaction: Transaction, journal: Journal, fjd: Table, changed: Sele
             return Selection.whole([])
         scope = changed.pad(_AFTER, _BEFORE)
         parts_by_day = work_units.on_grid(scope, calendar, workers.count, "1d", "1d")
-        results = list(workers.map(partial(_judge, files), parts_by_day))
+        results = list(workers.map(partial(_update_withheld, files), parts_by_day))
         applied = transaction.apply(edit for edits, _ in results for edit in edits)
         journal.note(tables.WITHHELD_SLOTS.name, applied[tables.WITHHELD_SLOTS.name])
     return Selection.union(moved for _, moved in results)

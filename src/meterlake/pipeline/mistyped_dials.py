@@ -38,7 +38,7 @@ class _Tables:
     withheld: TableFiles
 
 
-def _answered(files: _Tables, points: Selection) -> Selection:
+def _confirmed_or_repaired(files: _Tables, points: Selection) -> Selection:
     """Select the times at which a person has confirmed the values of `points` with a max_rate, or repaired them."""
     rules = files.settings.read(points, ["time_begin", "time_end", "max_rate"])
     rules = rules.take(filled(rules, "max_rate", 0) > 0)
@@ -55,19 +55,19 @@ def _answered(files: _Tables, points: Selection) -> Selection:
 class _Runs:
     """The positive readings in `windows`, which has one window for each point, divided into runs.
 
-    A reading in `answered`, which a person has confirmed or repaired, is a run by itself.
+    A reading in `reviewed`, which a person has confirmed or repaired, is a run by itself.
     """
 
-    def __init__(self, original: TableFiles, windows: Selection, answered: Selection) -> None:
+    def __init__(self, original: TableFiles, windows: Selection, reviewed: Selection) -> None:
         self.sent = original.read(windows, ["data"])
-        is_answered = np.zeros(len(self.sent), bool)
-        is_answered[self.sent.inside(answered)] = True
-        counts = is_answered | (self.sent["data"] > 0)
-        rows, is_answered = self.sent.take(counts), is_answered[counts]
+        is_reviewed = np.zeros(len(self.sent), bool)
+        is_reviewed[self.sent.inside(reviewed)] = True
+        counts = is_reviewed | (self.sent["data"] > 0)
+        rows, is_reviewed = self.sent.take(counts), is_reviewed[counts]
         self.code, self.time, self.value = rows.code, rows.time, rows["data"]
         self.is_first = np.zeros(len(rows), bool)
         self.is_first[run_starts(rows.code)] = True
-        self.begins_run = self.is_first | (self.value < np.roll(self.value, 1)) | is_answered | np.roll(is_answered, 1)
+        self.begins_run = self.is_first | (self.value < np.roll(self.value, 1)) | is_reviewed | np.roll(is_reviewed, 1)
 
     def around(self, begin: Array, end: Array) -> tuple[Array, Array]:
         """Return each point's nearest falls before `begin` and after `end`, or NEVER and FOREVER where it has none."""
@@ -79,7 +79,7 @@ class _Runs:
         np.minimum.at(until, code[after], time[after])
         return since, until
 
-    def have_news(self, begin: Array, is_in_dial: Array) -> Array:
+    def need_search(self, begin: Array, is_in_dial: Array) -> Array:
         """For each point, whether its readings from `begin` on could end its withheld run, or reveal a new one.
 
         `is_in_dial` flags the points whose latest run is withheld.
@@ -109,7 +109,7 @@ def _search(files: _Tables, changed: Selection, old: Rows) -> tuple[Rows, Select
     `changed` has one window for each point, and `old` has the stored rows.
     """
     points, keys = changed.moved(NEVER, FOREVER), changed.keys
-    activity, answered = Activity.load(files.activity, points), _answered(files, points)
+    activity, reviewed = Activity.load(files.activity, points), _confirmed_or_repaired(files, points)
     stamps = files.settings.read(points, ["stamp"])
     is_end_stamped = per_key(stamps, among(stamps.columns["stamp"], "end"), False)
     begin, end = np.full(len(keys), NEVER), np.full(len(keys), FOREVER)
@@ -119,11 +119,11 @@ def _search(files: _Tables, changed: Selection, old: Rows) -> tuple[Rows, Select
     is_in_dial = np.isin(np.arange(len(keys)), old.code[filled(old, "time_end", FOREVER) == FOREVER])
     found, searched, margin = [old.take(slice(0, 0))], [], WIDENING * activity.spacing
     while len(changed):
-        runs = _Runs(files.original, changed.pad(margin[changed.code], margin[changed.code]), answered)
+        runs = _Runs(files.original, changed.pad(margin[changed.code], margin[changed.code]), reviewed)
         since, until = runs.around(begin, end)
         has_start = (since > NEVER) | (begin - margin <= activity.first)
         has_end = (until < FOREVER) | (end + margin > activity.last)
-        changed = changed.take((~is_appended | runs.have_news(begin, is_in_dial))[changed.code])
+        changed = changed.take((~is_appended | runs.need_search(begin, is_in_dial))[changed.code])
         done = changed.code[(has_start & has_end)[changed.code]]
         searched.append(Selection.of(keys, done, since[done], until[done]))
         found.append(parquet.conform(files.withheld.table, runs.dials(is_end_stamped).within(searched[-1])))
@@ -132,7 +132,7 @@ def _search(files: _Tables, changed: Selection, old: Rows) -> tuple[Rows, Select
     return Rows.merge(found), Selection.union(searched)
 
 
-def _judge(files: _Tables, changed: Selection) -> tuple[list[Edit], Selection]:
+def _update_withheld(files: _Tables, changed: Selection) -> tuple[list[Edit], Selection]:
     points = changed.moved(NEVER, FOREVER)
     old, rules = files.withheld.read(points), files.settings.read(points, ["data_type", "max_rate"])
     is_unconfirmed = among(rules.columns["data_type"], *INTERVALS) & (filled(rules, "max_rate", 0) == 0)
@@ -164,6 +164,6 @@ def update(transaction: Transaction, changed: Selection, activity: Activity) -> 
         changed.take(piece).compact() for piece in work_units.share(changed.code, weight, transaction.workers.count)
     )
     with stages.running(transaction, stages.guard(transaction.state.grid)):
-        results = list(transaction.workers.map(partial(_judge, inputs), parts))
+        results = list(transaction.workers.map(partial(_update_withheld, inputs), parts))
         transaction.apply(edit for edits, _ in results for edit in edits)
     return Selection.union(moved for _, moved in results)

@@ -116,7 +116,9 @@ def with_overlaps_resolved(transaction: Transaction, changed: Selection, journal
     return (changed | moved).compact() if len(moved) else changed
 
 
-def judge_readings(transaction: Transaction, changed: Selection, activity: Activity, journal: Journal) -> Selection:
+def screen_and_validate(
+    transaction: Transaction, changed: Selection, activity: Activity, journal: Journal
+) -> Selection:
     """Screen and validate the `changed` readings. Returns where the grid is stale."""
     with stages.running(transaction, stages.SCREENING), journal.timing(tables.SCREENING.name):
         changed = _screen(transaction, changed, activity, journal)

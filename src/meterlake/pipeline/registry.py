@@ -50,17 +50,17 @@ def _finest_grid(rules: PointRules) -> str:
     return next((grid for grid in GRIDS if grid in asked), "")
 
 
-def _heard(shard: Transaction) -> Keys:
+def _with_readings(shard: Transaction) -> Keys:
     return shard.files(POINT_ACTIVITY).read(None, []).keys
 
 
 def _of_meters(meters: list[str], shard: Transaction) -> list[str]:
     """The keys of the shard's points that have readings, and one of these meter ids."""
-    keys = _heard(shard)
+    keys = _with_readings(shard)
     return keys.filter(pc.is_in(keyset.split(keys, len(POINT))[1], pa.array(meters, pa.string()))).to_pylist()
 
 
-def _heard_of(transaction: Transaction, meters: Collection[str]) -> list[str]:
+def _points_of_meters(transaction: Transaction, meters: Collection[str]) -> list[str]:
     found = shards.run_on_all(transaction, partial(_of_meters, sorted(meters))) if meters else ()
     return [key for keys in found for key in keys]
 
@@ -71,7 +71,7 @@ def _sync_points(is_edit: bool, shard: Transaction, job: tuple[PointRules, list[
     `job` has the registry's rules that can apply to the shard's points, and the keys of the points that they name.
     """
     rules, named = job
-    keys = keyset.encode(pa.concat_arrays([_heard(shard), pa.array(named, pa.string())]))[0]
+    keys = keyset.encode(pa.concat_arrays([_with_readings(shard), pa.array(named, pa.string())]))[0]
     with stages.running(shard, stages.REGISTRY):
         old, new = shard.overwrite(POINT_SETTINGS, rules.resolve(keys))
     moved = differing(old, new, [name for name in new.columns if name not in _DESCRIPTIVE])
@@ -100,7 +100,7 @@ def sync(
     and rules are unchanged.
     """
     loose = rules.meters_without_building()
-    named = rules.named(_heard_of(transaction, loose))
+    named = rules.named(_points_of_meters(transaction, loose))
     place = partial(shards.number_of, transaction)
     is_for_all = is_forced or loose or transaction.differs("registry_digest", "rules", "shard_bounds")
     numbers = range(shards.count(transaction)) if is_for_all else _with_other_points(transaction)
@@ -113,7 +113,11 @@ def sync(
     transaction.state.point_columns = _user_columns(rules)
     renamed = renames.load(transaction)
     records = swaps.load(
-        settings, rules, lambda meters: [*_heard_of(transaction, meters), *named], renamed.targets, renamed.resolve
+        settings,
+        rules,
+        lambda meters: [*_points_of_meters(transaction, meters), *named],
+        renamed.targets,
+        renamed.resolve,
     )
     with stages.running(transaction, stages.REGISTRY):
         old, new = transaction.overwrite(SWAPS, parquet.from_records(SWAPS, [record._asdict() for record in records]))

@@ -53,7 +53,7 @@ def verdicts_on(
 
     found = suspects.find(time, value, dial_starts, dial_starts[:0], setting)
     runs, starts = suspects.as_runs(time, value, (np.isin(index, pinned) * PINNED).astype(np.int8), dial_starts)
-    story, findings = Story.untold(len(runs.value), len(found)), []
+    story, findings = Story.empty(len(runs.value), len(found)), []
     explain(runs, suspects.described(found, time, starts, dial_starts, setting), story)
     for run in np.flatnonzero(story.set_aside | story.step | story.unsure).tolist():
         if story.set_aside[run]:

@@ -65,7 +65,7 @@ def is_undone(runs: Runs, first: int, last: int, declared: int, run: int) -> boo
     return False
 
 
-def _is_telling(runs: Runs, first: int, last: int, declared: int, run: int) -> bool:
+def _is_representative(runs: Runs, first: int, last: int, declared: int, run: int) -> bool:
     """Whether the move to `run` shows what the dial does. A rising dial's fall does so only as one of several."""
     value = runs.value
     if value[run] < value[run - 1] and declared != NET:
@@ -128,7 +128,7 @@ def pace_at(runs: Runs, suspects: Suspects, row: int) -> Pace:
         if left[at] == 0:
             break
         left[at] = 0
-        if _is_telling(runs, first, last, declared, begin + 1 + at):
+        if _is_representative(runs, first, last, declared, begin + 1 + at):
             found += 1
             top = sizes[at] if found == 2 or begin + 1 + at != run else 0.0
     if top == 0:

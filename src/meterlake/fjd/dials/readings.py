@@ -62,7 +62,7 @@ class Story(NamedTuple):
     """The first and the last run that a suspect was judged by."""
 
     @staticmethod
-    def untold(runs: int, suspects: int) -> "Story":
+    def empty(runs: int, suspects: int) -> "Story":
         verdicts = np.zeros(runs, np.int8), np.zeros(runs, np.int8)
         bounds = np.zeros((suspects, 2), np.int64), np.zeros((suspects, 2), np.int64)
         return Story(*verdicts, np.zeros(runs), np.zeros(runs, bool), np.zeros((runs, 2), CLOSE_CALL), *bounds)

@@ -35,7 +35,7 @@ def explain(runs: Runs, suspects: Suspects, story: Story) -> None:
         end = row + 1
         while end < len(paces) and suspects.run[end] <= min(after, paces[row].last):
             end += 1
-        _tell(runs, paces[row:end], suspects.run[row:end], before, after, long_ago, story)
+        _solve_stretch(runs, paces[row:end], suspects.run[row:end], before, after, long_ago, story)
         row = end
 
 
@@ -102,8 +102,8 @@ def _doubt(runs: Runs, pace: Pace, run: int, long_ago: Array) -> tuple[int, int,
             most = as_sent[after - low] - as_sent[before - low] + _margin(runs, pace, before, after)
             if (before < first or after > last) and _least_cost(runs, pace, before, after, most) < most:
                 first, last = min(first, before), max(last, after)
-    is_dear = as_sent[run - low] - as_sent[run - 1 - low] > costs.OLD_DIAL
-    if is_dear and pace.declared != COUNTER:
+    is_costly = as_sent[run - low] - as_sent[run - 1 - low] > costs.OLD_DIAL
+    if is_costly and pace.declared != COUNTER:
         came_from, _ = _other_leap(runs, pace, run, run - 1)
         if came_from != _NONE:
             long_ago[run], first = came_from, min(first, came_from)
@@ -121,7 +121,9 @@ def _pace_of(paces: list[Pace], suspects: Array, before: int, after: int) -> Pac
     return paces[row if row < len(paces) and suspects[row] <= after else max(row - 1, 0)]
 
 
-def _tell(runs: Runs, paces: list[Pace], suspects: Array, begin: int, end: int, long_ago: Array, story: Story) -> None:
+def _solve_stretch(
+    runs: Runs, paces: list[Pace], suspects: Array, begin: int, end: int, long_ago: Array, story: Story
+) -> None:
     """Find the cheapest story from run `begin` to run `end`, which are kept or lie beyond the dial, and book it."""
     # For each run: the cheapest story that keeps it, and the cheapest with another total, each by its last step.
     shape = end - begin + 1, 2

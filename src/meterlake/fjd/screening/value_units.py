@@ -91,15 +91,15 @@ class _Side(NamedTuple):
     @property
     def varies(self) -> bool:
         """Whether the values are spread out and mostly differ from their neighbours, as a few plateaus do not."""
-        is_lively = np.median(np.abs(np.diff(self.log))) > LEAST_STEP and len(np.unique(self.bulk)) > FEWEST_VALUES
-        return bool(is_lively and self.bulk.std() >= math.log(LEAST_SPREAD))
+        keeps_changing = np.median(np.abs(np.diff(self.log))) > LEAST_STEP and len(np.unique(self.bulk)) > FEWEST_VALUES
+        return bool(keeps_changing and self.bulk.std() >= math.log(LEAST_SPREAD))
 
 
 def _side(probe: Probe, place: int, direction: int, span: int, data_type: DataType) -> _Side:
     """The readings before `place`, or those from it on, until they cover `span` and number `SIDE_VALUES`."""
-    origin, scout = place - (direction < 0), probe.moved(place)
+    origin, trial_probe = place - (direction < 0), probe.moved(place)
     for duration in (span + DAY, WIDE_SEARCH * NEAR_TIME):
-        first, last = sorted((origin, scout.within(origin, direction, duration, SIDE_VALUES)))
+        first, last = sorted((origin, trial_probe.within(origin, direction, duration, SIDE_VALUES)))
         loaded = slice(max(first - 1, 0), last + 1)
         size = _sizes(probe.value[loaded], probe.sentinel[loaded], data_type)[first - loaded.start :]
         at = np.flatnonzero(size)[::direction] + first
@@ -108,7 +108,7 @@ def _side(probe: Probe, place: int, direction: int, span: int, data_type: DataTy
         if count <= len(at):
             break
     # Enough readings settle the side, and otherwise the whole search does. A counter's rise needs one more.
-    ends = (int(at[count - 1]), origin) if count <= len(at) else (scout.reach_first, scout.reach_last)
+    ends = (int(at[count - 1]), origin) if count <= len(at) else (trial_probe.reach_first, trial_probe.reach_last)
     probe.see(min(ends) - 1)
     probe.see(max(ends))
     return _Side(at[:count], np.log(size[at[:count] - first]), bool(np.any(distance[:count] >= DAY)))
