@@ -14,7 +14,7 @@ from support import csv_text, series
 from meterlake.config import templates
 from meterlake.config.settings import Access
 from meterlake.core.errors import SettingsError, SourceError
-from meterlake.operations.exports import export
+from meterlake.operations.exports import delivering
 from meterlake.storage.transfer import ftp_listings
 from meterlake.storage.transfer.known_hosts import KnownHost, UntrustedHostError
 from meterlake.storage.transfer.locations import open_filesystem
@@ -75,7 +75,7 @@ def listed(server):
 def deliver(server, folder, name, text, flag=""):
     (folder / "outgoing").write_text(text)
     with opened(server) as place:
-        export._deliver(place, folder / "outgoing", name, flag)
+        delivering.deliver(place, folder / "outgoing", name, flag)
 
 
 def day(meter):

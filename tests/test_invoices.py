@@ -155,7 +155,7 @@ def test_own_template_and_refusals(site):
     with pytest.raises(MeterlakeError, match="No tenant has a charge in 2019-01"):
         site.project.invoices("2019-01", out)
     for table in ("fjd_1h", "cost"):
-        for path in (site.folder / "lake").rglob(f"{table}/**/*.parquet"):
+        for path in (site.folder / "lake" / table).rglob("*.parquet"):
             data = bytearray(path.read_bytes())
             data[20] ^= 1
             path.write_bytes(data)

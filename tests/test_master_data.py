@@ -24,7 +24,7 @@ def submit(site, *submissions):
         site.files += 1
         head = {"submission": operation, "mdType": "CD_EQUIP", "dataRegion": "DQ", "configId": system}
         site.write(f"named/{site.files:03}.submission.json", json.dumps(head | {"data": rows, "n": site.files}))
-    site.run(sorted((site.folder / "named").glob("*"))[first - 1 :])  # In a file that is named, no namesake waits.
+    site.run(*sorted((site.folder / "named").glob("*"))[first - 1 :])  # In a file that is named, no namesake waits.
     query = """SELECT verdict || ' ' || coalesce(right(id, 9)::INT::TEXT, verdicts.reason)
         FROM submission_verdicts AS verdicts JOIN deliveries USING (delivery_id) WHERE name >= ? ORDER BY name, line"""
     return site.column(query, f"{first:03}")
@@ -73,6 +73,7 @@ def test_a_declared_key_stays_unique(site):
     rows = [{"plant": "P", "tag": tag, "sourceId": source} for tag, source in ("a1", "b2", "a3")]
     changes = [{"sourceId": "2", "tag": "a"}, {"sourceId": "2", "tag": "c"}]
     taken = f"refused {equip(1)} has this logical key; if it is the same thing, use mapping"
+    site.run()
     found = submit(site, ("register", "erp", rows), ("register", "erp", changes))
     assert found == ["inserted 1", "inserted 2", taken, taken, "updated 2"]
 

@@ -9,6 +9,7 @@ from meterlake.core.clock import to_instant
 from meterlake.formats import messages
 from meterlake.frames.keys import SEPARATOR
 from meterlake.service import app_state, readings
+from meterlake.service.streams import Channel
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,14 @@ def site(new_site, monkeypatch):
 
 def send(state, text, **fields):
     payload = text if isinstance(text, bytes) else text.encode()
-    return state.receive([(payload, {"receiverId": "gate", "decoder": "iot", "building": "B"} | fields)])
+    return state.receive(
+        [
+            (
+                payload,
+                {"receiverId": "gate", "channelType": Channel.MQTT.value, "decoder": "iot", "building": "B"} | fields,
+            )
+        ]
+    )
 
 
 def values(state, *meters, at=NOON):

@@ -1,6 +1,6 @@
 """The report in a real browser that can reach no network: as a file, live, on a phone and on paper."""
 
-import contextlib
+import csv
 import re
 import shlex
 import shutil
@@ -15,47 +15,21 @@ import pytest
 import report_sites
 from playwright.sync_api import expect
 from python_calamine import CalamineWorkbook
+from report_reader import TOO_WIDE, at_a_desk
 from support import Site, free_port, series
 
 from meterlake import Project, report
+from meterlake.core import wording
+from meterlake.core.resources import packaged
+from meterlake.pipeline import stages
 from meterlake.report import offline
+from meterlake.service.page.standalone import ADDRESS_FILE
 
 pytestmark = pytest.mark.slow
 
 WEB = Path(report.__file__).with_name("web")
 ANNEX = "subject?layer=energydata&building=NORTH&sign=power&part=annex"
 HOME = "subject?layer=servicedata&building=B&sign=HOME&part=kWh"
-
-
-class Reader:
-    """Fails on any script error, and on any request but to the page's own address."""
-
-    def __init__(self, page):
-        self.page, self.trouble, self.base = page, [], ""
-        page.set_default_timeout(20_000)
-        page.on("pageerror", self.trouble.append)
-        page.on("console", lambda message: "Content Security" in message.text and self.trouble.append(message.text))
-        page.on(
-            "request", lambda asked: asked.url.startswith(self.base.rpartition("/")[0]) or self.trouble.append(asked)
-        )
-
-    def open(self, base, view=""):
-        self.page.goto("about:blank")
-        self.base = base.as_uri() if isinstance(base, Path) else base
-        self.page.goto(f"{self.base}#/{view}")
-        return self.text()
-
-    def text(self):
-        self.page.wait_for_function("() => document.querySelector('main').dataset.shows === location.hash")
-        assert self.trouble == []
-        return self.page.locator("body").inner_text()
-
-    def click(self, name, role="link"):
-        self.page.get_by_role(role, name=name).first.click()
-        return self.text()
-
-    def all(self, selector):
-        return [" ".join(text.split()) for text in self.page.locator(selector).all_inner_texts()]
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +40,8 @@ def chromium():
 
 @pytest.fixture
 def reader(chromium):
-    with contextlib.closing(chromium.new_page(viewport={"width": 1200, "height": 900}, locale="en-GB")) as page:
-        yield Reader(page)
+    with at_a_desk(chromium) as reader:
+        yield reader
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +78,7 @@ def test_each_building_and_root_has_its_own_total_which_agrees_with_sql(reader, 
     north, south, annex, water = reader.all(".card")
     main = "building = 'NORTH' AND node_sign = 'main'"
     now, before = (used(two_buildings, "energydata", main, month) for month in (3, 2))
-    assert north.startswith(f"NORTH · Mains power/main {now:,.0f} kWh Of the period: 100% covered, 100% measured")
+    assert north.startswith(f"NORTH · Mains power/main {now:,.0f} kWh Readings: 100% covered, 100% measured")
     assert f"+{now / before - 1:.1%} from {before:,.0f} kWh" in north
     assert f"{now * 0.25:,.2f} EUR" in north and f"{now * 0.5:,.0f} kg CO₂" in north
     assert annex.startswith("NORTH · Annex")
@@ -113,6 +87,7 @@ def test_each_building_and_root_has_its_own_total_which_agrees_with_sql(reader, 
     assert south.startswith("SOUTH · Mains") and "48.3% covered, 48.3% measured" in south
     priced = two_buildings.one("SELECT sum(amount) FROM cost WHERE building = 'SOUTH' AND period = '2024-03'")
     assert f"{priced:,} EUR plus usage without a price" in south and "% from" not in south
+    assert "48.3% measured · no price on 15 days" in south
 
 
 def test_a_figure_is_found_followed_to_its_lines_and_left_by_back(reader, march):
@@ -162,7 +137,7 @@ def test_days_without_figures_are_not_called_well(reader, one_meter, site):
     text = reader.open(one_meter.project.report(period="2023-06")[0])
     assert "No figures on these days." in text and "The lake has figures from 2024-02-01 to 2024-11-26." in text
     assert "Nothing needs attention" not in text and "100%" not in text
-    assert "The lake has no figures yet" in reader.open(site.project.report()[0])
+    assert "The lake has no figures yet." in reader.open(site.project.report()[0])
 
 
 @pytest.mark.parametrize(
@@ -176,16 +151,46 @@ def test_the_command_of_an_entry_settles_it(reader, request, tmp_path, shape, da
         reader.open(address, "attention")
         stakes = [float(text.split()[0].replace(",", "")) for text in reader.all(".stake") if "kWh" in text]
         assert stakes == sorted(stakes, reverse=True)
-        command = reader.page.locator("li", has_text=kind).locator("code").inner_text()
+        command = reader.page.locator("li", has_text=kind).locator("code").text_content()
         code, said = site.cli(*shlex.split(command)[1:])
         assert code == 0, said
         assert kind not in reader.open(address, "attention")
 
 
-def test_a_check_names_its_day_and_no_column(reader, one_meter):
-    reader.open(one_meter.project.report()[0], "attention")
-    (entry,) = (text for text in reader.all("li") if "Readings are missing" in text)
-    assert "Readings are missing · 2024-11-17" in entry and "B/HOME/kWh · 0 of 24 readings" in entry
+def test_the_figures_of_a_card_belong_to_the_same_days(reader, two_buildings):
+    with two_buildings.project.serve_report() as address:
+        assert (
+            "March 2024" in reader.open(address) and reader.page.get_by_label("Last day").input_value() == "2024-03-31"
+        )
+        reader.open(address, f"{ANNEX}&first=2024-03-05&last=2024-03-05")
+        day = used(two_buildings, "energydata", "node_sign = 'annex' AND day = '2024-03-05'")
+        assert f"Per-unit charges {day * 0.25:,.2f} EUR" in reader.all(".card")[0]
+        reader.page.get_by_label("Period", exact=True).select_option(label="February 2024")
+        reader.text()
+        billed = two_buildings.one("SELECT sum(amount) FROM cost WHERE part = 'annex' AND period = '2024-02'")
+        assert f"Cost {billed:,} EUR" in reader.all(".card")[0]
+
+
+def test_curves_are_zoomed_compared_and_downloaded_as_shown(reader, march, two_buildings):
+    def downloaded():
+        return list(csv.reader(reader.download("Download Curve as CSV").decode("utf-8-sig").splitlines()))
+
+    reader.open(march, ANNEX)
+    assert len(downloaded()) == 1 + 31 * 24
+    (plot := reader.page.locator("svg .plot")).scroll_into_view_if_needed()
+    box = plot.bounding_box()
+    reader.page.mouse.move(box["x"] + box["width"] * (4 + 1 / 48) / 31, box["y"] + 50)
+    reader.page.mouse.down()
+    reader.page.mouse.move(box["x"] + box["width"] * (5 - 1 / 48) / 31, box["y"] + 50)
+    reader.page.mouse.up()
+    _, *rows = downloaded()
+    day = used(two_buildings, "energydata", "node_sign = 'annex' AND day = '2024-03-05'")
+    assert (rows[0][0], len(rows)) == ("2024-03-05 00:00", 24)
+    assert sum(float(row[1]) for row in rows) == pytest.approx(day, rel=1e-3)
+    reader.click("Compare with other meters")
+    reader.page.get_by_label("Add a meter").fill("lifts")
+    reader.click("+ NORTH · Lifts")
+    assert downloaded()[0] == ["time", "NORTH · Annex (kW)", "estimated", "NORTH · Lifts (kW)", "estimated"]
 
 
 def test_every_bill_tree_and_restatement_is_there(reader, hundred_tenants):
@@ -228,17 +233,15 @@ VIEWS = (
     "attention",
     "bills",
     "log",
+    'compare?with=[["energydata","NORTH","power","annex"],["servicedata","NORTH","LIFT","WH"]]',
 )
-TOO_WIDE = """[...document.querySelectorAll('main *')].filter(element =>
-    !element.ownerSVGElement && element.getBoundingClientRect().right > document.documentElement.clientWidth + 1
-).map(element => element.outerHTML.slice(0, 80))"""
 SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('main :is(text, small, td, .month div)')].map(
     element => parseFloat(getComputedStyle(element).fontSize) * (element.getScreenCTM?.().a ?? 1)))"""
 
 
 def test_every_view_fits_a_phone_and_is_in_chinese_too(reader, two_buildings):
     path = two_buildings.project.report(period="2024-03")[0]
-    reader.page.set_viewport_size({"width": 390, "height": 800})
+    reader.page.set_viewport_size({"width": 360, "height": 800})
     for view in VIEWS:
         reader.open(path, view)
         assert reader.page.evaluate(TOO_WIDE) == [], view
@@ -252,6 +255,15 @@ def test_every_phrase_has_its_chinese(reader, one_meter):
     scripts = "".join(path.read_text().partition("const CHINESE")[0] for path in WEB.glob("*.js"))
     assert set(re.findall(r'\bt\("([^"]+)"', scripts)) - known == set()
     assert {phrase for phrase in known if f'"{phrase}"' not in scripts} == set()
+    worded = wording.sentences()
+    checks = {path.stem for path in (packaged("sql") / "checks").glob("*.sql")} | {
+        check.name for check in stages.CHECKS
+    }
+    told_otherwise = {"usual_usage", "silent_points", "priced"}
+    assert {name for name in checks - told_otherwise if not {f"check_{name}", f"do_{name}"} <= worded.keys()} == set()
+    for code, (english, chinese) in worded.items():
+        assert set(re.findall(r"\{\d\}", chinese)) <= set(re.findall(r"\{\d\}", english)), code
+        assert not chinese.isascii(), code
 
 
 def test_paper_has_whole_charts_and_every_row(reader, hundred_tenants, tmp_path):
@@ -271,14 +283,43 @@ def test_paper_has_whole_charts_and_every_row(reader, hundred_tenants, tmp_path)
     assert reader.page.evaluate(TOO_WIDE) == []
 
 
-def test_the_demo_has_its_baseline_flow_events_and_refused_file(reader, tmp_path):
+def test_the_demo_opens_with_its_answers_and_has_its_flow_and_events(reader, tmp_path):
     project, _ = Project.demo(tmp_path / "demo", now="2024-07-20")
-    path = project.report()[0]
-    query = "SELECT sum(actual) / sum(expected) - 1 FROM baseline_counted_days WHERE day >= '2024-06-22'"
-    assert f"Against baseline −{-Site(project.folder, '2024-07-20').one(query):.1%}" in " ".join(
-        reader.open(path).split()
+    site, path = Site(project.folder, "2024-07-20"), project.report(first_day="2024-07-01")[0]
+    reader.open(path)
+    use, _, cost, _, forecast, saved = reader.all(".tile")
+    july = "SELECT sum(data_value) FROM energydata_1d WHERE node_sign = '01000' AND day BETWEEN ? AND ?"
+    now, before = (site.one(july, f"{year}-07-01", f"{year}-07-19") for year in (2024, 2023))
+    assert f"{now:,.0f} kWh −{1 - now / before:.1%} from {before:,.0f} kWh a year ago" in use
+    ((so_far, expected),) = site.rows("SELECT cost_so_far, expected_cost FROM month_forecast WHERE part = '01000'")
+    assert cost.startswith(f"Cost so far {so_far:,.0f} CNY")
+    assert f"{expected:,.0f} CNY {75_000 - expected:,.0f} CNY under the budget of 75,000 CNY" in forecast
+    ((savings, doubt),) = site.rows(
+        "SELECT savings_to_date, uncertainty_to_date FROM baseline_savings ORDER BY month DESC LIMIT 1"
     )
-    assert re.fullmatch(r"meterlake replay --project=\S+ \w+ --accept", reader.all("li code")[0])
+    assert f"{savings:,.0f} ± {doubt:,.0f} kWh" in saved
+    ((actual, usual),) = site.rows(
+        "SELECT sum(actual), sum(expected) FROM baseline_counted_days WHERE day >= '2024-07-01'"
+    )
+    assert f"−{1 - actual / usual:.1%} {actual:,.0f} used and {usual:,.0f} kWh expected" in reader.all(".card")[0]
+    assert any(entry.startswith("Night base load · LN · 自来水 Water") for entry in reader.all(".few li"))
+
+    reader.open(path, "attention")
+    entries = reader.all("ol.attention > li")
+    assert "11 meters lack its readings" in entries[0] and not any("2024-07-15" in entry for entry in entries[1:])
+    assert re.fullmatch(
+        r"meterlake replay --project=\S+ \w+ --accept", reader.page.locator("code").first.text_content()
+    )
+    assert "× the multiplier 80 =" in reader.open(path, "explain?layer=servicedata&building=LN&sign=MAIN&part=PAP")
+    # In Chinese, all that is left in Latin letters is units, ids and the site's own names.
+    own = (
+        "".join(file.read_text() for file in (project.folder / "registry").iterdir())
+        + " demo English CSV meterlake report serve"
+    )
+    for view in ("overview", "attention", "log", "bills"):
+        words = set(re.findall(r"[A-Za-z]{3,}", reader.open(path, f"{view}?lang=zh")))
+        assert {word for word in words if word not in own} <= {"CNY", "Asia", "Shanghai", "PIAS", "txt"}, view
+    reader.open(path)
     reader.click("LN ›")
     expect(reader.page.get_by_label("Where it went").get_by_text("空调 Air conditioning")).to_be_visible()
     reader.open(path, "subject?layer=servicedata&building=LN&sign=CHILLER&part=PAP")
@@ -317,7 +358,7 @@ def test_the_command_serves_on_loopback_behind_a_lasting_token_and_changes_nothi
         assert (address.host, client.get(address).status_code) == ("127.0.0.1", 200)
         for path in ("/", "/report.html", "/bills", f"/{'x' * 16}/bills"):
             assert client.get(address.join(path)).status_code == 404
-        assert client.post(address.join("bills")).status_code == 501
+        assert client.post(address.join("bills")).status_code == 405
         for days, cause in [("first=soon", "is not a day"), ("first=1990-01-01", "at most 3,660 days")]:
             refusal = client.get(address.join(f"bills?{days}"))
             assert (refusal.status_code, cause in refusal.json()["error"]) == (400, True)
@@ -327,7 +368,7 @@ def test_the_command_serves_on_loopback_behind_a_lasting_token_and_changes_nothi
             assert httpx.URL(moved).path == address.path and httpx.URL(moved).port != port
         process.terminate()
         assert process.wait(10) == 0
-    assert (one_meter.folder / report.ADDRESS_FILE).stat().st_mode & 0o077 == 0
+    assert (one_meter.folder / ADDRESS_FILE).stat().st_mode & 0o077 == 0
     assert one_meter.workspace.snapshot().version == version
 
 
@@ -346,9 +387,12 @@ def test_a_dated_operand_counts_its_own_days_and_estimated_steps_have_commands_t
         assert (operands[0], sum(operands)) == (240, pytest.approx(total))
         reader.open(address, "attention")
         filled_in = {"USAGE": "11", "OLD_FINAL": "5606", "NEW_INITIAL": "4"}
-        commands = [shlex.split(text)[1:] for text in reader.all("li code") if "repair" in text]
+        commands = [
+            shlex.split(text)[1:] for text in reader.page.locator("li code").all_text_contents() if "repair" in text
+        ]
         assert len(commands) == 2
         for command in commands:
             code, said = site.cli(*(filled_in.get(word, word) for word in command))
             assert code == 0, said
-        assert "meterlake repair" not in reader.open(address, "attention")
+        reader.open(address, "attention")
+        assert "meterlake repair" not in reader.page.locator("main").text_content()

@@ -104,6 +104,7 @@ def test_every_data_route_needs_a_token_and_its_scope(server):
         "mdType": "WELL",
         "dataRegion": "DQ",
         "operation": "delete",
+        "decision": "approve",
         "layer": "fjd",
         "grid": "1h",
         "building": "A",

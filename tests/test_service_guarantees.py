@@ -187,6 +187,10 @@ def test_mqtt_drops_a_removed_topic_and_reports_a_refused_one(site, tmp_path, ca
 def test_every_route_can_be_tried_from_the_docs_page_without_internet(server):
     paths = server.using("").get("/openapi.json").json()["paths"]
     statuses, answers = {}, {}
+    namesakes = {"configId": "erp", "data": [{"name": "Pump", "sourceId": source} for source in "12"]}
+    server.client("sender", "admin").post(
+        "/api/sys/masterdata/manage/CD_EQUIP/DQ/register", json=namesakes
+    )  # One waits.
     with browser.page() as page:
         page.goto(f"http://127.0.0.1:{server.port}/docs")
         page.fill("#token", server.token("visitor", "admin", "control"))
@@ -197,7 +201,12 @@ def test_every_route_can_be_tried_from_the_docs_page_without_internet(server):
             if "{sha256}" in path:
                 uploaded = json.loads(answers["POST", "/api/sys/unstructured/manage/{dirId}/upload"])
                 route.locator("[name=sha256]").fill(uploaded["resultData"]["sha256"])
-            if "{tokenId}" in path:
+            if "{decision}" in path:
+                applied = server.client("applicant", "apply").post(
+                    "/api/sys/applications/token", json={"scopes": ["read"]}
+                )
+                route.locator("[name=tokenId]").fill(applied.json()["resultData"]["token_id"])
+            elif "{tokenId}" in path:
                 issued = json.loads(answers["POST", "/api/sys/admin/tokens"])
                 route.locator("[name=tokenId]").fill(issued["resultData"]["token_id"])
             if "{command_id}" in path:

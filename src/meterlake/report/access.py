@@ -72,8 +72,8 @@ class Access:
         if not self.tenants:
             return f"building IN ({', '.join(map(literal, self.buildings or ())) or 'NULL'})"
         if columns >= {"meter", "funcid"}:
-            end = "last_day(seen.day)" if name.endswith("_1mo") else "seen.day"
-            days = f" AND local_midnight(seen.day) >= own.since AND local_midnight({end} + 1) <= own.until"
+            end = "CAST(seen.day + INTERVAL 1 MONTH AS DATE)" if name.endswith("_1mo") else "seen.day + 1"
+            days = f" AND local_midnight(seen.day) >= own.since AND local_midnight({end}) <= own.until"
             same = "own.building = seen.building AND own.meter = seen.meter AND own.funcid = seen.funcid"
             return f"EXISTS (FROM own_point AS own WHERE {same}{days * ('day' in columns)})"
         if "tenant_sign" in columns:

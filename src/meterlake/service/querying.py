@@ -180,6 +180,8 @@ def source_systems(who: Who, page: Page) -> Reply:
 @router.get("/api/sys/reviews")
 def reviews(who: Who, page: Page, status: str = "") -> Reply:
     """The client's rows that have had to wait for review, and what became of each. An administrator sees all."""
+    if not any(scope.startswith(("master:", "table:")) for scope in who.grant.scopes):
+        who.need("admin")
     source = """SELECT review_id AS reviewId, reviews.* EXCLUDE (review_id), source AS submitted_by
         FROM submission_reviews AS reviews
         JOIN (SELECT DISTINCT ON (delivery_id) delivery_id, source FROM deliveries) USING (delivery_id)

@@ -94,7 +94,9 @@ found AS MATERIALIZED (
             AND NOT EXISTS (FROM answered WHERE answered.id = odd_step.id AND answered.since < time AND answered.until >= time)
         QUALIFY code <> 'reset' OR count(*) OVER (PARTITION BY id) <= 3
         UNION ALL BY NAME
-        SELECT * EXCLUDE (daily), 'check' AS kind, 0 AS rank FROM finding SEMI JOIN own USING (id)
+        -- An outlier is a symptom, where the other checks of a point find a cause.
+        SELECT * EXCLUDE (daily), 'check' AS kind, if("check" = 'outliers', 1.5, 0) AS rank
+        FROM finding SEMI JOIN own USING (id)
         WHERE NOT daily OR (until > period_begin() AND since < watched_until())
     )
 )

@@ -110,6 +110,7 @@ const proposeUndo = (box, number) => propose(box, null, t("Undo it"), t("It has 
 
 /** Gives the upload's id and whether it is a table of the registry, or null. */
 function upload(box, file) {
+  show(box, progressOf({ step: "sending" }));
   return new Promise((resolve) => {
     const sending = new XMLHttpRequest();
     sending.open("POST", `uploads?${query({ name: file.name })}`);

@@ -115,7 +115,7 @@ async function monthSection(row, isNamed) {
       return [bar(before, middle - thickness, colour("earlier")), bar(now, middle, colour("measured")),
         label(room < 34 ? Number(month.slice(5)) : monthName(month, { month: "short" }), height - 18),
         (month.endsWith("-01") || (!at && !month.endsWith("-12"))) && label(month.slice(0, 4), height - 3),
-        share != null && room >= 40 && label(`${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(0)}%`, y(Math.max(now.value, before.value)) - 4)];
+        share != null && room >= 34 && label(`${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(0)}%`, y(Math.max(now.value, before.value)) - 4)];
     };
     return [marks, months.map(group)];
   });

@@ -27,7 +27,7 @@ _INVOICE = re.compile(r"invoices/\d{4}-\d\d/[\w-]+\.pdf")
 
 
 def _application(live: Live, token: str) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     @app.get("/{given}/{name:path}")
     def answer(given: str, name: str, request: Request) -> Response:
