@@ -41,9 +41,12 @@ function periodChoice() {
   const days = (first, last) => here({ first, last, week: null, day: null });
   const field = (value, title) => h("input", { type: "date", value, required: true, "aria-label": title });
   const [first, last] = [field(frame.first, t("First day")), field(frame.last, t("Last day"))];
+  // From a period that has only begun, the step back leads to the whole one before.
+  const begin = `${frame.periods[0]}-${String(frame.billing_day).padStart(2, "0")}`;
+  const before = frame.billing === "begun" ? [addMonths(begin, -1), addDays(begin, -1)] : frame.before;
   const choose = (event) => { event.preventDefault(); location.hash = days(first.value, last.value); };
   return h("form", { class: "bar steps", onsubmit: choose }, text, presetChoice(days),
-    h("a", { class: "button", href: days(...frame.before), "aria-label": t("Period before") }, "‹"), first, last,
+    h("a", { class: "button", href: days(...before), "aria-label": t("Period before") }, "‹"), first, last,
     h("a", { class: "button", href: days(...frame.after), "aria-label": t("Period after") }, "›"), h("button", {}, t("Show")));
 }
 
@@ -58,7 +61,7 @@ function drawHeader({ view, params }) {
   filled(titleLink, { href: to("overview") }, []).textContent = frame?.title ?? "meterlake";
   filled(languageLink, { href: here({ lang: isChinese() ? "en" : "zh" }) }, []).textContent = isChinese() ? "English" : "中文";
   filled(searchBox, { placeholder: t("Find a meter, node or tenant"), "aria-label": t("Find a meter, node or tenant") }, []);
-  if (document.activeElement !== searchBox || view !== "search") searchBox.value = params.text ?? "";
+  if (document.activeElement !== searchBox || view !== "search") searchBox.value = (view === "search" && params.text) || "";
   const tab = ([name, text]) => h("a", { href: to(name), "aria-current": name === view && "page" }, text);
   const hasPeriod = frame && !["load", "hand", "history", "close"].includes(view);
   periodBar.replaceChildren(isOut ? "" : h("nav", { class: "tabs" }, Object.entries(tabs).map(tab)), hasPeriod ? periodChoice() : "");

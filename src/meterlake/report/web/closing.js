@@ -12,7 +12,7 @@ async function writeInvoices(box, period) {
 
 function periodsSection(list) {
   const line = (one) => {
-    const state = one.closed_at ? t("closed on {0}", one.closed_at.slice(0, 10)) : one.has_ended ? h("span", { class: "warn" }, t("ready for review")) : t("still running");
+    const state = one.closed_at ? t("closed on {0}", one.closed_at.slice(0, 10)) : one.has_ended ? (session.may_act ? h("span", { class: "warn" }, t("ready for review")) : t("open")) : t("still running");
     const invoices = () => { const box = h("div"); writeInvoices(box, one.period); return box; };
     const hasInvoices = one.has_issued || !frame.tenants.length;
     return h("li", {}, h("div", { class: "stake" }, monthName(one.period)),

@@ -56,7 +56,7 @@ function openers(choices, ...others) {
     const wasOpen = target.ariaPressed === "true";
     for (const other of target.parentNode.children) other.ariaPressed = null;
     target.ariaPressed = wasOpen ? null : "true";
-    panel.replaceChildren();
+    panel.replaceChildren(...(wasOpen ? [] : [progressOf({})]));
     const shown = !wasOpen && (await Promise.resolve().then(content).catch(problemOf));
     if (target.ariaPressed) show(panel, shown);
   };
