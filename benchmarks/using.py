@@ -132,15 +132,18 @@ def intake_by_http(work):
 def _views(client, meter):
     """What the page asks for in each view. Each is timed when it is first asked, with nothing of it kept."""
     point = {"layer": "servicedata", "building": "LN", "sign": meter, "part": "P0"}
+    total = client.get("subject", params={"layer": "portfolio"}).json()["answer"]["totals"]["items"][0]
+    total = {name: total[name] for name in point}
     day = dict.fromkeys(("first", "last"), f"{moment(DAY):%F}")
     for view, questions in {
-        "the overview": [("subject", {"layer": "portfolio"})],
-        "a building": [("subject", {"layer": "building", "building": "LN"})],
+        "the overview": [("subject", {"layer": "portfolio"}), ("months", total)],
+        "a building": [("subject", {"layer": "building", "building": "LN"}), ("months", total)],
         "a search": [("search", {"text": meter[:5]})],
-        "a meter": [("subject", point), ("curve", point)],
+        "a meter": [("subject", point), ("curve", point), ("months", point)],
         "a week of its curve": [("curve", point | {"first": day["first"], "last": f"{moment(7 * DAY):%F}"})],
         "its explain": [("files", point), ("readings", point | day)],
         "events": [("log", {})],
+        "bills": [("bills", {})],
         "a meter, in another period": [("subject", point | day), ("curve", point | day)],
         "the overview, in that period": [("subject", {"layer": "portfolio"} | day)],
     }.items():

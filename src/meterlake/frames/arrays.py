@@ -52,8 +52,12 @@ def run_lasts(*columns: Array) -> Array:
 
 
 def equal_runs(count: int, most: int) -> list[slice]:
-    """Split `count` rows into the fewest slices of about equal size that have at most `most` rows each."""
-    size = math.ceil(count / math.ceil(count / most))
+    """Split `count` rows into the fewest slices of about equal size that have at most `most` rows each.
+
+    >>> equal_runs(5, 4), equal_runs(0, 4)
+    ([slice(0, 3, None), slice(3, 6, None)], [])
+    """
+    size = math.ceil(count / math.ceil(count / most)) if count else 1
     return [slice(at, at + size) for at in range(0, count, size)]
 
 

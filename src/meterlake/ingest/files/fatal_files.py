@@ -31,7 +31,7 @@ def guard(incoming: Incoming, transaction: Transaction, rules: PointRules) -> It
     remedy = f"Once the cause is put right: {incoming.replay()}"
 
     def trial() -> Callable[[], None]:
-        picklable = replace(incoming, arrival=replace(incoming.arrival, fetch=Path.touch, release=None))
+        picklable = replace(incoming, arrival=replace(incoming.arrival, fetch=Path.touch, release=None, let_go=None))
         return partial(_trial_read, picklable, transaction.store, transaction.snapshot(), rules)
 
     try:

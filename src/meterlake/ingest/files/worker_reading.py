@@ -106,7 +106,7 @@ def _submit(batch: Batch, arrival: Arrival, now: int) -> Future[tuple[ReadElsewh
         transaction.written.add(path)
         store.adopt(copy, path)
         fetch = partial(_from_store, store, path)
-    sent = replace(arrival, fetch=fetch, fetch_elsewhere=None, release=None)
+    sent = replace(arrival, fetch=fetch, fetch_elsewhere=None, release=None, let_go=None)
     return transaction.workers.submit(partial(_read, _for_reading(transaction), batch.rules, sent, now))
 
 

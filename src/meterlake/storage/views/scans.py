@@ -4,6 +4,7 @@ DuckDB opens every file that a scan lists. A table of very many is therefore sho
 of meters, so that a query for one meter leaves out the others before it opens anything of theirs.
 """
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -65,7 +66,7 @@ def by_ranges(store: ObjectStore, files: Sequence[DataFile], bounds: Sequence[st
 
     Each row meets the condition of exactly one range, and its file is listed in that range's scan.
     """
-    bounds = bounds[:: -(-len(bounds) // _MOST_SHARDS)]
+    bounds = bounds[:: math.ceil(len(bounds) / _MOST_SHARDS)]
     buildings = {bound.partition(_SEPARATOR)[0] for bound in bounds}
     cuts = sorted({*bounds, *(building + end for building in buildings for end in (_SEPARATOR, _AFTER))})
     listed: list[list[str]] = [[] for _ in range(len(cuts) + 1)]
