@@ -76,7 +76,7 @@ def of_point(entry: Row, book: Book) -> Iterator[Row]:
     elif "_twin" in example:
         yield {"choice": "rename", "rename": [point[0], example["_twin"], point[2]]}
     elif "since" in entry:
-        for choice in _OF_POINTS.get(entry.get("check", entry["kind"]), ()):
+        for choice in _OF_POINTS.get(entry.get("check") or entry["kind"], ()):
             if entry.get("data_type") in _NEEDS.get(choice, [entry.get("data_type")]):
                 yield {"choice": choice, "repair": _repair(choice, entry, book)}
 
@@ -99,7 +99,7 @@ def _repair_command(point: str, repair: Row) -> str:
 def command(entry: Row) -> str:
     """The command for an entry's first choice. A word in capitals stands for something that only a person can know."""
     point = "/".join(entry.get(name, "") for name in ("building", "sign", "part"))
-    check, example = entry.get("check"), next(iter(entry.get("examples", ())), {})
+    check, example = entry.get("check"), (entry.get("examples") or [{}])[0]
     for choice in entry.get("choices", ()) if entry["kind"] not in ("gap", "incomplete") else ():
         if choice.get("repair"):
             return _repair_command(point, choice["repair"])

@@ -162,7 +162,8 @@ class Live:
 
     def _reader(self, access: Access) -> _Reader:
         with self._lock:
-            reader = self._readers[access] = self._readers.pop(access, None) or _Reader(self, access)
+            reader = self._readers.pop(access) if access in self._readers else _Reader(self, access)
+            self._readers[access] = reader
             oldest = self._readers.pop(next(iter(self._readers))) if len(self._readers) > KEPT_READERS else None
         if oldest:
             oldest.forget()

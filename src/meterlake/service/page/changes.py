@@ -94,12 +94,8 @@ class Change(BaseModel):
         """The change's effect, with the `buildings` that it touches, and `is_ready` if it can be made."""
         with _rehearsal(actor.workspace) as (writer, before):
             self.make(writer, actor)
-            touched = {
-                record[name]
-                for record in writer.result.repairs
-                for name in ("building", "new_building")
-                if record.get(name)
-            }  # type: ignore[literal-required]
+            made = writer.result.repairs
+            touched = {one["building"] for one in made} | {one.get("new_building") or one["building"] for one in made}
             actor.need_buildings(sorted(touched))
             return effects.of_change(writer, before, actor.access) | {"is_ready": True, "buildings": sorted(touched)}
 
@@ -231,7 +227,7 @@ class Load(_OfFiles):
             self.make(writer, actor)
             result = writer.result
             files = [one for one in result.deliveries if one.status != "withdrawn"]
-            found = {
+            found: Row = {
                 "files": list(map(effects.delivery_facts, files)),
                 "question": next(map(vars, result.questions), None),
             }
@@ -368,7 +364,7 @@ def apply(change: Change, actor: Actor, shown: Row) -> Row:
     undo = None if "undoes" in shown else change.undo(result)
     action = "undo" if "undoes" in shown else change.model_dump()["action"]
     number = action_log.write(
-        database, actor.client, action, change.about(actor, result), shown, undo and undo.model_dump()
+        database, actor.client, action, change.about(actor, result), shown, undo.model_dump() if undo else None
     )
     database.engine.dispose()
     return {"number": number, "can_undo": bool(undo)}
