@@ -6,7 +6,8 @@ from support import Site
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import RegistryError, UsageError
 from meterlake.formats import messages
-from meterlake.ingest import first_release
+from meterlake.ingest.arrivals import identify
+from meterlake.migrations import format_1
 
 pytestmark = pytest.mark.slow
 
@@ -141,15 +142,19 @@ def test_project_id_is_the_building_of_a_message():
     assert block.columns[0].to_pylist() == ["11", "12", "B", "site"]
 
 
-def test_what_the_first_release_loaded_is_restored_as_it_was_until_it_is_replayed(site, tmp_path, monkeypatch):
+def test_what_the_first_release_loaded_is_restored_as_it_was_until_it_is_withdrawn(site, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(first_release, "applies", lambda *_: True)
+        patch.setattr(identify, "READ_RULES", None)
+        patch.setattr(format_1, "has_loaded", lambda _: True)
         load(site, "projectId,meter,funcid,receiveTime,data", "11,M,E,20240301150948,1")
         load(site, "t,A,Total", "2024-03-05,2,2", name="b.csv", time=1, value="2..", wide="meters")
     copy = Site.create(tmp_path / "copy", "Europe/Madrid")
     copy.project.restore(site.folder / "lake")
     points = "SELECT building, meter FROM original ORDER BY 2"
     assert rows(copy, points) == [("site", "A"), ("site", "M"), ("site", "Total")]
+    copy.project.replay("a.csv")
+    assert rows(copy, points)[1] == ("site", "M")
+    copy.project.withdraw("a.csv")
     copy.project.replay("a.csv")
     assert rows(copy, points)[1] == ("11", "M")
 

@@ -14,13 +14,11 @@ from meterlake.cli.supervisor import POLL_SECONDS, stop_signals, supervised
 from meterlake.core import clock
 from meterlake.core.errors import MeterlakeError, SettingsError, UsageError
 from meterlake.core.resources import packaged
+from meterlake.migrations import format_1, format_2
 from meterlake.operations.workspace import Workspace
 from meterlake.service.page.standalone import serving
 
-_RELEASED_SETTINGS = {
-    "7acf9efb00d43c725a7e377a944e765796bfae24be439a0509ef9057b4d3abf3",
-    "66360592b68cb839452d92180130bf63521a900c9a6d1a7a1cba151b155bed20",
-}
+_RELEASED_SETTINGS = {format_1.DAGSTER_YAML_SHA256, format_2.DAGSTER_YAML_SHA256}
 """The SHA-256 of each dagster.yaml that an earlier release wrote."""
 
 

@@ -65,18 +65,14 @@ class Delivery(Mapping[str, Json]):
     read_rules: int | None = None
     layout: str | None = None
 
-    @property
-    def has_first_rules(self) -> bool:
-        """Whether it was loaded under the first version of the reading rules, and so must be read by them again."""
-        return self.read_rules is None
-
     @classmethod
     def from_row(cls, row: Mapping[str, Json]) -> "Delivery":
-        """From the ledger, or from a record in the archive, which may leave out columns that have no value."""
+        """Read a row of the ledger, or a record in the archive, which may leave out columns that have no value."""
         values = {name: row[name] for name in _COLUMNS if name in row}
         values["status"] = DeliveryStatus(row["status"])
-        values["rows_superseded"] = row.get("rows_superseded") or 0  # older ledgers did not count them
-        values["ordered_at"] = row.get("ordered_at") or row["received_at"]  # and went by the clock alone
+        # A row of format 1 has neither of these columns.
+        values["rows_superseded"] = row.get("rows_superseded") or 0
+        values["ordered_at"] = row.get("ordered_at") or row["received_at"]
         return cls(**values)
 
     @property

@@ -11,6 +11,7 @@ from typing import IO
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.errors import DeliveryError
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 from meterlake.formats import efile, limits
 from meterlake.formats.sheet import Sheet
 
@@ -26,7 +27,7 @@ _MODULES = {"csv": "delimited", "json": "nested", "xml": "nested"}
 _UNDERLYING = {"green_button": "xml", "mscons": "csv", "nem13": "csv"}
 """What a standard format is read as when options say where its columns are."""
 _WITH_CHANGED_RULES = ("green_button", "mscons")
-"""The formats whose readers take `first_rules`."""
+"""The formats whose readers take the delivery's `ReadingRules`."""
 _GREEN_BUTTON = re.compile(rb"""naesb\.org/espi|<(\w+:)?feed\b[\s\S]*<(\w+:)?(UsagePoint|IntervalBlock)\b""")
 _MSCONS = re.compile(rb"UN[ABH][^\w\s][\s\S]*?[^\w\s]MSCONS[^\w\s]")
 _NEM13 = re.compile(rb'"?100"?, *"?NEM13|250,\w{10},(?:[^,\n]*,){5}[EI],')
@@ -105,12 +106,9 @@ def open_sheets(
     scratch: Scratch,
     efile_name: efile.Name | None = None,
     *,
-    first_rules: bool = False,
+    rules: ReadingRules = CURRENT_RULES,
 ) -> list[Sheet] | None:
-    """The tables in a file, or None if it is not one. `scratch` names a new file for an unpacked or recoded copy.
-
-    `first_rules` is for a delivery that was loaded under the first version of the reading rules.
-    """
+    """The tables in a file, or None if it is not one. `scratch` names a new file for an unpacked or recoded copy."""
     if mapping.format == NOT_A_TABLE or mapping.dir_id:
         return None
     if _start(path).startswith(b"\x1f\x8b"):
@@ -127,5 +125,5 @@ def open_sheets(
     if kind in (NOT_A_TABLE, ZIP):
         return None
     reader = importlib.import_module(f"{__package__}.{_MODULES.get(kind, kind)}")
-    rules = {"first_rules": first_rules} if kind in _WITH_CHANGED_RULES else {}
-    return getattr(reader, f"open_{kind}")(path, mapping, scratch, **rules)
+    options = {"rules": rules} if kind in _WITH_CHANGED_RULES else {}
+    return getattr(reader, f"open_{kind}")(path, mapping, scratch, **options)

@@ -12,6 +12,7 @@ from statistics import median
 
 from meterlake.config.mapping import Mapping
 from meterlake.core.data_types import DataType
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 from meterlake.core.units import is_rate
 from meterlake.formats import nested
 from meterlake.formats.espi_feed import Element, Links, Resource, fields, resources
@@ -207,8 +208,8 @@ def _join(channels: dict[str, list[Reading]], lines: Iterator[int]) -> list[Read
     return joined + apart
 
 
-def _channels(root: Element, lines: Iterator[int], first_rules: bool) -> dict[_ChannelKey, list[Reading]]:
-    """The readings of each channel. Under the `first_rules`, a reading's own price codes are passed over."""
+def _channels(root: Element, lines: Iterator[int], rules: ReadingRules) -> dict[_ChannelKey, list[Reading]]:
+    """The readings of each channel."""
     blocks = resources(root, "IntervalBlock")
     meter_readings = Links(root, "MeterReading", blocks)
     reading_types = Links(root, "ReadingType", meter_readings.targets or blocks)
@@ -229,7 +230,7 @@ def _channels(root: Element, lines: Iterator[int], first_rules: bool) -> dict[_C
             raise block.error(f"A Green Button IntervalBlock cannot be read: {error}") from error
     channels = defaultdict(list)
     for (meter, href, _, data_type), channel in priced.items():
-        for one in [found.reading for found in channel] if first_rules else by_price(channel):
+        for one in by_price(channel) if rules.splits_by_price_code else [found.reading for found in channel]:
             channels[meter, href, one.funcid, data_type].append(one)
     return channels
 
@@ -259,11 +260,13 @@ def _bills(root: Element, metered: set[str], lines: Iterator[int]) -> Iterator[R
         yield Reading(next(lines), meter, f"billed_{unit}", DataType.INTERVAL, unit, *times, value, estimated)
 
 
-def open_green_button(path: Path, mapping: Mapping, _: object, first_rules: bool = False) -> list[Sheet] | None:
+def open_green_button(
+    path: Path, mapping: Mapping, _: object, rules: ReadingRules = CURRENT_RULES
+) -> list[Sheet] | None:
     """A reading's line is its number in the feed, since many feeds are one line of text."""
     root, lines = nested.parse_xml(path, mapping).getroot(), count(1)
     by_point: dict[tuple[str, str, DataType], dict[str, list[Reading]]] = defaultdict(dict)
-    for (meter, href, *_kind), found in _channels(root, lines, first_rules).items():
+    for (meter, href, *_kind), found in _channels(root, lines, rules).items():
         channel = _settle_type(found, mapping)
         by_point[meter, channel[0].funcid, channel[0].data_type][href] = channel
     readings = [one for channels in by_point.values() for one in _join(channels, lines)]

@@ -16,6 +16,7 @@ from meterlake.config.mapping import DEFAULT_BUILDING, SHEET_NAME, Mapping
 from meterlake.core.clock import SECOND
 from meterlake.core.data_types import DATA_TYPES
 from meterlake.core.errors import DeliveryError
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 from meterlake.formats import day_columns, efile, interval_ends, left_out, limits, months, numbers, times
 from meterlake.formats import header as headers
 from meterlake.formats.header import Header, MisfitError, tidy_id
@@ -82,8 +83,8 @@ class Layout:
     """Set if periods are numbered, in that column or in the headers."""
     unit_column: int | None = None
     multiplier_column: int | None = None
-    first_rules: bool = False
-    """Whether it is read as its delivery once was: with no limit on ids, and no care for cut rows or clock changes."""
+    rules: ReadingRules = CURRENT_RULES
+    """The rules of the delivery that the sheet belongs to."""
     headers_are_ends: bool = False
     """Whether the columns are times of day up to 24:00, and no --stamp says what they name."""
     left_out: tuple[int, ...] = ()
@@ -150,12 +151,12 @@ def _project_column(header: Header) -> int | None:
     return next((column for column in map(header.find, spellings) if column is not None), None)
 
 
-def _standard(sheet: Sheet, first_release: bool) -> tuple[Header, dict[str, int | None]]:
+def _standard(sheet: Sheet, rules: ReadingRules) -> tuple[Header, dict[str, int | None]]:
     for names in (STANDARD, EXCHANGE):
         header = headers.with_names(sheet.head, names[:_REQUIRED])
         if header and all(header.find(name) is not None for name in names[:_REQUIRED]):
             found = dict(zip(STANDARD, map(header.find, names), strict=True))
-            if found["building"] is None and not first_release:
+            if found["building"] is None and rules.reads_project_column:
                 found["building"] = _project_column(header)
             return header, found
     cause = "It does not have the columns building, meter, funcid, receivetime and data"
@@ -271,21 +272,22 @@ def plan(
     zone: str,
     efile_name: efile.Name | None = None,
     *,
-    first_release: bool = False,
+    rules: ReadingRules = CURRENT_RULES,
 ) -> Layout:
-    """`name` is the file's, `efile_name` its fields if it is named like an E-file, and `zone` the project's.
+    """Work out which cells of a sheet hold what.
 
-    With `first_release`, a projectId column is passed over and a column of totals is a series.
+    `name` is the file's name, and `efile_name` holds the fields of that name if it is an E-file's. `zone` is the
+    project's time zone.
     """
     if sheet.defaults and not mapping.time:
         mapping = Mapping.given(sheet.defaults | mapping.settings())
     mapping = replace(mapping, funcid_prefix=tidy_id(mapping.funcid_prefix))
     building: Part = tidy_id(mapping.building) or (efile_name.province if efile_name else DEFAULT_BUILDING)
     if mapping.time:
-        header, time, series = _mapped(sheet, mapping, name, keep_totals=first_release)
+        header, time, series = _mapped(sheet, mapping, name, keep_totals=not rules.skips_total_columns)
         found: dict[str, int | None] = {}
     else:
-        header, found = _standard(sheet, first_release)
+        header, found = _standard(sheet, rules)
         meter, funcid, when, value = (found[column] or 0 for column in STANDARD[:_REQUIRED])
         time, series = (when,), [Series(value, meter, funcid, 0, mapping.type, mapping.unit)]
         building = building if mapping.building or found["building"] is None else found["building"]
@@ -327,6 +329,7 @@ def plan(
         period_length=_period_length(series, mapping),
         unit_column=unit_column,
         multiplier_column=multiplier_column,
+        rules=rules,
         headers_are_ends=not mapping.stamp and day_columns.are_end_stamps(day_headers),
     )
     if sheet.format == "efile":

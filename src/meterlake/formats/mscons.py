@@ -11,6 +11,7 @@ from pathlib import Path
 from meterlake.config.mapping import Mapping
 from meterlake.core.data_types import DataType
 from meterlake.core.errors import DeliveryError
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 from meterlake.formats import edifact, limits, obis
 from meterlake.formats.edifact import Segment
 from meterlake.formats.sheet import Sheet
@@ -142,12 +143,12 @@ def _time(text: str, form: str, zone: dt.tzinfo | None) -> dt.datetime:
 class _Channel:
     """Reads the quantities of one LIN group."""
 
-    def __init__(self, message: _Group, location: _Group, line: _Group, first_rules: bool) -> None:
+    def __init__(self, message: _Group, location: _Group, line: _Group, rules: ReadingRules) -> None:
         self.line = line
         self.meter = location.segment.get(2) or location.segment.get(2, 3)
         self.device = line.device or location.device
         self.funcid = line.product or line.segment.get(3) or "value"
-        self.meaning = obis.meaning(self.funcid, first_rules)
+        self.meaning = obis.meaning(self.funcid, rules)
         self.dates = location.dates | line.dates
         self.message_dates = message.dates
         self.zone = None
@@ -254,13 +255,13 @@ def _without_setbacks(profile: list[Reading]) -> Iterator[Reading]:
         raise DeliveryError(cause, f"segment {repeated[0].line}", "Ask for the file again.")
 
 
-def _readings(message: _Group, first_rules: bool) -> Iterator[tuple[str, Reading]]:
-    """Each with the number of its device, if given."""
+def _readings(message: _Group, rules: ReadingRules) -> Iterator[tuple[str, Reading]]:
+    """The readings of a message, each with the number of its device if the message gives one."""
     for location in message.children:
         for line in location.children:
             segment = line.segment
             try:
-                channel = _Channel(message, location, line, first_rules)
+                channel = _Channel(message, location, line, rules)
                 if not channel.meter:
                     raise location.segment.error("A LOC segment names no metering point")
                 readings = []
@@ -294,20 +295,20 @@ def _are_dials(series: list[Reading], application: str, mapping: Mapping) -> boo
     raise DeliveryError(cause, f"segment {series[0].line}", remedy)
 
 
-def open_mscons(path: Path, mapping: Mapping, _: object, first_rules: bool = False) -> list[Sheet] | None:
+def open_mscons(path: Path, mapping: Mapping, _: object, rules: ReadingRules = CURRENT_RULES) -> list[Sheet] | None:
     limits.check_in_memory(path.stat().st_size, "The size of an MSCONS file")
     text = path.read_bytes().removeprefix(b"\xef\xbb\xbf").decode(mapping.encoding or "latin-1")
     readings = []
     registers: dict[tuple[str, str, str, str], list[Reading]] = defaultdict(list)
     miscounts: list[str] = []
     for interchange, message in edifact.messages(text, miscounts):
-        if interchange and edifact.is_test(interchange) and not first_rules:
+        if interchange and edifact.is_test(interchange) and rules.refuses_test_interchanges:
             remedy = "If it holds real readings, ask for them in a file without the test indicator."
             raise interchange.error("Its UNB segment marks it as a test, so its values are not readings", remedy)
         if message[0].get(2) != "MSCONS":
             raise message[0].error(f"It has a {message[0].get(2)[:10]} message", "Ask for a file of MSCONS only.")
         application = interchange.get(7) if interchange else ""
-        for device, reading in _readings(_nest(message), first_rules):
+        for device, reading in _readings(_nest(message), rules):
             if reading.data_type in (DataType.ACC, DataType.NET):
                 registers[reading.meter, reading.funcid, device, application].append(reading)
             else:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from meterlake.core.data_types import DataType
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 
 _CODE = re.compile(r"(?:(\d+)-\d+:)?(\d+)\.(\d+)(?:\.(\d+))?(?:[*.]\d+)?")
 _ELECTRICITY, _GAS = 1, 7
@@ -30,10 +31,8 @@ class Meaning(NamedTuple):
     """Whether the code stands for a dial that is reported for each period, so that periods are no sign of usage."""
 
 
-def meaning(code: str, first_rules: bool = False) -> Meaning:
-    """As much as is known; nothing for a code that is not OBIS.
-
-    Under the `first_rules`, every gas profile is usage, and a mass of gas is a level.
+def meaning(code: str, rules: ReadingRules = CURRENT_RULES) -> Meaning:
+    """The data type and unit that a code implies. The meaning of a code that is not OBIS is empty.
 
     >>> codes = "1-1:1.8.0", "1-1:5.29.0", "1-1:1.6.0", "7-20:99.33.17", "7-1:99.23.2"
     >>> [tuple(map(str, meaning(code)[:2])) for code in codes]
@@ -46,9 +45,9 @@ def meaning(code: str, first_rules: bool = False) -> Meaning:
         return _electricity(quantity, processing)
     if medium == _GAS:
         if quantity != _GAS_PROFILE:
-            return _gas(quantity, processing in _GAS_INDEXES, first_rules)
-        is_index = not first_rules and found[4] is not None and int(found[4]) in _GAS_INDEXES
-        return _gas(processing, is_index, first_rules)._replace(is_dial_profile=is_index)
+            return _gas(quantity, processing in _GAS_INDEXES, rules)
+        is_index = rules.knows_gas_dials_and_masses and found[4] is not None and int(found[4]) in _GAS_INDEXES
+        return _gas(processing, is_index, rules)._replace(is_dial_profile=is_index)
     return Meaning()
 
 
@@ -64,9 +63,9 @@ def _electricity(quantity: int, processing: int) -> Meaning:
     return Meaning(DataType.INTERVAL if processing in _MEAN_POWERS else DataType.INST, power)
 
 
-def _gas(quantity: int, is_index: bool, first_rules: bool) -> Meaning:
+def _gas(quantity: int, is_index: bool, rules: ReadingRules) -> Meaning:
     unit = "m3" if quantity in _GAS_VOLUMES else "kWh" if quantity in _GAS_ENERGIES else ""
-    if quantity in _GAS_MASSES and not first_rules:
+    if quantity in _GAS_MASSES and rules.knows_gas_dials_and_masses:
         unit = "kg"
     if not unit:
         return Meaning(DataType.INST)  # such as pressure, the conversion factor or the calorific value

@@ -133,8 +133,10 @@ class Batch:
         Of the options in `arrival`, only `new_options` may change a point in the registry. Returns the new ledger row.
         """
         was_loaded = old.is_loaded or old.target is not None
-        same_points = old.target if new_options is None else None
-        arrival = replace(arrival, rereading=Rereading(was_loaded, new_options or Mapping(), same_points))
+        # A zip file's members share its place in the ledger, and have just been withdrawn in this batch.
+        withdrawn = self.ledger.unsaved.values() if old.format == detection.ZIP else ()
+        targets = frozenset(one.target for one in (old, *withdrawn) if one.target and one.ordered_at == old.ordered_at)
+        arrival = replace(arrival, rereading=Rereading(was_loaded, new_options or Mapping(), targets))
         incoming = identify(self.ledger, arrival, path, old.sha256, old.received_at, old.ordered_at, old.delivery_id)
         incoming.delivery.issued_at = old.issued_at
         if old.is_loaded:

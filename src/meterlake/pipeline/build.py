@@ -15,6 +15,7 @@ from meterlake.frames import changes as changed
 from meterlake.frames.changes import Changes
 from meterlake.frames.selection import Selection
 from meterlake.ingest.merging import areas, shard_growth
+from meterlake.migrations import format_2, taken_names
 from meterlake.models import files, outside
 from meterlake.models.library import Library
 from meterlake.models.shard_queries import ShardQueries
@@ -35,7 +36,6 @@ from meterlake.pipeline import (
     stages,
     state,
     strays,
-    taken_names,
 )
 from meterlake.pipeline.analytic_tables import AnalyticTables
 from meterlake.pipeline.asked import NOTHING, Asked
@@ -76,14 +76,9 @@ def prepare(transaction: Transaction, settings: Settings, now: int) -> None:
         lost_files.check(settings.folder, before.registry_files)
     transaction.state.lake_id = before.lake_id or str(uuid.uuid4())
     taken_names.make_way(transaction)
-    # A later release may bring a table of a user model's name. The model then has to be renamed.
-    taken = before.user_tables.keys() & {table.name for table in (*tables.KEPT, *transaction.derived)}
-    for name in taken:
-        transaction.clear(transaction.tables[name].table)
-    transaction.state.user_tables = {name: built for name, built in before.user_tables.items() if name not in taken}
     for table in tables.KEPT:
         transaction.extend(table)
-    if not is_new and tables.POINT_AREAS.name not in transaction.base.tables:
+    if format_2.lacks_point_areas(transaction.base):
         areas.find_all(transaction)
     _declare_derived(transaction)
     if not is_new and before.timezone != settings.timezone:
@@ -98,8 +93,8 @@ def _declare_derived(transaction: Transaction) -> None:
     derived = transaction.derived
     for table in derived:
         transaction.declare(table)
-    # Earlier releases stored formula_terms, which is now a view.
-    known = ({*tables.of_any_grid(), "formula_terms"} & transaction.tables.keys()) | set(transaction.state.retired)
+    ever_derived = {*tables.of_any_grid(), *format_2.TABLES_NOW_VIEWS}
+    known = (ever_derived & transaction.tables.keys()) | set(transaction.state.retired)
     transaction.state.retired = sorted(known - {table.name for table in derived})
     for name in transaction.state.retired:
         transaction.clear(transaction.tables[name].table)
@@ -139,7 +134,7 @@ class Build:
         """The lake once the user's models and checks had run, even if a failure then undid the build."""
 
     def run(self, rules: Callable[[], PointRules], changes: Changes, everything: bool = False) -> Result:
-        """`rules` reads the registry. With `everything`, no figure is taken over."""
+        """Recompute what the changes reach, or with `everything` all figures. `rules` reads the registry."""
         transaction, result, base_version = self.transaction, self.result, self.transaction.base.version
         if self._is_upgrade:
             self._announce_upgrade()
@@ -175,7 +170,7 @@ class Build:
         )
 
     def _cause_of_upgrade(self) -> str:
-        """With whatever else changed in the same build, since their effects cannot be told apart."""
+        """Name the upgrade and whatever else changed in the same build, since their effects cannot be told apart."""
         deliveries = tables.DELIVERIES.name
         others = {
             "the registry": self.transaction.differs("registry_digest"),
@@ -264,7 +259,10 @@ class Build:
             lake_state.registry_files = still_there | present
 
     def _figures(self, changes: Changes) -> tuple[list[CheckFailedError], Selection]:
-        """Points that fail an audit wait in `pending`, and the others go on. Also returns when anything changed."""
+        """Build the figures, and return the failed audits and the times at which anything changed.
+
+        Points that fail an audit wait in `pending`, and the other points go on.
+        """
         transaction = self.transaction
         cuts, recut = point_grids.cuts_by_formulas(transaction)
         changes = changed.merge([changes, changed.of(recut.points, "registry: formulas")])
@@ -341,7 +339,7 @@ class Build:
         )
 
     def moved_totals(self) -> list[MovedTotal]:
-        """After `run`, each day's total that it has changed."""
+        """The daily totals that this build has changed. Call it after `run`."""
         of_points = shard_journals.run_on_changed(self.journal, partial(_moved_totals, "servicedata"))
         found = [*of_points, *(_moved_totals(layer, self.journal) for layer in formulas.LAYERS)]
         return [total for totals in found for total in totals]
@@ -355,7 +353,7 @@ class Build:
         return sum(one.restated for one in found), changed.merge(one.causes for one in found)
 
     def _layers(self) -> None:
-        """Everything after servicedata."""
+        """Build every table that follows servicedata: formulas, bills, analytics and the user's models."""
         transaction, journal, library = self.transaction, self.journal, self.library
         closed = transaction.calendar.day_start(self.now - self.settings.settle_after)
         restated, of_members = self._conclude_points(closed)

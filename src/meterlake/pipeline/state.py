@@ -1,4 +1,7 @@
-"""The facts that a lake was built with, against those of the project now. Light, so that an idle run is quick."""
+"""Compares the facts that a lake was built with against those of the project now.
+
+This module imports no heavy library, so that a run with nothing to do is quick.
+"""
 
 import hashlib
 from dataclasses import replace
@@ -13,7 +16,10 @@ from meterlake.storage.state import LakeState, ProjectFacts, rules_name
 
 
 def wanted(settings: Settings, now: int) -> ProjectFacts:
-    """The lake's clock moves in steps, so that between two steps a run with no new files has nothing to do."""
+    """The facts that a build would record now.
+
+    The lake's clock moves in steps, so that between two steps a run with no new files has nothing to do.
+    """
     step = min(GRIDS[settings.grid], 15 * MINUTE)
     return ProjectFacts(
         timezone=settings.timezone,

@@ -49,8 +49,7 @@ def stored(connection: Connection, snapshot: Snapshot, graph: Graph) -> dict[Che
     for row in rows(connection, "SELECT * FROM checks WHERE NOT passed ORDER BY data_time DESC"):
         name, layer = row["check_name"], row["layer"]
         if check := known.get((name, layer)) or known.get((_OVERALL.get(name, name.removesuffix("_overall")), layer)):
-            # A lake that an earlier release wrote gets these two columns with its next build.
-            examples, meters = (json.loads(row.get(column) or "[]") for column in ("examples", "meters"))
+            examples, meters = (json.loads(row[column] or "[]") for column in ("examples", "meters"))
             day = row["day"] if row["daily"] else None
             facts = row["failing_rows"], row["detail"] or "", examples, meters, row["blocking"]
             found.setdefault(check, CheckState()).add(CheckFailure(row["version"], day, *facts))

@@ -159,8 +159,7 @@ class Explainer:
     def _formula(self, layer: str, key: Key, grid: str, begin: int, end: int) -> Derivation:
         valid = f"coalesce(epoch_us(time_begin) < {end}, true) AND coalesce(epoch_us(time_end) > {begin}, true)"
         applies = f"building = $1 AND sign = $2 AND part = $3 AND layer = $4 AND {valid}"
-        # A lake that an earlier release built has no share_group until its next run.
-        about = "name, unit, role, formula, shape IS NULL AS is_sum, COLUMNS('^(additive|share_group)$')"
+        about = "name, unit, role, formula, shape IS NULL AS is_sum, additive, share_group"
         formulas = rows(
             self.connection, f"SELECT DISTINCT {about} FROM formulas WHERE {applies} ORDER BY ALL", [*key, layer]
         )
@@ -171,7 +170,7 @@ class Explainer:
             FROM formula_terms"""
         order = "ORDER BY position, source, source_building, source_sign, source_part, since"
         terms = rows(self.connection, f"{select} WHERE {applies} {order}", [*key, layer])
-        if groups := [found["share_group"] for found in formulas if found.get("share_group")]:
+        if groups := [found["share_group"] for found in formulas if found["share_group"]]:
             query = f"""{select} SEMI JOIN (FROM formulas WHERE layer = $4 AND list_contains($5, share_group)) AS sharer
                 ON sharer.time_begin IS NOT DISTINCT FROM formula_terms.time_begin
                 AND (sharer.layer, sharer.building, sharer.sign, sharer.part)

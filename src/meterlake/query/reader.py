@@ -8,9 +8,9 @@ import duckdb
 
 from meterlake.core.clock import show
 from meterlake.core.errors import UsageError
+from meterlake.migrations import views as migrated_views
 from meterlake.models.session import configure, fetch_rows
 from meterlake.pipeline import state
-from meterlake.query import earlier_release
 from meterlake.storage import log
 from meterlake.storage.lake import Lake
 from meterlake.storage.views import catalog, platform_views
@@ -36,12 +36,12 @@ def as_of(lake: Lake, zone: str, moment: int | None = None, version: int = 0) ->
 def _has_current_rules(connection: Connection) -> bool:
     try:
         return connection.execute("SELECT lake_rules()").fetchall() == [(state.current_rules(),)]
-    except duckdb.CatalogException:  # The first release did not record them.
+    except duckdb.CatalogException:  # The catalog of format 1 has no such macro.
         return False
 
 
 def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Connection:
-    """To the catalog, unless given an earlier snapshot."""
+    """Connect to the lake's newest version, or to the given snapshot. Either one has today's tables and columns."""
     connection = duckdb.connect()
     configure(connection, lake.store, zone)
     if snapshot is None:
@@ -55,7 +55,7 @@ def connect(lake: Lake, zone: str, snapshot: log.Snapshot | None = None) -> Conn
         snapshot = lake.snapshot()
     connection.execute("ATTACH ':memory:' AS lake; USE lake")
     if state.has_other_rules(snapshot):
-        earlier_release.create_views(connection, lake.store, snapshot)
+        migrated_views.create_views(connection, lake.store, snapshot)
         return connection
     connection.execute(";".join(catalog.macros(snapshot).values()))
     for name, query in catalog.queries(lake.store, snapshot).items():

@@ -4,7 +4,7 @@ from meterlake.checks import reporting
 from meterlake.core.answers import CheckStatus, Status, TableStatus
 from meterlake.core.clock import AUTO_GRID, show
 from meterlake.core.results import BY_EPISODE
-from meterlake.query.reader import Connection, records, rows
+from meterlake.query.reader import Connection, records
 from meterlake.storage import tables
 from meterlake.storage.log import Snapshot
 
@@ -28,9 +28,8 @@ def _table(snapshot: Snapshot, name: str) -> TableStatus:
 
 def _checks(connection: Connection) -> list[CheckStatus]:
     checks = records(CheckStatus, connection, _CHECKS)
-    # Whole rows are read, since a lake of an earlier release has no column for examples until its next build.
-    query = "FROM checks WHERE check_name = ? AND layer = 'fjd' AND NOT passed ORDER BY day"
-    days = [(row["failing_rows"], row.get("examples")) for row in rows(connection, query, [BY_EPISODE])]
+    query = "SELECT failing_rows, examples FROM checks WHERE check_name = ? AND layer = 'fjd' AND NOT passed"
+    days = connection.execute(f"{query} ORDER BY day", [BY_EPISODE]).fetchall()
     for check in checks:
         if (check["check_name"], check["layer"]) == (BY_EPISODE, "fjd") and any(examples for _, examples in days):
             check["detail"] = reporting.describe_days(days)

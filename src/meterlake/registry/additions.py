@@ -37,8 +37,8 @@ class Rereading(NamedTuple):
     was_loaded: bool
     """If so, the registry overrules its old options. If not, a difference still keeps it out."""
     new_options: Mapping = Mapping()
-    target: str | None = None
-    """Its `target` in the ledger, where it is to fill the same points as before."""
+    targets: frozenset[str] = frozenset()
+    """The delivery's `target` in the ledger, a digest of the points that it filled. A zip file has its members'."""
 
     def states(self, column: str, value: Cell, from_rows: bool = False) -> bool:
         """Whether a cell of the registry comes from one of the new options."""

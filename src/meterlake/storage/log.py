@@ -14,11 +14,11 @@ from meterlake.storage.state import LakeState
 from meterlake.storage.stores.object_store import ObjectStore
 
 FORMAT = 2
-"""Format 1 has the same records. Its release empties a table whose schema it does not know, so it must refuse ours."""
+"""The format of the records that this release writes. It reads earlier formats too, and refuses later ones."""
 CHECKPOINT_EVERY = 32
 RESTORE_REMEDY = "Restore the lake from a backup, or move its folder aside and run `meterlake restore FOLDER`."
 _CHECKSUM = b',"crc32":'
-"""A record's last member, which covers the bytes before it. Format 1 has none."""
+"""Begins a record's last member, a checksum of the bytes before it. A record of format 1 has no checksum."""
 
 
 @dataclass(frozen=True)

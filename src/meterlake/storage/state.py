@@ -100,7 +100,7 @@ class ProjectFacts:
     schedules_digest: str = ""
     builtin_digest: str = ""
     rules_version: int = 1
-    """Of the Python that computes the figures. A lake that does not say was built by the first."""
+    """The version of the Python code that computes the figures. A lake of format 1 records none, and has version 1."""
     user_models_digest: str = ""
 
 
@@ -110,7 +110,7 @@ class LakeState(ProjectFacts):
 
     lake_id: str = ""
     archive_checksum: str = ""
-    """Of the newest record in the archive. Empty in a lake of format 1."""
+    """The checksum of the newest record in the archive. It is empty in a lake of format 1."""
     settled: bool = False
     """Whether the last build finished without a failed audit or a broken model."""
     all_waiting: bool = False

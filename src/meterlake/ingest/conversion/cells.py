@@ -164,5 +164,5 @@ def wanted_rows(block: Block, layout: Layout, footer: int) -> tuple[Block, int]:
         texts, index = _texts(block, column)
         keep &= as_mask(pc.equal(pc.utf8_lower(texts.fill_null("")), text.lower()))[index] == equal
     block = block if keep.all() else block.take(np.flatnonzero(keep))
-    block = block if layout.first_rules else _within_limits(block, layout)
+    block = _within_limits(block, layout) if layout.rules.limits_lengths else block
     return block, before - len(block.lines) - len(block.broken)

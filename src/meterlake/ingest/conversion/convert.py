@@ -155,7 +155,7 @@ class _ColumnReader:
         if series.offset not in self._instants:
             shifted = times.Times(self.stamps.value + series.offset, self.stamps.absolute)
             first, second = times.localize(shifted, self.layout.zone)
-            if (second > first).any() and not (self._is_curve or self.layout.first_rules):
+            if (second > first).any() and not self._is_curve and self.layout.rules.infers_clock_changes:
                 first, second = clock_changes.turned_back(shifted, self.stamp_index, first, second, self.layout.zone)
             self._instants[series.offset] = _Instants(first, second, _time_faults(shifted, first, second, self.latest))
         return self._instants[series.offset]
@@ -203,7 +203,7 @@ class _ColumnReader:
 
     def _faults_of_times(self, instants: _Instants, values: Array) -> Array:
         is_skipped = instants.fault == _NO_SUCH_TIME
-        if not is_skipped.any() or self._is_curve or self.layout.first_rules:
+        if not is_skipped.any() or self._is_curve or not self.layout.rules.infers_clock_changes:
             return instants.fault
         lacking = clock_changes.put_forward(
             self.stamps, self.stamp_index, instants.first, is_skipped, values, self.layout.zone

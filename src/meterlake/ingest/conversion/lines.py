@@ -29,7 +29,8 @@ def above_table(sheet: Sheet, layout: Layout) -> tuple[int, list[Broken]]:
 
     above = [] if sheet.named else [line for line in sheet.head if line[0] < layout.first_line]
     is_by_number = layout.mapping.time and all(reference.isdecimal() for reference in layout.mapping.time)
-    rows = list(takewhile(is_row, reversed(above)))[::-1] if is_by_number and not layout.first_rules else []
+    may_be_rows = is_by_number and layout.rules.quarantines_rows_above_table
+    rows = list(takewhile(is_row, reversed(above)))[::-1] if may_be_rows else []
     if len(rows) < 2:  # One such line is a header of numbers.
         return sheet.passed_over + max(len(above) - any(layout.names), 0), []
     at = layout.time[0]
@@ -43,7 +44,7 @@ def above_table(sheet: Sheet, layout: Layout) -> tuple[int, list[Broken]]:
 
 def without_cut_rows(block: Block, layout: Layout) -> Block:
     """A short row among full ones becomes a broken one, since its last value may have lost digits."""
-    if not block.short or layout.first_rules:
+    if not block.short or not layout.rules.quarantines_cut_rows:
         return block
     rows = np.flatnonzero(np.isin(block.lines, list(block.short)))
     first, end = np.maximum(rows - _NEIGHBOURS, 0), np.minimum(rows + _NEIGHBOURS + 1, len(block.lines))

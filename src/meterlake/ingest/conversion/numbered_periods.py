@@ -69,7 +69,7 @@ class NumberedPeriods:
             texts, index = distinct(block.columns[layout.period])
             numbers = np.array([_number(text) for text in texts.to_pylist()], np.int64)[index]
             self._readable &= numbers != _NO_NUMBER
-            if layout.period_length == HOUR and not layout.first_rules:
+            if layout.period_length == HOUR and layout.rules.infers_clock_changes:
                 numbers = _from_clock_hours(numbers, start[date_index], self._day_length, layout.zone)
             self._elapsed = (numbers - 1) * layout.period_length + self._stamp_shift
         instants = np.where(self._readable, start[date_index] + self._elapsed, times.UNREADABLE)

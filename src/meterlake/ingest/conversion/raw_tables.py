@@ -74,9 +74,9 @@ def cells(
 
 
 def read(
-    transaction: Transaction, sheet: Sheet, name: str, delivery: Delivery
+    transaction: Transaction, sheet: Sheet, name: str, delivery: Delivery, limited: bool
 ) -> Iterator[tuple[Table, Rows, list[Broken]]]:
-    for columns, lines, broken in cells(sheet, (DELIVERY_ID.name, LINE.name), not delivery.has_first_rules):
+    for columns, lines, broken in cells(sheet, (DELIVERY_ID.name, LINE.name), limited):
         table = _declare(transaction, name, list(columns))
         spelled = {column.name.lower(): column.name for column in table.columns}
         named = {spelled[header.lower()]: values for header, values in columns.items()}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from meterlake.core.clock import NEVER
 from meterlake.core.deliveries import Delivery
+from meterlake.core.reading_rules import CURRENT_RULES, ReadingRules
 from meterlake.fjd.points import filled
 from meterlake.formats import limits
 from meterlake.formats.messages import COLUMNS, MessageBlock, Receipt
@@ -105,14 +106,14 @@ def _last_of_each_point(reports: Rows, order: Array) -> Rows:
 
 
 def convert_messages(
-    convert: Convert, received_at: int, job: tuple[Loader, bool], has_first_rules: bool = False
+    convert: Convert, received_at: int, job: tuple[Loader, bool], rules: ReadingRules = CURRENT_RULES
 ) -> ConvertedMessages:
-    """Convert a block of messages, and find each point's last report in it. The first rules knew no happenings."""
+    """Convert a block of messages, and find each point's last report in it."""
     load, is_last = job
     block = load()
     assert isinstance(block, MessageBlock)
     converted = convert((partial(held, block), is_last))
-    happenings = _take_happenings(convert, block, converted) if converted.bad and not has_first_rules else []
+    happenings = _take_happenings(convert, block, converted) if converted.bad and rules.keeps_happenings else []
     readings = _timed(converted)
     parts = [readings.assign(is_empty=np.zeros(len(readings), bool), newest_time=readings.time)]
     for empty in _empty_reports(convert, block, converted.bad, received_at) if converted.bad else ():

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ from meterlake.config.mapping import Mapping
 from meterlake.core.data_types import INTERVALS
 from meterlake.core.errors import DeliveryError, suggest
 from meterlake.core.json import Json
+from meterlake.core.reading_rules import ReadingRules
 from meterlake.formats import ambiguous_times, detection, rounded_ids
 from meterlake.formats.delimited import NotTextError
 from meterlake.formats.header import MisfitError
@@ -23,9 +24,8 @@ from meterlake.formats.sheet import Broken, Sheet
 from meterlake.frames.arrays import Array
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.rows import Rows, repeated
-from meterlake.ingest import first_release
 from meterlake.ingest.arrivals import file_names
-from meterlake.ingest.arrivals.identify import Incoming
+from meterlake.ingest.arrivals.identify import Incoming, target
 from meterlake.ingest.conversion import downsampling, lines, long_cells, raw_tables, reports, stated_ends
 from meterlake.ingest.conversion.convert import Converted, convert
 from meterlake.ingest.conversion.row_scales import RowScales
@@ -38,6 +38,7 @@ from meterlake.ingest.merging.buffer import Buffers, RowBuffer
 from meterlake.ingest.records.ledger import Ledger
 from meterlake.ingest.submissions import documents
 from meterlake.ingest.submissions.rows import REFUSED, UNCHANGED
+from meterlake.migrations import deliveries as migrated
 from meterlake.registry.additions import Additions
 from meterlake.registry.declarations import MASTER_TYPES
 from meterlake.registry.points import PointRules
@@ -57,9 +58,10 @@ def read(
     text_points: PointRules,
     pending: Additions | None = None,
 ) -> ReadResult:
-    """Raises DeliveryError if the file cannot be read. `text_points` is `rules.for_text()`, made once for a batch.
+    """Read one file, and add its readings to the buffers. Raises DeliveryError if the file cannot be read.
 
-    `pending` is what the batch's earlier files will add to the registry.
+    `text_points` is `rules.for_text()`, made once for a batch. `pending` is what the batch's earlier files will add
+    to the registry.
     """
     reader = _FileReader(incoming, ledger, buffers, rules, text_points, pending or {})
     with blaming_the_file(incoming.arrival.name):
@@ -80,6 +82,7 @@ class _FileReader:
         self.incoming = incoming
         self.arrival = incoming.arrival
         self.delivery = incoming.delivery
+        self.reading_rules = migrated.reading_rules(self.delivery)
         self.ledger = ledger
         self.transaction = ledger.transaction
         self.buffers = buffers
@@ -93,7 +96,7 @@ class _FileReader:
 
     def read_file(self) -> None:
         path, name, mapping = self.incoming.path, self.arrival.name, self.arrival.mapping
-        if not self.delivery.has_first_rules:
+        if self.reading_rules.limits_lengths:
             long_cells.refuse_long_options(mapping)
         if detection.is_submission(path, name, mapping):
             self._submit(*documents.read(path, self.incoming.is_new))
@@ -121,9 +124,8 @@ class _FileReader:
 
     def _open(self, mapping: Mapping) -> list[Sheet]:
         """The sheets that a mapping asks for; none if the file is not a table."""
-        path, name, first_rules = self.incoming.path, self.arrival.name, self.delivery.has_first_rules
-        efile_name = self.incoming.efile_name
-        sheets = detection.open_sheets(path, name, mapping, self._new_scratch, efile_name, first_rules=first_rules)
+        path, name, efile_name = self.incoming.path, self.arrival.name, self.incoming.efile_name
+        sheets = detection.open_sheets(path, name, mapping, self._new_scratch, efile_name, rules=self.reading_rules)
         return [] if sheets is None else _chosen_sheets(sheets, mapping.sheet)
 
     def _recall(self) -> None:
@@ -162,8 +164,8 @@ class _FileReader:
     def _read_sheets(self, sheets: list[Sheet]) -> None:
         """Read every sheet that the mapping fits. The file is refused only if it fits none."""
         mapping, zone = self.arrival.mapping, self.transaction.calendar.zone
-        as_before = first_release.applies(self.incoming, sheets, zone)
-        name = self.arrival.name if self.delivery.has_first_rules else file_names.undated(self.arrival.name, sheets)
+        rules = migrated.rules_for_sheets(self.delivery, partial(self._fills_same_points, sheets))
+        name = file_names.undated(self.arrival.name, sheets) if rules.drops_date_from_name else self.arrival.name
         is_by_name = known_layouts.names_one_meter(mapping) and not mapping.meter_id
         self.result.is_meter_inferred = is_by_name and name != self.arrival.name and not mapping.building
         misfits = []
@@ -178,20 +180,31 @@ class _FileReader:
                 self._read_raw_table(sheet, mapping.table)
                 continue
             try:
-                layout = plan(sheet, mapping, name, zone, self.incoming.efile_name, first_release=as_before)
+                layout = plan(sheet, mapping, name, zone, self.incoming.efile_name, rules=rules)
             except MisfitError as error:
                 if sheet.format == "elanguage" and not mapping.time:
                     self._read_raw_table(sheet, raw_tables.class_table(sheet))
                 else:
                     misfits.append(error)
             else:
-                if mapping.time and not self.result.layout and not self.delivery.has_first_rules:
+                if mapping.time and not self.result.layout and rules.remembers_layouts:
                     self.result.layout = known_layouts.described(sheet, layout, name, sheets)
-                self._read_readings(sheet, replace(layout, first_rules=self.delivery.has_first_rules))
+                self._read_readings(sheet, layout)
         if misfits and len(misfits) == len(sheets):
             self._no_sheet_fits(sheets, misfits[0])
         else:
             self.result.sheets_skipped = len(misfits)
+
+    def _fills_same_points(self, sheets: list[Sheet], rules: ReadingRules) -> bool:
+        """Whether, under these rules, the sheets fill the points that the ledger says the file filled before."""
+        arrival, zone = self.arrival, self.transaction.calendar.zone
+        if not (arrival.rereading and arrival.rereading.targets) or any(sheet.format == "efile" for sheet in sheets):
+            return False
+        layouts = []
+        for sheet in sheets:
+            with suppress(DeliveryError):
+                layouts.append(plan(sheet, arrival.mapping, arrival.name, zone, self.incoming.efile_name, rules=rules))
+        return bool(layouts) and target(self.delivery.sha256, layouts) in arrival.rereading.targets
 
     def _no_sheet_fits(self, sheets: list[Sheet], misfit: MisfitError) -> None:
         """Refuse a table, with the command that would load it. Text with no columns is kept as a document."""
@@ -205,7 +218,8 @@ class _FileReader:
         raise asking.about_columns(self.incoming, sheets, misfit.cause, self.transaction.calendar.zone)
 
     def _read_raw_table(self, sheet: Sheet, name: str) -> None:
-        for table, rows, broken in raw_tables.read(self.transaction, sheet, name, self.delivery):
+        limited = self.reading_rules.limits_lengths
+        for table, rows, broken in raw_tables.read(self.transaction, sheet, name, self.delivery, limited):
             self.result.rows_read += len(rows) + len(broken)
             self.result.rows_sound += len(rows)
             self.result.raw_rows.append((table.name, rows))
@@ -214,7 +228,7 @@ class _FileReader:
     def _upsert(self, sheet: Sheet, table: str) -> None:
         """A sheet for a declared table is a submission that inserts or updates its rows."""
         data, row_lines = [], []
-        for columns, numbers, broken in raw_tables.cells(sheet, (), not self.delivery.has_first_rules):
+        for columns, numbers, broken in raw_tables.cells(sheet, (), self.reading_rules.limits_lengths):
             self.result.rows_read += len(broken)
             self._quarantine(broken)
             data += pa.table(columns).to_pylist()
@@ -223,7 +237,7 @@ class _FileReader:
 
     def _submit(self, document: dict[str, Json], lines: list[int]) -> None:
         delivery, result = self.delivery, self.result
-        verdicts = documents.submit(self.transaction, document, lines, delivery)
+        verdicts = documents.submit(self.transaction, document, lines, delivery, self.reading_rules.limits_lengths)
         rows = dict(zip(lines, document.get("data") or (), strict=False))
         refused = [
             Broken(one.line, Reason.REFUSED, one.reason or "", json.dumps(rows[one.line]))
@@ -256,8 +270,8 @@ class _FileReader:
         order_votes = 0
         column_sums: Array | float = 0.0
         if sheet.format == "messages":
-            arrival, is_old = self.delivery.received_at, self.delivery.has_first_rules
-            convert_block = partial(reports.convert_messages, convert_block, arrival, has_first_rules=is_old)
+            arrival = self.delivery.received_at
+            convert_block = partial(reports.convert_messages, convert_block, arrival, rules=layout.rules)
         for block in self.transaction.workers.map(convert_block, jobs):
             if isinstance(block, reports.ConvertedMessages):
                 reports.note(result, block, self.delivery.delivery_id)
@@ -274,7 +288,7 @@ class _FileReader:
             order_votes += block.order_votes
             line_offset += block.span
         if ambiguous:
-            is_guessed = result.readings and not layout.first_rules and sheet.format != "messages"
+            is_guessed = result.readings and layout.rules.places_repeated_hour_by_span and sheet.format != "messages"
             span, doubtful = (result.first_time, result.last_time) if is_guessed else None, Rows.merge(ambiguous)
             settled, unsettled = ambiguous_times.settle(doubtful, day_lines, order_votes >= 0, span)
             before, after = (int(np.count_nonzero(rows["data_flag"])) for rows in (doubtful, settled))

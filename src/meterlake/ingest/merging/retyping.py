@@ -9,9 +9,10 @@ from meterlake.frames.rows import among
 from meterlake.frames.selection import Selection
 from meterlake.ingest.conversion import stated_ends
 from meterlake.ingest.records import ledger
+from meterlake.migrations import format_1
 from meterlake.registry.points import PointRules
 from meterlake.storage.schema import Table
-from meterlake.storage.tables import DELIVERIES, ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
+from meterlake.storage.tables import ORIGINAL, ORIGINAL_TEXT, POINT_ACTIVITY, QUARANTINE, SUPERSEDED
 from meterlake.storage.transaction import Transaction
 
 
@@ -19,7 +20,7 @@ def affected(transaction: Transaction, rules: PointRules) -> list[Delivery]:
     """The loaded deliveries that would be read differently under the present rules."""
     text = rules.for_text()
     names = _stamped_at_the_other_end(transaction, rules) if transaction.differs("registry_digest") else set()
-    names |= _without_issue_times(transaction)
+    names |= format_1.deliveries_to_read_again(transaction)
     if transaction.base.state.text_points_digest == text.digest():
         return _loaded(transaction, names) if names else []
     names |= _with_unread_text(transaction) if text else set()
@@ -51,14 +52,6 @@ def _stamped_at_the_other_end(transaction: Transaction, rules: PointRules) -> se
             side = stated_ends.sides_in_registry(rules, rows.keys)[rows.code]
             names.update(rows.take(rows["interval_seconds"] * side < 0)["delivery_id"])
     return names
-
-
-def _without_issue_times(transaction: Transaction) -> set[str]:
-    """The NEM12 deliveries of a lake from a release that kept neither their lengths nor their times of issue."""
-    if transaction.base.tables[ORIGINAL.name].table.layout == ORIGINAL.layout:
-        return set()
-    rows = transaction.files(DELIVERIES).read(None, ["format"])
-    return set(rows.take(among(rows.columns["format"], "nem12")).compact().keys.to_pylist())
 
 
 def _with_unread_text(transaction: Transaction) -> set[str]:

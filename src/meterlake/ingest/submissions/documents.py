@@ -33,8 +33,13 @@ def _create(transaction: Transaction, declaration: Declaration) -> None:
         _create(transaction, declarations.find(transaction.state, master))
 
 
-def submit(transaction: Transaction, document: dict[str, Json], lines: list[int], delivery: Delivery) -> list[Verdict]:
-    """`lines` number the rows of the document's data."""
+def submit(
+    transaction: Transaction, document: dict[str, Json], lines: list[int], delivery: Delivery, limited: bool
+) -> list[Verdict]:
+    """Carry out a submission, and return a verdict for each row.
+
+    `lines` numbers the rows of the document's data. With `limited`, a row is refused if an id or text is too long.
+    """
     # Whoever names a file in a command holds the lake, and so is the one who would review its namesakes.
     delivery.id_rules = delivery.id_rules or (BY_ID_FIRST if delivery.source == COMMAND else NAMESAKES_WAIT)
     try:
@@ -67,7 +72,7 @@ def submit(transaction: Transaction, document: dict[str, Json], lines: list[int]
         delivery.delivery_id,
         delivery.received_at,
         delivery.id_rules,
-        limited=not delivery.has_first_rules,
+        limited=limited,
     )
     return submission.apply(data)
 

@@ -12,6 +12,7 @@ from meterlake.accounting.records import UNALLOCATED, Tenant
 from meterlake.config.settings import Settings
 from meterlake.core.clock import to_datetime
 from meterlake.frames.calendar import Calendar
+from meterlake.migrations import format_2
 from meterlake.models.session import Session
 from meterlake.operations.invoicing import addressees, causes, final_bills, price_changes, readings
 from meterlake.operations.invoicing.addressees import Addressee, Addressees
@@ -88,19 +89,15 @@ def _issued(session: Session, period: Period) -> Issued:
 
 
 def as_issued(session: Session, settings: Settings, period: Period, stored: dict[Tenant, str]) -> dict[Tenant, Details]:
-    """Stored details, with what an earlier version did not keep. One without an address gets today's."""
+    """The stored details of each tenant's invoice. An invoice that was issued without an address gets today's."""
     session.bind(addressees.TABLES)
     today = Addressees(session, settings, period, {})
-    lacking = {"due_days": None, "is_final": False, "splits": [], "stacked_taxes": stacked_taxes(_tariffs(session))}
+    taxes = stacked_taxes(_tariffs(session))
     found = {}
     for tenant, text in stored.items():
-        details, addressee = lacking | json.loads(text), today.of(tenant)
+        details, addressee = format_2.complete_invoice_details(json.loads(text), taxes), today.of(tenant)
         if not details.get("address") and addressee["address"]:
             details |= addressee
-        details["causes"] = [{"reasons": [], "corrects": None} | cause for cause in details["causes"]]
-        details["readings"] = [
-            {"serial": None, "share": None, "unit": None} | reading for reading in details["readings"]
-        ]
         found[tenant] = dict.fromkeys(addressee) | details
     return found
 

@@ -9,6 +9,7 @@ from meterlake.core.errors import LakeError, UsageError
 from meterlake.frames import keys as keyset
 from meterlake.ingest.batch import Batch
 from meterlake.ingest.records import archive
+from meterlake.migrations import format_2
 from meterlake.operations.maintenance import ledger_copy
 from meterlake.pipeline import registry
 from meterlake.pipeline.writer import Writer
@@ -69,8 +70,8 @@ def _differences(writer: Writer, deliveries: list[Delivery], copy: ledger_copy.C
     found = []
     for old in deliveries:
         new = restored.get(old.delivery_id)
-        if new and old.has_first_rules and new.rows_quarantined < old.rows_quarantined:
-            old.rows_quarantined = new.rows_quarantined  # More spellings of a time can be read than could then.
+        if new and format_2.may_quarantine_fewer(old) and new.rows_quarantined < old.rows_quarantined:
+            old.rows_quarantined = new.rows_quarantined
         if new is None or _outcome(new) != _outcome(old):
             now = "missing" if new is None else _outcome(new) + (f" ({new.reason})" if new.reason else "")
             found.append(f"{old.name} ({old.delivery_id}) was {_outcome(old)}, and is {now}")

@@ -1,4 +1,4 @@
-"""Keeps the rows of a delivered table whose name a later release gives to a table or view of its own."""
+"""Moves a user's table aside when a later release gives its name to a built-in table or view."""
 
 import logging
 from dataclasses import replace
@@ -12,7 +12,25 @@ log = logging.getLogger("meterlake")
 
 
 def make_way(transaction: Transaction) -> None:
-    """Move each such raw table to `<name>_raw`. A submitted table's name is part of an interface, and cannot move."""
+    """Free every name that this release needs. Call it before the built-in tables are declared."""
+    _move_raw_tables(transaction)
+    _drop_model_tables(transaction)
+
+
+def _drop_model_tables(transaction: Transaction) -> None:
+    """Empty the table of each user model that has a built-in table's name. The build then asks for a new name."""
+    built = transaction.base.state.user_tables
+    taken = built.keys() & {table.name for table in (*tables.KEPT, *transaction.derived)}
+    for name in taken:
+        transaction.clear(transaction.tables[name].table)
+    transaction.state.user_tables = {name: table for name, table in built.items() if name not in taken}
+
+
+def _move_raw_tables(transaction: Transaction) -> None:
+    """Move each raw table that has a built-in name to `<name>_raw`.
+
+    Raises LakeError if a submitted table has such a name, since that name is part of an interface and cannot change.
+    """
     state = transaction.state
     stored = {table.name for table in (*tables.KEPT, *transaction.derived)}
     views = {file.name for file in files.built_in() if file.header.get("kind") == "view"}

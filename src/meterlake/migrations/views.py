@@ -1,7 +1,7 @@
 """Shows a version of the lake that an earlier release wrote, in the shape that today's queries expect.
 
-Its own views and macros stay in force, so every answer is the one that it gave. Columns that it lacks are NULL, and
-tables that it lacks are empty. Nothing is written.
+The version's own views and macros stay in force, so every answer is the one that the earlier release gave. Columns that
+the version lacks are NULL, and tables that it lacks are empty. Nothing is written.
 """
 
 from dataclasses import replace
@@ -17,7 +17,7 @@ from meterlake.storage.views import catalog, platform_views
 from meterlake.storage.views.catalog import identifier
 
 _STAND_INS = {("points", "data_unit"): "unit", ("points", "fjd_unit"): "unit"}
-"""For a column that an earlier release lacks, the one in which it kept the same fact."""
+"""For a table and a column that an earlier release lacks, the column in which that release kept the same fact."""
 
 
 def _empty_today(snapshot: Snapshot) -> Snapshot:
@@ -45,6 +45,7 @@ def _columns(store: ObjectStore, snapshot: Snapshot) -> dict[str, dict[str, str]
 
 
 def create_views(connection: duckdb.DuckDBPyConnection, store: ObjectStore, snapshot: Snapshot) -> None:
+    """Give the connection a view for each of today's tables and views, over the snapshot's files."""
     today = _empty_today(snapshot)
     wanted = _columns(store, today)
     connection.execute(";".join((catalog.macros(today) | catalog.macros(snapshot)).values()))
