@@ -46,7 +46,7 @@ def lacks_point_areas(snapshot: Snapshot) -> bool:
     return bool(snapshot.version) and POINT_AREAS.name not in snapshot.tables
 
 
-def complete_invoice_details(stored: dict[str, Json], stacked_taxes: Json) -> dict[str, Json]:
+def complete_invoice_details(stored: Json, stacked_taxes: Json) -> Json:
     """An issued invoice's details, with a value for each field that the release did not store.
 
     `stacked_taxes` is that field's value under today's tariffs.
