@@ -18,7 +18,7 @@ function signInView(error) {
 }
 
 function signOut() {
-  for (const storage of [localStorage, sessionStorage]) for (const name of [TOKEN, ROUND]) storage.removeItem(name);
+  for (const storage of [localStorage, sessionStorage]) storage.removeItem(TOKEN);
   session = frame = null;
   notice.replaceChildren();
 }

@@ -1,7 +1,7 @@
 // A round of reading meters by hand. What has been typed is kept on the device until it is loaded.
 
-const ROUND = "meterlake round";
-const savedRound = () => JSON.parse(localStorage.getItem(ROUND) ?? "{}");
+const roundName = () => `meterlake round of ${session.client}`;
+const savedRound = () => JSON.parse(localStorage.getItem(roundName()) ?? "{}");
 
 function dialLine(dial, when, edited) {
   const key = JSON.stringify(pointOf(dial)), doubt = h("small", { class: "warn", role: "status" });
@@ -11,7 +11,7 @@ function dialLine(dial, when, edited) {
     doubt.textContent = value < (dial.expected_from ?? dial.last_reading ?? -Infinity) ? t("Lower than expected. Look again.") : value > (dial.expected_to ?? Infinity) ? t("Higher than expected. Look again.") : "";
   };
   input.oninput = () => {
-    localStorage.setItem(ROUND, JSON.stringify({ ...savedRound(), [key]: input.value ? { value: input.valueAsNumber, time: when.value } : undefined }));
+    localStorage.setItem(roundName(), JSON.stringify({ ...savedRound(), [key]: input.value ? { value: input.valueAsNumber, time: when.value } : undefined }));
     judge();
     edited();
   };
@@ -27,7 +27,7 @@ async function previewRound(box) {
   if (!rows.length) return show(box, note(t("Enter at least one reading.")));
   const name = `readings-${rows[0][3].replace(" ", "-").replaceAll(":", "")}.csv`;
   const sent = await upload(box, new File([csvOf([["building", "meter", "funcid", "receivetime", "data"], ...rows])], name));
-  if (sent) previewLoad(box, { upload: sent.upload }, {}, { done: () => localStorage.removeItem(ROUND) });
+  if (sent) previewLoad(box, { upload: sent.upload }, {}, { done: () => localStorage.removeItem(roundName()) });
 }
 
 async function handView({ text = "" }) {
@@ -39,7 +39,7 @@ async function handView({ text = "" }) {
     if (!items.length) return show(list, note(text ? t("The lake has nothing of this name.") : t("No meter is read by hand. Find the meters by their names.")));
     const when = h("input", { type: "datetime-local", required: true, value: Object.values(savedRound())[0]?.time ?? minute(now).replace(" ", "T") });
     when.oninput = () => {
-      localStorage.setItem(ROUND, JSON.stringify(Object.fromEntries(Object.entries(savedRound()).map(([key, one]) => [key, { ...one, time: when.value }]))));
+      localStorage.setItem(roundName(), JSON.stringify(Object.fromEntries(Object.entries(savedRound()).map(([key, one]) => [key, { ...one, time: when.value }]))));
       withdrawPreview(box);
     };
     show(list, form(() => previewRound(box), field(t("Read at"), when), h("ol", { class: "round" }, items.map((dial) => dialLine(dial, when, () => withdrawPreview(box)))),
