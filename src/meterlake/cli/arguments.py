@@ -96,7 +96,7 @@ def parser() -> Parser:
         return sub
 
     sub = command("init", "make a new project")
-    sub.add_argument("folder", metavar="DIR", nargs="?")
+    sub.add_argument("folder", metavar="DIR", nargs="?", help="where to make it (default: this folder)")
     sub.add_argument("--timezone", metavar="TZ", help="such as Asia/Shanghai (default: this machine's)")
     sub.add_argument(
         "--grid",
@@ -104,10 +104,11 @@ def parser() -> Parser:
         default=AUTO_GRID,
         help="the base grid (default: auto, which stores each point as finely as it is read)",
     )
-    command("demo", "make a project for a generated site, and run it").add_argument("folder", metavar="DIR", nargs="?")
+    sub = command("demo", "make a project for a generated site, and run it")
+    sub.add_argument("folder", metavar="DIR", nargs="?", help="where to make it (default: demo)")
 
     sub = command("run", "take in the files named, or else every source; build what is stale; check")
-    sub.add_argument("files", nargs="*", metavar="FILE")
+    sub.add_argument("files", nargs="*", metavar="FILE", help="a file, or a folder of files")
     sub.add_argument("--save", metavar="NAME", help="keep the mapping as a source")
     sub.add_argument(
         "--dry-run", action="store_true", help="show what would change, as `plan` does, and change nothing"
@@ -123,7 +124,7 @@ def parser() -> Parser:
     _mapping(sub)
     sub = command("withdraw", "undo a load")
     sub.add_argument("delivery", metavar="DELIVERY", help="its id or file name")
-    sub.add_argument("--reason", default="")
+    sub.add_argument("--reason", default="", help="why")
     _repair(command("repair", "correct a reading or a period's usage, set readings aside, or record a swap"))
     sub = command("rename", "merge a meter or point that was loaded under a wrong id into the right one")
     sub.add_argument("old", metavar="OLD", help="the wrong id: building/meter, or building/meter/funcid")
@@ -143,9 +144,9 @@ def parser() -> Parser:
         "--manifest", metavar="FILE", help="instead, list the files in a sender's list that were never loaded"
     )
     sub = command("explain", "account for one figure, down to file and line", "tree", "json")
-    sub.add_argument("table", metavar="TABLE")
+    sub.add_argument("table", metavar="TABLE", help="a table of figures, such as servicedata_1d")
     sub.add_argument("key", nargs="+", metavar="KEY", help="such as building meter funcid")
-    sub.add_argument("time", metavar="TIME")
+    sub.add_argument("time", metavar="TIME", help="any time in the figure's period")
     sub.add_argument(
         "--limit", type=int, metavar="N", help="entries in each list (default: 12 in a tree, 1000 in JSON)"
     )
@@ -155,14 +156,14 @@ def parser() -> Parser:
         "points", nargs="*", metavar="POINT", help="building/meter/funcid (default: the first 20 with usage)"
     )
     sub.add_argument("--gaps", type=int, default=200, help="how many gaps to try on each")
-    sub.add_argument("--seed", type=int, default=0)
+    sub.add_argument("--seed", type=int, default=0, help="another number hides other stretches")
 
     command("maintain", "verify checksums, compact, compress the archive, and expire what is past its retention")
     sub = command("restore", "fill this project's lake from the archive of another")
     sub.add_argument("old_lake", metavar="LAKE", help="the old lake's folder or s3:// URL")
     sub = command("close", "pin a billing period's statements")
     sub.add_argument("period", metavar="PERIOD", help="the month that it starts in, such as 2024-03")
-    sub.add_argument("--author", default="")
+    sub.add_argument("--author", default="", help="who closes it (default: your login name)")
     sub.add_argument(
         "--preview",
         action="store_true",
@@ -200,7 +201,7 @@ def parser() -> Parser:
     where.add_argument("--serve", action="store_true", help="instead, show it on the live lake, with every point")
     sub.add_argument("--port", type=int, help="for --serve (default: the one used last, or else any that is free)")
     sub.add_argument("--from", dest="first_day", metavar="DAY", help="(default: the last 31 days that have figures)")
-    sub.add_argument("--to", dest="last_day", metavar="DAY")
+    sub.add_argument("--to", dest="last_day", metavar="DAY", help="the last day, included")
     sub.add_argument("--period", metavar="PERIOD", help="a billing period, in place of --from and --to")
     command("sources", "test the connection to each source, and list what is waiting there", "table", "json")
     sub = command("export", "write a table or query to files or into a database, or send files on")
@@ -215,8 +216,8 @@ def parser() -> Parser:
         "--log-level", choices=("debug", "info", "warning", "error"), default="info", help="(default: info)"
     )
     sub.add_argument("--log-format", choices=("text", "json"), default="text", help="of the log on standard error")
-    sub.add_argument("--port", type=int, default=8000)
-    sub.add_argument("--host", default="127.0.0.1")
+    sub.add_argument("--port", type=int, default=8000, help="the port to listen on")
+    sub.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
     sub = command("token", "issue a token for `serve`, revoke one, or list them")
     sub.add_argument("client", nargs="?", metavar="CLIENT", help="the client's id; it is created if it is new")
     about = "admin, read, write, report, act, control, metrics, apply, tenant:BUILDING/TENANT, master:TYPE, "
@@ -224,10 +225,10 @@ def parser() -> Parser:
     sub.add_argument("--scope", action="append", default=[], help=about)
     sub.add_argument("--building", action="append", help="the token's buildings, or * for all; repeats")
     sub.add_argument("--region", action="append", help="the token's regions, or * for all; repeats")
-    sub.add_argument("--revoke", metavar="TOKEN_ID")
+    sub.add_argument("--revoke", metavar="TOKEN_ID", help="end a token")
     sub.add_argument("--approve", metavar="TOKEN_ID", help="let a token that a client has applied for work")
     sub.add_argument("--reject", metavar="TOKEN_ID", help="turn such an application down")
     sub = command("ui", "open Dagster, with its sensor and schedules running")
-    sub.add_argument("--port", type=int, default=3000)
-    sub.add_argument("--host", default="127.0.0.1")
+    sub.add_argument("--port", type=int, default=3000, help="the port to listen on")
+    sub.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: this machine only)")
     return top

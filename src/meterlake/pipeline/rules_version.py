@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "65acd556e06c4ffe"
+DIGEST = "b53e048f73d5e7ea"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
