@@ -1,4 +1,8 @@
-"""When tenants are billed whether or not there are readings, and how they then share a bill."""
+"""Says when tenants are billed even without readings, and how tenants share a bill that has no usage to go by.
+
+A *tenancy* is the time in which the formula of a tenant's item applies. Fixed charges are due throughout a tenancy, up
+to the end of the billing period that the lake's clock is in.
+"""
 
 from functools import cached_property
 
@@ -24,7 +28,11 @@ _VALIDITY = ["time_begin", "time_end"]
 
 
 def _horizon(lake: Transaction | Snapshot) -> tuple[int, int]:
-    """The start of the period of the lake's first figure, or FOREVER without one, and the end of the clock's period."""
+    """The begin and end of the time in which a tenancy without dates is billed.
+
+    It begins with the period of the lake's first figure, or at FOREVER if the lake has no figures. It ends with the
+    period that the lake's clock is in.
+    """
     state = lake.state
     files = stored_grids.spanning(lake, tables.fjd(state.grid).name)
     begin = FOREVER
@@ -34,7 +42,11 @@ def _horizon(lake: Transaction | Snapshot) -> tuple[int, int]:
 
 
 def moved_horizon(transaction: Transaction) -> list[tuple[int, int]]:
-    """The periods that the clock or the lake's first figure has passed since the last build. Usually there are none."""
+    """The stretches of time that have become due, or ceased to be due, since the last build.
+
+    There are none unless the clock or the lake's first figure has moved into another billing period. In a lake's first
+    build, all time counts.
+    """
     if not transaction.base.version or transaction.base.state.clock == NEVER:
         return [(NEVER, FOREVER)]
     ends = zip(_horizon(transaction.base), _horizon(transaction), strict=True)
@@ -42,11 +54,16 @@ def moved_horizon(transaction: Transaction) -> list[tuple[int, int]]:
 
 
 def _are_tenants(accounts: Keys) -> Array:
+    """A mask of the accounts in the layer tenantdata, which includes `(unallocated)`."""
     return pc.starts_with(accounts, "tenantdata" + keyset.SEPARATOR).to_numpy(zero_copy_only=False)
 
 
 def due(transaction: Transaction, accounts: Keys) -> Selection:
-    """Each tenancy among the accounts, from its begin or else the lake's first period, through the clock's period."""
+    """Select each tenant's item among `accounts` for the time in which it is billed with or without readings.
+
+    That time is the item's tenancy, up to the end of the period that the clock is in. A tenancy without a `time_begin`
+    counts from the period of the lake's first figure.
+    """
     is_unallocated = pc.match_substring(accounts, keyset.SEPARATOR + UNALLOCATED + keyset.SEPARATOR)
     is_let = _are_tenants(accounts) & ~is_unallocated.to_numpy(zero_copy_only=False)
     if not is_let.any():
@@ -57,7 +74,10 @@ def due(transaction: Transaction, accounts: Keys) -> Selection:
 
 
 def with_edited_shares(transaction: Transaction) -> Selection:
-    """The formulas whose weights changed, and when. Where they have no readings, no figure shows the change."""
+    """Select the formulas whose terms differ in weight or dates from the published ones, for the old and new dates.
+
+    An edited ratio moves fixed charges between tenants even in a period without readings, where no figure changes.
+    """
     old, new = transaction.published(tables.NAMED_TERMS), transaction.files(tables.NAMED_TERMS)
     if old.files == new.files:
         return Selection.whole([])
@@ -66,10 +86,12 @@ def with_edited_shares(transaction: Transaction) -> Selection:
 
 
 class AgreedShares:
-    """What the registry's ratios and areas give each tenant. They are read only if a pool has no usage to go by.
+    """The shares of a source that the registry's ratios and areas give its tenants.
 
-    Tenants that share a source have the same terms for it, each times its own share, so their weights are in
-    proportion. Only the terms at position 0 count, which leaves out the meters that a source is shared by.
+    A pool with no usage divides its fixed charges by these shares, and the table `named_terms` is read only then.
+    Tenants that share a source have the same terms for that source, each multiplied by the tenant's share, so the
+    weights of the terms are in proportion to the shares. Only the terms at position 0 count, which leaves out the
+    meters named in `share_by`.
     """
 
     def __init__(self, transaction: Transaction, accounts: Selection) -> None:
@@ -87,7 +109,10 @@ class AgreedShares:
         return _are_tenants(self._accounts.keys)
 
     def at(self, accounts: Array, instant: int) -> Array:
-        """The weight of each of these accounts; 1 for one that is no tenant's, or has no term then."""
+        """Give each of `accounts` a weight in proportion to its share at `instant`.
+
+        An account that is not a tenant's item, or that has no term at `instant`, gets the weight 1.
+        """
         if len(accounts) == 1:
             return np.ones(1)
         terms = self._terms
