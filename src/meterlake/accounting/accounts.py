@@ -1,4 +1,8 @@
-"""Who is priced by which tariff, who shares a bill, and which factors apply."""
+"""Compiles the rows of the tables `accounts` and `factors` from the registry.
+
+An account is an object, a node or a tenant's item that has a tariff or a carrier. Its row names the tariff that prices
+it, the pool whose bill it shares, and the carrier whose carbon factors apply to it.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -38,7 +38,10 @@ class Cut(NamedTuple):
     """The part of that day's usage that came before the reading."""
 
     def lies_within(self, tenancy: Iterable[tuple[int, int]]) -> bool:
-        """A move in or out divides bills just where it falls, whenever the meter was read."""
+        """Whether the reading and its boundary both lie inside one window of the tenancy.
+
+        Otherwise the cut is not used, since a move in or out divides bills at its own date and not at a reading.
+        """
         first, last = sorted((self.time, self.boundary))
         return any(begin < first and last < end for begin, end in tenancy)
 
@@ -97,9 +100,10 @@ def _divided_at(pool: Pool, cut: Cut, calendar: Calendar) -> Pool:
 
 
 def between_readings(pool: Pool, found: list[Cut], tenancy: Selection, period: Period, calendar: Calendar) -> Pool:
-    """A pool of one item, up to the end of a period, with each day's usage in the period that its readings give it.
+    """Move the usage of a pool of one item across the periods' boundaries, so that bills run from reading to reading.
 
-    Its coverage is then that of the time between the period's two readings.
+    The pool that is returned has no rows after `period`. Its coverage is that of the time between the two readings
+    that begin and end the period's bill.
     """
     shift = {period.begin: 0, period.end: 0}
     for cut in (one for one in found if one.lies_within(tenancy.periods())):

@@ -1,4 +1,8 @@
-"""A pool is the accounts that share one bill. This holds their daily charges, and their view of a billing period."""
+"""Holds the daily charges of a pool, which is the accounts that share one bill.
+
+`Pool` has the rows that `pipeline.pool_inputs` reads. `PoolPeriod` looks at those rows from one billing period, and
+gives the totals, peaks and shares that each kind of charge is worked out from.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -66,7 +70,7 @@ class Pool:
     amount: Array
     measured: Array
     coverage: Array
-    """Like `measured`, a share of the whole day."""
+    """The share of the whole day that has a value. `measured` is the share of the whole day that was measured."""
     unallocated: tuple[int, ...] = ()
     """The members that stand for what is let to nobody."""
     prepaid: tuple[int, ...] = ()

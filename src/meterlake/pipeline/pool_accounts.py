@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from meterlake.accounting import billed_readings
 from meterlake.frames.arrays import Array
@@ -32,8 +33,8 @@ _CREATE_MEMBERS = """
             account, account_key, parent, tariff, billed_by,
             coalesce(prepaid, false) AS prepaid,
             pool AS pool_name,
-            dense_rank() OVER (ORDER BY pool) - 1 AS pool_number,
-            row_number() OVER (PARTITION BY pool ORDER BY depth, account) - 1 AS member
+            (dense_rank() OVER (ORDER BY pool) - 1)::INTEGER AS pool_number,
+            (row_number() OVER (PARTITION BY pool ORDER BY depth, account) - 1)::INTEGER AS member
         FROM accounts
     )
     SELECT child.* EXCLUDE (parent) RENAME (pool_number AS pool), above.member AS parent_member
@@ -41,7 +42,7 @@ _CREATE_MEMBERS = """
     LEFT JOIN numbered AS above ON above.pool_number = child.pool_number AND above.account_key = child.parent"""
 
 _POOLS = """
-    SELECT pool_name, count(*) AS size, arg_max(billed_by, account) AS billed_by
+    SELECT pool_name, list(account) AS accounts, count(*) AS size, arg_max(billed_by, account) AS billed_by
     FROM members
     GROUP BY pool, pool_name
     ORDER BY pool"""
@@ -51,10 +52,6 @@ _POOLS_BY_TARIFF = "SELECT tariff, list(DISTINCT pool) AS pools FROM members GRO
 _ACCOUNTS_TO_POOLS = """
     SELECT members.pool AS code, time_begin, time_end
     FROM windows JOIN members ON members.account = windows.code"""
-
-_POOLS_TO_ACCOUNTS = """
-    SELECT members.account AS code, time_begin, time_end
-    FROM windows JOIN members ON members.pool = windows.code"""
 
 _POINTS_TO_POOLS = """
     SELECT members.pool AS code, time_begin, time_end
@@ -79,6 +76,7 @@ class Pools:
         pools = self.query(_POOLS)
         self.keys: Keys = flat(pools["pool_name"])
         """The names of the pools, sorted."""
+        self._accounts_by_pool = flat(pools["accounts"])
         self.sizes: Array = pools["size"].to_numpy()
         """How many members each pool has."""
         self.billed_by = {pool: point for pool, point in enumerate(pools["billed_by"].to_pylist()) if point}
@@ -92,27 +90,34 @@ class Pools:
         result = connection.sql(sql, params=parameters)
         return pa.table({}) if result is None else result.to_arrow_table()
 
-    def _translate(self, sql: str, selection: Selection, keys: Keys, **inputs: pa.Table) -> Selection:
-        """Run a query that reads `selection` as the table `windows`, and gives windows whose codes refer to `keys`."""
+    def _select_pools(self, sql: str, selection: Selection, **inputs: pa.Table) -> Selection:
+        """Run a query that reads `selection` as the table `windows`, and gives the windows of pools."""
         if not len(selection):
-            return Selection.of(keys, selection.code)
+            return Selection.of(self.keys, selection.code)
         found = self.query(sql, windows=windows_of(selection), **inputs)
-        return Selection.of(keys, *(found[name].to_numpy() for name in ("code", "time_begin", "time_end")))
+        return Selection.of(self.keys, *(found[name].to_numpy() for name in ("code", "time_begin", "time_end")))
 
     def holding(self, *accounts: Selection) -> Selection:
         """Select each pool for the times at which any of its members is selected in any of `accounts`."""
         with_tariff = Selection.union(selection.on(self.accounts.keys) for selection in accounts)
-        return self._translate(_ACCOUNTS_TO_POOLS, with_tariff, self.keys)
+        return self._select_pools(_ACCOUNTS_TO_POOLS, with_tariff)
 
     def members(self, pools: Selection) -> Selection:
-        """Select each account for the times at which its pool is selected in `pools`."""
-        return self._translate(_POOLS_TO_ACCOUNTS, pools.on(self.keys), self.accounts.keys)
+        """Select each account for the times at which its pool is selected in `pools`.
+
+        This unnests each pool's list of accounts in Arrow. A build asks for every unit of work and every period, and a
+        query would add a few milliseconds each time.
+        """
+        pools = pools.on(self.keys)
+        accounts = self._accounts_by_pool.take(pools.code)
+        window = pc.list_parent_indices(accounts).to_numpy()
+        return Selection.of(self.accounts.keys, accounts.flatten().to_numpy(), pools.begin[window], pools.end[window])
 
     def billed_by_readings_of(self, points: Selection) -> Selection:
         """Select each pool that is billed from reading to reading, for the times at which its point is selected."""
         read = points.on(Selection.whole(list(self.billed_by.values())).keys)
         names = pa.table({"code": np.arange(len(read.keys)), "point_key": read.keys})
-        return self._translate(_POINTS_TO_POOLS, read, self.keys, points=names)
+        return self._select_pools(_POINTS_TO_POOLS, read, points=names)
 
     @cached_property
     def _by_tariff(self) -> dict[str, list[int]]:

@@ -7,6 +7,8 @@ adds up the rows in the order given here, so each query's ORDER BY leaves no tie
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -28,31 +30,23 @@ from meterlake.pipeline.pool_accounts import Pools, windows_of
 from meterlake.storage import tables
 from meterlake.storage.transaction import Transaction
 
-_POOLS_TO_BILL = """
-    -- Grain: one row per pool that has a tenant or a daily charge in the period. Each list is in the order of members.
+_MEMBERS_TO_BILL = """
+    -- Grain: one row per member of each pool that has a tenant or a daily charge in the period.
     WITH billed AS (
         SELECT code AS pool FROM with_tenant
-        UNION
+        UNION ALL
         SELECT pool FROM charges JOIN members USING (account) WHERE day >= $period_begin
     ),
-    units AS (SELECT account, last(unit ORDER BY position) AS unit FROM formulas GROUP BY account)
-    SELECT
-        pool,
-        first(tariff ORDER BY member) AS tariff,
-        first(unit ORDER BY member) AS usage_unit,
-        list(account ORDER BY member) AS accounts,
-        list(account_key ORDER BY member) AS member_keys,
-        list(coalesce(parent_member, $no_parent) ORDER BY member) AS parents,
-        list(member ORDER BY member) FILTER (prepaid) AS prepaid
+    last_formula AS (SELECT account, arg_max_null(unit, position) AS unit FROM formulas GROUP BY account)
+    SELECT pool, member, account, account_key, tariff, unit, prepaid, coalesce(parent_member, $no_parent) AS parent
     FROM members
     SEMI JOIN billed USING (pool)
-    LEFT JOIN units USING (account)
-    GROUP BY pool
-    ORDER BY pool"""
+    LEFT JOIN last_formula USING (account)
+    ORDER BY pool, member"""
 
 _MEMBER_CHARGES = """
-    -- Grain: one row per row of charges_1d. A member's rows stay in the order in which they are stored.
-    SELECT pool, member, day, rate, quantity, exact_amount AS amount, measured_share AS measured, coverage
+    -- Grain: one row per row of charges_1d, which `position` points to. A member's rows keep their stored order.
+    SELECT pool, member, position
     FROM charges JOIN members USING (account)
     ORDER BY pool, member, position"""
 
@@ -75,19 +69,19 @@ class PoolInputs(NamedTuple):
 class _RowsByPool:
     """Cuts the result of a query that is sorted by `pool` into the rows of each pool."""
 
-    def __init__(self, rows: pa.Table) -> None:
-        self._pool = rows["pool"].to_numpy()
+    def __init__(self, rows: pa.Table, pool_count: int) -> None:
+        self._first_row = np.searchsorted(rows["pool"].to_numpy(), np.arange(pool_count + 1))
         self._columns = {name: rows[name].to_numpy() for name in rows.column_names if name != "pool"}
 
     def of(self, pool: int) -> dict[str, Array]:
         """The pool's part of each other column."""
-        first, end = np.searchsorted(self._pool, [pool, pool + 1])
+        first, end = self._first_row[pool], self._first_row[pool + 1]
         return {name: column[first:end] for name, column in self._columns.items()}
 
 
-def _as_table(rows: Rows) -> pa.Table:
-    """Accounts' rows as a table for SQL. The column `position` keeps the order in which they were read."""
-    return pa.table({"account": rows.code, "day": rows.time, "position": np.arange(len(rows)), **rows.columns})
+def _numbered(rows: Rows, **columns: Array | pa.Array) -> pa.Table:
+    """A table for SQL that has each row's `account`, its `position` in `rows`, and the given columns."""
+    return pa.table({"account": rows.code, "position": np.arange(len(rows)), **columns})
 
 
 def _counted_since(transaction: Transaction, tariffs: dict[str, Tariff], period: bills.Period) -> int:
@@ -150,9 +144,9 @@ def read(
     asked = Selection.of(pools.keys, codes, since, period.end)
     needed = stale_pools.with_remembered_periods(pools, tariffs, asked, forward=False)
     accounts = pools.members(pools.with_margins(needed))
-    charges = transaction.files(tables.CHARGES).read(
-        accounts, ["rate", "quantity", "exact_amount", "measured_share", "coverage"]
-    )
+    names = ["rate", "quantity", "exact_amount", "measured_share", "coverage"]
+    charges = transaction.files(tables.CHARGES).read(accounts, names)
+    rate, quantity, amount, measured, coverage = (charges[name] for name in names)
     formulas = transaction.files(tables.FORMULAS).read(
         accounts.moved(NEVER, FOREVER), ["time_begin", "time_end", "unit"]
     )
@@ -160,41 +154,43 @@ def read(
     billed_slots = _on_whole_slots(transaction, in_force.clip(int(needed.begin.min()), period.end))
 
     to_bill = pools.query(
-        _POOLS_TO_BILL,
+        _MEMBERS_TO_BILL,
         {"period_begin": period.begin, "no_parent": NO_PARENT},
         with_tenant=windows_of(asked & pools.due.clip(period.begin, period.end)),
-        charges=_as_table(charges.select([])),
-        formulas=_as_table(formulas),
+        charges=_numbered(charges, day=charges.time),
+        formulas=_numbered(formulas, unit=formulas.columns["unit"]),
     )
-    daily_charges = _RowsByPool(pools.query(_MEMBER_CHARGES, charges=_as_table(charges)))
-    member_windows = _RowsByPool(pools.query(_MEMBER_WINDOWS, windows=windows_of(billed_slots)))
+    daily_charges = _RowsByPool(pools.query(_MEMBER_CHARGES, charges=_numbered(charges)), len(pools.keys))
+    member_windows = _RowsByPool(pools.query(_MEMBER_WINDOWS, windows=windows_of(billed_slots)), len(pools.keys))
     cuts = _cuts(transaction, pools, codes, int(charges.time.min(initial=period.begin)), period)
     agreed_shares = tenancies.AgreedShares(transaction, accounts)
     issued_in_cents = _issued_in_cents(transaction, tariffs)
 
-    for row in to_bill.to_pylist():
-        code, tariff = row["pool"], tariffs[row["tariff"]]
-        member_keys = [key.split(keyset.SEPARATOR) for key in row["member_keys"]]
+    for code, group in groupby(to_bill.to_pylist(), itemgetter("pool")):
+        members = list(group)
+        top, tariff = members[0], tariffs[members[0]["tariff"]]
+        member_keys = [member["account_key"].split(keyset.SEPARATOR) for member in members]
         days, windows = daily_charges.of(code), member_windows.of(code)
+        rows = days["position"]
         pool = Pool(
             # A tariff that names no unit prices usage in the unit that the usage has.
-            tariff=replace(tariff, unit=tariff.unit or row["usage_unit"] or ""),
-            parents=row["parents"],
+            tariff=replace(tariff, unit=tariff.unit or top["unit"] or ""),
+            parents=[member["parent"] for member in members],
             layers=[layer for layer, _, _, _ in member_keys],
-            agreed_shares=partial(agreed_shares.at, np.array(row["accounts"])),
+            agreed_shares=partial(agreed_shares.at, np.array([member["account"] for member in members])),
             valid=Selection(billed_slots.keys, windows["member"], windows["time_begin"], windows["time_end"]),
             member=days["member"],
-            day=days["day"],
-            rate=days["rate"],
-            quantity=days["quantity"],
-            amount=days["amount"],
-            measured=days["measured"],
-            coverage=days["coverage"],
-            unallocated=tuple(member for member, (_, _, sign, _) in enumerate(member_keys) if sign == UNALLOCATED),
-            prepaid=tuple(row["prepaid"] or ()),
+            day=charges.time[rows],
+            rate=rate[rows],
+            quantity=quantity[rows],
+            amount=amount[rows],
+            measured=measured[rows],
+            coverage=coverage[rows],
+            unallocated=tuple(number for number, (_, _, sign, _) in enumerate(member_keys) if sign == UNALLOCATED),
+            prepaid=tuple(member["member"] for member in members if member["prepaid"]),
             issued_in_cents=issued_in_cents,
         )
         if code in pools.billed_by:
-            tenancy = in_force.take(in_force.code == row["accounts"][0])
+            tenancy = in_force.take(in_force.code == top["account"])
             pool = billed_readings.between_readings(pool, cuts.get(code, []), tenancy, period, transaction.calendar)
-        yield PoolInputs(row["tariff"], member_keys, pool)
+        yield PoolInputs(top["tariff"], member_keys, pool)
