@@ -70,9 +70,13 @@ bill AS (
         coalesce(sum(amount) FILTER (kind IN ('demand', 'capacity', 'fixed')), 0) AS standing,
         bool_or(kind = 'tier') AS has_tiers, bool_or(kind = 'demand') AS has_demand,
         bool_or(kind IN ('percent', 'power_factor')) AS has_percentages,
-        -- These do not grow in step with usage, and only the tariff knows where they would end.
+        -- These do not grow in step with usage, and only the tariff knows where they would end. Nor is anything known of
+        -- a kind that this query does not name.
         min(charge) FILTER (
             amount IS NULL OR (kind IN ('export', 'minimum', 'carry_forward') AND (amount <> 0 OR quantity < 0))
+            OR kind NOT IN (
+                'energy', 'surcharge', 'tier', 'demand', 'capacity', 'fixed', 'percent', 'power_factor', 'export', 'minimum', 'carry_forward'
+            )
         ) AS unpredictable
     FROM cost SEMI JOIN running USING (period) GROUP BY ALL
 ),

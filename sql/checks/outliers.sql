@@ -5,6 +5,7 @@
 -- Scope: point
 -- Only stored: yes
 -- Days around: 30
+-- Later days: only clear
 -- Remedy: if it is not real, set the reading aside with repair --set-aside, or declare a max_rate; if it is, repair --confirm
 WITH peak AS (
     SELECT

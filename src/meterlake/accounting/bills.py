@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meterlake.accounting.charge_kinds import unpriced_usage
+from meterlake.accounting.charge_kinds import CHARGE_KINDS, unpriced_usage
 from meterlake.accounting.pools import Pool, PoolPeriod
 from meterlake.accounting.prices import UNPRICED
 from meterlake.accounting.rounded_charges import paid_by_top_ups, rounded_charges
@@ -18,9 +18,10 @@ from meterlake.frames.calendar import Calendar
 
 SETTLEMENTS = ("carry_forward", "prepaid")
 """The kinds of line that change what is left to pay, and are no charge."""
-LINE_ORDER = """
+_ON_CHARGES = ", ".join(f"'{name}'" for name, kind in CHARGE_KINDS.items() if kind.on_charges)
+LINE_ORDER = f"""
     kind IN ('carry_forward', 'prepaid'), coalesce(is_tax, false), kind IN ('percent', 'power_factor'),
-    kind = 'minimum', kind NOT IN ('energy', 'tier'), kind, price, charge, tariff"""
+    kind IN ({_ON_CHARGES}), kind NOT IN ('energy', 'tier'), kind, price, charge, tariff"""
 """SQL that sorts an item's rows of `statements` for a reader: usage first, and each line after those it rests on."""
 
 

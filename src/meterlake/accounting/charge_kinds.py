@@ -1,7 +1,8 @@
 """The kinds of charge that a tariff can have, and what each comes to in a billing period, before rounding.
 
 To add a kind, write its rule and enter it in `CHARGE_KINDS`. The registry then accepts it, `charges_1d` records what
-it is metered by, and its amount is rounded and shared out like any other.
+it is metered by, and its amount is rounded and shared out like any other. The manual's page for contributors lists
+the other places that may need to know of it.
 """
 
 from collections.abc import Callable, Iterable

@@ -283,7 +283,10 @@ class PoolPeriod:
         return parts
 
     def time_charged(self, rate_index: int) -> Array:
-        """The part of the period that each member pays a row's price for, or the days if the price is for each day."""
+        """Return how much time each member pays the row's price for.
+
+        That is a share of the billing period, from 0 to 1, or a number of days if the row's unit is `day`.
+        """
         parts = self.parts_of_period(self.applies[rate_index])
         return parts * self.billed_days.sum() if self.rates[rate_index].unit == PER_DAY else parts
 

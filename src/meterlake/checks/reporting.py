@@ -35,7 +35,11 @@ _AGE = "-epoch(greatest(UNPACK(try_cast(COLUMNS('(^|_)(time|at|day)$')::VARCHAR 
 WEIGHT = "_weight"
 """A check with this column, and the header `Ranked`, has its offending rows sorted by it, the largest first."""
 _UNSAID = (WEIGHT, "_code", "_facts", "_since", "_until", "_twin", "_repair_id")
-"""`_code` and `_facts` are those of the row's `detail`. The others fill in the repair that the report offers."""
+"""Columns of a check that only the ranking and the report read.
+
+`_code` names the row's sentence in core/wording.toml and `_facts` has its values, so that the report can say it in
+Chinese. The other columns fill in the repair that the report offers.
+"""
 _PASSED: Row = {"count": 0, "examples": [], "meters": []}
 Runner = Callable[[Session, Model, Sequence[dt.date], bool], list[Outcome]]
 """`run`, or a quicker way to its results."""

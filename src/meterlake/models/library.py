@@ -65,6 +65,7 @@ def _renamed(grids: dict[str, str], layer: str, text: str) -> str:
     text = re.sub(r"(?<=[_'])(1d|1h|15min)\b", lambda found: grids.get(found[1], found[1]), text)
     if layer:
         key = ", ".join(column.name for column in tables.LAYER_KEYS[layer])
+        text = re.sub(r"(?m)^-- Layers:.*\n", "", text)
         text = text.replace("servicedata", layer).replace("building, meter, funcid", key)
     return text
 

@@ -113,8 +113,9 @@ class Checker:
     def _with_days_around(self, check: Model, days: list[dt.date], timed: list[Table]) -> list[dt.date]:
         """Add to the changed `days` those that `check` compares with them, according to its `Days around` header.
 
-        The check compares daily totals, so no day is added if few meters changed and their totals did not. Readings at
-        the end of the lake can clear an earlier day's failure but cannot cause one, so they add only failed days.
+        The header promises that other days matter only through their daily totals. So no day is added if few meters
+        changed and their totals did not. With `Later days: only clear`, a check also promises that a new day cannot
+        make an earlier one fail, so readings at the end of the lake add only the days that have failed.
         """
         if not days or "days around" not in check.header or check.layer == LAYER:
             return days
@@ -125,7 +126,9 @@ class Checker:
         reach = dt.timedelta(days=int(check.header["days around"]))
         held = self.days_held(*timed)
         extends_lake = bool(held) and days[0] >= held[-1] - dt.timedelta(days=1)
-        others = self._stored_failures(check) if extends_lake else held
+        others = (
+            self._stored_failures(check) if extends_lake and check.header.get("later days") == "only clear" else held
+        )
         return sorted({*days, *(day for day in others if days[0] - reach <= day <= days[-1] + reach)})
 
     def _is_due(self, check: Model, read: set[str]) -> bool:

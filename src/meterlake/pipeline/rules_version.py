@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "b53e048f73d5e7ea"
+DIGEST = "d5058b82c0cd5961"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""
