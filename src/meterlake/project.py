@@ -123,10 +123,17 @@ class Project:
             )
             result = self._workspace.run(snapshot, found, publish=not dry_run)
             if save and not result.rejected and not dry_run:
+                from meterlake.ingest.files.known_layouts import names_one_meter
+
                 scaffold.save_source(self.folder, save, mapping)
                 result.notes.append(
                     f"Saved as the source {save}: files put in {self.settings.sources[save].path} are read this way."
                 )
+                if names_one_meter(mapping) and not mapping.meter_id:
+                    result.notes.append(
+                        "The rows name no meter, so each file is taken for the meter that its name gives. "
+                        "If all the files are of one meter, run this again with --meter-id."
+                    )
         return result
 
     def plan(self, folder: Location) -> Plan:

@@ -126,9 +126,8 @@ class Checker:
         reach = dt.timedelta(days=int(check.header["days around"]))
         held = self.days_held(*timed)
         extends_lake = bool(held) and days[0] >= held[-1] - dt.timedelta(days=1)
-        others = (
-            self._stored_failures(check) if extends_lake and check.header.get("later days") == "only clear" else held
-        )
+        can_only_clear = extends_lake and check.header.get("later days") == "only clear"
+        others = self._stored_failures(check) if can_only_clear else held
         return sorted({*days, *(day for day in others if days[0] - reach <= day <= days[-1] + reach)})
 
     def _is_due(self, check: Model, read: set[str]) -> bool:
