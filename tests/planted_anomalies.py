@@ -11,6 +11,7 @@ from support import real
 
 from meterlake.analytics import anomaly_days
 from meterlake.core.resources import packaged
+from meterlake.models import rule_macros
 
 FIRST_DAY = dt.date(2020, 1, 6)
 DAYS_AT_FAULT = {"zero": 14, "stuck": 10, "level shift": 35, "night base load": 21, "unusual day": 1}
@@ -81,6 +82,10 @@ def episodes(days):
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.register("anomaly_findings_1d", anomaly_days.findings(days).to_arrow())
         connection.execute("CREATE TABLE points (building TEXT, meter TEXT, funcid TEXT, data_unit TEXT)")
+        connection.execute(
+            "CREATE TABLE confirmed_days (building TEXT, meter TEXT, funcid TEXT, day DATE, last_day DATE)"
+        )
+        connection.execute(rule_macros.statements()["worded"])
         found = pl.DataFrame(connection.sql((packaged("sql") / "analytics/anomalies.sql").read_text()).to_arrow_table())
     number = (pl.col("day", "last_day") - FIRST_DAY).dt.total_days()
     return found.with_columns(number.name.map({"day": "first", "last_day": "last"}.get)).sort("meter", "day")
