@@ -139,6 +139,20 @@ def test_a_top_up_that_the_balance_contradicts_is_not_used(new_site):
     assert site.one("SELECT data_flag FROM servicedata_1mo WHERE day = '2024-03-01'") == 1
 
 
+def test_a_dial_stays_on_the_sheet_across_a_gap_that_is_too_long_to_book(new_site):
+    site = new_site("B,TAP,PAP,Acc,m3", columns="unit")
+    site.now = "2027-01-05"
+
+    def sheet(name):
+        with site.project.reading_sheet(out=site.folder / name).open() as file:
+            return [(row["meter"], row["last_reading"], row["expected_to"]) for row in csv.DictReader(file)]
+
+    site.load(read({"2024-09-02": 520, "2024-09-09": 522, "2024-09-16": 523}, "TAP"))
+    assert sheet("before.csv") == [("TAP", "523.0", "")]
+    site.load(read({"2027-01-04": 700}, "TAP"))
+    assert sheet("after.csv") == [("TAP", "700.0", "")]
+
+
 def test_a_reading_sheet_loads_back_as_it_is(new_site):
     site = new_site(
         "B,007,PAP,Acc,kWh,40\nB,=P,PAP,Prepaid,kWh,1\nB,NEW,PAP,Acc,kWh,1\nB,H,PAP,Acc,kWh,1",

@@ -34,6 +34,8 @@ def test_the_demo_runs_and_its_suggestions_work(tmp_path, capsys):
     top, parts = (
         f"node_sign IN (SELECT node_sign FROM energy_nodes WHERE parent {test})" for test in ("IS NULL", "= '01000'")
     )
+    # The main meter has a year of history, and its sub-meters have been read for some weeks.
+    top, parts = (f"{nodes} AND day >= (SELECT min(day) FROM energydata_1d WHERE {parts})" for nodes in (top, parts))
     assert site.totals(top, "energydata") == pytest.approx(site.totals(parts, "energydata"))
     assert site.cli("check")[0] == 0
 

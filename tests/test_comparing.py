@@ -143,7 +143,7 @@ def test_what_is_expected_of_a_bill_is_spread_as_its_usage_is(estate):
 
 def test_a_meter_that_reads_zero_is_neither_ranked_nor_forecast(estate):
     anomalies = """SELECT 'A' AS building, 'M1' AS meter, 'PAP' AS funcid, 'zero' AS kind,
-        DATE '2024-02-25' AS day, DATE '2024-03-02' AS last_day, -70 AS at_stake, 70 AS usual"""
+        DATE '2024-02-25' AS day, DATE '2024-03-02' AS last_day, -70 AS at_stake, 70 AS usual, false AS confirmed"""
     found = with_inputs(
         estate,
         """SELECT day, rank, not_ranked, expected_usage FROM ranking_1mo JOIN month_forecast USING (building)

@@ -16,7 +16,7 @@ def broken(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "place", ["pipeline.points.screen_and_validate", "ingest.merge.add", "ingest.acceptance.accept"]
+    "place", ["pipeline.points.screen_and_validate", "ingest.merging.merge.add", "ingest.files.acceptance.accept"]
 )
 def test_a_fault_outside_reading_stops_the_run_and_leaves_the_files(site, monkeypatch, place):
     files = [site.drop(f"{meter}.csv", csv_text(series([1, 3], meter))) for meter in ("M1", "M2")]

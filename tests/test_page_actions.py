@@ -150,7 +150,7 @@ def test_each_entry_is_settled_where_it_stands_and_can_be_undone(reader, trouble
     assert "3 meters lack its readings" in entry(reader, "A file was refused").inner_text()
     assert entry(reader, "2024-03-20").count() == 1
     reader.press("Discard it")
-    assert "3 meters sent nothing for 25 h" in reader.press("Discard the file")
+    assert "3 points sent nothing for 25 h of this period" in reader.press("Discard the file")
     reader.click("Done here")
     reader.press("Undo")
     reader.press("Undo it")
@@ -174,3 +174,34 @@ def test_hand_readings_are_entered_on_a_phone_in_chinese(reader, troubled):
     for view in ("overview", "attention", "bills", "load", "history", "close?period=2024-03&"):
         reader.open(reader.base, f"{view}{'' if view.endswith('&') else '?'}lang=zh")
         assert "无法显示" not in reader.text() and reader.page.evaluate(TOO_WIDE) == [], view
+
+
+def test_a_dial_with_no_unit_is_asked_for_one_and_all_its_unfitting_readings_are_set_aside(reader, tmp_path):
+    site = Site.create(tmp_path / "site", grid="1h")
+    site.now = "2024-03-12"
+    values = [*(500 + hour for hour in range(240)), *[0] * 12]
+    rows = [f"M1,{MARCH + dt.timedelta(hours=hour)},{value}" for hour, value in enumerate(values)]
+    with live.serving(site, flags=["--now", site.now]) as server:
+        reader.sign_in(server, server.token("clerk", "admin"), "load")
+        assert "The file gives no unit." in drop(
+            reader, "Drop a file", {"a.csv": "\n".join(["meter,time,reading", *rows])}
+        )
+        reader.page.get_by_label("In which unit are the values?").fill("m3")
+        assert "The file gives no unit." not in reader.press("Read it this way")
+        reader.press("Load")
+        assert site.column("SELECT unit FROM points") == ["m3"]
+        reader.click("Needs attention")
+        settle(reader, "The newest reading does not fit", "Set aside")
+        assert site.totals(grids=["1d"]) == [239]
+
+
+def test_the_cost_so_far_is_that_of_the_days_shown_when_the_last_has_only_begun(reader, tmp_path):
+    site = Site.create(tmp_path / "site", grid="1h")
+    site.now = "2024-03-12"
+    site.points("*,*,PAP,Acc,kWh", "unit")
+    site.write("registry/tariffs.csv", TARIFFS)
+    site.write("registry/tenants.csv", "building,tenant_sign,formula,tariff\nB,Shop,M1,resale")
+    site.load(series([10 * hour for hour in range(8 * 24 + 7)], "M1", start=MARCH))
+    with live.serving(site, flags=["--now", site.now]) as server:
+        text = reader.sign_in(server, server.token("shop", "tenant:B/Shop"))
+        assert "1,980 kWh" in text and "Cost so far\n990.00" in text

@@ -32,8 +32,12 @@ def assert_is(value, kind, item=None, place="the answer"):
         assert isinstance(value, origin), place
         for found in value.values() if origin is dict else value:
             assert_is(found, arguments[-1], item, place)
+    elif origin in (Union, UnionType):
+        fitting = [one for one in arguments if isinstance(value, get_origin(one) or one)]
+        assert fitting, (place, value)
+        assert_is(value, fitting[0], item, place)
     else:
-        assert isinstance(value, arguments if origin in (Union, UnionType) else kind), (place, value)
+        assert isinstance(value, kind), (place, value)
 
 
 def keyword_types(field):

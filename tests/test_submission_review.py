@@ -78,7 +78,8 @@ def test_namesakes_and_reviewed_types_wait_and_a_restore_gives_the_same_rows(ser
         ("rejected", "client:boss"),
     ]
     assert listed[0]["content"] == {"name": "井", "sourceId": "1"}
-    assert server.client("nosy", "read").get("/api/sys/reviews").json()["resultData"]["rows"] == []
+    assert server.client("nosy", "master:CD_WELL").get("/api/sys/reviews").json()["resultData"]["rows"] == []
+    assert server.client("reader", "read").get("/api/sys/reviews").status_code == 403
     assert verdicts(submit("CD_WELL", {"name": "井", "sourceId": "1", "depth": 5})) == ["updated WELLDQ000000003"]
 
     assert admin.post("/api/sys/structured/manage/CD_EQUIP/declare", json={"review": True}).is_success

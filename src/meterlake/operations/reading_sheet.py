@@ -14,6 +14,7 @@ from meterlake.config.settings import Export
 from meterlake.core.clock import DAY, SECOND, Moment, to_datetime
 from meterlake.core.data_types import COUNTERS, USAGE_REGISTERS
 from meterlake.core.errors import UsageError, suggest
+from meterlake.core.quality import LONGEST_GAP
 from meterlake.fjd import dead_dials
 from meterlake.fjd.dead_dials import Dial
 from meterlake.fjd.dials.costs import BY_HAND
@@ -42,7 +43,8 @@ _COLUMNS = pa.schema(
     ]
 )
 _DIALS = """
-SELECT building, meter, funcid, name, unit, extra, collect_cycle, readings
+SELECT building, meter, funcid, name, unit, extra, collect_cycle, readings,
+    (epoch(last_time) - epoch(first_time)) / nullif(readings - 1, 0) AS mean_step
 FROM points JOIN (
     SELECT building, meter, funcid, arg_max(extra, coalesce(time_begin, '-infinity')) AS extra
     FROM point_settings GROUP BY ALL
@@ -56,8 +58,8 @@ def _names(point: Row) -> set[str]:
 
 
 def is_read_by_hand(dial: Row) -> bool:
-    """Whether a dial is read seldom, or has hardly been read yet."""
-    return dial["readings"] < 2 or (dial["collect_cycle"] or 0) * SECOND > BY_HAND
+    """Whether a dial is read seldom, either of late or on average, or has hardly been read yet."""
+    return dial["readings"] < 2 or max(dial["collect_cycle"] or 0, dial["mean_step"]) * SECOND > BY_HAND
 
 
 def _chosen(names: Sequence[str], dials: list[Row]) -> list[Row]:
@@ -99,7 +101,8 @@ def _last_readings(transaction: Transaction, keys: list[str], time: int) -> dict
         last = float(dial.value[-1]) / to_first_unit
         row: Row = {"last_read": to_datetime(int(dial.time[-1]), transaction.calendar.zone).date()}
         row["last_reading"] = round(last, 6)
-        if usage := expected_usage(dial, time):
+        # No usage is booked across a longer gap, so no reading can be expected to fit.
+        if time - dial.time[-1] <= LONGEST_GAP and (usage := expected_usage(dial, time)):
             to_dial = int(points.direction[dial.code]) / multiplier / to_first_unit
             ends = sorted(last + used * to_dial for used in (min(usage) / SLACK, max(usage) * SLACK))
             row |= {"expected_from": math.floor(round(ends[0], 6)), "expected_to": math.ceil(round(ends[1], 6))}

@@ -61,6 +61,9 @@ class Book:
         figures = "tenantdata_1d" if access.tenants else "servicedata_1d"
         ((self.oldest, self.newest),) = self.connection.sql(f"SELECT min(day), max(day) FROM {figures}").fetchall()
         ((self._newest_usage,),) = self.connection.sql(_NEWEST_USAGE.format(figures=figures)).fetchall()
+        # A bill holds all the usage of its period, even a single meter's, or that of a day which has only begun.
+        billable = f"SELECT max(day) FROM {figures} WHERE additive AND coverage > 0"
+        ((self._newest_billable,),) = self.connection.sql(billable).fetchall()
 
     def close(self) -> None:
         self._database.close()
@@ -110,19 +113,19 @@ class Book:
         """The newest billing period that has usage, as far as it has any."""
         if not (last := self._newest_usage or self.newest):
             return self.days(None, None)
-        first = self._billing_period(last).first
+        newest = self._billing_period(last)
+        first = newest.first
         if (last - first).days + 1 < FEWEST_DAYS <= (first - self.oldest).days:
             return self._billing_period(first - dt.timedelta(1))
-        return Days(max(first, self.oldest), last)
+        return Days(max(first, self.oldest), min(newest.last, self._newest_billable or last))
 
     def _billing(self, days: Days) -> str:
         """whole if the days are whole billing periods, begun if they hold all the figures of theirs, and else part."""
         first, last = self._billing_period(days.first).first, self._billing_period(days.last).last
         if (days.first, days.last) == (first, last):
             return "whole"
-        holds_all = (
-            self.oldest and days.first <= max(first, self.oldest) and days.last >= min(last, self._newest_usage or last)
-        )
+        last_billed = min(last, self._newest_billable or last)
+        holds_all = self.oldest and days.first <= max(first, self.oldest) and days.last >= last_billed
         return "begun" if holds_all else "part"
 
     def period(self, days: Days) -> Period:

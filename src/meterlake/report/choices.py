@@ -43,7 +43,9 @@ def _repair(choice: str, entry: Row, book: Book) -> Row:
     calendar, grid = book.calendar, book.snapshot.state.grid
     since, until = (to_instant(entry[name], calendar.zone) for name in ("since", "until"))
     if choice == "swap":
-        return {"kind": choice, "time": show((since + until - 1) // 2, calendar.zone)}
+        # The new meter comes before the first of the pending readings, however many they are.
+        time = since - 1 if entry["kind"] == "pending" else (since + until - 1) // 2
+        return {"kind": choice, "time": show(time, calendar.zone)}
     if choice == "reading":
         return {"kind": choice, "time": show(since, calendar.zone), "override": True}
     if choice == "set_aside":

@@ -84,9 +84,11 @@ found AS MATERIALIZED (
         FROM episode SEMI JOIN own USING (id)
         WHERE NOT confirmed AND since < watched_until() AND last_day >= anomalies_since()
         UNION ALL BY NAME
-        -- A step's time is that of the reading which ends it. A dial that keeps restarting is a check's matter.
+        -- A step's time is that of the reading which ends it, and pending readings last until the newest one.
+        -- A dial that keeps restarting is a check's matter.
         SELECT
-            id, if(code IN ('jump', 'pending'), code, 'swap') AS kind, 1 AS rank, code, facts, time AS until,
+            id, if(code IN ('jump', 'pending'), code, 'swap') AS kind, 1 AS rank, code, facts,
+            if(code = 'pending', greatest(time, heard_until), time) AS until,
             if(code = 'pending', time, time - to_seconds(coalesce(collect_cycle, 1))) AS since,
             if(code = 'reset', daily * collect_cycle / 86400, abs(amount * multiplier)) AS at_stake
         FROM odd_step JOIN own USING (id)

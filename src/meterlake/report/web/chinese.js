@@ -258,6 +258,7 @@ const CHINESE = {
   "The change has been made.": "更改已生效。",
   "The check “{0}” fails": "检查“{0}”未通过",
   "The end": "结束",
+  "The file gives no unit. Name it below, or tariffs and carbon factors will take the figures as they stand.": "文件没有给出单位。请在下方填写，否则电价和碳排放因子将直接按原数值计算。",
   "The file has been discarded. It stays in the archive.": "文件已作废，原件仍保留在归档中。",
   "The file is larger than 1 GB. Send it in parts.": "文件超过 1 GB，请分批上传。",
   "The full message": "原始说明（英文）",

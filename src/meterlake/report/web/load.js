@@ -130,11 +130,13 @@ async function previewLoad(box, source, options = {}, { columns = {}, done } = {
   columns = { ...columns, ...(result.question ?? result.offer)?.columns };
   const asking = (asked) => !done && optionsForm(result.options, Object.keys(columns), asked, again);
   if (result.is_ready) {
-    const loaded = h("div"), settings = asking(result.offer || result.options.time ? ALWAYS_OFFERED : []);
+    const loaded = h("div"), lacksUnit = result.points.items.some((point) => point.is_new && point.data_type && !point.unit);
+    const settings = asking([...(result.offer || result.options.time ? ALWAYS_OFFERED : []), ...(lacksUnit ? ["unit"] : [])]);
+    const unitless = lacksUnit && h("p", { class: "warn" }, t("The file gives no unit. Name it below, or tariffs and carbon factors will take the figures as they stand."));
     const next = () => { done?.(); return !queue.length && !source.delivery && !done && to("overview", { first: null, last: null }); };
     if (settings) settings.oninput = () => withdrawPreview(loaded);
     show(loaded, effectOf(result), applyButton(loaded, rehearsal, t("Load"), t("{0} has been loaded.", result.files[0].name), next));
-    return show(box, h("h3", {}, result.files[0].name), pointsOf(result), result.offer?.text && original(result.offer.text), settings, loaded);
+    return show(box, h("h3", {}, result.files[0].name), pointsOf(result), result.offer?.text && original(result.offer.text), unitless, settings, loaded);
   }
   if (!refused) return show(box, note(t("This file has been loaded before, so there is nothing to do.")));
   const text = result.question?.text ?? refused.reason, named = [...text.matchAll(ASKS)].map(([, flag]) => flag.replaceAll("-", "_"));
