@@ -77,7 +77,8 @@ said AS (
     SELECT
         *,
         CASE
-            WHEN kind = 'zero' THEN if(growth > 0.1, 'anomaly_hours', 'anomaly_zero')
+            WHEN kind = 'zero' AND growth > 0.1 THEN 'anomaly_hours'
+            WHEN kind = 'zero' THEN 'anomaly_zero'
             WHEN kind = 'stuck' THEN 'anomaly_stuck'
             WHEN kind = 'level shift' THEN 'anomaly_shift'
             WHEN kind = 'night base load' THEN 'anomaly_night'

@@ -21,7 +21,8 @@ WITH told AS (
             WHEN step = 'topup' THEN 'story_top_up'
             ELSE 'story_usage'
         END AS code,
-        if(step = 'glitch', [readings::VARCHAR], []::VARCHAR[]) || [from_value, to_value]::VARCHAR[] AS facts,
+        CASE WHEN step = 'glitch' THEN [readings::VARCHAR] ELSE []::VARCHAR[] END
+            || [from_value, to_value]::VARCHAR[] AS facts,
         CASE code WHEN 'story_glitch' THEN 'set_aside' WHEN 'story_usage' THEN 'reading' WHEN 'story_rollover' THEN NULL ELSE 'swap' END AS picks,
         CASE code WHEN 'story_glitch' THEN time WHEN 'story_restart' THEN time_end - INTERVAL 1 SECOND ELSE time_end END AS instant,
         CASE WHEN picks IS NOT NULL THEN {

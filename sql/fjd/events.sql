@@ -49,20 +49,21 @@ WITH event AS (
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'gap', amount, false,
-        if(method IS NULL, 'gap', 'filled_gap'), [format('{:.2f}', seconds_between(time, time_end) / 3600), method],
+        CASE WHEN method IS NULL THEN 'gap' ELSE 'filled_gap' END,
+        [format('{:.2f}', seconds_between(time, time_end) / 3600), method],
         day, local_time
     FROM fjd_gaps
     UNION ALL
     SELECT
         building, meter, funcid, min(time_begin), max(time_end), 'overlap', NULL, bool_or(kind = 'part'),
-        if(bool_or(kind = 'part'), 'part_overlap', 'overlap'), [delivery_id, replaced_by],
+        CASE WHEN bool_or(kind = 'part') THEN 'part_overlap' ELSE 'overlap' END, [delivery_id, replaced_by],
         CAST(timezone(lake_zone(), min(time_begin)) AS DATE), timezone(lake_zone(), min(time_begin))
     FROM fjd_overlaps WHERE replaced_by IS NOT NULL
     GROUP BY building, meter, funcid, delivery_id, replaced_by, day
     UNION ALL
     SELECT
         building, meter, funcid, time, time_end, 'estimate', amount, amount IS NOT NULL,
-        if(models IS NULL, 'not_estimated', 'estimated'), [models],
+        CASE WHEN models IS NULL THEN 'not_estimated' ELSE 'estimated' END, [models],
         day, local_time
     FROM fjd_estimates
     UNION ALL
