@@ -138,6 +138,8 @@ def test_each_entry_is_settled_where_it_stands_and_can_be_undone(reader, trouble
     assert "−18.00" in reader.press("Undo")
     assert "Usage missing for 24 h" in reader.press("Undo it") and site.one(billed) == 540
 
+    reader.press("Set the usage", gone := entry(reader, "Gone to zero"))
+    assert gone.get_by_label("Use (kWh)").input_value() == ""
     settle(reader, "Gone to zero", "Estimate a dead meter")
     settle(reader, "An hour is far above", "Confirm")
     assert site.one("SELECT max(data_value) FROM servicedata_1h WHERE meter = 'SPIKE'") == 350

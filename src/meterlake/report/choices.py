@@ -10,8 +10,8 @@ from meterlake.report.book import Book
 from meterlake.storage.schema import Row
 
 _OF_POINTS = {
-    "zero": ("usage", "dead", "set_aside", "confirm"),
-    "stuck": ("usage", "dead", "set_aside", "confirm"),
+    "zero": ("dead", "usage", "set_aside", "confirm"),
+    "stuck": ("dead", "usage", "set_aside", "confirm"),
     "level shift": ("usage", "confirm"),
     "unusual day": ("usage", "confirm"),
     "night base load": ("confirm",),
@@ -52,18 +52,16 @@ def _repair(choice: str, entry: Row, book: Book) -> Row:
         # The reading that ends an hour holds its usage, if the point is a dial.
         is_step = entry.get("check") in ("outliers", "plausible_usage") and entry.get("data_type") in REGISTERS
         shift = 1_000_000 * is_step
-        edges = (
-            since + shift,
-            until + (shift or 1_000_000 * ("amount" not in entry and entry.get("check") != "outliers")),
-        )
+        ends_at_a_reading = entry["kind"] not in ("zero", "stuck") and entry.get("check") != "outliers"
+        edges = since + shift, until + (shift or 1_000_000 * ends_at_a_reading)
     elif choice == "confirm" and entry["kind"] != "gap":
         edges = calendar.start("1d", since), calendar.finish("1d", max(until - 1, since))
     else:
         edges = calendar.start(grid, since), calendar.finish(grid, max(until - 1, since))
     fields: Row = {"time": show(edges[0], calendar.zone), "until": show(edges[1], calendar.zone)}
     if choice == "usage":
-        usual = {"value": float(f"{entry['amount']:.6g}")} if "amount" in entry else {}
-        return fields | usual | {"kind": choice, "override": entry["kind"] != "missing"}
+        # What an anomaly calls usual comes from many weeks. It can be far from these days, so it is never filled in.
+        return fields | {"kind": choice, "override": entry["kind"] != "missing"}
     return fields | ({"kind": "estimate", "override": True} if choice == "dead" else {"kind": choice})
 
 

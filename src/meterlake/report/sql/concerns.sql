@@ -80,7 +80,7 @@ found AS MATERIALIZED (
         -- Gaps of under an hour in all are not worth a look.
         HAVING kind <> 'gap' OR sum(hours) >= 1
         UNION ALL BY NAME
-        SELECT id, kind, 2 AS rank, local_midnight(day) AS since, local_midnight(last_day + 1) AS until, at_stake, usual AS amount, code, facts
+        SELECT id, kind, 2 AS rank, local_midnight(day) AS since, local_midnight(last_day + 1) AS until, at_stake, code, facts
         FROM episode SEMI JOIN own USING (id)
         WHERE NOT confirmed AND since < watched_until() AND last_day >= anomalies_since()
         UNION ALL BY NAME

@@ -20,7 +20,7 @@ CREATE TEMP TABLE day_total (id INTEGER, day DATE, value DOUBLE, coverage DOUBLE
 
 CREATE TEMP TABLE concern (
     id INTEGER, kind VARCHAR, first_day DATE, last_day DATE, at_stake DOUBLE, hours DOUBLE, count INTEGER,
-    since TIMESTAMPTZ, until TIMESTAMPTZ, amount DOUBLE, cause VARCHAR, code VARCHAR, facts VARCHAR[],
+    since TIMESTAMPTZ, until TIMESTAMPTZ, cause VARCHAR, code VARCHAR, facts VARCHAR[],
     "check" VARCHAR, example VARCHAR
 );
 
