@@ -136,3 +136,14 @@ def test_a_kill_or_a_full_database_leaves_the_last_version_and_the_next_export_i
 def test_a_server_that_is_not_there_is_named(site, scheme):
     code, output = site.cli("export", "original", "--to", url := f"{scheme}://lake@127.0.0.1:{free_port()}/lake")
     assert code and url in output and "refused" in output
+
+
+def test_an_overwrite_that_fails_keeps_the_old_table_in_step(site, target):
+    old, new = "SELECT range AS n FROM range(3)", "SELECT 1 AS other"
+    target.export(site, old)
+    with pytest.raises(UsageError, match="Conversion"):
+        target.export(site, "SELECT ('x' || range)::INT AS other FROM range(2)", if_exists="overwrite")
+    assert target.export(site, old) == "0 added, 0 removed, and 3 in all."
+    assert target.export(site, new, if_exists="overwrite") == "1 added, 0 removed, and 1 in all."
+    assert target.export(site, new) == "0 added, 0 removed, and 1 in all."
+    assert not [name for name in sa.inspect(target.engine).get_table_names() if name.startswith("meterlake_new")]

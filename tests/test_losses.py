@@ -171,3 +171,27 @@ def test_an_estimate_across_a_missing_reading_gives_no_loss(new_site):
     send(site, [row for row in FIXED if row[:2] != ("a1", 3)])
     found = site.rows("SELECT status, data_flag, loss IS NULL FROM losses WHERE node_sign = 'A1' ORDER BY day")
     assert found == [*[("high", 0, False)] * 2, *[("incomplete", 1, True)] * 2, ("high", 0, False)]
+
+
+def test_what_both_sides_feed_in_has_entered(site):
+    site.points("*,*,PAP,Net")
+    site.write("registry/energy_model.csv", AREAS)
+    load(site, {"T1": ("A1", 6), "a": ("A1", -2)})
+    assert site.rows(SHOWN) == [("A1", 6, -2, 8, 1, "high")]
+
+
+def test_a_daily_check_follows_the_end_of_a_day_and_an_edit_of_the_registry(site):
+    failing = "SELECT count(*) FROM checks WHERE check_name = 'high_loss' AND NOT passed"
+    site.points("*,*,PAP,Interval")
+    site.write("registry/energy_model.csv", AREAS)
+    site.write("sql/checks/high_loss.sql", "-- Daily: yes\nSELECT day, node_sign FROM losses WHERE status = 'high'")
+    rows = [f"LN,{meter},PAP,{hours(hour)},{used},A1" for meter, used in (("T1", 10), ("a", 8)) for hour in range(24)]
+    site.now = str(hours(23.5))
+    site.run(site.write("day.csv", "\n".join(["building,meter,funcid,receivetime,data,area", *rows])))
+    assert site.column(failing) == [0]
+    site.now = str(hours(27))
+    site.run()
+    assert (site.column("SELECT status FROM losses"), site.column(failing)) == (["high"], [1])
+    site.write("registry/energy_model.csv", AREAS.replace("LIKE 'T%',\n", "LIKE 'T%',50%\n", 1))
+    site.run()
+    assert (site.column("SELECT status FROM losses"), site.column(failing)) == (["normal"], [0])

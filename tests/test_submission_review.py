@@ -120,3 +120,23 @@ def test_files_from_the_inbox_are_held_to_the_same_rules(site):
     (rejected,) = site.run().rejected
     assert "'epr' is not a listed source system" in rejected.reason
     assert site.rows("SELECT count(*), (SELECT status FROM submission_reviews) FROM cd_well") == [(1, "waiting")]
+
+
+def test_a_waiting_row_cannot_undo_a_later_one_for_the_same_thing(site):
+    def submit(kind, *data):
+        site.files += 1
+        head = {"mdType": "CD_WELL", "dataRegion": "DQ", "configId": "erp"} if kind == "register" else {}
+        site.drop(f"{site.files}.submission.json", json.dumps(head | {"submission": kind, "data": data}))
+        assert not site.run().rejected
+
+    submit("register", *({"name": "South", "sourceId": number} for number in "123"))
+    submit("register", {"name": "South", "sourceId": "1", "depth": 5}, {"name": "South 2", "sourceId": "2"})
+    assert site.column("SELECT status FROM submission_reviews ORDER BY review_id") == ["outdated", "waiting"]
+    submit("register", {"name": "South", "sourceId": "3", "depth": 7})
+    submit("review", *({"reviewId": f"R00000000{number}", "approve": True} for number in (3, 2, 1)))
+    assert site.column("SELECT status FROM submission_reviews ORDER BY review_id") == [
+        "outdated",
+        "inserted",
+        "updated",
+    ]
+    assert site.column("SELECT name FROM cd_well ORDER BY id") == ["South", "South 2", "South"]

@@ -3,6 +3,7 @@
 -- Layer: tenantdata
 -- Looks among: named_terms
 -- Daily: yes
+-- When: the clock moves
 WITH figure AS NOT MATERIALIZED (
     SELECT 'servicedata' AS layer, building, meter AS sign, funcid AS part, day, coverage FROM servicedata_1d
     UNION ALL

@@ -4,7 +4,7 @@
 -- Column supplied: What the node's own meter measured.
 -- Column sold: The sum of its children.
 -- Column loss: supplied less sold; NULL if the status is incomplete.
--- Column entered: What was supplied, or what the children fed back if that is more.
+-- Column entered: What flowed in: what was supplied, and what the children on balance fed back.
 -- Column loss_rate: The loss as a share of what entered.
 -- Column status: normal, high, negative, or incomplete if it cannot be computed for want of readings.
 -- Column max_loss: The highest rate that is normal.
@@ -50,7 +50,7 @@ children AS (
 rated AS (
     SELECT
         building, model_sign, node_sign, name, day, data_value AS supplied, sold, loss,
-        CASE WHEN loss IS NOT NULL THEN greatest(supplied, -sold, 0) END AS entered, loss / nullif(entered, 0) AS loss_rate,
+        CASE WHEN loss IS NOT NULL THEN greatest(supplied, 0) + greatest(-sold, 0) END AS entered, loss / nullif(entered, 0) AS loss_rate,
         coalesce(max_loss, 0.1) AS highest, unit, coverage, sold_coverage, children.data_flag, children.measured_share
     FROM figure
     JOIN children USING (building, model_sign, node_sign, day)

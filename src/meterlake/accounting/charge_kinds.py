@@ -196,20 +196,29 @@ class ChargeKind(NamedTuple):
     measure: Measure = Measure.USAGE
     on_charges: Callable[[PoolPeriod, int, Array], Charge | None] | None = None
     """In place of `rule`, for a kind that is also given each member's rounded sum of the charges that it applies to."""
+    is_for_any_dates: bool = False
+    """Whether it comes to the same however the time is cut into periods, so that a bill of any dates can be priced."""
+    needs_calendar: bool = False
+    """Whether it needs the figures of the period's own days, and so cannot be billed from reading to reading."""
+    is_prepaid: bool = False
+    """Whether it is a price for each unit used, which the top-ups of a prepaid meter have paid."""
+    sums_rows: bool = False
+    """Whether its line adds up rows that `charges_1d` does not meter, so that an invoice can show two prices of it."""
 
 
 CHARGE_KINDS = {
-    "energy": ChargeKind(usage_charge, Metering.USAGE),
-    "surcharge": ChargeKind(usage_charge, Metering.USAGE),
-    "tier": ChargeKind(tier_charge),
-    "demand": ChargeKind(demand_charge, Metering.PEAK_LOAD, Measure.LOAD),
-    "capacity": ChargeKind(capacity_charge, measure=Measure.LOAD),
-    "fixed": ChargeKind(fixed_charge, measure=Measure.PERIOD),
-    "export": ChargeKind(usage_charge, Metering.EXPORT),
-    "net_metering": ChargeKind(),  # It has no line: it leaves exports in the usage that the other rows price.
+    "energy": ChargeKind(usage_charge, Metering.USAGE, is_for_any_dates=True, is_prepaid=True),
+    "surcharge": ChargeKind(usage_charge, Metering.USAGE, is_for_any_dates=True, is_prepaid=True),
+    "tier": ChargeKind(tier_charge, is_prepaid=True, sums_rows=True),
+    "demand": ChargeKind(demand_charge, Metering.PEAK_LOAD, Measure.LOAD, needs_calendar=True),
+    "capacity": ChargeKind(capacity_charge, measure=Measure.LOAD, sums_rows=True),
+    "fixed": ChargeKind(fixed_charge, measure=Measure.PERIOD, sums_rows=True),
+    "export": ChargeKind(usage_charge, Metering.EXPORT, is_for_any_dates=True),
+    # This has no line: it leaves exports in the usage that the other rows price.
+    "net_metering": ChargeKind(is_for_any_dates=True),
     "minimum": ChargeKind(measure=Measure.PERIOD, on_charges=minimum_charge),
-    "percent": ChargeKind(measure=Measure.MONEY, on_charges=percent_charge),
-    "power_factor": ChargeKind(measure=Measure.MONEY, on_charges=power_factor_charge),
+    "percent": ChargeKind(measure=Measure.MONEY, on_charges=percent_charge, is_for_any_dates=True, sums_rows=True),
+    "power_factor": ChargeKind(measure=Measure.MONEY, on_charges=power_factor_charge, needs_calendar=True),
 }
 
 

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from functools import cached_property
 
+from meterlake.accounting.charge_kinds import CHARGE_KINDS
 from meterlake.accounting.compiler import Compiler
 from meterlake.accounting.names import Subject
 from meterlake.accounting.prices import Tariff
 from meterlake.core.data_types import BALANCES, COUNTERS, USAGE_REGISTERS
 from meterlake.frames.keys import SEPARATOR
-
-_BY_CALENDAR = ("demand", "power_factor")
 
 
 class Operands:
@@ -60,7 +59,7 @@ class Operands:
         if not (source and point and is_own) or point.data_type not in set(USAGE_REGISTERS) - set(COUNTERS):
             cause = f"{subject} has by_readings, which needs a tariff, and one unshared register as the formula"
             raise row.error(cause, "Give each meter an item of its own, or empty by_readings.")
-        if rate := next((one for one in tariff.rates if one.kind in _BY_CALENDAR or one.daily), None):
+        if rate := next((one for one in tariff.rates if CHARGE_KINDS[one.kind].needs_calendar or one.daily), None):
             cause = f"{subject} has by_readings, and its charge {rate.charge} goes by the days of the calendar"
             raise row.error(cause, "Give it another tariff, or empty by_readings.")
         return SEPARATOR.join(source[1:])

@@ -14,7 +14,6 @@ from meterlake.frames.arrays import Array
 
 PRICE_DECIMALS = 10
 """A mean price is rounded to this many places, so that a price that did not vary reads as it was written."""
-_BY_UNIT_USED = ("energy", "surcharge", "tier")
 
 
 class RoundedCharge(NamedTuple):
@@ -96,7 +95,7 @@ def _tariff_charges(period: PoolPeriod) -> list[RoundedCharge]:
 def paid_by_top_ups(period: PoolPeriod, charges: list[RoundedCharge]) -> dict[tuple[str, str], Array]:
     """By line, the cents that a top-up pays for: the prices for each unit used, and the percentages on those."""
     billed = _cents_by_line(charges)
-    paid = {line: cents for line, cents in billed.items() if line[1] in _BY_UNIT_USED}
+    paid = {line: cents for line, cents in billed.items() if CHARGE_KINDS[line[1]].is_prepaid}
     for index, rate in enumerate(period.rates):
         if rate.kind == "percent" and (line := (rate.charge, rate.kind)) in billed and line not in paid:
             base = base_amounts(period, index, billed)

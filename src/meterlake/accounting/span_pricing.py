@@ -3,13 +3,12 @@
 from enum import StrEnum
 
 from meterlake.accounting.bills import period_of
+from meterlake.accounting.charge_kinds import CHARGE_KINDS
 from meterlake.accounting.prices import PER_DAY, Tariff
 from meterlake.frames.calendar import Calendar
 
 MONTHLY_BILL_DAYS = range(27, 34)
 """A monthly reading may slip by a few days, around a weekend or a holiday, and the bill is still one month's."""
-_FOR_ANY_DATES = ("energy", "surcharge", "export", "net_metering", "percent")
-"""The kinds of charge that do not depend on where a period begins and ends. Nor do daily tiers and fixed charges."""
 
 
 class SpanPricing(StrEnum):
@@ -33,7 +32,8 @@ def pricing_of(tariff: Tariff, begin: int, end: int, billing_day: int, calendar:
     if tariff.periods_remembered or any(rate.yearly for rate in in_force):
         return SpanPricing.NEEDS_HISTORY
     if all(
-        rate.kind in _FOR_ANY_DATES or rate.daily or (rate.kind, rate.unit) == ("fixed", PER_DAY) for rate in in_force
+        CHARGE_KINDS[rate.kind].is_for_any_dates or rate.daily or (rate.kind, rate.unit) == ("fixed", PER_DAY)
+        for rate in in_force
     ):
         return SpanPricing.BY_USAGE
     days = calendar.day_number(end) - calendar.day_number(begin)

@@ -75,6 +75,12 @@ class Checker:
         day_start = self.transaction.calendar.day_start
         return day_start(self.transaction.base.state.clock) != day_start(self.transaction.state.clock)
 
+    def _days_ended(self, timed: list[Table]) -> list[dt.date]:
+        """The days with rows in the `timed` tables that have ended since the last build."""
+        transaction = self.transaction
+        since, until = (transaction.calendar.day_start(one.state.clock) for one in (transaction.base, transaction))
+        return self.days_held(*timed, within=Selection.whole([""], since, until)) if since < until else []
+
     def _have_points_changed(self) -> bool:
         transaction = self.transaction
         return transaction.differs("point_count", "registry_digest") or transaction.has_changed(
@@ -142,6 +148,8 @@ class Checker:
             return any(transaction.has_changed(table.name) for table in (*ANOMALY_TABLES, tables.REPAIRS))
         if any(map(transaction.has_changed, read)):
             return True
+        if check.layer == LAYER and self._is_new_day():
+            return True
         return when == "the clock moves" and transaction.differs(
             "clock", "senders", "listed_files", "declared", "fresh_seconds", "completeness"
         )
@@ -156,10 +164,14 @@ class Checker:
         if check.name == "stray_points" and check.layer != LAYER and not strays.are_possible(transaction):
             return [Outcome(check.name, check.layer, None, blocking=False)]
         timed = [table for table in stored if table.grid or table.name == tables.ORIGINAL.name]
-        if afresh:
+        # Nothing says on which days a user's check depends on a table that is not built by days, such as `formulas`.
+        others = (table.name for table in stored if table not in timed)
+        if afresh or (check.layer == LAYER and any(map(transaction.has_changed, others))):
             days = self.days_held(*timed)
         else:
             built = [self.days_built(table.name) for table in timed]
+            if check.layer == LAYER or check.header.get("when") == "the clock moves":
+                built.append(self._days_ended(timed))
             # An edited formula also bears on days on which it has no figures, for which nothing was built.
             if read & {tables.NAMED_TERMS.name, tables.FORMULA_MEMBERS.name}:
                 built.append(self.days_held(*timed, within=self._edited))

@@ -2,5 +2,5 @@
 
 VERSION = 3
 """A lake whose figures were computed under an earlier version is rebuilt by its next run."""
-DIGEST = "d5058b82c0cd5961"
+DIGEST = "c35e466572287f83"
 """Of the modules that hold the rules, when the version was recorded. A test fails if they have changed since."""

@@ -11,7 +11,8 @@ from meterlake.core.errors import DeliveryError, suggest
 from meterlake.formats import limits
 from meterlake.frames.selection import Selection
 from meterlake.ingest.submissions.matching import BY_ID_FIRST
-from meterlake.ingest.submissions.rows import REFUSED, UNCHANGED, WAITING, Submission, Verdict, keep_verdicts
+from meterlake.ingest.submissions.review_queue import WAITING
+from meterlake.ingest.submissions.rows import REFUSED, UNCHANGED, Submission, Verdict, keep_verdicts
 from meterlake.registry import declarations
 from meterlake.storage.schema import Row
 from meterlake.storage.tables import REVIEWS, SOURCE_SYSTEMS
@@ -49,13 +50,15 @@ def _decision(line: int, row: Any, waiting: dict[str, Row]) -> _Decision:
 def _carried_out(transaction: Transaction, decisions: list[_Decision], delivery: Delivery) -> Iterator[Verdict]:
     """Apply the rows that `decisions` approve, and yield their verdicts.
 
-    Each row is validated against the table as it is now, and is refused if it no longer fits.
+    Rows are applied in the order in which they were sent. Each is validated against the table as it is now, and is
+    refused if it no longer fits.
     """
 
     def submission(one: _Decision) -> tuple[str, ...]:
         return tuple(one.waiting[name] or "" for name in ("table_name", "operation", "data_region", "config_id"))
 
-    for (table, *head), alike in groupby((one for one in decisions if one.is_approved), submission):
+    in_order = sorted((one for one in decisions if one.is_approved), key=lambda one: one.waiting["review_id"])
+    for (table, *head), alike in groupby(in_order, submission):
         operation, region, system = head
         declaration, times = declarations.find(transaction.state, table), (delivery.delivery_id, delivery.received_at)
         approved = Submission(

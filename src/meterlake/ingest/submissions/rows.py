@@ -11,15 +11,15 @@ from meterlake.formats import limits
 from meterlake.frames.keys import SEPARATOR
 from meterlake.frames.selection import Selection
 from meterlake.ingest.submissions.matching import NAMESAKES_WAIT, Matcher, Submitted, is_live, joined_key, key_text
+from meterlake.ingest.submissions.review_queue import WAITING, ReviewQueue
 from meterlake.registry import declarations
 from meterlake.registry.declarations import ATTRIBUTES, Declaration
 from meterlake.storage.schema import Row
-from meterlake.storage.tables import MASTER_MAPPINGS, REVIEWS, SUBMISSION_VERDICTS
+from meterlake.storage.tables import MASTER_MAPPINGS, SUBMISSION_VERDICTS
 from meterlake.storage.transaction import Transaction
 
 OPERATIONS = ("register", "mapping", "insert", "update", "upsert", "delete")
-REFUSED, UNCHANGED, WAITING = "refused", "unchanged", "waiting"
-_REQUEST = ("table_name", "operation", "data_region", "config_id", "content")
+REFUSED, UNCHANGED = "refused", "unchanged"
 
 
 class Verdict(NamedTuple):
@@ -63,7 +63,6 @@ class Submission:
         self._revisions: list[Row] = []
         self._changed_keys: set[str] = set()
         self._mapped: dict[str, Row] = {}
-        self._waiting: list[Row] = []
 
     def _read_ids(self, table: str) -> set[str]:
         return set(
@@ -134,22 +133,8 @@ class Submission:
             raise _NeedsReviewError(f"every change to {self.declaration.name} is reviewed")
 
     @cached_property
-    def _review_ids(self) -> dict[tuple[str, ...], str]:
-        """The review id of each waiting row, keyed by the `_REQUEST` fields, which identify a request."""
-        waiting = (row for row in self.transaction.records(REVIEWS) if row["status"] == WAITING)
-        return {tuple(row[name] for name in _REQUEST): row["review_id"] for row in waiting}
-
-    def _wait(self, row: Submitted, cells: Any, reason: str) -> Verdict:
-        """Queue `row` for review, and return its verdict. A row that is sent again while it waits is queued once."""
-        content = json.dumps(cells, default=str, sort_keys=True)
-        request = self.declaration.name, self.operation, row.region, self.config_id, content
-        if not (name := self._review_ids.get(request)):
-            name = self._review_ids[request] = (
-                f"R{self.transaction.tables[REVIEWS.name].rows + len(self._waiting) + 1:09}"
-            )
-            origin = {"review_id": name, "reason": reason, "delivery_id": self.delivery_id, "line": row.line}
-            self._waiting.append(dict(zip(_REQUEST, request, strict=True)) | origin | {"status": WAITING})
-        return Verdict(row.line, WAITING, None, f"it waits for review as {name}, since {reason}")
+    def _queue(self) -> ReviewQueue:
+        return ReviewQueue(self.transaction, self.declaration, self.config_id, self.delivery_id)
 
     def _change(self, row: Submitted, matcher: Matcher) -> Verdict:
         last = matcher.find(row, self.operation)
@@ -206,16 +191,18 @@ class Submission:
         matcher = Matcher(transaction, self.declaration, self.config_id, rows, self.rules)
         for row in rows:
             try:
-                verdicts.append(self._map(row, self._change(row, matcher), matcher))
+                verdicts.append(verdict := self._map(row, self._change(row, matcher), matcher))
+                self._queue.outdate(self.operation, row, as_sent[row.line], verdict.id or "")
             except _NeedsReviewError as reason:
-                verdicts.append(self._wait(row, as_sent[row.line], str(reason)))
+                name = self._queue.add(self.operation, row, as_sent[row.line], str(reason))
+                verdicts.append(Verdict(row.line, WAITING, None, f"it waits for review as {name}, since {reason}"))
             except ValueError as problem:
                 verdicts.append(Verdict(row.line, REFUSED, None, _reason(problem)))
         standing = [record for key in sorted(self._changed_keys) for record in matcher.standing(key)]
         transaction.insert(history, self._revisions)
         transaction.insert(table, standing, Selection.whole(self._changed_keys))
         transaction.insert(MASTER_MAPPINGS, list(self._mapped.values()), Selection.whole(self._mapped))
-        transaction.insert(REVIEWS, self._waiting)
+        self._queue.save()
         keep_verdicts(transaction, self.delivery_id, table.name, verdicts)
         declaration = replace(self.declaration, serials=matcher.serials)
         transaction.state.declared = transaction.state.declared | {table.name: declaration.to_json()}

@@ -62,6 +62,10 @@ class Database(ABC):
     def load(self, target: sa.Connection, table: sa.Table, rows: duckdb.DuckDBPyRelation, scratch: Path) -> None:
         """Insert rows that have the table's columns, within the connection's transaction."""
 
+    @abstractmethod
+    def swap(self, target: sa.Connection, new: str, name: str) -> None:
+        """Put the table `new` in the place of the table `name`, in one step."""
+
     def column_type(self, kind: str, is_id: bool) -> Any:
         if kind.startswith("DECIMAL"):
             digits, decimals = map(int, kind[len("DECIMAL(") : -1].split(","))
@@ -83,6 +87,10 @@ class PostgreSQL(Database):
         with cursor, cursor.copy(statement) as copy, path.open("rb") as file:
             while data := file.read(1 << 20):
                 copy.write(data)
+
+    def swap(self, target: sa.Connection, new: str, name: str) -> None:
+        target.exec_driver_sql(f"DROP TABLE {identifier(name)}")
+        target.exec_driver_sql(f"ALTER TABLE {identifier(new)} RENAME TO {identifier(name)}")
 
 
 class MySQL(Database):
@@ -126,6 +134,11 @@ class MySQL(Database):
                 step = max(self.STATEMENT_BYTES // max(map(len, values)), 1)
                 for first in range(0, len(values), step):
                     cursor.execute(head + ",".join(values[first : first + step]))
+
+    def swap(self, target: sa.Connection, new: str, name: str) -> None:
+        target.exec_driver_sql(f"DROP TABLE IF EXISTS `{new}_old`")
+        target.exec_driver_sql(f"RENAME TABLE `{name}` TO `{new}_old`, `{new}` TO `{name}`")
+        target.exec_driver_sql(f"DROP TABLE `{new}_old`")
 
 
 def at(export: Export, folder: Path) -> Database:

@@ -71,6 +71,7 @@ class _Mirror:
             f"CAST({identifier(old)} AS {kind}) AS {identifier(new)}"
             for old, (new, kind) in zip(answer.columns, self.kinds.items(), strict=True)
         )
+        self._layout = _digest([repr(self.kinds)])
         self._has_day = self.kinds.get("day") == "DATE"
         self.table = sa.Table(
             name,
@@ -100,24 +101,42 @@ class _Mirror:
         )
         self._own, self._own_days = (table.c.table_name == name for table in (self.exports, self.days))
 
-    def claim(self, target: sa.Connection, lake_id: str, may_replace: bool, place: str) -> None:
-        """Make the table if need be. MySQL commits with each change of a table, so any step may be the last."""
-        name, layout = self.table.name, _digest([repr(self.kinds)])
-        self.table.metadata.create_all(target, [self.exports, self.days])
-        known = target.execute(self.exports.select().where(self._own)).first()
-        exists = sa.inspect(target).has_table(name)
-        if exists and known and (known.lake_id, known.layout) == (lake_id, layout):
-            return
-        if exists and not may_replace:
-            whose = "has other columns" if known and known.lake_id == lake_id else "is not from this lake"
-            remedy = "Give another --name, or --if-exists overwrite to drop it and make it again."
-            raise UsageError(f"The table {name} is there already, and {whose}", place, remedy)
-        if exists:
-            self.table.drop(target)
+    def _make(self, target: sa.Connection, lake_id: str) -> None:
+        """Make the table anew and empty. MySQL commits with each change of a table, so any step may be the last."""
+        self.table.drop(target, checkfirst=True)
+        self._forget(target)
+        record = {"table_name": self.table.name, "lake_id": lake_id, "lake_version": 0, "layout": self._layout}
+        target.execute(self.exports.insert().values(record))
+        self.table.create(target)
+
+    def _forget(self, target: sa.Connection) -> None:
         target.execute(self.days.delete().where(self._own_days))
         target.execute(self.exports.delete().where(self._own))
-        target.execute(self.exports.insert().values(table_name=name, lake_id=lake_id, lake_version=0, layout=layout))
-        self.table.create(target)
+
+    def claim(self, target: sa.Connection, lake_id: str) -> str:
+        """Make the table if there is none. Returns why the one that is there cannot be kept in step, if it cannot."""
+        self.table.metadata.create_all(target, [self.exports, self.days])
+        target.commit()
+        if not sa.inspect(target).has_table(self.table.name):
+            self._make(target, lake_id)
+        known = target.execute(self.exports.select().where(self._own)).first()
+        if not known or known.lake_id != lake_id:
+            return "is not from this lake"
+        return "" if known.layout == self._layout else "has other columns"
+
+    def replace(
+        self, target: sa.Connection, lake_id: str, version: int, stamps: dict[int, str] | None
+    ) -> Mirrored | None:
+        """Fill a table of another name, and only then put it in this one's place, so that a failure loses no row."""
+        name = self.table.name
+        new = _Mirror(self.lake, self.database, f"meterlake_new_{_digest([name])}", self.scratch)
+        new._make(target, lake_id)
+        found = new.update(target, version, stamps)
+        self._forget(target)
+        self.database.swap(target, new.table.name, name)
+        target.execute(new.exports.update().where(new._own).values(table_name=name))
+        target.execute(new.days.update().where(new._own_days).values(table_name=name))
+        return found
 
     def _hold_rows(self, days: list[int] | None) -> None:
         """Make the table `wanted`, of these days or of all. Equal rows differ in their hash by their number."""
@@ -213,11 +232,14 @@ def mirror(
     own, driver = _Mirror(lake, database, export.name, scratch), database.engine.dialect.loaded_dbapi
     try:
         with database.engine.connect() as target:
-            own.claim(target, snapshot.state.lake_id, export.if_exists == "overwrite", export.to)
-            target.commit()
-            found = own.update(
-                target, snapshot.version, _stamps_by_files(store, snapshot, export.query.strip().lower())
-            )
+            lake_id, stamps = snapshot.state.lake_id, _stamps_by_files(store, snapshot, export.query.strip().lower())
+            if not (obstacle := own.claim(target, lake_id)):
+                found = own.update(target, snapshot.version, stamps)
+            elif export.if_exists == "overwrite":
+                found = own.replace(target, lake_id, snapshot.version, stamps)
+            else:
+                remedy = "Give another --name, or --if-exists overwrite to replace it."
+                raise UsageError(f"The table {export.name} is there already, and {obstacle}", export.to, remedy)
             target.commit()
             return found
     except (sa.exc.DBAPIError, driver.Error) as error:

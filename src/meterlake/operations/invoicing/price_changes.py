@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from meterlake.accounting import currencies
 from meterlake.accounting.bills import parse_period
+from meterlake.accounting.charge_kinds import CHARGE_KINDS, Measure, Metering
 from meterlake.accounting.prices import Rate, Tariff
 from meterlake.accounting.records import Tenant
 from meterlake.accounting.rounded_charges import PRICE_DECIMALS
@@ -18,11 +19,11 @@ from meterlake.operations.invoicing.readings import Issued
 from meterlake.storage.schema import Row
 
 TABLES = ("statements", "cost", "charges_1d", "issued_statements", "one_off_lines")
-METERED_BY_RATE = ("energy", "surcharge", "export")
+METERED_BY_RATE = [name for name, kind in CHARGE_KINDS.items() if kind.metering in (Metering.USAGE, Metering.EXPORT)]
 """The kinds of line that are the sum of their rows in `charges_1d`."""
-SUMMED_OVER_RATES = ("fixed", "capacity", "tier", "percent")
+SUMMED_OVER_RATES = [name for name, kind in CHARGE_KINDS.items() if kind.sums_rows]
 """The other kinds whose quantity and amount are sums over the tariff's rows. Demand is not: it shows one peak."""
-PERCENTAGES = ("percent", "power_factor")
+PERCENTAGES = [name for name, kind in CHARGE_KINDS.items() if kind.measure is Measure.MONEY]
 """The kinds of charge whose quantity is money, and whose price is a percentage of it."""
 ROUNDINGS_PER_PART = 2
 """A part can be a cent off in what was billed, and another in today's amount."""
@@ -125,7 +126,7 @@ class _Present:
         self._billing_day = session.snapshot.state.billing_day
         self._rates: dict[tuple[str | None, ...], dict[int, tuple[Rate, list[str] | None]]] = {}
         self._metered: dict[Key, list[Row]] = defaultdict(list)
-        for row in session.rows(_METERED, {"periods": periods, "kinds": list(METERED_BY_RATE)}):
+        for row in session.rows(_METERED, {"periods": periods, "kinds": METERED_BY_RATE}):
             self._metered[Key.of(row)].append(row)
 
     def _in_force(self, key: Key) -> dict[int, tuple[Rate, list[str] | None]]:
