@@ -165,6 +165,9 @@ def test_hand_readings_are_entered_on_a_phone_in_chinese(reader, troubled):
     reader.page.set_viewport_size({"width": 360, "height": 740})
     text = reader.sign_in(troubled, troubled.token("caretaker", "act", buildings=["B"]), "hand?lang=zh")
     assert "Cellar tap" in text and "预计范围：175 至 223" in text
+    reader.page.get_by_label("抄表时间").fill("2024-03-22T00:00")
+    assert "预计范围：167 至 190" in reader.text()
+    reader.page.get_by_label("抄表时间").fill("2024-04-02T00:00")
     (reading := reader.page.get_by_label("B · Cellar tap 的读数")).fill("1900")
     assert "高于预计范围" in reader.text()
     reading.fill("190.5")
@@ -207,3 +210,23 @@ def test_the_cost_so_far_is_that_of_the_days_shown_when_the_last_has_only_begun(
     with live.serving(site, flags=["--now", site.now]) as server:
         text = reader.sign_in(server, server.token("shop", "tenant:B/Shop"))
         assert "1,980 kWh" in text and "Cost so far\n990.00" in text
+
+
+def test_untyped_points_are_asked_about_and_the_portfolio_adds_unlike_totals_of_two_buildings(reader, tmp_path):
+    site = Site.create(tmp_path / "site", grid="1d")
+    site.now = "2024-04-02"
+    site.write("registry/tariffs.csv", TARIFFS)
+    site.write("registry/energy_model.csv", "building,node_sign,formula,tariff\nHOUSE,total,MAIN,resale")
+    site.write(
+        "registry/tenants.csv", "building,tenant_sign,formula,tariff\nHOUSE,Lodger,ROOM,resale\nSHOP,Baker,OVEN,resale"
+    )
+    used = {"HOUSE,MAIN,PAP": 10, "HOUSE,ROOM,SUB": 4, "SHOP,OVEN,PAP": 30}
+    rows = [f"{point},{MARCH + dt.timedelta(day)},{day * daily}" for point, daily in used.items() for day in range(32)]
+    with live.serving(site, flags=["--now", site.now]) as server:
+        reader.sign_in(server, server.token("clerk", "admin"), "load")
+        text = drop(reader, "Drop a file", {"a.csv": "\n".join(["building,meter,funcid,receivetime,data", *rows])})
+        assert "no type, so no figures" in text and "no new or edited formula" in text
+        reader.page.get_by_label("What do the values hold?").select_option("Acc")
+        reader.page.get_by_label("In which unit are the values?").fill("kWh")
+        reader.press("Read it this way")
+        assert f"Cost\n{31 * (10 + 30) // 2}\n" in reader.press("Load")

@@ -4,6 +4,7 @@ import itertools
 import json
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import browser
@@ -17,7 +18,9 @@ from meterlake.config.mapping import Mapping
 from meterlake.formats import layout, limits, messages
 from meterlake.ingest.conversion.convert import convert
 from meterlake.ingest.submissions import documents
+from meterlake.operations.workspace import Workspace
 from meterlake.registry.points import PointRules
+from meterlake.service.database import ServiceDatabase
 
 pytestmark = pytest.mark.slow
 
@@ -220,3 +223,11 @@ def test_every_route_can_be_tried_from_the_docs_page_without_internet(server):
         "/commands/{command_id}": "404 Not Found",
     }
     assert [path for path, answer in answers.items() if '"resultState": 0' in answer] == []
+
+
+def test_a_server_and_commands_that_start_together_all_open_the_database(new_site):
+    for _ in range(5):
+        settings = Workspace(new_site().folder).settings
+        with ThreadPoolExecutor(6) as together:
+            opened = list(together.map(ServiceDatabase, [settings] * 6))
+        assert [database.tokens() for database in opened] == [[]] * 6

@@ -1,7 +1,6 @@
 """The answers on the first screen of the portfolio or a building, beyond its totals."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 from meterlake.core import units
 from meterlake.report.book import Book
@@ -28,6 +27,10 @@ _TENANTS = """
 SELECT 0 AS owner, layer, building, sign, part, cost, is_unpriced, sum(cost) OVER () AS all_cost
 FROM subject JOIN total USING (id)
 WHERE layer = 'tenant' AND sign <> '(unallocated)' AND cost IS NOT NULL AND $1 IN ('', building)"""
+_SUMMED = """
+SELECT own.sign, own.part, list(DISTINCT part.building)
+FROM subject AS own JOIN leaf USING (id) JOIN subject AS part ON part.id = leaf
+WHERE own.layer = 'buildings' GROUP BY ALL"""
 _FORECASTS = """
 SELECT 0 AS owner, * EXCLUDE (id) FROM forecast WHERE $1 IN ('', building)"""
 _FORECAST_TABLE = """
@@ -44,23 +47,40 @@ SELECT 0 AS owner, building, name, any_value(unit) AS unit, min(month) AS first_
 FROM saving WHERE month <= last_day() AND $1 IN ('', building) GROUP BY building, name"""
 
 
-def add_up(totals: Sequence[Row]) -> bool:
-    """Whether the costs of these totals may be added. Two trees may divide up the same energy, but gas is not water.
+def _may_overlap(one: Row, other: Row) -> bool:
+    """Whether two totals may count the same usage. Two trees may divide up the same energy, but gas is not water."""
+    are_apart = one["buildings"].isdisjoint(other["buildings"])
+    are_one_tree = one["layer"] == "energydata" and all(one[name] == other[name] for name in ("layer", "sign"))
+    dimensions = {units.measure(row.get("unit") or "")[0] for row in (one, other)}
+    carriers = {row.get("carrier") for row in (one, other)}
+    are_unlike = len(dimensions) > 1 if None in carriers else len(carriers) > 1
+    return not (are_apart or are_one_tree or are_unlike)
 
-    >>> power = {"layer": "energydata", "building": "B", "sign": "power", "unit": "kWh"}
-    >>> add_up([power, power | {"sign": "water", "unit": "m3"}]), add_up([power, power | {"sign": "floors"}])
-    (True, False)
+
+def to_add(totals: Sequence[Row], figure: str) -> list[int]:
+    """The positions of the totals whose `figure` a tile adds up: each, largest first, that overlaps none before it.
+
+    >>> power = {"layer": "energydata", "buildings": {"B"}, "sign": "power", "unit": "kWh", "cost": 9}
+    >>> floors, water = power | {"sign": "floors", "cost": 8}, power | {"sign": "water", "unit": "m3"}
+    >>> to_add([floors, power, water, floors | {"buildings": {"C"}}], "cost")
+    [1, 2, 3]
     """
+    having = [position for position, row in enumerate(totals) if row.get(figure) is not None]
+    chosen: list[int] = []
+    for position in sorted(having, key=lambda position: -totals[position][figure]):
+        if not any(_may_overlap(totals[position], totals[other]) for other in chosen):
+            chosen.append(position)
+    return sorted(chosen)
 
-    def may_overlap(one: Row, other: Row) -> bool:
-        are_apart = one["building"] != other["building"] and one["building"] and other["building"]
-        are_one_tree = one["layer"] == "energydata" and all(one[name] == other[name] for name in ("layer", "sign"))
-        dimensions = {units.measure(row.get("unit") or "")[0] for row in (one, other)}
-        carriers = {row.get("carrier") for row in (one, other)}
-        are_unlike = len(dimensions) > 1 if None in carriers else len(carriers) > 1
-        return not (are_apart or are_one_tree or are_unlike)
 
-    return not any(may_overlap(*pair) for pair in combinations(totals, 2))
+def _with_buildings(period: Period, totals: Sequence[Row]) -> list[Row]:
+    """Give each total the set of the `buildings` that it has usage of."""
+    has_sums = any(row["layer"] == "buildings" for row in totals)
+    summed = {row[:2]: set(row[2]) for row in period.connection.execute(_SUMMED).fetchall()} if has_sums else {}
+    return [
+        row | {"buildings": summed[row["sign"], row["part"]] if row["layer"] == "buildings" else {row["building"]}}
+        for row in totals
+    ]
 
 
 def of(book: Book, period: Period, building: str, totals: Sequence[Row], lead: int | None) -> Row:
@@ -80,5 +100,5 @@ def of(book: Book, period: Period, building: str, totals: Sequence[Row], lead: i
     if "baseline_1d" in book.filled:
         connection.execute("CREATE TABLE IF NOT EXISTS saving AS FROM baseline_savings WHERE savings IS NOT NULL")
         found["savings"] = by_owner(connection, _SAVINGS, "-abs(savings), name", MOST_ROWS, [building])[0]
-    priced = [row for row in totals if "cost" in row or "carbon" in row]
-    return {**found, "adds_up": add_up(priced)}
+    placed = _with_buildings(period, totals)
+    return {**found, "added": {figure: to_add(placed, figure) for figure in ("cost", "unit_charges", "carbon")}}

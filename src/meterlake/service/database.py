@@ -139,8 +139,9 @@ class ServiceDatabase:
             self.engine = sa.create_engine(place, connect_args={"timeout": 30}, hide_parameters=True)
         try:
             with self.engine.begin() as connection:
-                if url:
-                    connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('meterlake'))"))
+                # The lock keeps a server and a command that start together from both making the tables.
+                lock = "SELECT pg_advisory_xact_lock(hashtext('meterlake'))" if url else "BEGIN IMMEDIATE"
+                connection.execute(sa.text(lock))
                 _schema.create_all(connection)
         except sa.exc.DBAPIError as error:
             cause = f"The service's database cannot be opened: {error.orig}"

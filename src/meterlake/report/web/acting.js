@@ -25,8 +25,10 @@ function signOut() {
 
 function problemOf(error) {
   const { cause, remedy } = error.body ?? {};
-  const words = cause?.code ? [capitalised(said(cause)), t(". "), remedy?.code && said(remedy)] : !error.body && error.message;
-  return h("div", { class: "problem", role: "alert" }, words ? h("p", {}, words) : [h("p", {}, t("That did not work, and nothing was changed.")), original(error.message)]);
+  const sentence = cause?.code && said(cause);
+  const words = sentence ? [/^\S*\//.test(sentence) ? sentence : capitalised(sentence), /[.。]$/.test(sentence) ? " " : t(". "), remedy?.code && said(remedy)] : !error.body && error.message;
+  const advice = sentence && remedy && !remedy.code && questionInWords(remedy);
+  return h("div", { class: "problem", role: "alert" }, words ? [h("p", {}, words), advice] : [h("p", {}, t("That did not work, and nothing was changed.")), original(error.message)]);
 }
 
 const stepName = lookUp({

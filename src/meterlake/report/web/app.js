@@ -30,9 +30,10 @@ function presets() {
 }
 
 function presetChoice(days) {
-  const option = ([text, first, last]) => h("option", { value: days(first, last), selected: first === frame.first && last === frame.last }, text);
+  const all = frame.newest ? presets() : [], shown = all.findIndex(([, first, last]) => first === frame.first && last === frame.last);
+  const option = ([text, first, last], position) => h("option", { value: days(first, last), selected: position === shown }, text);
   return frame.newest && h("select", { "aria-label": t("Period"), onchange: ({ target }) => { location.hash = target.value || location.hash; } },
-    h("option", { value: "" }, t("Other days")), presets().map(option));
+    h("option", { value: "" }, t("Other days")), all.map(option));
 }
 
 function periodChoice() {

@@ -11,15 +11,15 @@ function sinceLastYear(now, before, shown, lead = "") {
   return before > 0 && now != null && h("p", {}, lead, change(now / before - 1), " ", soft(t("from {0} a year ago", shown(before))));
 }
 
-function useTile(row) {
-  return tile([t("Use"), " · ", nameOf(row)], big(number(row.value), row.unit, pageOf(row)),
+function useTile(row, areOfOnePlace) {
+  return tile([t("Use"), " · ", areOfOnePlace ? nameOf(row) : fullName(row)], big(number(row.value), row.unit, pageOf(row)),
     areComparable([row]) && sinceLastYear(row.value, row.last_year, (value) => amount(value, row.unit)), readingsNote(row, true));
 }
 
-/** The totals that a tile adds up: all that have the figure, or only the largest if they may overlap. */
+/** The totals that a tile adds up: those that cannot overlap, or only the largest if the list of totals was cut. */
 function counted(page, figure) {
-  const having = page.totals.items.filter((row) => row[figure] != null);
-  const rows = page.glance.adds_up && page.totals.count === page.totals.items.length ? having : having.toSorted((a, b) => b[figure] - a[figure]).slice(0, 1);
+  const having = page.glance.added[figure].map((position) => page.totals.items[position]);
+  const rows = page.totals.count === page.totals.items.length ? having : having.toSorted((a, b) => b[figure] - a[figure]).slice(0, 1);
   const isAll = rows.length === page.totals.count;
   return { rows, which: !isAll && rows.length > 0 && h("small", {}, t("Of {0}", rows.slice(0, 3).map(fullName).join(t(", ")) + (rows.length > 3 ? "…" : ""))) };
 }
@@ -104,7 +104,7 @@ function fewEntries(page) {
 async function glanceOf(page) {
   const totals = page.totals?.items.filter((row) => row.value != null) ?? [], [lead] = totals, { glance } = page;
   const tiles = [
-    totals.slice(0, USE_TILES).map(useTile), lead && [costTile(page), carbonTile(page)],
+    totals.slice(0, USE_TILES).map((row) => useTile(row, totals.every((other) => other.building === row.building))), lead && [costTile(page), carbonTile(page)],
     forecastTile(glance.forecasts), glance.savings?.items.slice(0, 2).map(savingTile),
   ].flat().filter(Boolean);
   const pair = (...sections) => sections.some(Boolean) && h("div", { class: "pair" }, sections);

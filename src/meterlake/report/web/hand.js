@@ -1,5 +1,6 @@
 // A round of reading meters by hand. What has been typed is kept on the device until it is loaded.
 
+const TYPING_MILLISECONDS = 800;
 const roundName = () => `meterlake round of ${session.client}`;
 const savedRound = () => JSON.parse(localStorage.getItem(roundName()) ?? "{}");
 
@@ -33,20 +34,30 @@ async function previewRound(box) {
 async function handView({ text = "" }) {
   await ask("frame");
   const [list, box] = [h("div"), h("div")], words = h("input", { value: text });
-  job(list, `dials/find?${query({ text })}`).then((found) => {
+  const when = h("input", { type: "datetime-local", required: true, value: Object.values(savedRound())[0]?.time });
+  const listDials = async () => {
+    const found = await job(list, `dials/find?${query({ text, time: when.value })}`);
     if (!found) return;
-    const { items, count, now } = found.result;
+    const { items, count, time } = found.result;
+    when.value ||= minute(time).replace(" ", "T");
     if (!items.length) return show(list, note(text ? t("The lake has nothing of this name.") : t("No meter is read by hand. Find the meters by their names.")));
-    const when = h("input", { type: "datetime-local", required: true, value: Object.values(savedRound())[0]?.time ?? minute(now).replace(" ", "T") });
-    when.oninput = () => {
-      localStorage.setItem(roundName(), JSON.stringify(Object.fromEntries(Object.entries(savedRound()).map(([key, one]) => [key, { ...one, time: when.value }]))));
-      withdrawPreview(box);
-    };
-    show(list, form(() => previewRound(box), field(t("Read at"), when), h("ol", { class: "round" }, items.map((dial) => dialLine(dial, when, () => withdrawPreview(box)))),
+    show(list, form(() => when.reportValidity() && previewRound(box), h("ol", { class: "round" }, items.map((dial) => dialLine(dial, when, () => withdrawPreview(box)))),
       count > items.length && note(t("{0} more are not listed here.", number(count - items.length))), h("button", { class: "primary" }, t("Check the readings"))));
-  });
+  };
+  // The expected ranges depend on the time, so they are asked for again once it has been typed.
+  let typing;
+  when.oninput = () => {
+    withdrawPreview(box);
+    if (!when.value) return;
+    localStorage.setItem(roundName(), JSON.stringify(Object.fromEntries(Object.entries(savedRound()).map(([key, one]) => [key, { ...one, time: when.value }]))));
+    withdrawPreview(list);
+    show(list, progressOf({}));
+    clearTimeout(typing);
+    typing = setTimeout(listDials, TYPING_MILLISECONDS);
+  };
+  listDials();
   return section(t("Hand readings"), form(() => { location.hash = to("hand", { text: words.value }); },
-    h("div", { class: "fields" }, field(t("Building or meter"), words)), h("button", {}, t("Find"))), list, box);
+    h("div", { class: "fields" }, field(t("Building or meter"), words)), h("button", {}, t("Find"))), field(t("Read at"), when), list, box);
 }
 
 VIEWS.hand = handView;

@@ -131,7 +131,8 @@ async function previewLoad(box, source, options = {}, { columns = {}, done } = {
   const asking = (asked) => !done && optionsForm(result.options, Object.keys(columns), asked, again);
   if (result.is_ready) {
     const loaded = h("div"), lacksUnit = result.points.items.some((point) => point.is_new && point.data_type && !point.unit);
-    const settings = asking([...(result.offer || result.options.time ? ALWAYS_OFFERED : []), ...(lacksUnit ? ["unit"] : [])]);
+    const lacksType = result.points.items.some((point) => !point.data_type);
+    const settings = asking([...(result.offer || result.options.time ? ALWAYS_OFFERED : []), lacksType && "type", (lacksType || lacksUnit) && "unit"]);
     const unitless = lacksUnit && h("p", { class: "warn" }, t("The file gives no unit. Name it below, or tariffs and carbon factors will take the figures as they stand."));
     const next = () => { done?.(); return !queue.length && !source.delivery && !done && to("overview", { first: null, last: null }); };
     if (settings) settings.oninput = () => withdrawPreview(loaded);

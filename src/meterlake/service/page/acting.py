@@ -180,11 +180,11 @@ def write_invoices(who: Who, period: str, language: Literal["en", "zh"] | None =
 
 
 @router.post("/dials/find")
-def list_dials(who: Who, text: Annotated[str, Query(max_length=200)] = "") -> Response:
+def list_dials(who: Who, text: Annotated[str, Query(max_length=200)] = "", time: str = "") -> Response:
     def answer() -> Row:
         _need(who, "act")
         actor = _actor(who)
-        return _started(who, lambda _: partial(paperwork.list_dials, actor, text))
+        return _started(who, lambda _: partial(paperwork.list_dials, actor, text, time))
 
     return replying(answer)
 

@@ -272,7 +272,7 @@ class Registry(Change):
             # Formulas cannot name a point before it is listed or heard, and are taken in once it is.
             has_readings = bool(before.tables[tables.POINT_ACTIVITY.name].rows)
             if has_readings and (wrong := [one for one in writer.result.problems if isinstance(one, RegistryError)]):
-                raise UsageError(Phrase("registry_refused", str(wrong[0])))
+                raise UsageError(Phrase("registry_refused"), "", str(wrong[0]))
             writer.result.notes += registry.unread(writer.settings.folder, writer.snapshot.state.registry_files)
             return effects.of_change(writer, before, actor.access) | {"is_ready": True, "tables": listed}
 

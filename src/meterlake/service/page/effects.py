@@ -4,6 +4,8 @@ from dataclasses import asdict
 from decimal import Decimal
 
 from meterlake.core.deliveries import Delivery
+from meterlake.core.errors import RegistryError
+from meterlake.core.wording import Phrase
 from meterlake.formats import detection
 from meterlake.models.session import Session
 from meterlake.operations import planning
@@ -127,10 +129,11 @@ def of_change(writer: Writer, before: Snapshot, access: Access) -> Row:
     """What any change does. `writer` has made it without publishing, starting from `before`."""
     result, bills = writer.result, on_bills(writer, before, access)
     newly_failing = planning.check_changes(writer.lake.store, before, writer.snapshot)[0]
+    waits = [Phrase("registry_waits")] * any(isinstance(problem, RegistryError) for problem in result.problems)
     return {
         "bills": excerpt(bills),
         "digest": repr(sorted((bill["building"], bill["sign"], bill["period"], bill["change"]) for bill in bills)),
         "days": excerpt([dict(total) for total in result.moved if total["layer"] == "servicedata"]),
         "newly_failing": sorted({outcome.check for outcome in newly_failing} - {"row_count"}),
-        "notes": result.notes + [str(problem) for problem in result.problems] * access.is_whole,
+        "notes": result.notes + waits + [str(problem) for problem in result.problems] * access.is_whole,
     }

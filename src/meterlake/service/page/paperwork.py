@@ -39,8 +39,11 @@ def write_invoices(actor: Actor, period: str, language: str | None, folder: Path
     return {"files": [path.name for path in paths], "zip": bundle.name, "are_drafts": are_drafts}
 
 
-def list_dials(actor: Actor, text: str) -> Row:
-    """The dials whose key or name has every word of `text`; or without one, those that are read by hand."""
+def list_dials(actor: Actor, text: str, read_at: str) -> Row:
+    """The dials whose key or name has every word of `text`; or without one, those that are read by hand.
+
+    Their expected ranges are for the local time `read_at`, or for now if that is empty.
+    """
     words = text.casefold().split()
 
     def choose(dials: list[Row]) -> list[Row]:
@@ -52,11 +55,11 @@ def list_dials(actor: Actor, text: str) -> Row:
         return chosen[:MOST_DIALS]
 
     chosen: list[Row] = []
-    found = reading_sheet.rows(actor.workspace, choose, actor.workspace.clock())
+    time = actor.workspace.instant(read_at) if read_at else actor.workspace.clock()
+    found = reading_sheet.rows(actor.workspace, choose, time)
     shown = ("building", "name", "serial", "unit", "last_read", "last_reading", "expected_from", "expected_to")
     items = [
         {"layer": "servicedata", "sign": row["meter"], "part": row["funcid"]} | {name: row.get(name) for name in shown}
         for row in found
     ]
-    now = clock.show(actor.workspace.clock(), actor.workspace.settings.timezone)
-    return {"count": len(chosen), "items": items, "now": now}
+    return {"count": len(chosen), "items": items, "time": clock.show(time, actor.workspace.settings.timezone)}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from meterlake.core.errors import MeterlakeError, UsageError
+from meterlake.core.errors import LakeError, MeterlakeError, UsageError
 from meterlake.core.json import Json
 from meterlake.core.wording import Phrase
 from meterlake.ingest.conversion.cells import stored_ids
@@ -48,7 +48,7 @@ def replying(answer: Callable[[], object]) -> Response:
     try:
         status, body = 200, answer()
     except MeterlakeError as error:
-        status = 403 if isinstance(error, ForbiddenError) else 400 if isinstance(error, UsageError) else 500
+        status = 403 if isinstance(error, ForbiddenError) else 500 if isinstance(error, LakeError) else 400
         body = failure(error)
     except Exception:
         log.exception("The report could not answer")
