@@ -46,6 +46,7 @@ def test_a_text_that_follows_the_clock_is_no_status_but_is_named(advise):
     assert 'Not read: "Zona".' in offer.notes
 
 
+@pytest.mark.slow
 def test_each_value_takes_the_status_beside_it(site):
     def row(n):
         return f"{at(n)},{use(n)},{'Estimated' if n == 3 else 'Actual'},{use(n + 1)},Actual"
@@ -79,6 +80,7 @@ def test_a_constant_or_a_code_is_not_offered_as_energy(advise, header, cell):
         [f"SP{n}" for n in range(1, 51)],
     ],
 )
+@pytest.mark.slow
 def test_columns_that_count_the_day_are_one_point(site, names):
     cells = ",".join([*(str(use(n)) for n in range(48)), *["0"] * (len(names) - 48)])
     follow(site, "a.csv", table(f"Date,{','.join(names)}", lambda n: f"2024-03-{14 + n},{cells}", 2), "--unit", "kWh")

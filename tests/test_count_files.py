@@ -49,6 +49,7 @@ def test_yesterdays_file_of_that_name_does_not_count(site):
 
 
 @AFTER
+@pytest.mark.slow
 def test_it_outlasts_its_count_file(site, after):
     start(site, after)
     site.run()

@@ -95,6 +95,7 @@ def test_the_compiled_model_is_named_after_every_module_that_it_takes_from():
 
 
 @pytest.mark.parametrize("slices", [1, 4, 10**6])
+@pytest.mark.slow
 def test_a_change_to_compiled_code_between_two_dials_changes_nothing(monkeypatch, slices):
     chance, starts = np.random.default_rng(1), np.arange(0, 3001, 100)
     time, value = np.arange(3000) * HOUR, 99_000 + chance.uniform(5, 15, 3000).cumsum() % 2000

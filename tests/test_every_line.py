@@ -113,6 +113,7 @@ def test_the_skipped_hour_may_be_padded_with_zeros_after_its_first_stamp(new_sit
 
 
 @pytest.mark.parametrize(("day", "hours"), [("2023-03-26", [1, *range(3, 25)]), ("2023-10-29", [1, 2, *range(2, 25)])])
+@pytest.mark.slow
 def test_numbered_hours_may_go_by_the_clock(new_site, day, hours):
     site = new_site(timezone="Europe/Madrid", grid="1h")
     options = "--time", "1", "--period", "2", "--period-length", "1h", "--value", "3=:Interval:kWh"

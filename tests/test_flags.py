@@ -19,6 +19,7 @@ def flags(site, table, where="true"):
 
 
 @pytest.mark.parametrize("grid", ["15min", "1d"])
+@pytest.mark.slow
 def test_only_a_period_with_an_edge_in_a_gap_is_estimated(new_site, grid):
     site = new_site(grid=grid)
     readings = series(dial(24 * 5 + 1, 30, 31, 32, *range(70, 99)))
@@ -42,6 +43,7 @@ def test_a_gap_inside_a_slot_leaves_it_measured(site):
 
 
 @pytest.mark.parametrize(("zone", "day"), [("Europe/Berlin", "2023-10-29"), ("Australia/Lord_Howe", "2024-04-07")])
+@pytest.mark.slow
 def test_flags_follow_the_readings_at_each_periods_ends_through_a_clock_change(new_site, zone, day):
     site, chance = new_site("*,*,PAP,Acc,900", columns="collect_cycle", timezone=zone), np.random.default_rng(0)
     start = dt.datetime.fromisoformat(day).replace(tzinfo=dt.UTC) - dt.timedelta(8)
@@ -93,6 +95,7 @@ def test_a_long_gap_in_a_balance_may_hide_a_top_up(new_site):
     assert site.rows("SELECT meter, data_flag FROM servicedata_1mo ORDER BY 1") == [("long", 1), ("short", 0)]
 
 
+@pytest.mark.slow
 def test_a_plain_sum_of_registers_is_measured_where_they_are(site):
     site.write(
         "registry/objects.csv",
@@ -126,6 +129,7 @@ def test_the_next_hand_reading_does_not_reshape_the_steps_before(new_site):
 
 
 @pytest.mark.parametrize("stamp", ["start", "end"])
+@pytest.mark.slow
 def test_intervals_are_not_stretched_over_frequent_holes(new_site, stamp):
     site = new_site(f"*,*,PAP,Interval,kW,{stamp}", columns="unit,stamp")
     missing = {19, 20, 21, 22, 24, 26, 28, 29, 32, 33, 50, 52, 53, 55, 57, 58, 60, 62, 63, 65}

@@ -27,6 +27,7 @@ def test_the_dial_equals_scipys_pchip(site):
 
 
 @pytest.mark.parametrize("grid", BASE_GRIDS)
+@pytest.mark.slow
 def test_every_base_grid_has_each_coarser_one(new_site, grid):
     site = new_site(grid=grid, timezone="Asia/Kathmandu")
     site.load(series([10, 12, 15, 15, 30], step=40_000))
@@ -53,6 +54,7 @@ def test_flags_coverage_and_an_unfinished_day(site):
         ("America/Santiago", "2023-09-03", 92),
     ],
 )
+@pytest.mark.slow
 def test_a_local_day_through_a_clock_change(new_site, zone, day, slots):
     site = new_site(timezone=zone)
     site.load(

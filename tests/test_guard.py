@@ -54,6 +54,7 @@ def without_rules(monkeypatch):
     monkeypatch.setattr(screen, "RULES", ())
 
 
+@pytest.mark.slow
 def test_a_slot_that_the_rules_let_through_is_missing_and_never_zero(jumped):
     site = jumped
     assert site.one("SELECT max(slot_value) FROM fjd_15min") == JUMP / 4
@@ -94,6 +95,7 @@ def test_a_period_with_a_withheld_slot_does_not_close(site):
     ("repair", "booked"),
     [(["--set-aside"], 0), (["--usage", JUMP, "--until", hours(131), "--override"], JUMP)],
 )
+@pytest.mark.slow
 def test_a_repair_settles_it(jumped, repair, booked):
     code, printed = jumped.cli("repair", "B/M1/PAP", "--time", hours(130), *repair, "--reason", "looked")
     assert code == 0, printed
@@ -163,6 +165,7 @@ def test_a_gross_fault_does_not_vouch_for_itself_by_lasting(site, without_rules)
         pytest.param(usage(240, 2) + usage(7, 90_000), 3600, id="a plant starts up"),
     ],
 )
+@pytest.mark.slow
 def test_real_usage_stays(site, without_rules, use, step):
     site.points("B,M1,PAP,Acc,kWh\nB,M2,PAP,Interval,kWh", "unit")
     site.load(series(dial(use), step=step) + series(use, "M2", step=step))
@@ -170,6 +173,7 @@ def test_real_usage_stays(site, without_rules, use, step):
 
 
 @pytest.mark.parametrize(("days", "is_withheld"), [(-29, True), (-28, False), (7, False), (8, True)])
+@pytest.mark.slow
 def test_only_the_days_of_the_window_vouch_for_a_peak(site, without_rules, days, is_withheld):
     site.points("B,M1,PAP,Interval,kWh", "unit")
     own, third = 24 * 30 + 12, 24 * (30 + days) + 12
@@ -186,6 +190,7 @@ def office(count):
 
 
 @pytest.mark.parametrize("stamp", ["start", "end"])
+@pytest.mark.slow
 def test_a_dial_typed_as_intervals_gives_no_figures_until_it_is_retyped(site, stamp):
     site.points(f"B,M1,PAP,Interval,kWh,{stamp}", "unit,stamp")
     values = [0 if n in (50, 51, 300) else value for n, value in enumerate(dial(office(400), 50_000))]
@@ -220,6 +225,7 @@ def test_only_the_stretch_that_creeps_is_withheld_and_it_can_be_repaired(site):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_each_delivery_in_any_order_gives_what_a_rebuild_gives(tmp_path, seed):
     pick = random.Random(seed)
     site = Site.create(tmp_path / "site", "Europe/Berlin", pick.choice(["15min", "1h"]))

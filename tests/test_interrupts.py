@@ -48,6 +48,7 @@ def interrupt(monkeypatch, owner, name, way):
 
 @pytest.mark.parametrize("way", [as_an_import_error, swallowed, in_duckdb])
 @pytest.mark.parametrize("place", [(reading, "read"), (Build, "run")], ids=["reading", "building"])
+@pytest.mark.slow
 def test_the_command_says_interrupted_and_the_next_run_loads_the_file(site, monkeypatch, place, way):
     site.drop("a.csv", csv_text(series(range(25))))
     with monkeypatch.context() as patch:

@@ -73,6 +73,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_thousandfold_error_in_a_model_leaps_out(shop):
     branch = branch_of(shop)
     branch.write("sql/daily.sql", daily("data_value * 1000", "day > '2024-03-01'"))
@@ -286,6 +287,7 @@ def open_bills(site):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed + 1, marks=pytest.mark.slow) for seed in SEEDS)])
+@pytest.mark.slow
 def test_a_plan_says_what_applying_the_folder_then_does(shop, seed):
     rng = random.Random(seed)
     shop.write("sql/total.sql", "SELECT meter, sum(kwh) AS kwh FROM daily GROUP BY ALL")

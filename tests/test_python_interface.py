@@ -88,6 +88,7 @@ def test_every_method_of_project_is_public_and_documented():
     assert [name for name in names if name.startswith("_") or not getattr(Project, name).__doc__] == []
 
 
+@pytest.mark.slow
 def test_answers_have_the_keys_and_types_that_they_declare(new_site):
     site = new_site("*,*,PAP,Acc\n*,*,T,Inst\n*,*,ON,Boolv\n*,*,NOTE,text")
     dial = [100 + hour + hour % 3 / 4 for hour in range(60)]

@@ -96,6 +96,7 @@ def assert_answers(site, case):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.slow
 def test_in_one_file(site, case):
     register(site, [case])
     site.load(series(case["values"], case["name"]))

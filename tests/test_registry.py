@@ -53,6 +53,7 @@ def test_a_registry_as_a_spreadsheet_saves_it(site):
         ("B,M1,,Acc", "", "funcid is empty"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_row_is_named_and_nothing_changes(site, rows, columns, message):
     version = site.load(series([5, 6])).version
     site.points(rows, columns)

@@ -24,6 +24,7 @@ def loaded(site):
 
 
 @pytest.mark.parametrize("is_dropped", [False, True])
+@pytest.mark.slow
 def test_the_next_file_joins_the_first_and_says_which_mapping_it_took(loaded, is_dropped):
     path = (loaded.drop if is_dropped else loaded.write)("heat_2024-03-16.csv", export(48))
     code, output = loaded.cli("run", *([] if is_dropped else [path]))

@@ -117,6 +117,7 @@ def test_a_file_in_an_unknown_unit_leaves_the_registry_sound_and_braces_answer(s
         ("abs(M1.PAP) * 2.8317", None),
     ],
 )
+@pytest.mark.slow
 def test_a_factor_written_by_hand_is_not_applied_twice(new_site, formula, expected):
     site = new_site("*,*,PAP,Interval,CCF", columns="unit")
     site.load(series([1] * 24))

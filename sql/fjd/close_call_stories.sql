@@ -10,9 +10,14 @@
 -- Column code: Which sentence that is.
 -- Column facts: The values in that sentence, as a list of texts.
 -- Column repair: The same as the fields of a repair; NULL where the registry settles it.
-WITH told AS (
+-- DuckDB copies an expression to each place in its SELECT that names it. Separate steps keep the query quick to plan.
+WITH stepped AS (
+    SELECT *, CASE WHEN readings > 0 THEN 'glitch' ELSE coalesce(nullif(verdict_name(story_step), 'note'), 'usage') END AS step
+    FROM fjd_verdicts WHERE verdict_name(kind) IN ('booked_story', 'rival_story')
+),
+coded AS (
     SELECT
-        *, CASE WHEN readings > 0 THEN 'glitch' ELSE coalesce(nullif(verdict_name(story_step), 'note'), 'usage') END AS step,
+        *,
         CASE
             WHEN step = 'glitch' THEN 'story_glitch'
             WHEN step IN ('reset', 'restart') THEN 'story_restart'
@@ -22,7 +27,12 @@ WITH told AS (
             ELSE 'story_usage'
         END AS code,
         CASE WHEN step = 'glitch' THEN [readings::VARCHAR] ELSE []::VARCHAR[] END
-            || [from_value, to_value]::VARCHAR[] AS facts,
+            || [from_value, to_value]::VARCHAR[] AS facts
+    FROM stepped
+),
+told AS (
+    SELECT
+        *,
         CASE code WHEN 'story_glitch' THEN 'set_aside' WHEN 'story_usage' THEN 'reading' WHEN 'story_rollover' THEN NULL ELSE 'swap' END AS picks,
         CASE code WHEN 'story_glitch' THEN time WHEN 'story_restart' THEN time_end - INTERVAL 1 SECOND ELSE time_end END AS instant,
         CASE WHEN picks IS NOT NULL THEN {
@@ -34,7 +44,7 @@ WITH told AS (
             'override': picks = 'reading'
         } END AS repair,
         offer(['repair', concat_ws('/', building, meter, funcid), '--reason', 'a close call']) AS command
-    FROM fjd_verdicts WHERE verdict_name(kind) IN ('booked_story', 'rival_story')
+    FROM coded
 )
 SELECT
     building, meter, funcid, make_timestamptz(reach_begin) AS time, make_timestamptz(reach_end) AS time_end,

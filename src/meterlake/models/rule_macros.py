@@ -26,9 +26,10 @@ def _lookup(name: str, results: Mapping[Flag, str] | Mapping[Verdict, str]) -> s
 def _worded() -> str:
     """The English sentence of a code, with a list of texts filled in."""
     quoted = {code: english.replace("'", "''") for code, (english, _) in wording.sections()["lake"].items()}
-    cases = " ".join(f"WHEN '{code}' THEN '{english}'" for code, english in quoted.items())
+    # A CASE would copy the expression for the code into each of its branches, which is slow to plan.
+    codes, sentences = (", ".join(f"'{text}'" for text in texts) for texts in (quoted.keys(), quoted.values()))
     facts = ", ".join(f"coalesce(facts[{place + 1}], '')" for place in range(wording.MOST_FACTS))
-    return f"(code, facts) AS format(CASE code {cases} END, {facts})"
+    return f"(code, facts) AS format([{sentences}][list_position([{codes}], code)], {facts})"
 
 
 def statements() -> dict[str, str]:
