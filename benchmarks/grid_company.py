@@ -212,16 +212,19 @@ def _cluster(count):
         yield workers.scheduler_address, used
 
 
-def cluster(work):
-    """The second day of a million daily meters. The first has loaded each worker's libraries."""
-    company = Company(1_000_000)
+def _on_cluster(work, meters):
+    """The second day of daily meters. A day of another lake has loaded each worker's libraries."""
+    company, other = Company(meters), Company(1_000_000)
     days = [company.efiles(work / f"day{day}", day * DAY, day * DAY) for day in range(2)]
     _run(bench := company.project(work / "project", "1d"), days[0], 0)
+    shutil.copytree(bench.folder, first_day := work / "first_day", symlinks=True)
     timing, on_threads = _run(bench, days[1], DAY)
     yield "threads", f"{timing}, {on_threads:.1f} processor seconds"
     for count in (2, 8):
+        shutil.rmtree(bench.folder)
+        shutil.copytree(first_day, bench.folder, symlinks=True)
         with _cluster(count) as (address, used):
-            _run(bench := company.project(work / "project", "1d"), days[0], 0, "--cluster", address)
+            _run(other.project(work / "other", "1d"), other.efiles(work / "in", 0, 0), 0, "--cluster", address)
             before, scheduler = used()[0], time.process_time()
             timing, own = _run(bench, days[1], DAY, "--cluster", address)
             (after, memory), scheduler = used(), time.process_time() - scheduler
@@ -233,4 +236,12 @@ def cluster(work):
         yield f"{count} workers", f"{timing}, {total:.1f} processor seconds, {shares}; a worker {memory:,.0f} MB"
 
 
-BENCHMARKS = [million_daily, ten_million_daily, million_by_quarter_hour, year_of_days, cluster]
+def cluster(work):
+    return _on_cluster(work, 1_000_000)
+
+
+def large_cluster(work):
+    return _on_cluster(work, 10_000_000)
+
+
+BENCHMARKS = [million_daily, ten_million_daily, million_by_quarter_hour, year_of_days, cluster, large_cluster]

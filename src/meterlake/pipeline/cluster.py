@@ -1,5 +1,7 @@
 """Workers on a Dask cluster. They run the same functions as threads do, and share nothing but the lake's store."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -7,6 +9,21 @@ from contextlib import contextmanager
 from meterlake.core.errors import SourceError, UsageError
 from meterlake.frames.work_units import Workers
 from meterlake.storage.stores.object_store import ObjectStore
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_REUSED_BYTES = 32 * 1024**2
+
+
+def _reuse_freed_memory() -> None:
+    """Give glibc's allocator the thresholds that it would reach by itself in an ordinary process.
+
+    Dask starts workers with `MALLOC_TRIM_THRESHOLD_`, which stops glibc from raising them. Every array then gets new
+    pages from the system, and that takes a quarter of a worker's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_THRESHOLD, _REUSED_BYTES)
+        set_option(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
 
 
 def _can_reach(store: ObjectStore) -> bool:
@@ -42,6 +59,7 @@ def connected(address: str, store: ObjectStore) -> Iterator[Workers]:
         ]:
             remedy = "Give each worker meterlake, and the lake at the same path or the same S3 credentials."
             raise UsageError(f"The worker {without_access[0]} cannot reach the lake", store.url(""), remedy)
+        client.run(_reuse_freed_memory, on_error="ignore")
         try:
             yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()))
         except distributed.KilledWorker as error:
