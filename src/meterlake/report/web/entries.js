@@ -58,8 +58,8 @@ function stakeOf(entry) {
 }
 
 function entryHeading(entry) {
-  const subject = entry.kind === "refused" ? entry.name : entry.layer && link(entryPage(entry), fullName(entry));
-  return between(" · ", [h("b", {}, entryTitle(entry)), subject, entryDays(entry)]);
+  const subject = entry.kind === "refused" ? entry.name : entry.layer && link(entryPage(entry), fullName(entry)), days = entryDays(entry);
+  return between(" · ", [h("b", {}, entryTitle(entry)), subject, days && h("span", { class: "together" }, days)]);
 }
 
 function membersOf({ members, kind }) {
