@@ -2,9 +2,19 @@
 -- Layer: original
 -- When: the points change
 -- Remedy: merge the misspelled point into the right one with rename OLD NEW, and remove its row from the registry
-SELECT
-    'lookalikes' AS _code, [string_agg(concat_ws('/', building, meter, funcid), ', ' ORDER BY building, meter, funcid)] AS _facts,
-    worded('lookalikes', [string_agg(concat_ws('/', building, meter, funcid), ' and ' ORDER BY building, meter, funcid)]) AS detail
-FROM (SELECT building, meter, funcid FROM point_activity UNION SELECT building, meter, funcid FROM point_settings)
-GROUP BY replace(lower(concat_ws('/', rtrim(building, '.。'), rtrim(meter, '.。'), rtrim(funcid, '.。'))), ' ', '')
-HAVING count(*) > 1;
+WITH point AS NOT MATERIALIZED (
+    SELECT *, replace(lower(concat_ws('/', rtrim(building, '.。'), rtrim(meter, '.。'), rtrim(funcid, '.。'))), ' ', '') AS folded
+    FROM (SELECT building, meter, funcid FROM point_activity UNION ALL SELECT building, meter, funcid FROM point_settings)
+),
+-- DuckDB cannot spill lists of names to disk. So the few groups with two spellings are first found by numbers alone.
+suspect AS (
+    SELECT hash(folded) AS number FROM point GROUP BY number
+    HAVING min(hash(building, meter, funcid)) <> max(hash(building, meter, funcid))
+),
+alike AS (
+    SELECT list(concat_ws('/', building, meter, funcid) ORDER BY building, meter, funcid) AS names
+    FROM (SELECT DISTINCT * FROM point SEMI JOIN suspect ON hash(folded) = number)
+    GROUP BY folded HAVING count(*) > 1
+)
+SELECT 'lookalikes' AS _code, [array_to_string(names, ', ')] AS _facts, worded(_code, [array_to_string(names, ' and ')]) AS detail
+FROM alike;
