@@ -16,4 +16,5 @@ def test_lookalikes_are_found_among_more_points_than_their_names_fit_in_memory(t
                 SELECT 'B' AS building, 'M' || range AS meter, 'PAP' AS funcid FROM range(2000000);
             CREATE VIEW point_settings AS FROM point_activity UNION ALL SELECT 'B', 'm 77.', 'PAP'""")
         query = (files.packaged("sql") / "checks" / "lookalike_points.sql").read_text("utf-8")
-        assert connection.sql(query).select("_facts").fetchall() == [(["B/M77/PAP, B/m 77./PAP"],)]
+        ((_, facts, detail),) = connection.sql(query).fetchall()
+    assert facts == ["B/M77/PAP, B/m 77./PAP"] and "B/M77/PAP and B/m 77./PAP" in detail
