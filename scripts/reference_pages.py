@@ -84,8 +84,9 @@ def _arguments(actions: Iterable[argparse.Action]) -> str:
 def commands() -> Iterator[str]:
     top = arguments.parser()
     (chooser,) = (action for action in top._actions if isinstance(action, argparse._SubParsersAction))
-    shared = {action.dest: action for action in top._actions if action is not chooser}
-    yield "`meterlake COMMAND --help` prints the same facts. Every command takes these arguments:"
+    shared = {action.dest: action for action in top._actions if action.dest not in (chooser.dest, "version")}
+    yield "`meterlake COMMAND --help` prints the same facts, and `meterlake --version` prints the installed version."
+    yield "Every command takes these arguments:"
     yield _arguments(shared.values())
     yield (
         "A command exits with 0 if all is well. It exits with 1 if a delivery was rejected, a blocking check failed "

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ from meterlake.cli import main
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
+
+
+def test_the_version_is_that_of_the_package_and_needs_no_project(tmp_path):
+    stated = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    said = subprocess.check_output([sys.executable, "-m", "meterlake", "--version"], cwd=tmp_path, text=True)
+    assert said == f"meterlake {stated}\n"
 
 
 def test_the_demo_runs_and_its_suggestions_work(tmp_path, capsys):

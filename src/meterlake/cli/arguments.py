@@ -13,6 +13,16 @@ from meterlake.core.clock import AUTO_GRID, BASE_GRIDS
 Parser = argparse.ArgumentParser
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that import would slow every command down."""
+
+    def __call__(self, parser: Parser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"meterlake {version('meterlake')}")
+        parser.exit()
+
+
 def _shared(parser: Parser, default: object) -> None:
     parser.add_argument("--project", metavar="DIR", default=default, help="the project folder (default: this one)")
     parser.add_argument("--now", metavar="TIME", default=default, help="the time to go by (default: the clock)")
@@ -85,6 +95,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 def parser() -> Parser:
     top = Parser("meterlake", description="An open lakehouse for meter data. Start with: meterlake demo DIR")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the installed version")
     _shared(top, None)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
