@@ -4,9 +4,16 @@ import contextlib
 from pathlib import Path
 
 _AT_REST = "() => document.querySelector('main').dataset.shows === location.hash && !document.querySelector('progress')"
-TOO_WIDE = """[...document.querySelectorAll('main *')].filter(element =>
-    !element.ownerSVGElement && element.getBoundingClientRect().right > document.documentElement.clientWidth + 1
-).map(element => element.outerHTML.slice(0, 80))"""
+TOO_WIDE = """async () => {
+    // Charts are drawn in the frame after their box has got its width.
+    await new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)));
+    return [...document.querySelectorAll('main :not(svg *), main svg text')].filter(element => {
+        const own = element.getBoundingClientRect(), chart = element.ownerSVGElement?.getBoundingClientRect();
+        if (!chart) return own.right > document.documentElement.clientWidth + 1;
+        return own.width > 0 && (own.left < chart.left - 1 || own.right > chart.right + 1);
+    }).map(element => element.outerHTML.slice(0, 120));
+}"""
+"""What sticks out of the window, and each label that sticks out of its chart."""
 
 
 class Reader:

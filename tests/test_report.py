@@ -1,6 +1,7 @@
 """The report in a real browser that can reach no network: as a file, live, on a phone and on paper."""
 
 import csv
+import datetime as dt
 import re
 import shlex
 import shutil
@@ -247,6 +248,34 @@ def test_every_view_fits_a_phone_and_is_in_chinese_too(reader, two_buildings):
         assert reader.page.evaluate(TOO_WIDE) == [], view
         assert reader.page.evaluate(SMALLEST_TEXT) >= 11.9, view
         assert "待处理" in reader.click("中文") and reader.page.evaluate(TOO_WIDE) == [], view
+
+
+def test_no_label_of_a_chart_is_cut_off_on_a_phone(reader, site):
+    """The months end with January, which has its year beneath it, and a name is longer than its chart is wide."""
+    name = "Ventilation and air conditioning of the underground car park, east wing"
+    site.now = "2024-02-01"
+    site.write("registry/energy_model.csv", f'building,node_sign,parent,name,formula\nB,top,,,M1\nB,a,top,"{name}",M2')
+    hours = range(24 * 360)
+    first = dt.datetime(2023, 2, 1)
+    site.load(series([2000 * n for n in hours], "M1", start=first) + series(list(hours), "M2", start=first))
+    path = site.project.report(period="2024-01")[0]
+    reader.page.set_viewport_size({"width": 360, "height": 800})
+    for view, label in [("", "2024"), ("subject?layer=building&building=B", name)]:
+        reader.open(path, view)
+        assert reader.page.evaluate(TOO_WIDE) == [], view
+        assert any(text.startswith(label) for text in reader.page.locator("svg text, svg title").all_text_contents())
+
+
+def test_only_the_root_of_a_tree_is_called_use(reader, site):
+    """A meter that no tree reads may count what is fed into the grid."""
+    site.points("*,*,IN,Acc,kWh\n*,*,OUT,Acc,kWh", "unit")
+    site.load(series(range(0, 98, 2), "GRID", "IN") + series(range(0, 441, 9), "GRID", "OUT"))
+    reader.open(site.project.report()[0])
+    assert [title.split()[0] for title in reader.all(".tile h3")] == ["Metered", "Metered"]
+    site.write("registry/energy_model.csv", "building,node_sign,name,formula\nB,top,House,GRID.IN")
+    site.run()
+    reader.open(site.project.report()[0])
+    assert [title.split()[0] for title in reader.all(".tile h3")] == ["Use", "Metered"]
 
 
 def test_every_phrase_has_its_chinese(reader, one_meter):

@@ -2,8 +2,24 @@
 
 const colour = (name) => `var(--${name})`;
 const PRINTED_WIDTH = 700;
-const redraw = (box, width) => width > 0 && width !== box.drawnWidth && box.replaceChildren(box.draw((box.drawnWidth = width)));
-const drawAgain = (box) => box.replaceChildren(box.draw(box.drawnWidth));
+const KEPT_ENDING = 7;
+
+/** Moves a label that sticks out of its chart back in. One that is wider than the chart loses its middle, and is whole in its tooltip. */
+function keepInside(label, width) {
+  const whole = label.textContent, letters = [...whole];
+  for (let kept = letters.length - KEPT_ENDING - 1; kept > 0 && label.getBBox().width > width; kept--) {
+    label.replaceChildren(`${letters.slice(0, kept).join("")}…${letters.slice(-KEPT_ENDING).join("")}`, s("title", {}, whole));
+  }
+  const box = label.getBBox(), shift = Math.max(-box.x, Math.min(0, width - box.x - box.width));
+  if (shift) label.setAttribute("transform", `translate(${shift} 0)`);
+}
+
+function drawAgain(box, width = box.drawnWidth) {
+  box.replaceChildren(box.draw((box.drawnWidth = width)));
+  for (const label of box.querySelectorAll("text")) keepInside(label, width);
+}
+
+const redraw = (box, width) => width > 0 && width !== box.drawnWidth && drawAgain(box, width);
 const resized = new ResizeObserver((entries) => entries.forEach(({ target }) => (target.isConnected ? redraw(target, Math.round(target.clientWidth)) : target.drawnWidth && resized.unobserve(target))));
 
 function chart(title, height, draw) {

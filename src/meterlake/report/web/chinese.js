@@ -304,6 +304,7 @@ const CHINESE = {
   "until {0}": "至 {0}",
   "Usage added": "新增用量",
   Use: "用量",
+  Metered: "计量",
   "Use made of it": "处理",
   used: "采用",
   "Used beyond the baseline": "超出基线的用量",

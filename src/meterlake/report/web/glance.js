@@ -11,8 +11,10 @@ function sinceLastYear(now, before, shown, lead = "") {
   return before > 0 && now != null && h("p", {}, lead, change(now / before - 1), " ", soft(t("from {0} a year ago", shown(before))));
 }
 
+/** Only a tree says what is used. A meter outside the trees may as well count what is generated or fed in. */
 function useTile(row, areOfOnePlace) {
-  return tile([t("Use"), " · ", areOfOnePlace ? nameOf(row) : fullName(row)], big(number(row.value), row.unit, pageOf(row)),
+  const isOfTree = row.layer === "energydata" || (row.layer === "buildings" && row.sign.includes("/"));
+  return tile([isOfTree ? t("Use") : t("Metered"), " · ", areOfOnePlace ? nameOf(row) : fullName(row)], big(number(row.value), row.unit, pageOf(row)),
     areComparable([row]) && sinceLastYear(row.value, row.last_year, (value) => amount(value, row.unit)), readingsNote(row, true));
 }
 
