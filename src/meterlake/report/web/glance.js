@@ -13,7 +13,7 @@ function sinceLastYear(now, before, shown, lead = "") {
 
 /** Only a tree says what is used. A meter outside the trees may as well count what is generated or fed in. */
 function useTile(row, areOfOnePlace) {
-  const isOfTree = row.layer === "energydata" || (row.layer === "buildings" && row.sign.includes("/"));
+  const isOfTree = row.layer === "energydata" || (row.layer === "buildings" && !isSumOfMeters(row));
   return tile([isOfTree ? t("Use") : t("Metered"), " · ", areOfOnePlace ? nameOf(row) : fullName(row)], big(number(row.value), row.unit, pageOf(row)),
     areComparable([row]) && sinceLastYear(row.value, row.last_year, (value) => amount(value, row.unit)), readingsNote(row, true));
 }

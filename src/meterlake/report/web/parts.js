@@ -98,12 +98,13 @@ function headline(row) {
   ];
 }
 
+/** A sum over buildings adds either meters or the roots of trees. The sign of a sum of roots has a slash. */
+const isSumOfMeters = (row) => row.layer === "meters" || (row.layer === "buildings" && !row.sign.includes("/"));
 const SUM_NOTE = "A meter that lies under another is counted twice in this sum. An energy tree says which do.";
 
 function card(row, days, { titled = true, height = 130 } = {}) {
   const fact = (title, value) => value && h("div", {}, h("dt", {}, title), h("dd", {}, value));
   const isUsage = row.measure === "usage";
-  const isSumOfMeters = row.layer === "meters" || (row.layer === "buildings" && !row.sign.includes("/"));
   return h("article", { class: "card" },
     titled && h("h3", {}, subjectLink(row)),
     headline(row),
@@ -112,7 +113,7 @@ function card(row, days, { titled = true, height = 130 } = {}) {
       fact(t("Period before"), againstBefore(row) && [againstBefore(row), h("small", {}, span(...frame.before))]), fact(t("Last year"), againstLastYear(row)),
       isUsage && [fact(t("Against baseline"), againstBaseline(row)), fact(costTitle(), costOf(row, true)), fact(t("Carbon"), carbonOf(row, true))],
       isUsage && row.floor_area > 0 && row.value != null && fact(t("Per m²"), amount(row.value / row.floor_area, row.unit))),
-    isSumOfMeters && h("small", { style: "margin-top: 6px" }, t("{0} meters that no energy tree reads.", number(row.leaves)), " ", t(SUM_NOTE)));
+    isSumOfMeters(row) && h("small", { style: "margin-top: 6px" }, t("{0} meters that no energy tree reads.", number(row.leaves)), " ", t(SUM_NOTE)));
 }
 
 const CARDS = 12;
